@@ -1,0 +1,617 @@
+/* kvkeep: a durable store for the attention (KV) caches of language models.
+ *
+ * A store is a directory. It holds sessions: one conversation's cache each,
+ * under a name. kvk_append() changes a session in one transaction, and a
+ * snapshot reads one committed state through the memory map.
+ *
+ * Caveats
+ * - Keep a store on a local file system.
+ * - While a store is open, do not open its files by other means in the same
+ *   process: closing any descriptor of a file drops the process's locks on it.
+ * - Handles do not survive fork(). In the child they fail with KVK_FORKED and
+ *   can still be closed. The child may open the store again.
+ * - End snapshots soon. Space that is freed under one cannot be reused.
+ * - Every record of kvkeep's is checksummed, but LMDB's own pages are not.
+ *   Damage to those can crash the process that reads them.
+ *
+ * Conventions
+ * - A function that can fail returns a kvk_status, and kvk_error() has the
+ *   message. A failure changes nothing in the store, except that after
+ *   KVK_UNKNOWN_OUTCOME the change may or may not have happened. After a failed
+ *   read, ignore what is in the destination.
+ * - The library never prints, exits or aborts, and keeps no pointer that it was
+ *   given, except a snapshot's progress callback.
+ * - Threads may share a store. A snapshot, with all that came from it, is for
+ *   one thread at a time.
+ * - A position is a token's index since the session began; eviction never
+ *   renumbers. Ranges are half-open. Text is UTF-8.
+ * - A struct that begins with `size` may gain fields in later releases. Start
+ *   from its kvk_..._init() function.
+ */
+#ifndef KVKEEP_H
+#define KVKEEP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KVK_API __attribute__((visibility("default")))
+
+/* ---- Versions and limits ------------------------------------------------ */
+
+#define KVK_VERSION "0.1.0"
+#define KVK_FORMAT_VERSION 1
+
+/* The release of the library that is loaded. */
+KVK_API const char *kvk_version(void);
+
+#define KVK_MAX_NAME 255            /* bytes in a session's, model's or field's name */
+#define KVK_MAX_TENSOR_NAME 63      /* bytes in a tensor's name */
+#define KVK_MAX_LAYERS 4096         /* layers in a layout */
+#define KVK_MAX_TENSORS 16          /* per-token tensors, and state tensors, in a layer */
+#define KVK_MAX_ROW_BYTES (8 << 20) /* one token in one layer, over all its tensors */
+#define KVK_MAX_WINDOWS 30          /* different windows among a layout's layers */
+#define KVK_MAX_RANK 6              /* dimensions of a state tensor */
+#define KVK_MAX_COORDS 8            /* engine coordinates per token */
+#define KVK_MAX_MODEL_FIELDS 256    /* of each kind */
+#define KVK_MAX_MODEL_VALUE 4096    /* bytes in the value of a model's field */
+#define KVK_MAX_METADATA_KEYS 16384 /* in a session */
+#define KVK_MAX_METADATA (8 << 20)  /* bytes in all of a session's keys and values */
+#define KVK_MAX_SPANS 65536         /* held by a session */
+#define KVK_MAX_RANGES 8            /* separate runs of positions in a layer */
+#define KVK_MAX_STATE_BYTES (INT64_C(1) << 40)
+#define KVK_MAX_POSITION (INT64_C(1) << 48)
+
+/* ---- Errors ------------------------------------------------------------- */
+
+/* The numbers are permanent. Later releases may add more. */
+typedef enum kvk_status {
+    KVK_OK = 0,
+    KVK_INVALID = 1,          /* an argument or an input file is wrong in itself */
+    KVK_LIMIT = 2,            /* past one of the limits above */
+    KVK_NOT_FOUND = 3,        /* no such store, session, layer or file */
+    KVK_CONFLICT = 4,         /* the session is not as the caller expected */
+    KVK_WRONG_LAYOUT = 5,     /* shapes, dtypes or token ids do not fit the session */
+    KVK_WRONG_MODEL = 6,      /* another model computed the session */
+    KVK_NOT_HELD = 7,         /* a position is gone, or not yet reached */
+    KVK_DAMAGED = 8,          /* stored data failed a check */
+    KVK_NOT_A_STORE = 9,      /* the directory holds something else */
+    KVK_UNSUPPORTED = 10,     /* a newer format, or a setting that cannot be made safe */
+    KVK_READ_ONLY = 11,       /* a change through a handle that only reads */
+    KVK_BUSY = 12,            /* somebody else is in the way; try again */
+    KVK_NO_SPACE = 13,        /* the disk is full, or a file-size limit was reached */
+    KVK_NO_MEMORY = 14,       /* out of memory or of address space */
+    KVK_IO = 15,              /* any other error from the operating system */
+    KVK_UNKNOWN_OUTCOME = 16, /* a sync failed: read the session to see what happened */
+    KVK_CANCELLED = 17,       /* a progress callback asked to stop */
+    KVK_FORKED = 18           /* the handle belongs to the parent process */
+} kvk_status;
+
+/* The message of this thread's latest failure: the place, the cause and the way
+ * out. It lasts until the thread's next call into the library. It quotes names
+ * as they are, so escape it for a terminal or a page. */
+KVK_API const char *kvk_error(void);
+
+/* A status as a word, such as "not_found". */
+KVK_API const char *kvk_status_name(kvk_status status);
+
+/* Sets this thread's message and returns `status`, for callbacks and for
+ * libraries built on this one. kvk_error() may be among the arguments. */
+KVK_API kvk_status kvk_fail(kvk_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Told how many bytes of a long operation are done. Returning false cancels it
+ * with KVK_CANCELLED. It runs on the calling thread, under no writer's lock. */
+typedef struct kvk_progress {
+    bool (*report)(void *context, uint64_t done, uint64_t total);
+    void *context;
+} kvk_progress;
+
+/* ---- Dtypes ------------------------------------------------------------- */
+
+/* Bytes come back exactly as they went in, whatever the dtype. */
+typedef uint32_t kvk_dtype;
+enum {
+    KVK_F64 = 1,
+    KVK_F32 = 2,
+    KVK_F16 = 3,
+    KVK_BF16 = 4,
+    KVK_F8_E4M3 = 5, /* the "fn" kind: no infinities, largest value 448 */
+    KVK_F8_E5M2 = 6,
+    KVK_I8 = 7,
+    KVK_I16 = 8,
+    KVK_I32 = 9,
+    KVK_I64 = 10,
+    KVK_U8 = 11,
+    KVK_U16 = 12,
+    KVK_U32 = 13,
+    KVK_U64 = 14,
+    KVK_Q8_0 = 15, /* ggml's: 32 numbers in 34 bytes */
+    KVK_Q4_0 = 16  /* ggml's: 32 numbers in 18 bytes */
+};
+
+/* Any other ggml type, by its number (0 to 255). Its elements are bytes. */
+#define KVK_OPAQUE(ggml_type) ((kvk_dtype)(256 + (ggml_type)))
+#define KVK_IS_OPAQUE(dtype) ((dtype) >= 256 && (dtype) < 512)
+
+/* "f16", "f8_e4m3", "q8_0", "ggml_20" and so on; NULL if there is no such dtype. */
+KVK_API const char *kvk_dtype_name(kvk_dtype dtype);
+
+/* The reverse. KVK_INVALID lists the names. */
+KVK_API kvk_status kvk_dtype_parse(const char *name, kvk_dtype *dtype);
+
+/* The bytes that `count` elements take. 0 if there is no such dtype, or if
+ * `count` is not a whole number of a quantised dtype's groups of 32. */
+KVK_API uint64_t kvk_dtype_bytes(kvk_dtype dtype, uint64_t count);
+
+/* Turns `count` stored elements, at any alignment, into doubles. That is exact
+ * except for 64-bit integers beyond 2^53. KVK_UNSUPPORTED for opaque dtypes. */
+KVK_API kvk_status kvk_decode(kvk_dtype dtype, const void *elements, size_t count, double *numbers);
+
+/* The reverse, rounding to nearest, ties to even. KVK_INVALID names the first
+ * number that the dtype cannot hold: one that overflows, a fraction for an
+ * integer type, or a NaN or an infinity where there is none. */
+KVK_API kvk_status kvk_encode(kvk_dtype dtype, const double *numbers, size_t count, void *elements);
+
+/* ---- What a session is made of ------------------------------------------ */
+
+#define KVK_UNSET INT64_C(-1)
+#define KVK_NO_WINDOW INT64_MAX
+
+typedef struct kvk_range {
+    int64_t begin, end;
+} kvk_range;
+
+/* A set of positions: ascending ranges that neither touch nor are empty. */
+typedef struct kvk_ranges {
+    size_t count;
+    kvk_range at[KVK_MAX_RANGES];
+} kvk_ranges;
+
+typedef struct kvk_field {
+    const char *key;
+    const char *value;
+} kvk_field;
+
+/* What computed a cache. Two models are the same if their names and `fields`
+ * agree, in any order; a missing field differs from a present one. `notes` only
+ * inform, and a session keeps those that it was created with. */
+typedef struct kvk_model {
+    const char *name; /* "" if unknown */
+    const kvk_field *fields;
+    size_t field_count;
+    const kvk_field *notes;
+    size_t note_count;
+} kvk_model;
+
+/* A tensor that gains one row of heads x head_size elements with each token.
+ * Names are made of ASCII letters, digits and '_', and are unique in a layer.
+ * K and V are called "keys" and "values". */
+typedef struct kvk_tensor {
+    const char *name;
+    kvk_dtype dtype;
+    uint32_t heads;
+    uint32_t head_size;
+} kvk_tensor;
+
+/* A tensor that is replaced whole, such as a recurrent layer's. It is packed in
+ * row-major order. */
+typedef struct kvk_state_tensor {
+    const char *name;
+    kvk_dtype dtype;
+    uint32_t rank;
+    uint64_t shape[KVK_MAX_RANK];
+} kvk_state_tensor;
+
+/* A layer has at least one tensor of either kind. Layers may share arrays. */
+typedef struct kvk_layer {
+    uint32_t number; /* its number in the model */
+    const kvk_tensor *tensors;
+    size_t tensor_count;
+    const kvk_state_tensor *states;
+    size_t state_count;
+    bool sliding;   /* it keeps only the newest `window` tokens and the first `sinks` */
+    int64_t window; /* both are 0 unless `sliding` */
+    int64_t sinks;
+} kvk_layer;
+
+/* "Layout order" counts tensors layer by layer: layer 0's K and V, then layer
+ * 1's. State tensors are counted the same way, on their own. */
+typedef struct kvk_layout {
+    const kvk_layer *layers; /* by ascending number */
+    size_t layer_count;
+    uint32_t coords; /* the engine's own coordinates per token (M-RoPE), or 0 */
+} kvk_layout;
+
+#define KVK_DIGEST_BYTES 32
+
+/* Tokens whose ids do not determine their content, such as an image. */
+typedef struct kvk_span {
+    kvk_range positions;
+    uint8_t digest[KVK_DIGEST_BYTES]; /* of the content; pad a shorter one with zeros */
+} kvk_span;
+
+/* What the windows of calls and trims have left of a session. */
+typedef struct kvk_history {
+    kvk_ranges kept;    /* ids, coordinates and layers with no window of their own hold these */
+    int64_t digest_end; /* 0 if no id was dropped; KVK_UNSET if unknown */
+    uint8_t digest[KVK_DIGEST_BYTES]; /* of all ids and spans before digest_end */
+} kvk_history;
+
+/* The bytes of one token's row, and of a whole state tensor. */
+KVK_API uint64_t kvk_row_bytes(const kvk_tensor *tensor);
+KVK_API uint64_t kvk_state_bytes(const kvk_state_tensor *tensor);
+
+/* The positions that `layer` holds in a session that has kept `kept` and has
+ * reached `position`. `kept` has fewer than KVK_MAX_RANGES ranges. */
+KVK_API kvk_ranges kvk_layer_holds(const kvk_layer *layer, const kvk_ranges *kept,
+                                   int64_t position);
+
+/* How many positions a set has. */
+KVK_API int64_t kvk_ranges_size(const kvk_ranges *ranges);
+
+/* ---- Stores ------------------------------------------------------------- */
+
+typedef struct kvk_store kvk_store;
+
+/* What an acknowledged change survives. A kill loses nothing in any mode. */
+typedef enum kvk_durability {
+    KVK_DURABLE = 0, /* a power cut */
+    KVK_RELAXED = 1, /* a power cut may lose the last commit */
+    KVK_NO_SYNC = 2  /* a power cut can destroy the store, with all its sessions */
+} kvk_durability;
+
+typedef enum kvk_access {
+    KVK_CREATE = 0, /* read and write; make the store if the directory is missing or empty */
+    KVK_WRITE = 1,  /* read and write a store that exists */
+    KVK_INSPECT = 2 /* only read: never creates or changes anything */
+} kvk_access;
+
+typedef struct kvk_open_options {
+    size_t size;
+    kvk_access access;
+    kvk_durability durability;
+    uint32_t mode;      /* of a new store's files, whatever the umask; 0600 by default */
+    int64_t timeout_ms; /* how long to wait for another writer; KVK_UNSET: for ever */
+} kvk_open_options;
+
+static inline kvk_open_options kvk_open_options_init(void)
+{
+    kvk_open_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.mode = 0600;
+    options.timeout_ms = KVK_UNSET;
+    return options;
+}
+
+/* Opens the store in the directory `path`, whose parent must exist. `options`
+ * may be NULL. A process may open a store any number of times. The store grows
+ * as needed. On failure *store is NULL.
+ * Errors: KVK_NOT_FOUND, KVK_NOT_A_STORE, KVK_UNSUPPORTED, KVK_DAMAGED, KVK_IO. */
+KVK_API kvk_status kvk_open(const char *path, const kvk_open_options *options, kvk_store **store);
+
+/* Closes a handle that no other thread is using; NULL is allowed. Its snapshots
+ * stay valid until they are ended. It does not sync. */
+KVK_API void kvk_close(kvk_store *store);
+
+/* Makes every change so far survive a power cut, for the two faster modes. */
+KVK_API kvk_status kvk_sync(kvk_store *store);
+
+/* ---- Changing a session ------------------------------------------------- */
+
+/* One tensor's rows in the caller's memory. Element e of head h in row t is at
+ * data + t * token_stride + h * head_stride + e * element_stride, in bytes. A
+ * stride of 0 means what it is in a packed [token][head][element] array.
+ *
+ *   [head][token][element]  token_stride = head bytes, head_stride = tokens * that
+ *   transposed V            token_stride = element bytes, element_stride = tokens * that,
+ *                           head_stride = head_size * element_stride
+ *
+ * Quantised dtypes take no element_stride. */
+typedef struct kvk_input {
+    const void *data;
+    ptrdiff_t token_stride, head_stride, element_stride;
+    int64_t rows; /* 0: one for each token. Or only the newest `rows` tokens are
+                     here, which must include all that the layer will keep. */
+} kvk_input;
+
+typedef enum kvk_part {
+    KVK_PART_ROWS = 0,   /* a per-token tensor, packed as [token][head][element] */
+    KVK_PART_IDS = 1,    /* an int32_t per token */
+    KVK_PART_COORDS = 2, /* layout.coords of them per token */
+    KVK_PART_STATE = 3   /* a state tensor; the range counts bytes */
+} kvk_part;
+
+/* Supplies an update piece by piece, for data that is not in memory. `fetch`
+ * fills `out` with `range` of a part; `index` is the tensor's in layout order,
+ * and the range counts from the update's first token. It is asked only for what
+ * will be kept, a few MiB at a time, perhaps more than once, and under no
+ * writer's lock. To fail the update it returns kvk_fail(...). */
+typedef struct kvk_source {
+    kvk_status (*fetch)(void *context, kvk_part part, size_t index, kvk_range range, void *out);
+    void *context;
+    bool has_ids; /* then the update takes no window: give `history` instead */
+    bool has_state;
+} kvk_source;
+
+enum {
+    KVK_EXPECT_NEW = 1, /* the session must not exist yet */
+    KVK_REPLACE = 2,    /* an existing session is deleted first, in the same transaction */
+    KVK_DRY_RUN = 4     /* report the counts and change nothing */
+};
+
+/* One change to one session: rewind, add tokens, evict, and set state and
+ * metadata, in that order. Every step is optional. */
+typedef struct kvk_update {
+    size_t size;
+    const char *session; /* 1 to KVK_MAX_NAME bytes; never used as a path */
+    uint32_t flags;
+
+    /* A layout creates the session if there is none. Each is checked against an
+     * existing session's; NULL stands for the session's own. */
+    const kvk_layout *layout;
+    const kvk_model *model;
+
+    /* KVK_CONFLICT unless the session is so beforehand. A session that does not
+     * exist is at position 0 and revision 0. KVK_UNSET expects nothing. */
+    int64_t expect_position;
+    int64_t expect_revision;
+
+    int64_t rewind_to; /* see kvk_rewind(); KVK_UNSET by default */
+
+    int64_t tokens;          /* how many are added to every layer */
+    const kvk_input *inputs; /* one for each per-token tensor, in layout order */
+    size_t input_count;
+    const int32_t *ids;    /* [tokens]; a session has them for all its tokens or none */
+    const int32_t *coords; /* [tokens][layout.coords] */
+    const kvk_span *spans; /* ascending, apart, and within the new positions */
+    size_t span_count;
+
+    /* Keep the newest `window` tokens and, on top of those, the first `sinks`.
+     * The window (above 0, or KVK_NO_WINDOW) is for this call alone. Sinks stay
+     * with the session until others are given; KVK_UNSET leaves them. */
+    int64_t window;
+    int64_t sinks;
+
+    /* Every state tensor in layout order, or NULL to leave the state as it is.
+     * It was taken at `state_position`; KVK_UNSET is the session's new position. */
+    const void *const *state;
+    size_t state_count;
+    int64_t state_position;
+
+    const kvk_field *metadata; /* keys to set; a NULL value removes its key */
+    size_t metadata_count;
+
+    /* The cache differs from what the model computes for its tokens from this
+     * position on, after a position shift or a lossy conversion. Or KVK_UNSET. */
+    int64_t inexact_from;
+
+    /* For copying a session from elsewhere. `source` stands in for inputs, ids,
+     * coords and state. `history` stands in for a window: only its positions are
+     * kept, and its digest covers the ids that it leaves out. */
+    const kvk_source *source;
+    const kvk_history *history;
+
+    kvk_progress progress;
+} kvk_update;
+
+static inline kvk_update kvk_update_init(const char *session)
+{
+    kvk_update update;
+    memset(&update, 0, sizeof update);
+    update.size = sizeof update;
+    update.session = session;
+    update.expect_position = update.expect_revision = update.rewind_to = KVK_UNSET;
+    update.sinks = update.state_position = update.inexact_from = KVK_UNSET;
+    update.window = KVK_NO_WINDOW;
+    return update;
+}
+
+typedef struct kvk_change {
+    int64_t seq_len;       /* tokens held by the longest layer */
+    int64_t evicted_count; /* seq_len before (after any rewind) + tokens - seq_len now */
+    int64_t dropped_count; /* kept tokens that a rewind took from the end */
+    int64_t position;      /* of the next token */
+    int64_t revision;      /* never repeats in a store; stays if nothing changed */
+    int64_t reserved[3];
+} kvk_change;
+
+/* Applies an update, all or nothing, whatever its size, in under 64 MiB of heap.
+ * Its cost is what it adds, evicts and replaces. `change` may be NULL.
+ * Errors: KVK_INVALID, KVK_LIMIT, KVK_NOT_FOUND (no session and no layout),
+ * KVK_CONFLICT, KVK_WRONG_LAYOUT, KVK_WRONG_MODEL, KVK_NOT_HELD (a rewind, or
+ * sinks that are gone), KVK_BUSY, KVK_NO_SPACE, KVK_CANCELLED. */
+KVK_API kvk_status kvk_append(kvk_store *store, const kvk_update *update, kvk_change *change);
+
+/* Applies updates to `count` different sessions as one transaction, such as a
+ * batched decode step. `changes` is NULL or has room for `count`. The first
+ * update's `progress` and KVK_DRY_RUN stand for all. */
+KVK_API kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t count,
+                                   kvk_change *changes);
+
+/* The simplest update: one key and one value of the same length. The first one
+ * creates the session, with a layer 0 of one f64 head. */
+KVK_API kvk_status kvk_append_vector(kvk_store *store, const char *session, const double *key,
+                                     size_t key_length, const double *value, size_t value_length,
+                                     int64_t window, kvk_change *change);
+
+/* Keeps the newest `keep` tokens and the sinks; `sinks` is as in kvk_update. */
+KVK_API kvk_status kvk_trim(kvk_store *store, const char *session, int64_t keep, int64_t sinks,
+                            kvk_change *change);
+
+/* Drops the tokens from `position` on. Position 0 always works. Another needs
+ * the token before it to be held, every sliding layer to hold its whole window
+ * before it, and any state to have been taken there. Otherwise KVK_NOT_HELD names
+ * the nearest position below that works. */
+KVK_API kvk_status kvk_rewind(kvk_store *store, const char *session, int64_t position,
+                              kvk_change *change);
+
+/* Gives a session another name and a new revision. KVK_CONFLICT if `to` exists. */
+KVK_API kvk_status kvk_rename(kvk_store *store, const char *from, const char *to);
+
+/* Deletes all `count` sessions, or none if one is missing. It also deletes
+ * damaged ones. Their space is reused, but the file does not shrink. */
+KVK_API kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count);
+
+/* ---- Reading ------------------------------------------------------------ */
+
+typedef struct kvk_snapshot kvk_snapshot;
+
+typedef struct kvk_read_options {
+    size_t size;
+    bool skip_checksums;   /* of tensor data: faster, but damage goes unnoticed */
+    kvk_progress progress; /* of each kvk_read() and kvk_read_layer() */
+} kvk_read_options;
+
+static inline kvk_read_options kvk_read_options_init(void)
+{
+    kvk_read_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    return options;
+}
+
+/* Pins the latest committed state. It does not wait for writers, and reading
+ * writes nothing. `options` may be NULL. On failure *snapshot is NULL. */
+KVK_API kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
+                                      kvk_snapshot **snapshot);
+
+/* Frees a snapshot and everything that came from it. NULL is allowed. */
+KVK_API void kvk_snapshot_end(kvk_snapshot *snapshot);
+
+/* The next two structs belong to their snapshot, and may gain fields. */
+
+typedef struct kvk_usage {
+    uint64_t sessions;
+    uint64_t live_bytes; /* of all records in use */
+    uint64_t file_bytes;
+    uint32_t format_version;
+} kvk_usage;
+
+typedef struct kvk_session {
+    const char *name;
+    kvk_model model; /* fields and notes are sorted by key */
+    kvk_layout layout;
+    size_t tensor_count; /* over all layers */
+    size_t state_count;
+    int64_t seq_len;
+    int64_t position;
+    int64_t revision;
+    int64_t sinks;
+    int64_t inexact_from;    /* where it stopped being exact, or KVK_UNSET */
+    int64_t state_position;  /* where its state was taken; 0 if it has none */
+    int64_t resume_position; /* where an engine can go on: `position`, unless the state is older */
+    kvk_history history;
+    bool has_ids;
+    uint64_t bytes;     /* of the rows, ids, coordinates, state and metadata that it holds */
+    int64_t created_ms; /* since 1970, UTC */
+    int64_t changed_ms;
+} kvk_session;
+
+KVK_API kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage);
+
+/* The names of all sessions, in byte order. */
+KVK_API kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count);
+
+/* Describes a session. The functions below take this pointer, not a copy of the
+ * struct. Errors: KVK_NOT_FOUND, KVK_DAMAGED. */
+KVK_API kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session **session);
+
+/* Checks, as an append does, that a session has this model and this layout. Do
+ * it before a cache goes into an engine. Either may be NULL. */
+KVK_API kvk_status kvk_check(const kvk_session *session, const kvk_model *model,
+                             const kvk_layout *layout);
+
+/* The positions that the layer with this number holds. */
+KVK_API kvk_status kvk_held(const kvk_session *session, uint32_t layer, kvk_ranges *held);
+
+/* Where one tensor's rows go. The strides are as in kvk_input. */
+typedef struct kvk_output {
+    void *data; /* NULL leaves this tensor out */
+    ptrdiff_t token_stride, head_stride, element_stride;
+    int64_t rows; /* if not 0, the room there is: more is refused with KVK_INVALID */
+} kvk_output;
+
+/* Copies `range` of every layer, into one output for each per-token tensor in
+ * layout order. Each layer that is read must hold all of it. A NULL range copies
+ * what each layer holds, in order and with no gap after the sinks.
+ * Errors: KVK_NOT_HELD; KVK_DAMAGED, which names the layer and the positions. */
+KVK_API kvk_status kvk_read(const kvk_session *session, const kvk_range *range,
+                            const kvk_output *outputs, size_t output_count);
+
+/* The same for one layer, with one output for each of its tensors. */
+KVK_API kvk_status kvk_read_layer(const kvk_session *session, uint32_t layer,
+                                  const kvk_range *range, const kvk_output *outputs,
+                                  size_t output_count);
+
+#define KVK_VIEW_ALIGNMENT 8
+
+/* Rows inside the memory map, valid until their snapshot ends. */
+typedef struct kvk_view {
+    const void *data; /* packed as [token][head][element] */
+    kvk_range positions;
+} kvk_view;
+
+/* Points at the stored run of rows that holds `position`, in tensor number
+ * `tensor` of a layer, from that position on. Call it again at positions.end for
+ * the next run. `data` is aligned for its dtype, and to KVK_VIEW_ALIGNMENT if the
+ * row size is a multiple of that. For this, a run of less than half a page may
+ * be copied. */
+KVK_API kvk_status kvk_view_rows(const kvk_session *session, uint32_t layer, size_t tensor,
+                                 int64_t position, kvk_view *view);
+
+/* Copies the token ids, or the coordinates, of `range`. A NULL range is all of
+ * history.kept. KVK_NOT_FOUND if the session has none. */
+KVK_API kvk_status kvk_read_ids(const kvk_session *session, const kvk_range *range, int32_t *ids);
+KVK_API kvk_status kvk_read_coords(const kvk_session *session, const kvk_range *range,
+                                   int32_t *coords);
+
+/* Copies a range of bytes, or with NULL all, of state tensor `index` in layout
+ * order. KVK_NOT_FOUND if the session has no state yet. */
+KVK_API kvk_status kvk_read_state(const kvk_session *session, size_t index, const kvk_range *bytes,
+                                  void *out);
+
+/* The spans that have a kept token, ascending. */
+KVK_API kvk_status kvk_read_spans(const kvk_session *session, const kvk_span **spans,
+                                  size_t *count);
+
+/* The metadata, sorted by key. */
+KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field **fields,
+                                     size_t *count);
+
+/* ---- Verifying ---------------------------------------------------------- */
+
+typedef struct kvk_verify_options {
+    size_t size;
+    const char *const *sessions; /* NULL: all, and the store's own bookkeeping */
+    size_t session_count;
+    /* Told of each problem. `session` is NULL for one that belongs to none. */
+    void (*problem)(void *context, const char *session, const char *message);
+    void *context;
+    kvk_progress progress;
+} kvk_verify_options;
+
+static inline kvk_verify_options kvk_verify_options_init(void)
+{
+    kvk_verify_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    return options;
+}
+
+/* Checks every checksum and every invariant, in one snapshot. KVK_DAMAGED if it
+ * found problems; KVK_NOT_FOUND if a named session is missing. `options` may be
+ * NULL. */
+KVK_API kvk_status kvk_verify(kvk_store *store, const kvk_verify_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
