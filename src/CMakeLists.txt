@@ -1,9 +1,12 @@
 file(GLOB sources CONFIGURE_DEPENDS core/*.c storage/*.c session/*.c)
-add_library(kvkeep_objects OBJECT ${sources})
-target_include_directories(kvkeep_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${XXHASH_INCLUDE_DIRS})
-target_link_libraries(kvkeep_objects PUBLIC PkgConfig::LMDB PkgConfig::MD Threads::Threads m)
+set(dependencies PkgConfig::LMDB PkgConfig::MD Threads::Threads m)
 
-add_library(kvkeep SHARED)
-target_link_libraries(kvkeep PRIVATE kvkeep_objects)
-target_include_directories(kvkeep PUBLIC ${PROJECT_SOURCE_DIR}/include)
-add_library(kvkeep::kvkeep ALIAS kvkeep)
+# Tests link these objects directly, to reach internal functions and to use --wrap.
+add_library(kvkeep_objects OBJECT ${sources})
+target_include_directories(kvkeep_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(kvkeep_objects PUBLIC ${dependencies})
+
+# xxHash is used as a header only.
+target_include_directories(kvkeep_objects SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
+
+kvkeep_add_library(kvkeep OBJECTS kvkeep_objects ALIAS kvkeep LINKS ${dependencies})

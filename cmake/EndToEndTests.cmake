@@ -1,0 +1,36 @@
+# The tests that drive the built programs from outside: the pytest suites and the demo.
+
+set(KVKEEP_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH
+  "A Python with tools/requirements.txt installed; tools/setup.sh makes the default one")
+
+function(kvkeep_add_end_to_end_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # A sanitizer's usual exit status is 1, which a test would take for the tool's own refusal.
+  set(environment
+    KVKEEP=$<TARGET_FILE:kvkeep_tool>
+    ASAN_OPTIONS=exitcode=99
+    UBSAN_OPTIONS=exitcode=99:print_stacktrace=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" LABELS end-to-end)
+endfunction()
+
+function(kvkeep_add_pytest suite)
+  kvkeep_add_end_to_end_test(pytest.${suite}
+    ${KVKEEP_PYTHON} -m pytest -q -p no:cacheprovider -o tmp_path_retention_policy=failed
+    tests/${suite})
+endfunction()
+
+if(NOT TARGET kvkeep_tool)
+  return()
+endif()
+kvkeep_add_pytest(tool)
+kvkeep_add_pytest(formats)
+
+# This suite makes builds of its own, which a sanitizer here would not change.
+if(NOT KVKEEP_SANITIZE)
+  kvkeep_add_pytest(install)
+endif()
+
+if(TARGET kvkeep_demo)
+kvkeep_add_end_to_end_test(demo
+  bash tools/demo/run.sh $<TARGET_FILE:kvkeep_tool> $<TARGET_FILE:kvkeep_demo>)
+endif()

@@ -1,0 +1,45 @@
+# Everything that is installed finds the rest relative to itself, so a prefix can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvkeep)
+set(pkgconfig_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_lib ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH pc_to_include ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+if(APPLE)
+  set(origin @loader_path)
+else()
+  set(origin $ORIGIN)
+endif()
+
+function(kvkeep_install_library target)
+  get_target_property(file_name ${target} OUTPUT_NAME)
+  install(TARGETS ${target} EXPORT kvkeep-shared
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(TARGETS ${target}_static EXPORT kvkeep-static
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(FILES include/${target}.h TYPE INCLUDE)
+  configure_file(cmake/${file_name}.pc.in ${file_name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${file_name}.pc
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+kvkeep_install_library(kvkeep)
+if(TARGET kvkeep_formats_static)
+  kvkeep_install_library(kvkeep_formats)
+  set_property(TARGET kvkeep_formats APPEND PROPERTY INSTALL_RPATH ${origin})
+endif()
+if(TARGET kvkeep_tool)
+  set_property(TARGET kvkeep_tool APPEND PROPERTY INSTALL_RPATH ${origin}/${bin_to_lib})
+  install(TARGETS kvkeep_tool)
+endif()
+
+install(EXPORT kvkeep-shared NAMESPACE kvkeep:: DESTINATION ${package_dir})
+install(EXPORT kvkeep-static NAMESPACE kvkeep:: DESTINATION ${package_dir})
+configure_file(cmake/kvkeep-config.cmake.in kvkeep-config.cmake @ONLY)
+write_basic_package_version_file(kvkeep-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(
+  FILES ${PROJECT_BINARY_DIR}/kvkeep-config.cmake ${PROJECT_BINARY_DIR}/kvkeep-config-version.cmake
+  DESTINATION ${package_dir})
