@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Checks the format of all C and Python, then runs clang-tidy, ruff, mypy and ShellCheck.
+# Usage: tools/lint.sh [--fix]    --fix rewrites the formatting first
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [[ $# -gt 1 || ${1---fix} != --fix ]]; then
+    echo "usage: tools/lint.sh [--fix]" >&2
+    exit 2
+fi
+bash tools/setup.sh lint
+
+shopt -s globstar nullglob
+c_sources=({src,tests,tools}/**/*.c)
+c_headers=({include,src,tests,tools}/**/*.h)
+failed=()
+
+# Every linter runs, so that one pass shows all there is to fix.
+lint() {
+    echo "== $1"
+    "${@:2}" || failed+=("$1")
+}
+
+tidy() {
+    cmake --preset debug --log-level=WARNING >/dev/null || return
+    printf '%s\0' "${c_sources[@]}" |
+        xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/debug 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
+
+if (($#)); then
+    clang-format -i "${c_sources[@]}" "${c_headers[@]}"
+    .venv/bin/ruff check --quiet --select I --fix .
+    .venv/bin/ruff format --quiet .
+fi
+
+lint clang-format clang-format --dry-run --Werror "${c_sources[@]}" "${c_headers[@]}"
+lint "ruff format" .venv/bin/ruff format --quiet --diff .
+lint ruff .venv/bin/ruff check --quiet .
+lint mypy .venv/bin/mypy --no-error-summary tools/**/*.py
+lint shellcheck shellcheck .ci/run tools/**/*.sh
+lint clang-tidy tidy
+
+if ((${#failed[@]})); then
+    printf 'lint: %s failed\n' "${failed[@]}" >&2
+    exit 1
+fi

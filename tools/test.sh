@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test.
+# Usage: tools/test.sh [PRESET...]    release and asan by default; also debug and tsan
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+(($#)) || set -- release asan
+bash tools/setup.sh test
+jobs=$(getconf _NPROCESSORS_ONLN)
+
+for preset; do
+    echo "== $preset"
+    cmake --preset "$preset" --log-level=WARNING >/dev/null
+    cmake --build --preset "$preset" --parallel "$jobs"
+    ctest --preset "$preset" --parallel "$jobs"
+done
