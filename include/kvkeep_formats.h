@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+/* Bytes in a safetensors file's header. Every export fits. */
+#define KVK_MAX_FILE_HEADER (64 << 20)
+
 typedef enum kvk_format {
     KVK_FORMAT_SAFETENSORS = 0 /* kvkeep's own form, which loses nothing */
 } kvk_format;
@@ -28,26 +31,36 @@ static inline kvk_import_options kvk_import_options_init(void)
     return options;
 }
 
-/* A cache file that is open for import. */
+/* A cache file that is open for import, for one thread at a time. */
 typedef struct kvk_file kvk_file;
 
 /* Recognises a file by its content and checks its structure. On failure *file
- * is NULL. Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED. */
+ * is NULL. Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED,
+ * KVK_IO. */
 KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
 
 /* NULL is allowed. */
 KVK_API void kvk_file_close(kvk_file *file);
 
-/* Stores a file as `session`, all or nothing, in under 64 MiB of heap. If the
- * file extends the session (the model, the layout, the ids and all overlapping
- * bytes agree), only what is new is stored. Otherwise an existing session is
- * refused unless `replace` is set. `options` and `change` may be NULL. */
+/* Stores a file as `session`, all or nothing, in under 64 MiB of heap.
+ *
+ * The file extends an existing session if the model, the layout and all that
+ * both hold agree, they hold something in common, and the file has every token
+ * from the session's position to its own. Then only what is new is stored, and
+ * the session keeps the positions that both keep. Otherwise the session is
+ * refused, with the place where they differ, unless `replace` is set. `replace`
+ * also replaces a damaged session, and one that has evicted tokens of the file's.
+ *
+ * `options` and `change` may be NULL. Errors: KVK_WRONG_MODEL, KVK_WRONG_LAYOUT,
+ * KVK_CONFLICT (any other difference, or another writer came first), and those
+ * of kvk_append(). */
 KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                               const kvk_import_options *options, kvk_change *change);
 
 typedef struct kvk_export_options {
     size_t size;
     kvk_format format;
+    uint32_t mode; /* of the file, whatever the umask; 0600 by default */
     kvk_progress progress;
 } kvk_export_options;
 
@@ -56,11 +69,16 @@ static inline kvk_export_options kvk_export_options_init(void)
     kvk_export_options options;
     memset(&options, 0, sizeof options);
     options.size = sizeof options;
+    options.mode = 0600;
     return options;
 }
 
-/* Writes a session to `path`, atomically: after a failure, what was there is
- * still there. `options` may be NULL. */
+/* Writes a session to `path`, atomically and durably, in under 64 MiB of heap.
+ * After any failure but KVK_UNKNOWN_OUTCOME, what was there is still there. A
+ * symbolic link is followed. `options` may be NULL.
+ * Errors: KVK_INVALID (a directory, a device or a store's own file),
+ * KVK_NOT_FOUND (no such directory), KVK_IO, KVK_NO_SPACE, KVK_DAMAGED,
+ * KVK_CANCELLED. */
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
 

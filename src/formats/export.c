@@ -1,0 +1,128 @@
+#include "export.h"
+
+#include "native.h"
+
+#include <stdlib.h>
+
+kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size)
+{
+    TRY(kvf_output_write(&job->output, offset, data, size));
+    return kvf_meter_add(&job->meter, size);
+}
+
+static kvk_status write_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
+                             const uint8_t *from)
+{
+    size_t run = rows * array->head_bytes;
+    if (rows == array->rows)
+        return kvf_export_bytes(job, array->offset, from, array->heads * run);
+    for (uint64_t head = 0; head < array->heads; head++)
+        TRY(kvf_output_write(&job->output, offset_of(array, head, row), from + head * run, run));
+    return kvf_meter_add(&job->meter, array->heads * run);
+}
+
+/* A layer's tensors are read together, because they share a checksum. */
+static kvk_status copy_run(kvf_export *job, const kvk_layer *layer, const kvf_array *arrays,
+                           const kvk_range *run, uint64_t row)
+{
+    uint64_t rows = run ? (uint64_t)length_of(*run) : arrays[0].rows;
+    kvk_output outputs[KVK_MAX_TENSORS];
+    uint8_t *next = job->buffer;
+    for (size_t t = 0; t < layer->tensor_count; t++) {
+        outputs[t] = (kvk_output){.data = next,
+                                  .token_stride = (ptrdiff_t)arrays[t].head_bytes,
+                                  .head_stride = (ptrdiff_t)(rows * arrays[t].head_bytes)};
+        next += arrays[t].heads * rows * arrays[t].head_bytes;
+    }
+    TRY(kvk_read_layer(job->session, layer->number, run, outputs, layer->tensor_count));
+    for (size_t t = 0; t < layer->tensor_count; t++)
+        TRY(write_rows(job, &arrays[t], row, rows, outputs[t].data));
+    return KVK_OK;
+}
+
+kvk_status kvf_export_layer(kvf_export *job, const kvk_layer *layer, const uint64_t *offsets)
+{
+    kvk_ranges held;
+    TRY(kvk_held(job->session, layer->number, &held));
+    int64_t rows = kvk_ranges_size(&held);
+    if (layer->tensor_count == 0 || rows == 0)
+        return KVK_OK;
+    kvf_array arrays[KVK_MAX_TENSORS];
+    for (size_t t = 0; t < layer->tensor_count; t++)
+        arrays[t] = (kvf_array){offsets[t], layer->tensors[t].heads, (uint64_t)rows,
+                                head_bytes_of(&layer->tensors[t])};
+    int64_t step = (int64_t)(job->room / kvf_layer_bytes(layer));
+    if (rows <= step)
+        return copy_run(job, layer, arrays, NULL, 0);
+    uint64_t row = 0;
+    for (kvk_range run = {0}; kvf_next_run(&held, step, &run); row += (uint64_t)length_of(run))
+        TRY(copy_run(job, layer, arrays, &run, row));
+    return KVK_OK;
+}
+
+kvk_status kvf_export_integers(kvf_export *job, kvk_part part, uint64_t offset)
+{
+    const kvk_session *session = job->session;
+    size_t row_bytes = sizeof(int32_t) * (part == KVK_PART_IDS ? 1 : session->layout.coords);
+    int64_t step = (int64_t)(job->room / row_bytes);
+    int32_t *numbers = (void *)job->buffer;
+    for (kvk_range run = {0}; kvf_next_run(&session->history.kept, step, &run);) {
+        size_t size = (size_t)length_of(run) * row_bytes;
+        TRY(part == KVK_PART_IDS ? kvk_read_ids(session, &run, numbers)
+                                 : kvk_read_coords(session, &run, numbers));
+        TRY(kvf_export_bytes(job, offset, numbers, size));
+        offset += size;
+    }
+    return KVK_OK;
+}
+
+kvk_status kvf_export_state(kvf_export *job, size_t index, uint64_t bytes, uint64_t offset)
+{
+    kvk_ranges all = {1, {{0, (int64_t)bytes}}};
+    for (kvk_range run = {0}; kvf_next_run(&all, (int64_t)job->room, &run);) {
+        TRY(kvk_read_state(job->session, index, &run, job->buffer));
+        TRY(kvf_export_bytes(job, offset + (uint64_t)run.begin, job->buffer,
+                             (size_t)length_of(run)));
+    }
+    return KVK_OK;
+}
+
+static kvk_status write_file(kvf_export *job, const char *path, const kvk_export_options *options)
+{
+    TRY(kvf_output_open(&job->output, path, options->mode));
+    if (!(job->buffer = malloc(job->room)))
+        return FAIL_NO_MEMORY();
+    TRY(kvf_native_write(job));
+    return kvf_output_commit(&job->output);
+}
+
+static kvk_status check_options(const kvk_export_options *options)
+{
+    TRY(kvf_check_options(options->size, sizeof *options));
+    if (options->format != KVK_FORMAT_SAFETENSORS)
+        return FAIL(KVK_UNSUPPORTED, "kvkeep %s has no export format number %d", KVK_VERSION,
+                    (int)options->format);
+    if (options->mode > 0777)
+        return FAIL(KVK_INVALID, "the mode %#o has more than permission bits", options->mode);
+    return KVK_OK;
+}
+
+kvk_status kvk_export(const kvk_session *session, const char *path,
+                      const kvk_export_options *options)
+{
+    if (!session || !path || !path[0])
+        return FAIL(KVK_INVALID, "an export needs a session and a path");
+    kvk_export_options defaults = kvk_export_options_init();
+    options = options ? options : &defaults;
+    TRY(check_options(options));
+
+    kvf_export job = {.session = session,
+                      .meter = {.progress = options->progress},
+                      .room = kvf_buffer_bytes(&session->layout)};
+    kvk_status status = write_file(&job, path, options);
+    kvf_output_close(&job.output);
+    free(job.buffer);
+    if (status != KVK_OK)
+        return FAIL(status, "cannot export \"%s\" to %s: %s", session->name, path, kvk_error());
+    return KVK_OK;
+}

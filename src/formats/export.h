@@ -1,0 +1,27 @@
+/* Streams the parts of a session to places in a file, whatever its format. */
+#ifndef KVF_EXPORT_H
+#define KVF_EXPORT_H
+
+#include "output.h"
+#include "sizes.h"
+
+typedef struct kvf_export {
+    const kvk_session *session;
+    kvf_output output;
+    kvf_meter meter; /* the format's writer sets the total */
+    uint8_t *buffer;
+    size_t room;
+} kvf_export;
+
+kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size);
+
+/* All that a layer holds, each tensor at its offset as [head][token][element]. */
+kvk_status kvf_export_layer(kvf_export *job, const kvk_layer *layer, const uint64_t *offsets);
+
+/* The ids or the coordinates of all kept tokens. */
+kvk_status kvf_export_integers(kvf_export *job, kvk_part part, uint64_t offset);
+
+/* State tensor `index` in layout order. */
+kvk_status kvf_export_state(kvf_export *job, size_t index, uint64_t bytes, uint64_t offset);
+
+#endif

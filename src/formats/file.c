@@ -1,0 +1,89 @@
+#include "file.h"
+
+#include "native.h"
+
+#include <stdlib.h>
+
+typedef struct format {
+    bool (*recognise)(const uint8_t *start, size_t size);
+    kvk_status (*open)(kvk_file *file);
+} format;
+
+static const format formats[] = {
+    {kvf_st_recognise, kvf_native_open},
+};
+
+static kvk_status read_by_content(kvk_file *file)
+{
+    uint8_t start[16];
+    size_t size = (size_t)least(sizeof start, (int64_t)file->input.size);
+    TRY(kvf_input_read(&file->input, 0, start, size));
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (formats[i].recognise(start, size))
+            return formats[i].open(file);
+    if (size <= KVF_ST_LENGTH_BYTES)
+        return FAIL(KVK_INVALID, "it has only %zu bytes, so it is truncated or not a cache", size);
+    return FAIL(KVK_INVALID, "it is not a safetensors file, which is the format that kvkeep reads");
+}
+
+static kvk_status index_layers(kvk_file *file)
+{
+    const kvk_layout *layout = &file->cache.layout;
+    file->layer_of = kvf_arena_array(&file->memory, kvf_tensor_count(layout), sizeof(size_t));
+    if (!file->layer_of)
+        return FAIL_NO_MEMORY();
+    for (size_t i = 0, index = 0; i < layout->layer_count; i++)
+        for (size_t t = 0; t < layout->layers[i].tensor_count; t++)
+            file->layer_of[index++] = i;
+    return KVK_OK;
+}
+
+static kvk_status open_into(kvk_file *file, const char *path)
+{
+    TRY(kvf_input_open(&file->input, path));
+    if (!(file->path = kvf_arena_text(&file->memory, path)))
+        return FAIL_NO_MEMORY();
+    TRY(read_by_content(file));
+    return index_layers(file);
+}
+
+kvk_status kvk_file_open(const char *path, kvk_file **file)
+{
+    if (file)
+        *file = NULL;
+    if (!path || !file)
+        return FAIL(KVK_INVALID, "kvk_file_open needs a path and a place for the handle");
+    kvk_file *opened = calloc(1, sizeof *opened);
+    kvk_status status = opened ? open_into(opened, path) : FAIL_NO_MEMORY();
+    if (status != KVK_OK) {
+        kvk_file_close(opened);
+        return FAIL(status, "cannot import %s: %s", path, kvk_error());
+    }
+    *file = opened;
+    return KVK_OK;
+}
+
+void kvk_file_close(kvk_file *file)
+{
+    if (!file)
+        return;
+    kvf_input_close(&file->input);
+    kvf_arena_free(&file->memory);
+    free(file);
+}
+
+kvk_status kvf_file_fetch(kvk_file *file, kvk_part part, size_t index, kvk_range range, void *out)
+{
+    if (part == KVK_PART_STATE)
+        return file->read(file, part, index, range, out);
+    const kvf_cache *cache = &file->cache;
+    kvk_ranges held = cache->history.kept;
+    if (part == KVK_PART_ROWS)
+        held = kvk_layer_holds(&cache->layout.layers[file->layer_of[index]], &cache->history.kept,
+                               cache->position);
+    if (kvf_count_within(&held, range) != length_of(range))
+        return FAIL(KVK_NOT_HELD, "the file does not hold positions %" PRId64 "-%" PRId64,
+                    range.begin, range.end - 1);
+    int64_t first = kvf_count_within(&held, (kvk_range){0, range.begin});
+    return file->read(file, part, index, (kvk_range){first, first + length_of(range)}, out);
+}

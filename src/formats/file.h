@@ -1,0 +1,41 @@
+/* A cache file as import sees it, whatever its format. A format's reader fills
+ * in `cache`, `read` and `reader`. */
+#ifndef KVF_FILE_H
+#define KVF_FILE_H
+
+#include "arena.h"
+#include "input.h"
+
+/* The fields mean what they do in kvk_session. */
+typedef struct kvf_cache {
+    kvk_model model;
+    kvk_layout layout;
+    int64_t position;
+    int64_t sinks; /* KVK_UNSET if the file does not say */
+    int64_t inexact_from;
+    int64_t state_position;
+    kvk_history history;
+    bool has_ids;
+    const kvk_span *spans;
+    size_t span_count;
+    const kvk_field *metadata;
+    size_t metadata_count;
+} kvf_cache;
+
+struct kvk_file {
+    const char *path;
+    kvf_input input;
+    kvf_arena memory;
+    kvf_cache cache;
+
+    /* As kvk_source's fetch, but `rows` counts only those that the file holds. */
+    kvk_status (*read)(kvk_file *file, kvk_part part, size_t index, kvk_range rows, void *out);
+    void *reader;
+
+    size_t *layer_of; /* the place in the layout of each per-token tensor's layer */
+};
+
+/* As kvk_source's fetch, for positions that the file holds, or bytes of its state. */
+kvk_status kvf_file_fetch(kvk_file *file, kvk_part part, size_t index, kvk_range range, void *out);
+
+#endif

@@ -1,0 +1,163 @@
+/* Stores a file of any format: as a new session, an extension or a replacement. */
+#include "overlap.h"
+
+typedef struct import {
+    kvk_store *store;
+    const char *session;
+    kvk_file *file;
+    kvk_model model;
+    bool replace;
+    kvf_meter meter; /* of the comparison */
+} import;
+
+/* What a file adds to a session. */
+typedef struct plan {
+    int64_t from;     /* the session's position */
+    int64_t revision; /* to expect; 0 for a new session, or KVK_UNSET to replace one */
+    int64_t sinks;
+    int64_t state_position; /* of the state that the session has */
+} plan;
+
+typedef struct feed {
+    kvk_file *file;
+    int64_t from;
+} feed;
+
+static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out)
+{
+    const feed *source = context;
+    int64_t shift = part == KVK_PART_STATE ? 0 : source->from;
+    return kvf_file_fetch(source->file, part, index,
+                          (kvk_range){range.begin + shift, range.end + shift}, out);
+}
+
+/* Storing goes on from where comparing ended, so that progress never falls. */
+static bool report(void *context, uint64_t done, uint64_t total)
+{
+    const kvf_meter *meter = context;
+    return meter->progress.report(meter->progress.context, meter->done + done, meter->done + total);
+}
+
+static kvk_status apply(import *job, plan how, kvk_change *change)
+{
+    const kvf_cache *cache = &job->file->cache;
+    feed from = {job->file, how.from};
+    kvk_source source = {fetch, &from, cache->has_ids, cache->state_position > how.state_position};
+    kvk_update update = kvk_update_init(job->session);
+    update.flags = how.revision == KVK_UNSET ? KVK_REPLACE : 0;
+    update.expect_revision = how.revision;
+    update.model = &job->model;
+    update.layout = &cache->layout;
+    update.source = &source;
+    update.history = &cache->history;
+    update.tokens = cache->position - how.from;
+    update.sinks = how.sinks;
+    update.inexact_from = cache->inexact_from;
+    update.state_position = source.has_state ? cache->state_position : KVK_UNSET;
+    update.metadata = cache->metadata;
+    update.metadata_count = cache->metadata_count;
+    update.spans = cache->spans;
+    update.span_count = cache->span_count;
+    for (; update.span_count > 0 && update.spans->positions.begin < how.from; update.span_count--)
+        update.spans++;
+    if (job->meter.progress.report)
+        update.progress = (kvk_progress){report, &job->meter};
+    return kvk_append(job->store, &update, change);
+}
+
+static int64_t front_of(const kvk_ranges *kept, int64_t position)
+{
+    int64_t front = kept->count > 0 && kept->at[0].begin == 0 ? kept->at[0].end : 0;
+    return front == position ? INT64_MAX : front;
+}
+
+/* The file's sinks if it has a say, as far as both still hold them. */
+static int64_t sinks_after(const kvf_cache *cache, const kvk_session *session)
+{
+    int64_t wanted = cache->sinks == KVK_UNSET ? session->sinks : cache->sinks;
+    return least(wanted, least(front_of(&session->history.kept, session->position),
+                               front_of(&cache->history.kept, cache->position)));
+}
+
+static bool has_lost_tokens_of(const kvk_session *session, const kvf_cache *cache)
+{
+    for (size_t i = 0; i < cache->history.kept.count; i++) {
+        kvk_range range = cache->history.kept.at[i];
+        range.end = least(range.end, session->position);
+        if (kvf_count_within(&session->history.kept, range) < length_of(range))
+            return true;
+    }
+    return false;
+}
+
+static kvk_status plan_extension(import *job, kvk_snapshot *snapshot, plan *how)
+{
+    const kvf_cache *cache = &job->file->cache;
+    const kvk_session *session = NULL;
+    TRY(kvk_find(snapshot, job->session, &session));
+    TRY(kvk_check(session, &job->model, &cache->layout));
+    /* Someone who restores a copy over a trimmed session wants the tokens back. */
+    if (job->replace && has_lost_tokens_of(session, cache))
+        return KVK_CONFLICT;
+    TRY(kvf_check_extends(job->file, session, &job->meter));
+    *how = (plan){session->position, session->revision, sinks_after(cache, session),
+                  session->state_position};
+    return KVK_OK;
+}
+
+static bool replacing_helps(kvk_status status)
+{
+    return status == KVK_CONFLICT || status == KVK_WRONG_MODEL || status == KVK_WRONG_LAYOUT ||
+           status == KVK_DAMAGED;
+}
+
+static kvk_status store_file(import *job, kvk_change *change)
+{
+    plan whole = {.revision = job->replace ? KVK_UNSET : 0, .sinks = job->file->cache.sinks};
+    plan how = whole;
+    kvk_snapshot *snapshot = NULL;
+    TRY(kvk_snapshot_begin(job->store, NULL, &snapshot));
+    kvk_status status = plan_extension(job, snapshot, &how);
+    kvk_snapshot_end(snapshot);
+
+    if (status == KVK_OK) {
+        status = apply(job, how, change);
+        return job->replace && replacing_helps(status) ? apply(job, whole, change) : status;
+    }
+    if (status == KVK_NOT_FOUND || (job->replace && replacing_helps(status)))
+        return apply(job, whole, change);
+    if (replacing_helps(status))
+        return FAIL(status, "%s; to overwrite the session, import with the replace option",
+                    kvk_error());
+    return status;
+}
+
+static kvk_status choose_model(const kvk_model *in_file, const char *name, kvk_model *model)
+{
+    *model = *in_file;
+    if (name && in_file->name[0] && strcmp(name, in_file->name) != 0)
+        return FAIL(KVK_WRONG_MODEL,
+                    "the file's model is \"%s\", not \"%s\"; leave the model's name out",
+                    in_file->name, name);
+    if (name)
+        model->name = name;
+    return KVK_OK;
+}
+
+kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
+                      const kvk_import_options *options, kvk_change *change)
+{
+    if (!store || !session || !file)
+        return FAIL(KVK_INVALID, "kvk_import needs a store, a session's name and a file");
+    kvk_import_options defaults = kvk_import_options_init();
+    options = options ? options : &defaults;
+    TRY(kvf_check_options(options->size, sizeof defaults));
+
+import job = {store, session, file, .replace = options->replace, .meter = { options->progress, 0, file->input.size } };
+    kvk_status status = choose_model(&file->cache.model, options->model, &job.model);
+    if (status == KVK_OK)
+        status = store_file(&job, change);
+    if (status != KVK_OK)
+        return FAIL(status, "cannot import %s into \"%s\": %s", file->path, session, kvk_error());
+    return KVK_OK;
+}

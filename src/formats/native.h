@@ -1,0 +1,52 @@
+/* kvkeep's own form: how a session is named and described inside a safetensors
+ * file. docs/safetensors.md is its specification. */
+#ifndef KVF_NATIVE_H
+#define KVF_NATIVE_H
+
+#include "export.h"
+#include "file.h"
+#include "safetensors.h"
+
+#define NATIVE_VERSION 1
+
+#define LAYER_PREFIX "layers."
+#define TENSOR_IDS "tokens"
+#define TENSOR_COORDS "coords"
+#define TENSOR_SPANS "spans"
+#define TENSOR_SPAN_DIGESTS "span_digests"
+#define TENSOR_METADATA "metadata"
+
+#define KEY_PREFIX "kvkeep."
+#define KEY_VERSION KEY_PREFIX "version"
+#define KEY_MODEL KEY_PREFIX "model"
+#define KEY_FIELD KEY_PREFIX "field."
+#define KEY_NOTE KEY_PREFIX "note."
+#define KEY_POSITION KEY_PREFIX "position"
+#define KEY_KEPT KEY_PREFIX "kept"
+#define KEY_SINKS KEY_PREFIX "sinks"
+#define KEY_INEXACT_FROM KEY_PREFIX "inexact_from"
+#define KEY_STATE_POSITION KEY_PREFIX "state_position"
+#define KEY_DIGEST_END KEY_PREFIX "digest_end"
+#define KEY_DIGEST KEY_PREFIX "digest"
+#define KEY_LAYER KEY_PREFIX LAYER_PREFIX
+
+typedef struct kvf_name {
+    char text[64 + KVK_MAX_NAME];
+} kvf_name;
+
+kvf_name kvf_native_rows_name(uint32_t layer, const char *tensor);
+kvf_name kvf_native_state_name(uint32_t layer, const char *tensor);
+kvf_name kvf_native_layer_key(uint32_t layer);
+
+/* How a tensor appears in a file. A dtype that safetensors lacks goes as bytes. */
+kvf_st_shape kvf_native_rows_shape(const kvk_tensor *tensor, int64_t rows);
+kvf_st_shape kvf_native_state_shape(const kvk_state_tensor *tensor);
+
+kvk_status kvf_native_open(kvk_file *file);
+
+kvk_status kvf_native_write(kvf_export *job);
+
+/* Its first step: the entries of __metadata__. */
+kvk_status kvf_native_write_entries(kvf_st_writer *writer, const kvk_session *session);
+
+#endif

@@ -1,0 +1,95 @@
+/* The safetensors container, whatever its tensors are called: eight bytes of
+ * length, a JSON header, and data that the tensors cover without a gap. */
+#ifndef KVF_SAFETENSORS_H
+#define KVF_SAFETENSORS_H
+
+#include "arena.h"
+#include "input.h"
+#include "output.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "safetensors files are little-endian, and this library does not swap bytes"
+#endif
+
+#define KVF_ST_LENGTH_BYTES 8
+#define KVF_ST_MAX_RANK KVK_MAX_RANK
+
+typedef struct kvf_st_shape {
+    kvk_dtype dtype;
+    uint32_t rank;
+    uint64_t sizes[KVF_ST_MAX_RANK];
+} kvf_st_shape;
+
+/* "F16" and so on; NULL for a dtype that safetensors lacks. */
+const char *kvf_st_dtype_name(kvk_dtype dtype);
+
+/* 0 for a dtype that kvkeep lacks. */
+kvk_dtype kvf_st_dtype(const char *name);
+
+/* False if the size overflows. */
+bool kvf_st_bytes(const kvf_st_shape *shape, uint64_t *bytes);
+
+/* "F16 [2, 5, 64]", for messages. */
+typedef struct kvf_st_text {
+    char text[32 + 24 * KVF_ST_MAX_RANK];
+} kvf_st_text;
+kvf_st_text kvf_st_describe(const kvf_st_shape *shape);
+
+/* ---- Reading ------------------------------------------------------------ */
+
+/* `taken` lets a reader find what it has not understood. */
+typedef struct kvf_st_tensor {
+    const char *name;
+    kvf_st_shape shape;
+    uint64_t offset, bytes; /* in the file */
+    bool taken;
+} kvf_st_tensor;
+
+typedef struct kvf_st_entry {
+    const char *key, *value;
+    bool taken;
+} kvf_st_entry;
+
+typedef struct kvf_st_header {
+    kvf_st_tensor *tensors; /* by name */
+    size_t tensor_count;
+    kvf_st_entry *entries; /* of __metadata__, by key */
+    size_t entry_count;
+    kvf_arena text;
+} kvf_st_header;
+
+/* Whether a file that starts with these bytes is meant as safetensors. */
+bool kvf_st_recognise(const uint8_t *start, size_t size);
+
+/* Reads the header and checks it against the file. Free it after a failure too. */
+kvk_status kvf_st_read(kvf_st_header *header, const kvf_input *input);
+void kvf_st_free(kvf_st_header *header);
+
+/* These mark what they find as taken, and return NULL if it is missing. */
+const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name);
+const char *kvf_st_take_entry(kvf_st_header *header, const char *key);
+
+/* ---- Writing ------------------------------------------------------------ */
+
+/* Streams a header: begin, one or more entries, any tensors, end. */
+typedef struct kvf_st_writer {
+    const kvf_output *output;
+    kvk_status status;
+    bool has_entries, has_tensors;
+    uint64_t offset;     /* of the buffer, in the file */
+    uint64_t data_bytes; /* of the tensors so far */
+    size_t filled;
+    char buffer[16 << 10];
+} kvf_st_writer;
+
+void kvf_st_begin(kvf_st_writer *writer, const kvf_output *output);
+kvk_status kvf_st_add_entry(kvf_st_writer *writer, const char *key, const char *value);
+
+/* Places a tensor after those before it. *offset counts from the start of the data. */
+kvk_status kvf_st_add_tensor(kvf_st_writer *writer, const char *name, const kvf_st_shape *shape,
+                             uint64_t *offset);
+
+/* The data starts at *data_offset, a multiple of 8. */
+kvk_status kvf_st_end(kvf_st_writer *writer, uint64_t *data_offset);
+
+#endif

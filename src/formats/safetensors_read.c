@@ -1,0 +1,263 @@
+#include "json_stream.h"
+#include "safetensors.h"
+
+#include <stdlib.h>
+
+/* Together these bound the heap. The export of the largest session fits each. */
+enum {
+    MAX_TEXT = 28 * MIB,
+    MAX_TENSORS = 2 * KVK_MAX_TENSORS * KVK_MAX_LAYERS + 64,
+    MAX_ENTRIES = 65536
+};
+
+typedef struct parser {
+    kvf_st_header *header;
+    uint64_t data_offset;
+    bool has_metadata;
+} parser;
+
+bool kvf_st_recognise(const uint8_t *start, size_t size)
+{
+    if (size <= KVF_ST_LENGTH_BYTES)
+        return false;
+    /* The package also takes white space before the brace, but so does any text file. */
+    uint8_t first = start[KVF_ST_LENGTH_BYTES];
+    bool blank = first == ' ' || first == '\n' || first == '\t' || first == '\r';
+    return first == '{' || (blank && start[KVF_ST_LENGTH_BYTES - 1] == 0);
+}
+
+static kvk_status keep_text(kvf_st_header *header, const char *text, const char **copy)
+{
+    if (header->text.used + strlen(text) > MAX_TEXT)
+        return FAIL(KVK_LIMIT, "the header has over %d MiB of names and metadata", MAX_TEXT / MIB);
+    *copy = kvf_arena_text(&header->text, text);
+    return *copy ? KVK_OK : FAIL_NO_MEMORY();
+}
+
+/* An array with room for one more. It doubles whenever `count` is a power of two. */
+static void *with_room(void *items, size_t count, size_t size, size_t limit)
+{
+    if (count & (count - 1))
+        return items;
+    return realloc(items, (size_t)least(most(2 * (int64_t)count, 1), (int64_t)limit) * size);
+}
+
+static kvk_status add_entry(kvf_st_header *header, const char *key, const char *value)
+{
+    if (header->entry_count == MAX_ENTRIES)
+        return FAIL(KVK_LIMIT, "__metadata__ has more than %d keys", MAX_ENTRIES);
+    kvf_st_entry entry = {0};
+    TRY(keep_text(header, key, &entry.key));
+    TRY(keep_text(header, value, &entry.value));
+    kvf_st_entry *entries =
+        with_room(header->entries, header->entry_count, sizeof entry, MAX_ENTRIES);
+    if (!entries)
+        return FAIL_NO_MEMORY();
+    header->entries = entries;
+    entries[header->entry_count++] = entry;
+    return KVK_OK;
+}
+
+static kvk_status add_tensor(kvf_st_header *header, kvf_st_tensor tensor)
+{
+    if (header->tensor_count == MAX_TENSORS)
+        return FAIL(KVK_LIMIT, "it has more than %d tensors", MAX_TENSORS);
+    TRY(keep_text(header, tensor.name, &tensor.name));
+    kvf_st_tensor *tensors =
+        with_room(header->tensors, header->tensor_count, sizeof tensor, MAX_TENSORS);
+    if (!tensors)
+        return FAIL_NO_MEMORY();
+    header->tensors = tensors;
+    tensors[header->tensor_count++] = tensor;
+    return KVK_OK;
+}
+
+static kvk_status read_entry(void *context, kvf_json_stream *stream, const char *key)
+{
+    int next = 0;
+    TRY(kvf_json_peek(stream, &next));
+    if (next != '"')
+        return FAIL(KVK_INVALID, "the value of \"%s\" in __metadata__ is not a string", key);
+    json_t *value = NULL;
+    TRY(kvf_json_value(stream, KVF_JSON_MAX_VALUE, &value));
+    kvk_status status = add_entry(context, key, json_string_value(value));
+    json_decref(value);
+    return status;
+}
+
+static kvk_status read_metadata(parser *p, kvf_json_stream *stream)
+{
+    if (p->has_metadata)
+        return FAIL(KVK_INVALID, "the header has __metadata__ twice");
+    p->has_metadata = true;
+    int next = 0;
+    TRY(kvf_json_peek(stream, &next));
+    if (next == '{')
+        return kvf_json_object(stream, read_entry, p->header);
+    json_t *value = NULL;
+    TRY(kvf_json_value(stream, KVF_JSON_MAX_SMALL, &value));
+    bool absent = json_is_null(value);
+    json_decref(value);
+    return absent ? KVK_OK : FAIL(KVK_INVALID, "__metadata__ is not an object");
+}
+
+static kvk_status parse_shape(const json_t *json, const char *name, kvf_st_shape *shape)
+{
+    const char *dtype = json_string_value(json_object_get(json, "dtype"));
+    const json_t *sizes = json_object_get(json, "shape");
+    if (!dtype || !json_is_array(sizes))
+        return FAIL(KVK_INVALID, "tensor \"%s\" lacks a dtype or a shape", name);
+    if (!(shape->dtype = kvf_st_dtype(dtype)))
+        return FAIL(KVK_INVALID, "tensor \"%s\" has dtype %s, which kvkeep does not store", name,
+                    dtype);
+    if (json_array_size(sizes) > KVF_ST_MAX_RANK)
+        return FAIL(KVK_LIMIT, "tensor \"%s\" has more than %d dimensions", name, KVF_ST_MAX_RANK);
+    if (!kvf_json_sizes(sizes, shape->sizes, KVF_ST_MAX_RANK))
+        return FAIL(KVK_INVALID, "tensor \"%s\" has a shape that is not whole numbers", name);
+    shape->rank = (uint32_t)json_array_size(sizes);
+    return KVK_OK;
+}
+
+static kvk_status parse_tensor(parser *p, const char *name, const json_t *json)
+{
+    kvf_st_tensor tensor = {.name = name};
+    TRY(parse_shape(json, name, &tensor.shape));
+    const json_t *offsets = json_object_get(json, "data_offsets");
+    uint64_t ends[2] = {0};
+    if (json_array_size(offsets) != 2 || !kvf_json_sizes(offsets, ends, 2) || ends[1] < ends[0])
+        return FAIL(KVK_INVALID, "tensor \"%s\" needs data_offsets of the form [begin, end]", name);
+    if (!kvf_st_bytes(&tensor.shape, &tensor.bytes) || tensor.bytes != ends[1] - ends[0])
+        return FAIL(KVK_INVALID,
+                    "tensor \"%s\" is %s, which does not match the %" PRIu64
+                    " bytes of its data_offsets",
+                    name, kvf_st_describe(&tensor.shape).text, ends[1] - ends[0]);
+    tensor.offset = p->data_offset + ends[0];
+    return add_tensor(p->header, tensor);
+}
+
+static kvk_status read_member(void *context, kvf_json_stream *stream, const char *key)
+{
+    if (strcmp(key, "__metadata__") == 0)
+        return read_metadata(context, stream);
+    json_t *json = NULL;
+    TRY(kvf_json_value(stream, KVF_JSON_MAX_SMALL, &json));
+    kvk_status status = parse_tensor(context, key, json);
+    json_decref(json);
+    return status;
+}
+
+static kvk_status read_json(parser *p, kvf_json_stream *stream)
+{
+    int next = 0;
+    TRY(kvf_json_object(stream, read_member, p));
+    TRY(kvf_json_peek(stream, &next));
+    return next < 0 ? KVK_OK : FAIL(KVK_INVALID, "the header goes on after its JSON object");
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    const kvf_st_tensor *a = left, *b = right;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+/* Tensors and entries both begin with their name. */
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static kvk_status check_coverage(kvf_st_header *header, uint64_t end, uint64_t file_size)
+{
+    if (header->tensor_count > 0)
+        qsort(header->tensors, header->tensor_count, sizeof *header->tensors, by_offset);
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        const kvf_st_tensor *tensor = &header->tensors[i];
+        if (tensor->offset != end)
+            return FAIL(KVK_INVALID, "tensor \"%s\" %s", tensor->name,
+                        tensor->offset < end ? "overlaps another" : "has a gap before it");
+        end += tensor->bytes;
+    }
+    if (end > file_size)
+        return FAIL(KVK_INVALID,
+                    "it is truncated: its tensors end at byte %" PRIu64 ", but it has %" PRIu64
+                    " bytes; copy or export it again",
+                    end, file_size);
+    if (end < file_size)
+        return FAIL(KVK_INVALID, "it has %" PRIu64 " bytes after its last tensor", file_size - end);
+    return KVK_OK;
+}
+
+static kvk_status sort_names(void *items, size_t count, size_t size)
+{
+    if (count > 0)
+        qsort(items, count, size, by_name);
+    for (size_t i = 1; i < count; i++) {
+        const char *item = (const char *)items + i * size;
+        if (by_name(item - size, item) == 0)
+            return FAIL(KVK_INVALID, "the header has \"%s\" twice",
+                        *(const char *const *)(const void *)item);
+    }
+    return KVK_OK;
+}
+
+static kvk_status read_length(const kvf_input *input, uint64_t *length)
+{
+    TRY(kvf_input_read(input, 0, length, KVF_ST_LENGTH_BYTES));
+    if (*length > KVK_MAX_FILE_HEADER)
+        return FAIL(KVK_LIMIT, "its header claims %" PRIu64 " bytes, and the limit is %d MiB",
+                    *length, KVK_MAX_FILE_HEADER / MIB);
+    if (KVF_ST_LENGTH_BYTES + *length > input->size)
+        return FAIL(KVK_INVALID,
+                    "it is truncated: its header claims %" PRIu64 " bytes, but it has %" PRIu64
+                    " in all; copy or export it again",
+                    *length, input->size);
+    return KVK_OK;
+}
+
+kvk_status kvf_st_read(kvf_st_header *header, const kvf_input *input)
+{
+    *header = (kvf_st_header){0};
+    uint64_t length = 0;
+    TRY(read_length(input, &length));
+    parser p = {.header = header, .data_offset = KVF_ST_LENGTH_BYTES + length};
+    kvf_json_stream stream;
+    kvk_status status = kvf_json_open(&stream, input, KVF_ST_LENGTH_BYTES, length);
+    if (status == KVK_OK)
+        status = read_json(&p, &stream);
+    kvf_json_close(&stream);
+    TRY(status);
+    TRY(sort_names(header->entries, header->entry_count, sizeof *header->entries));
+    TRY(check_coverage(header, p.data_offset, input->size));
+    return sort_names(header->tensors, header->tensor_count, sizeof *header->tensors);
+}
+
+void kvf_st_free(kvf_st_header *header)
+{
+    free(header->tensors);
+    free(header->entries);
+    kvf_arena_free(&header->text);
+}
+
+static void *find(const char *name, void *items, size_t count, size_t size)
+{
+    return count > 0 ? bsearch((const void *)&name, items, count, size, by_name) : NULL;
+}
+
+const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name)
+{
+    kvf_st_tensor *tensor = find(name, header->tensors, header->tensor_count, sizeof *tensor);
+    if (tensor)
+        tensor->taken = true;
+    return tensor;
+}
+
+const char *kvf_st_take_entry(kvf_st_header *header, const char *key)
+{
+    kvf_st_entry *entry = find(key, header->entries, header->entry_count, sizeof *entry);
+    if (!entry)
+        return NULL;
+    entry->taken = true;
+    return entry->value;
+}

@@ -1,0 +1,39 @@
+/* What every file of the formats library uses. */
+#ifndef KVF_SUPPORT_H
+#define KVF_SUPPORT_H
+
+#include "kvkeep_formats.h"
+
+#include <inttypes.h>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        kvk_status tried_ = (call);                                                                \
+        if (tried_ != KVK_OK)                                                                      \
+            return tried_;                                                                         \
+    } while (0)
+
+/* kvk_fail(), in a form whose result the compiler and the analyzer can see. */
+#define FAIL(status, ...) (kvk_fail((status), __VA_ARGS__), (kvk_status)(status))
+#define FAIL_NO_MEMORY() FAIL(KVK_NO_MEMORY, "out of memory")
+
+#define MIB (1 << 20)
+
+/* Fails with "`action`: what errno says", under the status that errno stands for. */
+kvk_status kvf_fail_errno(const char *action);
+
+/* Checks the `size` with which a caller's options begin. */
+kvk_status kvf_check_options(size_t given, size_t known);
+
+/* Whether `path` ends in the name of one of a store's files. */
+bool kvf_is_store_file(const char *path);
+
+typedef struct kvf_meter {
+    kvk_progress progress;
+    uint64_t done, total;
+} kvf_meter;
+
+/* Adds to what is done and reports it. KVK_CANCELLED if the caller says stop. */
+kvk_status kvf_meter_add(kvf_meter *meter, uint64_t bytes);
+
+#endif
