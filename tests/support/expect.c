@@ -12,7 +12,7 @@ void set_context(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(context, sizeof context, format, arguments);
+    vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
 }
 
@@ -21,7 +21,7 @@ void fail_at(place at, const char *format, ...)
     char message[2048];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     const char *slash = strrchr(at.file, '/');
     ck_abort_msg("%s:%d: %s%s%s", slash ? slash + 1 : at.file, at.line, context,
@@ -34,7 +34,7 @@ void expect_status(place at, const char *call, kvk_status actual, kvk_status exp
 {
     char message[1024] = "";
     if (actual != KVK_OK)
-        (void)snprintf(message, sizeof message, "%s", kvk_error());
+        snprintf(message, sizeof message, "%s", kvk_error());
     if (actual != expected)
         fail_at(at, "%s gave %s, not %s: %s", call, kvk_status_name(actual),
                 kvk_status_name(expected), message);

@@ -17,7 +17,7 @@ static char directory[PATH_MAX + 16];
 
 static void enter_directory(void)
 {
-    (void)snprintf(directory, sizeof directory, "%s/XXXXXX", root);
+    snprintf(directory, sizeof directory, "%s/XXXXXX", root);
     ck_assert_ptr_nonnull(mkdtemp(directory));
     ck_assert_int_eq(chdir(directory), 0);
 }
@@ -46,7 +46,7 @@ int64_t setting(const char *name, int64_t fallback)
     errno = 0;
     int64_t value = strtoll(text, &end, 0);
     if (errno || *end || value < 0) {
-        (void)fprintf(stderr, "%s must be a whole number, not \"%s\"\n", name, text);
+        fprintf(stderr, "%s must be a whole number, not \"%s\"\n", name, text);
         exit(EXIT_FAILURE);
     }
     return value;
@@ -57,8 +57,8 @@ static bool make_root(void)
 {
     const char *temporary = getenv("TMPDIR");
     char pattern[PATH_MAX];
-    (void)snprintf(pattern, sizeof pattern, "%s/kvkeep-test-XXXXXX",
-                   temporary && *temporary ? temporary : "/tmp");
+    snprintf(pattern, sizeof pattern, "%s/kvkeep-test-XXXXXX",
+             temporary && *temporary ? temporary : "/tmp");
     if (mkdtemp(pattern) && realpath(pattern, root))
         return true;
     perror(pattern);
