@@ -503,6 +503,7 @@ typedef struct kvk_session {
     int64_t seq_len;
     int64_t position;
     int64_t revision;
+    int64_t epoch; /* while this stays the same, a position that is still held has the same bytes */
     int64_t sinks;
     int64_t inexact_from;    /* where it stopped being exact, or KVK_UNSET */
     int64_t state_position;  /* where its state was taken; 0 if it has none */

@@ -10,3 +10,8 @@ target_link_libraries(kvkeep_objects PUBLIC ${dependencies})
 target_include_directories(kvkeep_objects SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 
 kvkeep_add_library(kvkeep OBJECTS kvkeep_objects ALIAS kvkeep LINKS ${dependencies})
+
+# Its functions are called only after a check of the processor.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set_source_files_properties(core/vector.c PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()

@@ -1,0 +1,39 @@
+/* Failing with a code and a message. */
+#ifndef KVK_CORE_ERROR_H
+#define KVK_CORE_ERROR_H
+
+#include "kvkeep.h"
+
+#include <inttypes.h>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        kvk_status try_status = (call);                                                            \
+        if (try_status != KVK_OK)                                                                  \
+            return try_status;                                                                     \
+    } while (0)
+
+/* As kvk_fail(), in a form whose result the compiler and the analyser can see. */
+#define FAIL(status, ...) (kvk_fail((status), __VA_ARGS__), (status))
+
+#define FAIL_MEMORY() FAIL(KVK_NO_MEMORY, "out of memory; free some and try again")
+
+/* `what` is a format and its arguments, which name one stored thing. */
+#define FAIL_DAMAGED(...) (error_damaged(__VA_ARGS__), KVK_DAMAGED)
+void error_damaged(const char *what, ...) __attribute__((format(printf, 1, 2)));
+
+/* Fails for an errno value, as "cannot `action` `path`: reason". */
+kvk_status error_system(int number, const char *action, const char *path);
+
+/* Puts the session's name before the message of a failure. Returns `status`. */
+kvk_status error_in_session(kvk_status status, const char *name);
+
+/* Holds a message across clean-up that may fail in turn. */
+typedef struct error_message {
+    char text[2048];
+} error_message;
+
+void error_save(error_message *message);
+void error_restore(const error_message *message);
+
+#endif

@@ -1,0 +1,72 @@
+#include "core/feed.h"
+
+#include "core/grid.h"
+#include "core/ranges.h"
+
+static int64_t first_row_given(const kvk_update *update, const kvk_input *input)
+{
+    return input->rows == 0 ? 0 : update->tokens - input->rows;
+}
+
+static kvk_status input_check(const kvk_update *update, const kvk_input *input,
+                              const kvk_tensor *tensor, int64_t first_needed)
+{
+    if (!input->data)
+        return FAIL(KVK_INVALID, "the input for \"%s\" has no data", tensor->name);
+    if (input->rows < 0 || input->rows > update->tokens)
+        return FAIL(KVK_INVALID,
+                    "the input for \"%s\" has %" PRId64 " rows, but the update has %" PRId64
+                    " tokens",
+                    tensor->name, input->rows, update->tokens);
+    if (first_row_given(update, input) > first_needed)
+        return FAIL(KVK_INVALID,
+                    "the input for \"%s\" has only the newest %" PRId64
+                    " rows, but the layer needs %" PRId64,
+                    tensor->name, input->rows, update->tokens - first_needed);
+    return grid_check(tensor, input->element_stride);
+}
+
+kvk_status feed_check(const feed *from, const kvk_ranges *rows)
+{
+    const kvk_update *update = from->update;
+    if (update->source || from->lane->part != KVK_PART_ROWS || rows->count == 0)
+        return KVK_OK;
+    for (size_t i = 0; i < from->lane->slot_count; i++) {
+        const slot *of = &from->lane->slots[i];
+        for (size_t t = 0; t < of->layer->tensor_count; t++)
+            if (input_check(update, &update->inputs[of->first_tensor + t], &of->layer->tensors[t],
+                            rows->at[0].begin) != KVK_OK)
+                return FAIL(KVK_INVALID, "layer %" PRIu32 ": %s", of->layer->number, kvk_error());
+    }
+    return KVK_OK;
+}
+
+static kvk_input input_of(const feed *from, size_t index)
+{
+    switch (from->lane->part) {
+    case KVK_PART_IDS:
+        return (kvk_input){.data = from->update->ids};
+    case KVK_PART_COORDS:
+        return (kvk_input){.data = from->update->coords};
+    case KVK_PART_STATE:
+        return (kvk_input){.data = from->update->state[index]};
+    default:
+        return from->update->inputs[index];
+    }
+}
+
+kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out)
+{
+    const kvk_source *source = from->update->source;
+    size_t index =
+        from->lane->part == KVK_PART_STATE ? from->state_index : of->first_tensor + tensor;
+    if (source)
+        return source->fetch(source->context, from->lane->part, index, rows, out);
+    kvk_input input = input_of(from, index);
+    grid layout = grid_of(&of->layer->tensors[tensor], of->row_bytes[tensor], input.token_stride,
+                          input.head_stride, input.element_stride);
+    int64_t first = rows.begin - first_row_given(from->update, &input);
+    grid_gather(&layout, (const uint8_t *)input.data + first * layout.token, out,
+                (size_t)range_size(rows));
+    return KVK_OK;
+}

@@ -1,0 +1,19 @@
+/* The rows that an update brings for one lane, from buffers or from a source. */
+#ifndef KVK_CORE_FEED_H
+#define KVK_CORE_FEED_H
+
+#include "core/shape.h"
+
+typedef struct feed {
+    const kvk_update *update;
+    const lane *lane;
+    size_t state_index; /* for the state lane: which tensor */
+} feed;
+
+/* Checks that the update's buffers can supply `rows`, which count from its first token. */
+kvk_status feed_check(const feed *from, const kvk_ranges *rows);
+
+/* Packs `rows` of one tensor of a slot into `out`. */
+kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out);
+
+#endif

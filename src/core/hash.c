@@ -1,0 +1,42 @@
+#include "core/hash.h"
+
+#include "core/vector.h"
+
+#include <sha2.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+uint64_t hash_bytes_portable(const void *bytes, size_t size)
+{
+    return XXH3_64bits(bytes, size);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t size)
+{
+    bool long_enough = size > XXH3_MIDSIZE_MAX;
+    return long_enough && vector_available() ? vector_hash(bytes, size)
+                                             : hash_bytes_portable(bytes, size);
+}
+
+/* Little-endian, because digests travel between machines. */
+static void digest_number(SHA2_CTX *context, uint64_t number, size_t size)
+{
+    uint8_t bytes[sizeof number];
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t)(number >> (8 * i));
+    SHA256Update(context, bytes, size);
+}
+
+void digest_extend(uint8_t digest[KVK_DIGEST_BYTES], int32_t id, const kvk_span *span)
+{
+    SHA2_CTX context;
+    SHA256Init(&context);
+    SHA256Update(&context, digest, KVK_DIGEST_BYTES);
+    digest_number(&context, (uint32_t)id, sizeof id);
+    if (span) {
+        digest_number(&context, (uint64_t)(span->positions.end - span->positions.begin), 8);
+        SHA256Update(&context, span->digest, KVK_DIGEST_BYTES);
+    }
+    SHA256Final(digest, &context);
+}

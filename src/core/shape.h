@@ -1,0 +1,67 @@
+/* What never changes in a session: its model, its layout, and the lanes that follow from it.
+ *
+ * A lane is a sequence of rows that is stored, shared and evicted as one. Layers
+ * with the same window form a lane. Token ids and coordinates are lanes of one
+ * made-up layer each. So is the state, whose rows are its bytes. */
+#ifndef KVK_CORE_SHAPE_H
+#define KVK_CORE_SHAPE_H
+
+#include "core/arena.h"
+#include "core/bytes.h"
+
+enum {
+    LANE_IDS,
+    LANE_COORDS,
+    LANE_STATE,
+    LANE_FIRST_LAYERS
+};
+
+/* A layer's place in its lane. */
+typedef struct slot {
+    const kvk_layer *layer;
+    const uint64_t *row_bytes; /* of each tensor */
+    uint64_t bytes;            /* their sum */
+    size_t first_tensor;       /* in layout order */
+} slot;
+
+typedef struct lane {
+    uint8_t number;
+    kvk_part part;
+    slot *slots;
+    size_t slot_count;
+    uint64_t bytes;  /* of one row in all slots */
+    uint64_t widest; /* of one row in the largest slot */
+} lane;
+
+typedef struct shape {
+    slice encoded;
+    uint64_t checksum; /* of `encoded`: equal shapes have equal ones */
+    kvk_model model;
+    kvk_layout layout;
+    lane *lanes;
+    size_t lane_count;
+    size_t tensor_count;
+    size_t state_count;
+    int64_t *state_offsets; /* of each state tensor in the state lane, and of its end */
+} shape;
+
+/* From a checked model and layout. The result refers to neither. */
+kvk_status shape_make(const kvk_model *model, const kvk_layout *layout, arena *memory,
+                      shape *result);
+
+/* From the bytes of shape.encoded, which are copied. */
+kvk_status shape_decode(slice encoded, arena *memory, shape *result);
+
+/* Checks a caller's model and layout against a session's. Either may be NULL. */
+kvk_status shape_compare(const shape *held, const kvk_model *model, const kvk_layout *layout);
+
+/* The layer with this number, or KVK_NOT_FOUND. */
+kvk_status shape_layer(const shape *of, uint32_t number, const kvk_layer **layer);
+
+/* The lane and the slot of one of the shape's layers that has per-token tensors. */
+const lane *shape_lane_of(const shape *of, const kvk_layer *layer, size_t *slot_index);
+
+/* The state tensor that holds a byte of the state lane, and its layer. */
+const kvk_state_tensor *shape_state_at(const shape *of, int64_t offset, const kvk_layer **layer);
+
+#endif

@@ -1,0 +1,84 @@
+#include "session/census.h"
+
+#include "storage/block.h"
+#include "storage/header.h"
+#include "storage/stage.h"
+
+static kvk_status count_record(census *taken, const scan *at)
+{
+    uint64_t id = 0;
+    entry user;
+    stage staged;
+    switch (at->key.bytes[0]) {
+    case KIND_NAME:
+        return name_parse(&at->key, at->value, &id) == KVK_OK ? ids_add(&taken->sessions, id)
+                                                              : KVK_OK;
+    case KIND_ENTRY:
+        return entry_parse(at, &user) == KVK_OK && ids_count(&taken->sessions, user.owner) > 0
+                   ? ids_add(&taken->blocks, user.block)
+                   : KVK_OK;
+    default:
+        if (stage_parse(&at->key, at->value, &staged) != KVK_OK)
+            return KVK_OK;
+        TRY(ids_add(&taken->stage_bounds, staged.first_block));
+        return ids_add(&taken->stage_bounds, staged.first_block + staged.block_count);
+    }
+}
+
+static kvk_status count_kind(txn *in, census *taken, uint8_t kind, id_list *filled)
+{
+    key prefix = key_kind(kind);
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    while (at.value.data) {
+        TRY(count_record(taken, &at));
+        TRY(scan_next(in, &at));
+    }
+    ids_sort(filled);
+    return KVK_OK;
+}
+
+kvk_status census_take(txn *in, census *taken)
+{
+    *taken = (census){0};
+    TRY(count_kind(in, taken, KIND_NAME, &taken->sessions));
+    TRY(count_kind(in, taken, KIND_ENTRY, &taken->blocks));
+    return count_kind(in, taken, KIND_STAGE, &taken->stage_bounds);
+}
+
+void census_free(census *taken)
+{
+    ids_free(&taken->sessions);
+    ids_free(&taken->blocks);
+    ids_free(&taken->stage_bounds);
+}
+
+bool census_owns(const census *taken, const scan *at)
+{
+    const key *name = &at->key;
+    if (name->table == TABLE_DATA) {
+        uint64_t block = key_number(name, 0);
+        return ids_count(&taken->blocks, block) > 0 ||
+               ids_below(&taken->stage_bounds, block + 1) % 2 == 1;
+    }
+    uint64_t id = key_number(name, 1);
+    stage staged;
+    if (name->size == 0 || key_kind(name->bytes[0]).table != name->table)
+        return false;
+    switch (name->bytes[0]) {
+    case KIND_NAME:
+        return name_parse(name, at->value, &id) == KVK_OK;
+    case KIND_STAGE:
+        return stage_parse(name, at->value, &staged) == KVK_OK;
+    case KIND_BLOCK:
+        return ids_count(&taken->blocks, id) > 0;
+    case KIND_HEADER:
+    case KIND_ENTRY:
+    case KIND_SHAPE:
+    case KIND_METADATA:
+    case KIND_SPAN:
+        return ids_count(&taken->sessions, id) > 0;
+    default:
+        return false;
+    }
+}

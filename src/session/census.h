@@ -1,0 +1,21 @@
+/* A count of what the store's records say, to hold against its totals and reference counts. */
+#ifndef KVK_SESSION_CENSUS_H
+#define KVK_SESSION_CENSUS_H
+
+#include "core/ids.h"
+#include "storage/table.h"
+
+typedef struct census {
+    id_list sessions;     /* that a sound name leads to */
+    id_list blocks;       /* once for each sound entry of those */
+    id_list stage_bounds; /* the first block of each stage, and the one after its last */
+} census;
+
+/* The caller frees it, also after a failure. */
+kvk_status census_take(txn *in, census *taken);
+void census_free(census *taken);
+
+/* Whether the record that a scan is at belongs to a session, a block in use or a stage. */
+bool census_owns(const census *taken, const scan *at);
+
+#endif

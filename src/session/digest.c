@@ -1,0 +1,74 @@
+#include "session/digest.h"
+
+#include "core/ranges.h"
+#include "session/copy_out.h"
+#include "session/spans.h"
+
+#define IDS_AT_ONCE 1024
+
+static int64_t last_gap_end(const extent *at)
+{
+    return at->has_ids && at->kept.count > 0 ? at->kept.at[at->kept.count - 1].begin : 0;
+}
+
+static void digest_reset(header_fields *header, int64_t end)
+{
+    header->digest_end = end;
+    memset(header->digest, 0, sizeof header->digest);
+}
+
+void digest_rewind(stored_session *of)
+{
+    /* A chain cannot go back, except to its start. */
+    int64_t end = last_gap_end(&of->extent);
+    if (end != of->header.digest_end)
+        digest_reset(&of->header, end == 0 ? 0 : KVK_UNSET);
+}
+
+static kvk_status take_ids(txn *in, stored_session *of, const int32_t *ids, int64_t count)
+{
+    header_fields *header = &of->header;
+    kvk_span span;
+    TRY(spans_find(in, of, header->digest_end, &span));
+    for (int64_t i = 0; i < count; i++, header->digest_end++) {
+        bool spanned = range_size(span.positions) > 0;
+        if (spanned && span.positions.end == header->digest_end)
+            TRY(spans_find(in, of, header->digest_end, &span));
+        bool starts = range_size(span.positions) > 0 && span.positions.begin == header->digest_end;
+        digest_extend(header->digest, ids[i], starts ? &span : NULL);
+    }
+    return KVK_OK;
+}
+
+static kvk_status take_stored_ids(txn *in, stored_session *of, int64_t end)
+{
+    while (of->header.digest_end < end) {
+        int32_t ids[IDS_AT_ONCE];
+        kvk_range wanted = {of->header.digest_end, min64(of->header.digest_end + IDS_AT_ONCE, end)};
+        copy_out reader = {in, of, .outputs = &(kvk_output){.data = ids}, .output_count = 1};
+        TRY(copy_lane(&reader, &of->shape.lanes[LANE_IDS], &(kvk_ranges){1, {wanted}}));
+        TRY(take_ids(in, of, ids, range_size(wanted)));
+    }
+    return KVK_OK;
+}
+
+kvk_status digest_advance(txn *in, stored_session *of, const extent *after,
+                          const kvk_update *update)
+{
+    header_fields *header = &of->header;
+    int64_t end = last_gap_end(after);
+    int64_t stored_end = of->extent.position;
+    if (end == header->digest_end)
+        return KVK_OK;
+    if (update->history) {
+        bool fits = update->history->digest_end == end;
+        digest_reset(header, fits ? end : KVK_UNSET);
+        if (fits)
+            memcpy(header->digest, update->history->digest, sizeof header->digest);
+        return KVK_OK;
+    }
+    if (header->digest_end == KVK_UNSET)
+        return KVK_OK;
+    TRY(take_stored_ids(in, of, min64(end, stored_end)));
+    return end > stored_end ? take_ids(in, of, update->ids, end - stored_end) : KVK_OK;
+}

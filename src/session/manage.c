@@ -1,0 +1,67 @@
+/* Renaming and deleting sessions. */
+#include "session/lookup.h"
+#include "storage/stage.h"
+
+typedef struct names {
+    const char *const *at;
+    size_t count;
+} names;
+
+static kvk_status rename_in(txn *in, void *context)
+{
+    const char *from = ((const names *)context)->at[0];
+    const char *to = ((const names *)context)->at[1];
+    stored_session renamed = {0};
+    uint64_t taken = 0;
+    TRY(error_in_session(name_find(in, from, &renamed.id), from));
+    if (renamed.id == 0)
+        return fail_no_session(from);
+    TRY(error_in_session(name_find(in, to, &taken), to));
+    if (taken != 0)
+        return FAIL(KVK_CONFLICT,
+                    "session \"%s\" already exists; delete it, or choose another name", to);
+    TRY(error_in_session(header_load(in, &renamed), from));
+    key old = key_name(from);
+    TRY(table_delete(in, &old));
+    TRY(name_put(in, to, renamed.id));
+    return session_touch(in, &renamed);
+}
+
+kvk_status kvk_rename(kvk_store *store, const char *from, const char *to)
+{
+    REQUIRE(store);
+    TRY(session_name_check(from));
+    TRY(name_check(to, "the new name"));
+    stage_reclaim(store);
+    return txn_write(store, rename_in, &(names){(const char *[]){from, to}, 2});
+}
+
+static kvk_status delete_in(txn *in, void *context)
+{
+    const names *doomed = context;
+    for (size_t i = 0; i < doomed->count; i++) {
+        key filed = key_name(doomed->at[i]);
+        slice value;
+        TRY(table_get(in, &filed, &value));
+        if (!value.data)
+            return fail_no_session(doomed->at[i]);
+    }
+    for (size_t i = 0; i < doomed->count; i++) {
+        /* All were there, so one that is missing now was named twice. */
+        kvk_status status = session_delete(in, doomed->at[i]);
+        if (status != KVK_NOT_FOUND)
+            TRY(status);
+    }
+    return KVK_OK;
+}
+
+kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count)
+{
+    REQUIRE(store);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(sessions);
+        TRY(session_name_check(sessions[i]));
+    }
+    stage_reclaim(store);
+    return txn_write(store, delete_in, &(names){sessions, count});
+}

@@ -1,0 +1,16 @@
+/* A session's metadata: a record for each key, so that appends do not rewrite it. */
+#ifndef KVK_SESSION_METADATA_H
+#define KVK_SESSION_METADATA_H
+
+#include "storage/header.h"
+
+kvk_status metadata_check(const kvk_field *fields, size_t count);
+
+/* Sets and removes keys, and brings the header's tally up to date. */
+kvk_status metadata_apply(txn *in, stored_session *of, const kvk_field *fields, size_t count);
+
+/* There are header.metadata.count of them. */
+kvk_status metadata_load(txn *in, const stored_session *of, arena *memory,
+                         const kvk_field **fields);
+
+#endif

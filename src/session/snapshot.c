@@ -1,0 +1,154 @@
+#include "session/snapshot.h"
+
+#include "core/layout.h"
+#include "core/model.h"
+#include "session/lookup.h"
+#include "session/metadata.h"
+#include "session/spans.h"
+
+#include <stdlib.h>
+
+kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
+                              kvk_snapshot **snapshot)
+{
+    REQUIRE(snapshot);
+    *snapshot = NULL;
+    REQUIRE(store);
+    kvk_snapshot begun = {.options = kvk_read_options_init()};
+    TRY(options_take(&begun.options, options, "kvk_read_options"));
+    TRY(txn_begin_read(store, &begun.txn));
+    *snapshot = malloc(sizeof **snapshot);
+    if (!*snapshot) {
+        txn_end_read(&begun.txn);
+        return FAIL_MEMORY();
+    }
+    env_retain(store->env);
+    **snapshot = begun;
+    return KVK_OK;
+}
+
+void kvk_snapshot_end(kvk_snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+    txn_end_read(&snapshot->txn);
+    env_release(snapshot->txn.env);
+    arena_free(&snapshot->memory);
+    free(snapshot);
+}
+
+static kvk_status snapshot_check(const kvk_snapshot *snapshot)
+{
+    REQUIRE(snapshot);
+    return env_check_owner(snapshot->txn.env);
+}
+
+kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage)
+{
+    TRY(snapshot_check(snapshot));
+    REQUIRE(usage);
+    kvk_usage *found = NULL;
+    ALLOC(&snapshot->memory, found, 1);
+    found->sessions = snapshot->txn.totals.sessions;
+    found->live_bytes = snapshot->txn.totals.live_bytes;
+    found->format_version = KVK_FORMAT_VERSION;
+    *usage = found;
+    return txn_file_bytes(&snapshot->txn, &found->file_bytes);
+}
+
+kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count)
+{
+    TRY(snapshot_check(snapshot));
+    REQUIRE(names);
+    REQUIRE(count);
+    return session_names(&snapshot->txn, &snapshot->memory, names, count);
+}
+
+static kvk_session describe(const stored_session *stored)
+{
+    const shape *of = &stored->shape;
+    const extent *at = &stored->extent;
+    kvk_session public = {
+        .model = of->model,
+        .layout = of->layout,
+        .tensor_count = of->tensor_count,
+        .state_count = of->state_count,
+        .seq_len = retention_seq_len(of, at),
+        .position = at->position,
+        .revision = stored->header.revision,
+        .epoch = stored->header.epoch,
+        .sinks = at->sinks,
+        .inexact_from = at->inexact_from,
+        .state_position = at->state_position,
+        .resume_position = retention_resume_position(of, at),
+        .history = {.kept = at->kept, .digest_end = stored->header.digest_end},
+        .has_ids = at->has_ids,
+        .bytes = retention_bytes(of, at) + stored->header.metadata.bytes,
+        .created_ms = stored->header.created_ms,
+        .changed_ms = stored->header.changed_ms,
+    };
+    memcpy(public.history.digest, stored->header.digest, KVK_DIGEST_BYTES);
+    return public;
+}
+
+kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session **session)
+{
+    REQUIRE(session);
+    *session = NULL;
+    TRY(snapshot_check(snapshot));
+    TRY(session_name_check(name));
+    found_session *found = NULL;
+    ALLOC(&snapshot->memory, found, 1);
+    TRY(session_find(&snapshot->txn, name, &snapshot->memory, &found->stored));
+    found->snapshot = snapshot;
+    found->public = describe(&found->stored);
+    TRY(arena_text(&snapshot->memory, name, strlen(name), &found->public.name));
+    *session = &found->public;
+    return KVK_OK;
+}
+
+kvk_status kvk_check(const kvk_session *session, const kvk_model *model, const kvk_layout *layout)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    if (model)
+        TRY(model_check(model));
+    if (layout)
+        TRY(layout_check(layout));
+    return error_in_session(shape_compare(&found->stored.shape, model, layout), session->name);
+}
+
+kvk_status kvk_held(const kvk_session *session, uint32_t layer, kvk_ranges *held)
+{
+    const found_session *found = NULL;
+    const kvk_layer *wanted = NULL;
+    TRY(found_from(session, &found));
+    REQUIRE(held);
+    TRY(error_in_session(shape_layer(&found->stored.shape, layer, &wanted), session->name));
+    *held = kvk_layer_holds(wanted, &session->history.kept, session->position);
+    return KVK_OK;
+}
+
+kvk_status kvk_read_spans(const kvk_session *session, const kvk_span **spans, size_t *count)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    REQUIRE(spans);
+    REQUIRE(count);
+    *count = found->stored.header.spans.count;
+    kvk_snapshot *snapshot = found->snapshot;
+    return error_in_session(spans_load(&snapshot->txn, &found->stored, &snapshot->memory, spans),
+                            session->name);
+}
+
+kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field **fields, size_t *count)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    REQUIRE(fields);
+    REQUIRE(count);
+    *count = found->stored.header.metadata.count;
+    kvk_snapshot *snapshot = found->snapshot;
+    return error_in_session(
+        metadata_load(&snapshot->txn, &found->stored, &snapshot->memory, fields), session->name);
+}

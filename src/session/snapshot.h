@@ -1,0 +1,29 @@
+/* A snapshot, and a session as seen through one. */
+#ifndef KVK_SESSION_SNAPSHOT_H
+#define KVK_SESSION_SNAPSHOT_H
+
+#include "core/arguments.h"
+#include "storage/header.h"
+
+struct kvk_snapshot {
+    txn txn; /* holds a reference to its env */
+    arena memory;
+    kvk_read_options options;
+};
+
+typedef struct found_session {
+    kvk_session public; /* first, so that a caller's pointer leads here */
+    kvk_snapshot *snapshot;
+    stored_session stored;
+} found_session;
+
+/* Checks that a caller's session can be used in this process. */
+static inline kvk_status found_from(const kvk_session *public, const found_session **found)
+{
+    if (!public)
+        return FAIL(KVK_INVALID, "`session` is NULL, but is needed");
+    *found = (const found_session *)public;
+    return env_check_owner((*found)->snapshot->txn.env);
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* Opening and closing a handle. */
+#include "core/arguments.h"
+#include "storage/txn.h"
+
+#include <stdlib.h>
+
+static kvk_status options_check(const kvk_open_options *options)
+{
+    if ((unsigned)options->access > KVK_INSPECT)
+        return FAIL(KVK_INVALID, "the access must be KVK_CREATE, KVK_WRITE or KVK_INSPECT");
+    if ((unsigned)options->durability > KVK_NO_SYNC)
+        return FAIL(KVK_INVALID, "the durability must be KVK_DURABLE, KVK_RELAXED or KVK_NO_SYNC");
+    if ((options->mode & ~0777U) != 0 || (options->mode & 0600U) != 0600)
+        return FAIL(KVK_INVALID,
+                    "the mode %#" PRIo32
+                    " must be permissions that let the owner read and write, such as 0600 or 0660",
+                    options->mode);
+    if (options->timeout_ms < KVK_UNSET)
+        return FAIL(KVK_INVALID, "the time-out must be 0 or more, or KVK_UNSET");
+    return KVK_OK;
+}
+
+kvk_status kvk_open(const char *path, const kvk_open_options *options, kvk_store **store)
+{
+    REQUIRE(store);
+    *store = NULL;
+    REQUIRE(path);
+    if (path[0] == '\0')
+        return FAIL(KVK_INVALID, "the store's path is empty");
+    kvk_store opened = {.options = kvk_open_options_init()};
+    TRY(options_take(&opened.options, options, "kvk_open_options"));
+    TRY(options_check(&opened.options));
+    opened.options.mode &= 0666U;
+    kvk_store *handle = malloc(sizeof *handle);
+    if (!handle)
+        return FAIL_MEMORY();
+    kvk_status status = env_open(path, &opened);
+    if (status != KVK_OK) {
+        free(handle);
+        return status;
+    }
+    *handle = opened;
+    *store = handle;
+    return KVK_OK;
+}
+
+void kvk_close(kvk_store *store)
+{
+    if (store)
+        env_release(store->env);
+    free(store);
+}
+
+kvk_status kvk_sync(kvk_store *store)
+{
+    REQUIRE(store);
+    return txn_sync(store);
+}

@@ -1,0 +1,64 @@
+#include "session/plan.h"
+
+#include "core/layout.h"
+#include "core/model.h"
+#include "session/lookup.h"
+#include "session/metadata.h"
+
+static kvk_status optional_check(int64_t number, const char *what)
+{
+    if (number < KVK_UNSET)
+        return FAIL(KVK_INVALID, "%s is %" PRId64 ", but must be 0 or more", what, number);
+    return KVK_OK;
+}
+
+static kvk_status numbers_check(const kvk_update *update)
+{
+    if (update->flags & ~(uint32_t)(KVK_EXPECT_NEW | KVK_REPLACE | KVK_DRY_RUN))
+        return FAIL(KVK_INVALID, "the update has unknown flags, %#" PRIx32, update->flags);
+    if (update->tokens < 0)
+        return FAIL(KVK_INVALID, "the number of tokens is %" PRId64 ", but must be 0 or more",
+                    update->tokens);
+    if (update->window <= 0)
+        return FAIL(KVK_INVALID,
+                    "the window is %" PRId64 ", but must be above 0; for none, give KVK_NO_WINDOW",
+                    update->window);
+    TRY(optional_check(update->sinks, "the number of sinks"));
+    TRY(optional_check(update->expect_position, "the expected position"));
+    TRY(optional_check(update->expect_revision, "the expected revision"));
+    TRY(optional_check(update->rewind_to, "the position to rewind to"));
+    TRY(optional_check(update->state_position, "the state's position"));
+    return optional_check(update->inexact_from, "inexact_from");
+}
+
+static kvk_status source_check(const kvk_update *update)
+{
+    bool windowed = update->window != KVK_NO_WINDOW;
+    if (update->history && windowed)
+        return FAIL(KVK_INVALID, "give a history or a window, not both");
+    if (!update->source)
+        return KVK_OK;
+    REQUIRE(update->source->fetch);
+    if (update->inputs || update->ids || update->coords || update->state)
+        return FAIL(KVK_INVALID, "give a source, or inputs, ids, coords and state, not both");
+    if (update->source->has_ids && windowed)
+        return FAIL(KVK_INVALID,
+                    "a source with ids takes no window; give a history, or trim later");
+    return KVK_OK;
+}
+
+kvk_status update_check(const kvk_update *update)
+{
+    TRY(session_name_check(update->session));
+    TRY(numbers_check(update));
+    TRY(source_check(update));
+    if ((update->flags & KVK_REPLACE) && !update->layout)
+        return FAIL(KVK_INVALID, "replacing a session needs a layout");
+    if (update->state_position != KVK_UNSET && !update_has_state(update))
+        return FAIL(KVK_INVALID, "the update has a position for its state, but no state");
+    if (update->model)
+        TRY(model_check(update->model));
+    if (update->layout)
+        TRY(layout_check(update->layout));
+    return metadata_check(update->metadata, update->metadata_count);
+}

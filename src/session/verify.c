@@ -1,0 +1,193 @@
+#include "session/verify.h"
+
+#include "core/ranges.h"
+#include "session/lookup.h"
+#include "session/metadata.h"
+#include "session/spans.h"
+#include "storage/lane.h"
+
+kvk_status verifier_note(verifier *work, const char *name, kvk_status status)
+{
+    if (status != KVK_DAMAGED)
+        return status;
+    /* The callback may use the library, and so change the thread's message. */
+    error_message message;
+    error_save(&message);
+    if (work->problems++ == 0) {
+        if (name)
+            error_in_session(status, name);
+        error_save(&work->first);
+    }
+    if (work->options.problem)
+        work->options.problem(work->options.context, name, message.text);
+    return KVK_OK;
+}
+
+static kvk_status verify_record(verifier *work, const char *name, const lane_place *place,
+                                const record *checked)
+{
+    const uint8_t *section = record_sections(checked);
+    for (size_t i = 0; i < checked->part.count; i++) {
+        const slot *of = &checked->part.slots[i];
+        if (!record_layer_is_sound(checked, i, section))
+            TRY(verifier_note(
+                work, name,
+                record_fail_damaged(&place->session->shape, place->lane, of,
+                                    range_shift(checked->rows, place->entry.origin))));
+        section += layer_section_bytes(of, range_size(checked->rows));
+    }
+    return KVK_OK;
+}
+
+static kvk_status verify_part(verifier *work, const char *name, lane_place *place,
+                              const slot *about, kvk_range positions)
+{
+    while (range_size(positions) > 0) {
+        record found;
+        kvk_status status = lane_find_record(place, positions, about, &found);
+        TRY(status == KVK_OK ? verify_record(work, name, place, &found)
+                             : verifier_note(work, name, status));
+        positions.begin = status == KVK_OK ? found.rows.end + place->entry.origin : place->lost.end;
+    }
+    return KVK_OK;
+}
+
+static kvk_status verify_range(verifier *work, const char *name, lane_place *place,
+                               kvk_range positions)
+{
+    const lane *of = place->lane;
+    while (range_size(positions) > 0) {
+        kvk_status status = lane_find_entry(place, positions, of->slots);
+        TRY(verifier_note(work, name, status));
+        kvk_range piece =
+            status == KVK_OK ? range_overlap(positions, place->entry.positions) : place->lost;
+        for (size_t i = 0; status == KVK_OK && i < of->slot_count; i += place->entry.part_layers)
+            TRY(verify_part(work, name, place, &of->slots[i], piece));
+        work->done += (uint64_t)range_size(piece) * of->bytes;
+        TRY(progress_report(&work->options.progress, work->done, work->total));
+        positions.begin = piece.end;
+    }
+    return KVK_OK;
+}
+
+/* Each entry must be of use, apart from the others, and counted by its block. */
+static kvk_status verify_entries(txn *in, const stored_session *of)
+{
+    key prefix = key_id(KIND_ENTRY, of->id);
+    entry before = {0};
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    while (at.value.data) {
+        entry found;
+        uint64_t references = 0;
+        TRY(entry_parse(&at, &found));
+        TRY(block_references(in, found.block, &references));
+        kvk_ranges held = {0};
+        if (found.lane < of->shape.lane_count)
+            held = retention_holds(&of->shape, &of->extent, &of->shape.lanes[found.lane]);
+        if (!ranges_touch(&held, found.positions) ||
+            (before.lane == found.lane && before.positions.end > found.positions.begin) ||
+            (entry_is_tail(&found) ? references != 1
+                                   : found.positions.end > held.at[held.count - 1].end))
+            return FAIL_DAMAGED("the index of its blocks");
+        before = found;
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+static kvk_status load_named(txn *in, const char *name, arena *memory, stored_session *found)
+{
+    TRY(name_find(in, name, &found->id));
+    return found->id != 0 ? session_load(in, memory, found) : fail_no_session(name);
+}
+
+static kvk_status verify_session(verifier *work, const char *name, arena *memory)
+{
+    stored_session of = {0};
+    const kvk_field *fields = NULL;
+    const kvk_span *spans = NULL;
+    uint64_t earlier = work->problems;
+    kvk_status status = load_named(work->in, name, memory, &of);
+    if (status != KVK_OK)
+        return verifier_note(work, name, status);
+    for (size_t i = 0; i < of.shape.lane_count; i++) {
+        lane_place place = {.in = work->in, .session = &of, .lane = &of.shape.lanes[i]};
+        kvk_ranges held = retention_holds(&of.shape, &of.extent, place.lane);
+        for (size_t r = 0; r < held.count; r++)
+            TRY(verify_range(work, name, &place, held.at[r]));
+    }
+    if (work->problems == earlier)
+        TRY(verifier_note(work, name, verify_entries(work->in, &of)));
+    if (of.header.revision > work->in->totals.revision)
+        TRY(verifier_note(work, name, FAIL_DAMAGED("its revision")));
+    TRY(verifier_note(work, name, metadata_load(work->in, &of, memory, &fields)));
+    return verifier_note(work, name, spans_load(work->in, &of, memory, &spans));
+}
+
+static kvk_status measure_session(verifier *work, const char *name, arena *memory)
+{
+    stored_session of = {0};
+    kvk_status status = load_named(work->in, name, memory, &of);
+    if (status == KVK_OK)
+        work->total += retention_bytes(&of.shape, &of.extent);
+    return status == KVK_DAMAGED ? KVK_OK : status;
+}
+
+typedef kvk_status session_step(verifier *work, const char *name, arena *memory);
+
+static kvk_status step_once(verifier *work, const char *name, session_step *step)
+{
+    arena memory = {0};
+    kvk_status status = step(work, name, &memory);
+    arena_free(&memory);
+    return status;
+}
+
+static kvk_status for_each_session(verifier *work, session_step *step)
+{
+    if (work->options.sessions) {
+        for (size_t i = 0; i < work->options.session_count; i++) {
+            TRY(session_name_check(work->options.sessions[i]));
+            TRY(step_once(work, work->options.sessions[i], step));
+        }
+        return KVK_OK;
+    }
+    key prefix = key_kind(KIND_NAME);
+    scan at;
+    TRY(scan_begin(work->in, &at, &prefix));
+    while (at.value.data) {
+        char name[KEY_CAPACITY] = {0};
+        memcpy(name, at.key.bytes + 1, at.key.size - 1);
+        /* A name that does not lead back to its record is left to the bookkeeping. */
+        kvk_status status = step_once(work, name, step);
+        TRY(status == KVK_NOT_FOUND ? KVK_OK : status);
+        TRY(scan_next(work->in, &at));
+    }
+    return KVK_OK;
+}
+
+static kvk_status verify_in(txn *in, void *context)
+{
+    verifier *work = context;
+    work->in = in;
+    kvk_status status = for_each_session(work, measure_session);
+    TRY(status == KVK_DAMAGED ? KVK_OK : status);
+    TRY(verifier_note(work, NULL, for_each_session(work, verify_session)));
+    /* Damage to a session would only show again there, with less said about it. */
+    if (!work->options.sessions && work->problems == 0)
+        TRY(verifier_note(work, NULL, verify_bookkeeping(work)));
+    return KVK_OK;
+}
+
+kvk_status kvk_verify(kvk_store *store, const kvk_verify_options *options)
+{
+    REQUIRE(store);
+    verifier work = {.options = kvk_verify_options_init()};
+    TRY(options_take(&work.options, options, "kvk_verify_options"));
+    TRY(verifier_note(&work, NULL, txn_read(store, verify_in, &work)));
+    if (work.problems > 1)
+        return FAIL(KVK_DAMAGED, "%" PRIu64 " problems; the first: %s", work.problems,
+                    work.first.text);
+    return work.problems == 1 ? FAIL(KVK_DAMAGED, "%s", work.first.text) : KVK_OK;
+}

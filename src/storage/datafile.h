@@ -1,0 +1,16 @@
+/* A look at data.mdb before LMDB maps it. LMDB trusts the file: a truncated one raises SIGBUS,
+ * and a page size of zero SIGFPE. This is the only code that knows LMDB's layout on disk. */
+#ifndef KVK_STORAGE_DATAFILE_H
+#define KVK_STORAGE_DATAFILE_H
+
+#include "core/error.h"
+
+typedef struct datafile {
+    size_t page_size;
+    size_t used_bytes; /* up to the end of the last page */
+} datafile;
+
+/* `path` is the store's, for messages. Other processes may be writing. */
+kvk_status datafile_check(int fd, const char *path, datafile *found);
+
+#endif

@@ -1,0 +1,65 @@
+/* A store as this process has it open. LMDB must not open a file twice in one process, so all
+ * handles of a store share one env. */
+#ifndef KVK_STORAGE_ENV_H
+#define KVK_STORAGE_ENV_H
+
+#include "storage/format.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+typedef struct env {
+    /* Owned by the registry (env.c). */
+    struct env *next;
+    atomic_uint references;
+    dev_t device;
+    ino_t inode;
+    char *path;
+    int directory; /* holds a shared flock */
+    pid_t pid;
+    bool forked; /* this is a child's copy: nothing in it may be used, closed or unlocked */
+
+    /* Set by attach.c, while no transaction is open. */
+    int file; /* data.mdb, for the locks of lock.h */
+    struct MDB_env *lmdb;
+    unsigned tables[TABLE_COUNT];
+    size_t page_size;
+    size_t map_size;
+    bool registered; /* in LMDB's table of readers; otherwise reading must keep writers out */
+
+    /* Guarded by `mutex` (gate.c). */
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    unsigned transactions;
+    unsigned waiting_writers;
+    bool writing;
+    bool draining; /* somebody waits for the transactions to end, so as to remap */
+    bool broken;   /* LMDB must be opened again */
+
+    /* The writer's. */
+    kvk_durability durability;
+    size_t checked_at; /* the bytes in use when dead readers were last cleared */
+
+    atomic_bool stages_seen; /* the store had staged blocks when last looked at */
+    atomic_uint own_stages;
+} env;
+
+struct kvk_store {
+    env *env;
+    kvk_open_options options;
+};
+
+/* Sets store->env, for the store's options. */
+kvk_status env_open(const char *path, kvk_store *store);
+
+void env_retain(env *shared);
+void env_release(env *shared);
+
+/* Fails in a child of the process that opened it. */
+kvk_status env_check_owner(const env *shared);
+
+/* Fails for an LMDB or errno value, as "cannot `action` the store: reason". */
+kvk_status env_fail(const env *shared, int error, const char *action);
+
+#endif

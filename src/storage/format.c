@@ -1,0 +1,55 @@
+#include "storage/format.h"
+
+#define BYTE_ORDER_MARK 0x01020304U
+
+static const store_record blank = {"kvkeep\r\n", BYTE_ORDER_MARK, KVK_FORMAT_VERSION, {0}, 0};
+
+const char *format_table_name(table which)
+{
+    static const char *const names[TABLE_COUNT] = {"heads", "index", "data"};
+    return names[which];
+}
+
+static uint64_t checksum_of(const store_record *record)
+{
+    return hash_bytes(record, offsetof(store_record, checksum));
+}
+
+store_record format_encode(const totals *sums)
+{
+    store_record record = blank;
+    record.totals = *sums;
+    record.checksum = checksum_of(&record);
+    return record;
+}
+
+kvk_status format_fail_foreign(const char *path)
+{
+    return FAIL(KVK_NOT_A_STORE,
+                "%s is not a kvkeep store: it holds another program's LMDB data; choose another "
+                "directory",
+                path);
+}
+
+kvk_status format_decode(slice value, const char *path, totals *sums)
+{
+    store_record record = {0};
+    if (value.data)
+        memcpy(&record, value.data, value.size < sizeof record ? value.size : sizeof record);
+    if (memcmp(record.magic, blank.magic, sizeof record.magic) != 0)
+        return format_fail_foreign(path);
+    if (record.byte_order != BYTE_ORDER_MARK)
+        return FAIL(KVK_UNSUPPORTED,
+                    "%s was written in another byte order; export its sessions on the machine "
+                    "that wrote it, and import them here",
+                    path);
+    if (record.version > KVK_FORMAT_VERSION)
+        return FAIL(KVK_UNSUPPORTED,
+                    "%s has format version %" PRIu32
+                    ", but this kvkeep reads only up to version %d; upgrade kvkeep",
+                    path, record.version, KVK_FORMAT_VERSION);
+    if (value.size != sizeof record || record.checksum != checksum_of(&record))
+        return FAIL_DAMAGED("the main record of %s", path);
+    *sums = record.totals;
+    return KVK_OK;
+}

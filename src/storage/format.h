@@ -1,0 +1,37 @@
+/* What makes an LMDB environment a kvkeep store: its tables and its "store" record. */
+#ifndef KVK_STORAGE_FORMAT_H
+#define KVK_STORAGE_FORMAT_H
+
+#include "core/error.h"
+#include "storage/key.h"
+
+#define DATA_FILE "data.mdb"
+#define LOCK_FILE "lock.mdb"
+
+const char *format_table_name(table which);
+
+typedef struct totals {
+    int64_t revision;    /* the latest given out */
+    uint64_t next_id;    /* for sessions, blocks and stages; never reused */
+    uint64_t live_bytes; /* the keys and values of all other records */
+    uint64_t sessions;
+    uint64_t stages;
+} totals;
+
+/* The first three fields will stand here in every version. */
+typedef struct store_record {
+    char magic[8];
+    uint32_t byte_order;
+    uint32_t version;
+    totals totals;
+    uint64_t checksum;
+} store_record;
+
+store_record format_encode(const totals *sums);
+
+/* `value` may be absent. `path` is the store's, for messages. */
+kvk_status format_decode(slice value, const char *path, totals *sums);
+
+kvk_status format_fail_foreign(const char *path);
+
+#endif

@@ -1,0 +1,154 @@
+/* The tables, and every key in them. Numbers in keys are big-endian, so that they sort. */
+#ifndef KVK_STORAGE_KEY_H
+#define KVK_STORAGE_KEY_H
+
+#include "core/bytes.h"
+#include "core/hash.h"
+
+typedef enum table {
+    TABLE_HEADS, /* what every append rewrites; it stays small, so a step touches few pages */
+    TABLE_INDEX, /* what changes seldom */
+    TABLE_DATA,  /* rows */
+    TABLE_COUNT
+} table;
+
+/* The first byte of a key outside TABLE_DATA. */
+enum {
+    KIND_HEADER = 'h',
+    KIND_BLOCK = 'b',
+    KIND_ENTRY = 'e',
+    KIND_STAGE = 'g',
+    KIND_SHAPE = 'l',
+    KIND_METADATA = 'm',
+    KIND_NAME = 'n',
+    KIND_SPAN = 'p'
+};
+
+#define KEY_CAPACITY (KVK_MAX_NAME + 17)
+
+typedef struct key {
+    table table;
+    size_t size;
+    uint8_t bytes[KEY_CAPACITY];
+} key;
+
+static inline void key_add_number(key *to, uint64_t number, size_t size)
+{
+    while (size-- > 0)
+        to->bytes[to->size++] = (uint8_t)(number >> (8 * size));
+}
+
+static inline void key_add_text(key *to, const char *text)
+{
+    size_t size = strnlen(text, KVK_MAX_NAME);
+    memcpy(to->bytes + to->size, text, size);
+    to->size += size;
+}
+
+/* The number in the 8 bytes at `offset`. */
+static inline uint64_t key_number(const key *of, size_t offset)
+{
+    uint64_t number = 0;
+    for (size_t i = offset; i < offset + 8 && i < of->size; i++)
+        number = number << 8U | of->bytes[i];
+    return number;
+}
+
+/* The hash that binds a record's checksum to its key. */
+static inline uint64_t key_hash(const key *of)
+{
+    return hash_bytes(of->bytes, of->size);
+}
+
+static inline bool keys_equal(const key *a, const key *b)
+{
+    return a->table == b->table && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
+static inline key key_empty(table in)
+{
+    key made;
+    made.table = in;
+    made.size = 0;
+    return made;
+}
+
+static inline key key_kind(uint8_t kind)
+{
+    key made = key_empty(kind == KIND_HEADER ? TABLE_HEADS : TABLE_INDEX);
+    key_add_number(&made, kind, 1);
+    return made;
+}
+
+#define KEY_ID_END 9
+
+/* The key, or the prefix of the keys, of one kind for a session, block or stage. */
+static inline key key_id(uint8_t kind, uint64_t id)
+{
+    key made = key_kind(kind);
+    key_add_number(&made, id, 8);
+    return made;
+}
+
+static inline key key_store(void)
+{
+    key made = key_empty(TABLE_HEADS);
+    key_add_text(&made, "store");
+    return made;
+}
+
+static inline key key_name(const char *name)
+{
+    key made = key_kind(KIND_NAME);
+    key_add_text(&made, name);
+    return made;
+}
+
+/* With KIND_HEADER a lane's open record; with KIND_ENTRY the prefix of its entries. */
+static inline key key_lane(uint8_t kind, uint64_t owner, uint8_t lane_number)
+{
+    key made = key_id(kind, owner);
+    key_add_number(&made, lane_number, 1);
+    return made;
+}
+
+/* Ranges are filed under their last member, so that one seek finds the one that holds a row. */
+static inline key key_entry(uint64_t owner, uint8_t lane_number, int64_t last)
+{
+    key made = key_lane(KIND_ENTRY, owner, lane_number);
+    key_add_number(&made, (uint64_t)last, 8);
+    return made;
+}
+
+static inline key key_span(uint64_t owner, int64_t last)
+{
+    key made = key_id(KIND_SPAN, owner);
+    key_add_number(&made, (uint64_t)last, 8);
+    return made;
+}
+
+static inline key key_metadata(uint64_t owner, const char *name)
+{
+    key made = key_id(KIND_METADATA, owner);
+    key_add_text(&made, name);
+    return made;
+}
+
+static inline key key_block_data(uint64_t block)
+{
+    key made = key_empty(TABLE_DATA);
+    key_add_number(&made, block, 8);
+    return made;
+}
+
+#define KEY_PART_END 10
+
+static inline key key_record(uint64_t block, uint16_t part_number, int64_t last_row)
+{
+    key made = key_block_data(block);
+    key_add_number(&made, part_number, 2);
+    key_add_number(&made, (uint64_t)last_row, 8);
+    return made;
+}
+
+#endif

@@ -1,0 +1,99 @@
+#include "storage/lane.h"
+
+#include "core/ranges.h"
+#include "storage/tail.h"
+
+static kvk_status fail_lost(lane_place *place, const slot *about, kvk_range wanted, int64_t end)
+{
+    place->lost = (kvk_range){wanted.begin, max64(min64(end, wanted.end), wanted.begin + 1)};
+    return record_fail_damaged(&place->session->shape, place->lane, about, place->lost);
+}
+
+kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *about)
+{
+    entry *found = &place->entry;
+    kvk_status status =
+        entry_find(place->in, place->session->id, place->lane->number, wanted.begin, found);
+    if (status != KVK_OK && status != KVK_DAMAGED)
+        return status;
+    if (status == KVK_DAMAGED || found->block == 0)
+        return fail_lost(place, about, wanted, wanted.end);
+    if (found->positions.begin > wanted.begin)
+        return fail_lost(place, about, wanted, found->positions.begin);
+    return KVK_OK;
+}
+
+/* The first record of a part that ends after `row`, and where it ends. */
+static kvk_status seek_record(const lane_place *place, uint16_t part_number, int64_t row,
+                              slice *value, int64_t *end)
+{
+    const entry *user = &place->entry;
+    key from = key_record(user->block, part_number, row);
+    scan at;
+    TRY(scan_seek(place->in, &at, &from, KEY_PART_END));
+    uint64_t last = key_number(&at.key, KEY_PART_END);
+    *value = at.value;
+    *end =
+        at.value.data && last < (uint64_t)KVK_MAX_POSITION ? (int64_t)last + 1 : KVK_MAX_POSITION;
+    if (at.value.data || !entry_is_tail(user))
+        return KVK_OK;
+    key open_name = key_lane(KIND_HEADER, user->owner, user->lane);
+    *end = place->session->extent.position - user->origin;
+    return table_get(place->in, &open_name, value);
+}
+
+kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found)
+{
+    const entry *user = &place->entry;
+    size_t number = (size_t)(about - place->lane->slots) / user->part_layers;
+    *found =
+        (record){.block = user->block, .part = part_of(place->lane, user->part_layers, number)};
+    wanted = range_overlap(wanted, user->positions);
+    int64_t row = wanted.begin - user->origin;
+    slice value;
+    int64_t end = 0;
+    kvk_status status = seek_record(place, found->part.number, row, &value, &end);
+    if (status != KVK_OK)
+        return status == KVK_DAMAGED ? fail_lost(place, about, wanted, wanted.end) : status;
+    if (!value.data || !record_parse(found, value, end))
+        return fail_lost(place, about, wanted, end + user->origin);
+    if (found->rows.begin > row)
+        return fail_lost(place, about, wanted, found->rows.begin + user->origin);
+    return KVK_OK;
+}
+
+kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
+                      const kvk_ranges *kept)
+{
+    while (range_size(gone) > 0) {
+        entry found;
+        TRY(entry_find(in, owner, of->number, gone.begin, &found));
+        if (found.block == 0 || found.positions.begin >= gone.end)
+            break;
+        if (ranges_touch(kept, found.positions))
+            TRY(block_prune(in, &found, part_count(of, found.part_layers), gone, kept));
+        else
+            TRY(entry_release(in, &found));
+        gone.begin = found.positions.end;
+    }
+    return KVK_OK;
+}
+
+kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, int64_t end)
+{
+    TRY(tail_seal(in, owner, of->number, end));
+    for (;;) {
+        entry found;
+        TRY(entry_find(in, owner, of->number, position, &found));
+        if (found.block == 0)
+            return KVK_OK;
+        if (found.positions.begin >= position) {
+            TRY(entry_release(in, &found));
+            continue;
+        }
+        kvk_ranges kept = {1, {{0, position}}};
+        TRY(entry_set_end(in, &found, position));
+        TRY(block_prune(in, &found, part_count(of, found.part_layers),
+                        (kvk_range){position, KVK_MAX_POSITION}, &kept));
+    }
+}

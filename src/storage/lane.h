@@ -1,0 +1,33 @@
+/* Finding and removing a session's stored rows, lane by lane. */
+#ifndef KVK_STORAGE_LANE_H
+#define KVK_STORAGE_LANE_H
+
+#include "storage/block.h"
+#include "storage/header.h"
+#include "storage/record.h"
+
+/* A place from which to look for a lane's rows. */
+typedef struct lane_place {
+    txn *in;
+    const stored_session *session;
+    const lane *lane;
+    entry entry;
+    kvk_range lost; /* after KVK_DAMAGED: the positions that could not be found */
+} lane_place;
+
+/* Sets the entry that holds the first of the positions `wanted`. Failures name `about`. */
+kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *about);
+
+/* Finds the record, in the part of the entry's block that has `about`, that holds the first of
+ * `wanted`. Its checksums are left to the caller. */
+kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found);
+
+/* Frees the positions `gone`, which lie apart from `kept`. */
+kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
+                      const kvk_ranges *kept);
+
+/* Drops the positions from `position` up to the lane's `end`. What is appended afterwards goes
+ * into another block, so that no address ever holds two different rows. */
+kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, int64_t end);
+
+#endif

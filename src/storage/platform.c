@@ -1,0 +1,135 @@
+#include "storage/platform.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+static int64_t clock_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t platform_now(void)
+{
+    return clock_ms(CLOCK_MONOTONIC);
+}
+
+int64_t platform_date(void)
+{
+    return clock_ms(CLOCK_REALTIME);
+}
+
+int64_t platform_deadline(int64_t timeout_ms)
+{
+    return timeout_ms < 0 || timeout_ms > NO_DEADLINE / 4 ? NO_DEADLINE
+                                                          : platform_now() + timeout_ms;
+}
+
+void platform_sleep(int64_t microseconds)
+{
+    struct timespec pause = {microseconds / 1000000, microseconds % 1000000 * 1000};
+    nanosleep(&pause, NULL);
+}
+
+bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
+{
+    if (deadline == NO_DEADLINE) {
+        pthread_cond_wait(condition, mutex);
+        return true;
+    }
+    int64_t left = deadline - platform_now();
+    if (left <= 0)
+        return false;
+    /* Not every system can wait on the monotonic clock. */
+    int64_t until = platform_date() + left;
+    struct timespec date = {until / 1000, until % 1000 * 1000000};
+    pthread_cond_timedwait(condition, mutex, &date);
+    return true;
+}
+
+static uint64_t limit_of(int resource)
+{
+    struct rlimit limit;
+    bool limited = getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return limited ? limit.rlim_cur : SIZE_MAX;
+}
+
+size_t platform_address_limit(void)
+{
+    return limit_of(RLIMIT_AS);
+}
+
+bool platform_can_map(size_t bytes)
+{
+    void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}
+
+int platform_sync(int fd)
+{
+#ifdef __APPLE__
+    return fcntl(fd, F_FULLFSYNC) == 0 ? 0 : errno;
+#else
+    return fsync(fd) == 0 ? 0 : errno;
+#endif
+}
+
+int platform_reserve(int fd, size_t bytes)
+{
+#ifdef __APPLE__
+    (void)fd;
+    (void)bytes;
+    return 0;
+#else
+    return posix_fallocate(fd, 0, (off_t)bytes);
+#endif
+}
+
+int platform_short_write_cause(int fd)
+{
+    const uint64_t little = 1U << 20U;
+    struct stat file;
+    struct statvfs disk;
+    if (fstat(fd, &file) == 0 && (uint64_t)file.st_size >= limit_of(RLIMIT_FSIZE))
+        return EFBIG;
+    if (fstatvfs(fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < little)
+        return ENOSPC;
+    return EIO;
+}
+
+static sigset_t size_signal_set(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGXFSZ);
+    return set;
+}
+
+void platform_hold_size_signal(size_signal *held)
+{
+    held->blocked = limit_of(RLIMIT_FSIZE) != SIZE_MAX;
+    if (held->blocked) {
+        sigset_t set = size_signal_set();
+        pthread_sigmask(SIG_BLOCK, &set, &held->before);
+    }
+}
+
+void platform_drop_size_signal(const size_signal *held)
+{
+    if (!held->blocked)
+        return;
+    sigset_t pending;
+    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) == 1) {
+        sigset_t set = size_signal_set();
+        int taken = 0;
+        sigwait(&set, &taken);
+    }
+    pthread_sigmask(SIG_SETMASK, &held->before, NULL);
+}

@@ -1,0 +1,51 @@
+/* What differs between operating systems. */
+#ifndef KVK_STORAGE_PLATFORM_H
+#define KVK_STORAGE_PLATFORM_H
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define NO_DEADLINE INT64_MAX
+
+/* Milliseconds on a clock that never goes back, and since 1970. */
+int64_t platform_now(void);
+int64_t platform_date(void);
+
+/* A negative time-out has no deadline. */
+int64_t platform_deadline(int64_t timeout_ms);
+
+void platform_sleep(int64_t microseconds);
+
+/* Returns false once the deadline has passed. */
+bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+/* The limit on this process's address space, or SIZE_MAX. */
+size_t platform_address_limit(void);
+
+/* Whether this much more can be mapped. */
+bool platform_can_map(size_t bytes);
+
+/* Syncs a file or a directory all the way to the disk. Returns 0 or an errno value. */
+int platform_sync(int fd);
+
+/* Gives a file real blocks, so that a mapping of it cannot fault on a full disk. Returns 0 or
+ * an errno value. */
+int platform_reserve(int fd, size_t bytes);
+
+/* ENOSPC or EFBIG if that explains why a write to `fd` fell short; otherwise EIO. */
+int platform_short_write_cause(int fd);
+
+/* A write past the limit on file size raises SIGXFSZ, which would end the process. Between
+ * these two calls it only fails. */
+typedef struct size_signal {
+    bool blocked;
+    sigset_t before;
+} size_signal;
+
+void platform_hold_size_signal(size_signal *held);
+void platform_drop_size_signal(const size_signal *held);
+
+#endif

@@ -1,0 +1,99 @@
+#include "storage/record.h"
+
+#include "core/ranges.h"
+
+/* Twice what any record needs. It bounds what a damaged size can make a reader touch. */
+#define MAX_RECORD_BYTES (2 * (size_t)KVK_MAX_ROW_BYTES)
+
+kvk_range record_rows_of(slice value, int64_t end)
+{
+    bool sized = value.size >= sizeof(uint64_t) && value.size <= MAX_RECORD_BYTES;
+    uint64_t count = sized ? load_u64(value.data) : 0;
+    if (count > value.size || end < (int64_t)count)
+        return (kvk_range){end, end};
+    return (kvk_range){end - (int64_t)count, end};
+}
+
+bool record_parse(record *of, slice value, int64_t end)
+{
+    of->rows = record_rows_of(value, end);
+    of->data = value.data;
+    return range_size(of->rows) > 0 && record_bytes(&of->part, range_size(of->rows)) == value.size;
+}
+
+static uint64_t layer_checksum(const record *of, size_t layer_index, const uint8_t *section)
+{
+    const slot *place = &of->part.slots[layer_index];
+    const uint64_t address[] = {of->block, (uint64_t)of->rows.begin, (uint64_t)of->rows.end,
+                                place->layer->number};
+    return hash_bytes(section, layer_section_bytes(place, range_size(of->rows))) ^
+           hash_bytes(address, sizeof address);
+}
+
+static size_t checksum_offset(size_t layer_index)
+{
+    return (1 + layer_index) * sizeof(uint64_t);
+}
+
+bool record_layer_is_sound(const record *of, size_t layer_index, const uint8_t *section)
+{
+    return layer_checksum(of, layer_index, section) ==
+           load_u64(of->data + checksum_offset(layer_index));
+}
+
+bool record_find_damage(const record *of, size_t *layer_index)
+{
+    const uint8_t *section = record_sections(of);
+    for (size_t i = 0; i < of->part.count; i++) {
+        if (!record_layer_is_sound(of, i, section)) {
+            *layer_index = i;
+            return true;
+        }
+        section += layer_section_bytes(&of->part.slots[i], range_size(of->rows));
+    }
+    return false;
+}
+
+kvk_status record_build(const record *of, const record *start, const feed *from,
+                        int64_t feed_origin, uint8_t *out)
+{
+    int64_t count = range_size(of->rows);
+    int64_t old_count = start ? range_size(start->rows) : 0;
+    const uint8_t *old = start ? record_sections(start) : NULL;
+    kvk_range fresh = {of->rows.begin + old_count - feed_origin, of->rows.end - feed_origin};
+    store_u64(out, (uint64_t)count);
+    uint8_t *at = out + record_prefix_bytes(&of->part);
+    for (size_t i = 0; i < of->part.count; i++) {
+        const slot *place = &of->part.slots[i];
+        const uint8_t *section = at;
+        for (size_t t = 0; t < place->layer->tensor_count; t++) {
+            size_t size = tensor_section_bytes(place, t, count);
+            size_t old_size = place->row_bytes[t] * (uint64_t)old_count;
+            store_u64(at + size - sizeof(uint64_t), 0);
+            if (old) {
+                memcpy(at, old, old_size);
+                old += tensor_section_bytes(place, t, old_count);
+            }
+            TRY(feed_rows(from, place, t, fresh, at + old_size));
+            at += size;
+        }
+        store_u64(out + checksum_offset(i), layer_checksum(of, i, section));
+    }
+    return KVK_OK;
+}
+
+kvk_status record_fail_damaged(const shape *whole, const lane *in, const slot *where,
+                               kvk_range positions)
+{
+    if (in->part == KVK_PART_STATE) {
+        const kvk_layer *layer = NULL;
+        const kvk_state_tensor *tensor = shape_state_at(whole, positions.begin, &layer);
+        return FAIL_DAMAGED("the state \"%s\" of layer %" PRIu32, tensor->name, layer->number);
+    }
+    if (in->part != KVK_PART_ROWS)
+        return FAIL_DAMAGED("the record of %s at positions %s",
+                            in->part == KVK_PART_IDS ? "token ids" : "coordinates",
+                            range_describe(positions).text);
+    return FAIL_DAMAGED("layer %" PRIu32 " at positions %s", where->layer->number,
+                        range_describe(positions).text);
+}
