@@ -1,0 +1,37 @@
+add_executable(
+  kvkeep_tool
+  main.c
+  commands.c
+  cmd_append.c
+  cmd_dump.c
+  cmd_export.c
+  cmd_help.c
+  cmd_import.c
+  cmd_ls.c
+  cmd_rename.c
+  cmd_rm.c
+  cmd_show.c
+  cmd_trim.c
+  cmd_verify.c
+  arguments.c
+  change.c
+  dump_print.c
+  human.c
+  lines.c
+  memory.c
+  number.c
+  output.c
+  progress.c
+  rows.c
+  shape.c
+  show_json.c
+  show_text.c
+  spool.c
+  step.c
+  store.c
+  suggest.c
+  table.c
+  text.c
+  values.c)
+set_target_properties(kvkeep_tool PROPERTIES OUTPUT_NAME kvkeep)
+target_link_libraries(kvkeep_tool PRIVATE kvkeep::kvkeep kvkeep::formats PkgConfig::JANSSON m)

@@ -1,0 +1,46 @@
+#include "change.h"
+
+#include "human.h"
+#include "output.h"
+
+#include <inttypes.h>
+
+static void print_json(const kvk_change *change, change_kind kind)
+{
+    json_t *result =
+        json_pack("{sI sI sI sI}", "seq_len", (json_int_t)change->seq_len, "evicted_count",
+                  (json_int_t)change->evicted_count, "position", (json_int_t)change->position,
+                  "revision", (json_int_t)change->revision);
+    if (kind != CHANGE_ADDED)
+        json_object_set_new(result, "dropped_count", json_integer(change->dropped_count));
+    output_json(result);
+}
+
+static void print_text(const char *session, const kvk_change *change, change_kind kind)
+{
+    output_escaped(session);
+    output_format(": %s held, %" PRId64 " evicted, ", human_count(change->seq_len, "token").text,
+                  change->evicted_count);
+    if (kind != CHANGE_ADDED)
+        output_format("%" PRId64 " dropped, ", change->dropped_count);
+    output_format("position %" PRId64, change->position);
+    if (kind == CHANGE_DRY_TRIM)
+        output_text(" (dry run: nothing changed)\n");
+    else
+        output_format(", revision %" PRId64 "\n", change->revision);
+}
+
+void change_print(const invocation *call, const kvk_change *change, change_kind kind)
+{
+    if (call->json)
+        print_json(change, kind);
+    else
+        print_text(call->operands[1], change, kind);
+}
+
+kvk_status change_refused(kvk_status status)
+{
+    if (status == KVK_OK || status == KVK_UNKNOWN_OUTCOME)
+        return status;
+    return kvk_fail(status, "%s; nothing was stored", kvk_error());
+}

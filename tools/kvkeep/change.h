@@ -1,0 +1,19 @@
+/* Reporting what append, trim and import did. */
+#ifndef TOOL_CHANGE_H
+#define TOOL_CHANGE_H
+
+#include "command.h"
+
+typedef enum change_kind {
+    CHANGE_ADDED,
+    CHANGE_TRIMMED,
+    CHANGE_DRY_TRIM
+} change_kind;
+
+/* The session is the invocation's second operand. */
+void change_print(const invocation *call, const kvk_change *change, change_kind kind);
+
+/* Returns `status`, adding to a failure's message that nothing was stored. */
+kvk_status change_refused(kvk_status status);
+
+#endif

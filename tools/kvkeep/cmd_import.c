@@ -1,0 +1,62 @@
+#include "change.h"
+#include "progress.h"
+#include "store.h"
+#include "values.h"
+
+#include <kvkeep_formats.h>
+
+static struct {
+    const char *model;
+    bool replace;
+} flags;
+
+static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change *change)
+{
+    kvk_store *store = NULL;
+    TRY(kvk_open(call->operands[0], &call->open, &store));
+    kvk_import_options options = kvk_import_options_init();
+    options.model = flags.model;
+    options.replace = flags.replace;
+    options.progress = progress_begin("importing");
+    kvk_status status = progress_end(kvk_import(store, call->operands[1], file, &options, change));
+    kvk_close(store);
+    return status;
+}
+
+/* The file is opened first, so that a bad one creates no store. */
+static kvk_status import_path(const invocation *call, kvk_change *change)
+{
+    const char *path = call->operands[2];
+    TRY(store_check_names(call->operands[1], flags.model));
+    kvk_file *file = NULL;
+    TRY(kvk_file_open(strcmp(path, "-") == 0 ? "/dev/stdin" : path, &file));
+    kvk_status status = import_file(call, file, change);
+    kvk_file_close(file);
+    return status;
+}
+
+static kvk_status run(const invocation *call)
+{
+    kvk_change change = {0};
+    TRY(change_refused(import_path(call, &change)));
+    change_print(call, &change, CHANGE_ADDED);
+    return KVK_OK;
+}
+
+const command import_command = {
+    .name = "import",
+    .operands = {"STORE", "SESSION", "FILE"},
+    .summary = "Store a cache file as a session",
+    .details = "FILE is safetensors, with layers.N.keys and layers.N.values of shape\n"
+               "[heads, tokens, head size]. If it extends the session, only what is new is\n"
+               "stored. The store is created if need be.",
+    .example = "kvkeep import cache copy chat.safetensors",
+    .access = KVK_CREATE,
+    .flags =
+        {
+            {"model", "NAME", parse_text, &flags.model, "the model, for a file that names none"},
+            {"replace", NULL, parse_switch, &flags.replace,
+             "replace a session that the file does not extend"},
+        },
+    .run = run,
+};

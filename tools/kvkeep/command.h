@@ -1,0 +1,61 @@
+/* What a command is. To add one, define it in a cmd_*.c and list it in commands.c. */
+#ifndef TOOL_COMMAND_H
+#define TOOL_COMMAND_H
+
+#include <kvkeep.h>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        kvk_status tried_ = (call);                                                                \
+        if (tried_ != KVK_OK)                                                                      \
+            return tried_;                                                                         \
+    } while (0)
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+enum {
+    MAX_OPERAND_NAMES = 4,
+    MAX_OWN_FLAGS = 16
+};
+
+typedef struct flag {
+    const char *name;
+    const char *value; /* its name in the help, or NULL for a switch */
+    kvk_status (*parse)(const char *text, void *target);
+    void *target;
+    const char *help;
+} flag;
+
+/* A command line that has been parsed. */
+typedef struct invocation {
+    const char **operands; /* ends with NULL; the first is the store */
+    size_t operand_count;
+    bool json;
+    bool help;
+    kvk_open_options open;
+} invocation;
+
+typedef struct command {
+    const char *name;
+    const char *operands[MAX_OPERAND_NAMES]; /* "[X]" is optional and "X..." repeats */
+    const char *summary;
+    const char *details;
+    const char *example;
+    kvk_access access; /* also decides which of the shared flags it takes */
+    flag flags[MAX_OWN_FLAGS];
+    kvk_status (*check)(const invocation *call); /* optional; a failure is wrong usage */
+    kvk_status (*run)(const invocation *call);
+} command;
+
+extern const command append_command, dump_command, export_command, help_command, import_command,
+    ls_command, rename_command, rm_command, show_command, trim_command, verify_command;
+
+/* In the order of the help; ends with NULL. */
+extern const command *const commands[];
+
+/* A failure suggests the nearest name. */
+kvk_status command_find(const char *name, const command **found);
+
+void help_print(const command *topic, bool json);
+
+#endif

@@ -1,0 +1,30 @@
+/* The three forms of a dump. */
+#ifndef TOOL_DUMP_PRINT_H
+#define TOOL_DUMP_PRINT_H
+
+#include "rows.h"
+
+/* The part of one tensor's rows that is printed. It outlives snapshots. */
+typedef struct dump_column {
+    char name[KVK_MAX_TENSOR_NAME + 1];
+    kvk_dtype dtype;
+    size_t tensor;
+    size_t row_bytes;
+    size_t first, count; /* elements */
+    size_t width;        /* of a number in the table */
+} dump_column;
+
+typedef struct dump {
+    row_reader reader;
+    dump_column columns[KVK_MAX_TENSORS];
+    size_t column_count;
+    kvk_ranges positions;
+    int64_t seq_len;
+    uint64_t bytes_done, bytes_total;
+} dump;
+
+kvk_status dump_json(dump *job);
+kvk_status dump_csv(dump *job);
+kvk_status dump_table(dump *job);
+
+#endif

@@ -1,0 +1,109 @@
+#include "arguments.h"
+#include "memory.h"
+#include "output.h"
+#include "text.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* If a standard descriptor were closed, a file of the store would take its
+ * number and receive our output. The stand-in fails when it is used. */
+static bool occupy_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+            return false;
+    return true;
+}
+
+static int wrong_usage(const command *chosen)
+{
+    output_message(kvk_error());
+    fprintf(stderr, "Try 'kvkeep %s%s--help'.\n", chosen ? chosen->name : "", chosen ? " " : "");
+    return EXIT_USAGE;
+}
+
+/* A command that fails may still have results, as verify does. */
+static int finish(kvk_status status, bool changes_store)
+{
+    char *cause = status == KVK_OK ? NULL : must(strdup(kvk_error()));
+    bool written = output_flush() == KVK_OK;
+    /* `kvkeep dump | head` needs no remark. */
+    bool silent = output_reader_left() && !changes_store;
+    if (!cause && !written && changes_store)
+        kvk_fail(KVK_IO, "%s; the change itself was made", kvk_error());
+    if ((cause || !written) && !silent)
+        output_message(cause ? cause : kvk_error());
+    free(cause);
+    return status == KVK_OK && written ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int dispatch(const command *chosen, const invocation *call)
+{
+    if (call->help) {
+        help_print(chosen, call->json);
+        return finish(KVK_OK, false);
+    }
+    if (chosen->check && chosen->check(call) != KVK_OK)
+        return wrong_usage(chosen);
+    return finish(chosen->run(call), chosen->access != KVK_INSPECT);
+}
+
+static kvk_status print_version(const invocation *call)
+{
+    if (call->json)
+        output_json(
+            json_pack("{ss si}", "version", kvk_version(), "format_version", KVK_FORMAT_VERSION));
+    else
+        output_format("kvkeep %s\n", kvk_version());
+    return KVK_OK;
+}
+
+static const command version_command = {
+    .name = "--version",
+    .summary = "Print the version",
+    .details = "With --json, also the newest store format that it reads.",
+    .example = "kvkeep --version",
+    .access = KVK_INSPECT,
+    .run = print_version,
+};
+
+static kvk_status choose(const char *word, const command **chosen)
+{
+    if (!word)
+        return kvk_fail(KVK_INVALID, "expected a command");
+    if (strcmp(word, "--version") == 0) {
+        *chosen = &version_command;
+        return KVK_OK;
+    }
+    bool wants_help = strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+    return command_find(wants_help ? "help" : word, chosen);
+}
+
+int main(int argc, char **argv)
+{
+    if (!occupy_standard_descriptors())
+        return EXIT_FAILURE;
+    /* Both become errors of the write that caused them. */
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN);
+    memory_init();
+    text_init();
+
+    const command *chosen = NULL;
+    if (choose(argc > 1 ? argv[1] : NULL, &chosen) != KVK_OK || !chosen)
+        return wrong_usage(NULL);
+    invocation call;
+    int code = arguments_parse(chosen, argc - 1, argv + 1, &call) == KVK_OK
+                   ? dispatch(chosen, &call)
+                   : wrong_usage(chosen);
+    free(call.operands);
+    return code;
+}

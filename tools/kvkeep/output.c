@@ -1,0 +1,103 @@
+#include "output.h"
+
+#include "memory.h"
+#include "text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static struct {
+    char *bytes;
+    size_t size, capacity;
+} pending;
+
+static bool reader_left;
+
+static char *extend(size_t count)
+{
+    if (pending.capacity - pending.size <= count) {
+        pending.capacity = 2 * (pending.size + count) + 1;
+        pending.bytes = must(realloc(pending.bytes, pending.capacity));
+    }
+    pending.size += count;
+    return pending.bytes + pending.size - count;
+}
+
+static int add_bytes(const char *bytes, size_t count, void *unused)
+{
+    (void)unused;
+    memcpy(extend(count), bytes, count);
+    return 0;
+}
+
+void output_text(const char *text)
+{
+    add_bytes(text, strlen(text), NULL);
+}
+
+void output_spaces(size_t count)
+{
+    memset(extend(count), ' ', count);
+}
+
+void output_format(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = NULL;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    output_text(must(length < 0 ? NULL : text));
+    free(text);
+}
+
+void output_escaped(const char *text)
+{
+    char *escaped = text_escape(text);
+    output_text(escaped);
+    free(escaped);
+}
+
+void output_json(json_t *value)
+{
+    /* JSON's own escapes leave out the C1 controls and the reordering marks. */
+    size_t flags = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
+    json_dump_callback(value, add_bytes, NULL, flags);
+    json_decref(value);
+    output_text("\n");
+}
+
+size_t output_pending(void)
+{
+    return pending.size;
+}
+
+void output_discard(void)
+{
+    pending.size = 0;
+}
+
+kvk_status output_flush(void)
+{
+    size_t size = pending.size;
+    pending.size = 0;
+    if (size == 0 || (fwrite(pending.bytes, 1, size, stdout) == size && fflush(stdout) == 0))
+        return KVK_OK;
+    reader_left = errno == EPIPE;
+    return kvk_fail(KVK_IO, "cannot write to standard output: %s", strerror(errno));
+}
+
+bool output_reader_left(void)
+{
+    return reader_left;
+}
+
+void output_message(const char *message)
+{
+    char *escaped = text_escape(message);
+    fprintf(stderr, "kvkeep: %s\n", escaped);
+    free(escaped);
+}

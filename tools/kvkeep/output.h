@@ -1,0 +1,29 @@
+/* Results collect in memory and reach standard output only in output_flush(), so
+ * a command decides where it may block: never under a snapshot. */
+#ifndef TOOL_OUTPUT_H
+#define TOOL_OUTPUT_H
+
+#include <jansson.h>
+#include <kvkeep.h>
+
+void output_text(const char *text);
+void output_spaces(size_t count);
+void output_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* For names and whatever else comes from a store. */
+void output_escaped(const char *text);
+
+/* Prints a value on one line, and releases it. */
+void output_json(json_t *value);
+
+size_t output_pending(void);
+void output_discard(void);
+kvk_status output_flush(void);
+
+/* Whether a flush failed because nobody reads the pipe any more. */
+bool output_reader_left(void);
+
+/* Prints an escaped line on standard error, at once. */
+void output_message(const char *message);
+
+#endif

@@ -1,0 +1,70 @@
+#include "rows.h"
+
+#include "output.h"
+#include "store.h"
+
+#include <inttypes.h>
+
+/* Output up to this size comes from one snapshot, and so never meets a conflict. */
+enum {
+    BATCH_BYTES = 4 << 20
+};
+
+kvk_status rows_open(row_reader *reader, kvk_store *store, const char *name)
+{
+    *reader = (row_reader){.store = store, .name = name};
+    TRY(kvk_snapshot_begin(store, NULL, &reader->snapshot));
+    TRY(store_find(reader->snapshot, name, &reader->session));
+    reader->epoch = reader->session->epoch;
+    return KVK_OK;
+}
+
+void rows_close(row_reader *reader)
+{
+    kvk_snapshot_end(reader->snapshot);
+    reader->snapshot = NULL;
+    reader->session = NULL;
+    memset(reader->views, 0, sizeof reader->views);
+}
+
+static kvk_status conflict(const row_reader *reader, const char *what, int64_t position)
+{
+    return kvk_fail(KVK_CONFLICT,
+                    "conflict: session \"%s\" was %s before position %" PRId64
+                    " was printed; the output is incomplete",
+                    reader->name, what, position);
+}
+
+static kvk_status resume(row_reader *reader, int64_t position)
+{
+    TRY(kvk_snapshot_begin(reader->store, NULL, &reader->snapshot));
+    kvk_status status = kvk_find(reader->snapshot, reader->name, &reader->session);
+    if (status == KVK_NOT_FOUND)
+        return conflict(reader, "deleted or renamed", position);
+    if (status == KVK_OK && reader->session->epoch != reader->epoch)
+        return conflict(reader, "rewound or replaced", position);
+    return status;
+}
+
+kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t position,
+                    const unsigned char **row)
+{
+    if (!reader->snapshot)
+        TRY(resume(reader, position));
+    kvk_view *view = &reader->views[tensor];
+    if (position < view->positions.begin || position >= view->positions.end) {
+        kvk_status status = kvk_view_rows(reader->session, reader->layer, tensor, position, view);
+        TRY(status == KVK_NOT_HELD ? conflict(reader, "trimmed", position) : status);
+    }
+    *row =
+        (const unsigned char *)view->data + (size_t)(position - view->positions.begin) * row_bytes;
+    return KVK_OK;
+}
+
+kvk_status rows_yield(row_reader *reader)
+{
+    if (output_pending() < BATCH_BYTES)
+        return KVK_OK;
+    rows_close(reader);
+    return output_flush();
+}

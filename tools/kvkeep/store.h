@@ -1,0 +1,25 @@
+/* Opening the store of an invocation, and finding sessions in it. */
+#ifndef TOOL_STORE_H
+#define TOOL_STORE_H
+
+#include "command.h"
+
+/* Runs `work` with the store open, or with a snapshot of it. */
+kvk_status store_use(const invocation *call,
+                     kvk_status (*work)(const invocation *call, kvk_store *store));
+kvk_status store_read(const invocation *call,
+                      kvk_status (*work)(const invocation *call, kvk_snapshot *snapshot));
+
+/* kvk_find(), with a suggestion if the session is missing. */
+kvk_status store_find(kvk_snapshot *snapshot, const char *name, const kvk_session **session);
+
+/* Returns the `status` of a call on these sessions, adding a suggestion to its
+ * message if one of them is missing. */
+kvk_status store_explain(kvk_status status, kvk_store *store, const char *const *names,
+                         size_t count);
+
+/* Refuses names that the library would refuse only after the store was created.
+ * `model` may be NULL. */
+kvk_status store_check_names(const char *session, const char *model);
+
+#endif
