@@ -1,0 +1,34 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from commands import REPOSITORY, run
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A plain build, installed and then moved, with its build directory gone."""
+    root = tmp_path_factory.mktemp("install")
+    build = root / "build"
+    run(
+        "cmake",
+        *("-S", REPOSITORY, "-B", build),
+        "-DKVKEEP_TESTS=OFF",
+        "-DCMAKE_INSTALL_LIBDIR=lib",
+    )
+    run("cmake", "--build", build, "--parallel", str(os.cpu_count()))
+    run("cmake", "--install", build, "--prefix", root / "first")
+    run("cmake", "-E", "rm", "-r", build)
+    return (root / "first").rename(root / "moved")
+
+
+@pytest.fixture
+def example(tmp_path: Path) -> Path:
+    """The README's first C block, as a file."""
+    block = re.search(r"```c\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    assert block
+    path = tmp_path / "example.c"
+    path.write_text(block[1])
+    return path

@@ -1,0 +1,48 @@
+"""What an installed prefix holds, and what its libraries show to a linker."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from commands import REPOSITORY, needed_libraries, pkg_config, run
+
+LIBRARIES = [("kvkeep", "kvkeep.h"), ("kvkeep-formats", "kvkeep_formats.h")]
+
+
+def declared_functions(header: Path) -> set[str]:
+    return set(re.findall(r"^KVK_API [^(;]*?(\w+)\(", header.read_text(), re.MULTILINE))
+
+
+def defined_symbols(*arguments: str | Path) -> set[str]:
+    rows = (line.split() for line in run("nm", "--defined-only", *arguments).splitlines())
+    return {row[2] for row in rows if len(row) == 3}
+
+
+@pytest.mark.parametrize(("library", "header"), LIBRARIES)
+@pytest.mark.parametrize(("suffix", "visible"), [("so", "--dynamic"), ("a", "--extern-only")])
+def test_library_exports_just_what_its_header_declares(prefix, library, header, suffix, visible):
+    symbols = defined_symbols(visible, prefix / f"lib/lib{library}.{suffix}")
+    assert symbols == declared_functions(prefix / "include" / header)
+    assert all(symbol.startswith("kvk_") for symbol in symbols)
+
+
+def test_core_library_needs_only_lmdb_and_libmd(prefix):
+    names = {name.split(".")[0] for name in needed_libraries(prefix / "lib/libkvkeep.so")}
+    system = {name for name in names if re.fullmatch(r"libc|libm|libpthread|ld-linux.*", name)}
+    assert names - system == {"liblmdb", "libmd"}
+
+
+@pytest.mark.parametrize("module", ["kvkeep", "kvkeep-formats"])
+def test_pkg_config_gives_the_version_of_the_header(prefix, module):
+    (version,) = pkg_config(prefix, "--modversion", module)
+    assert f'#define KVK_VERSION "{version}"' in (prefix / "include/kvkeep.h").read_text()
+
+
+def test_readme_shell_example_runs_from_a_moved_prefix(prefix, tmp_path):
+    readme = (REPOSITORY / "README.md").read_text()
+    block = re.search(r"## From the shell\s+```sh\n(.*?)```", readme, re.DOTALL)
+    assert block
+    output = run("/bin/sh", "-ec", block[1], cwd=tmp_path, PATH=prefix / "bin")
+    assert "0.6" in output
+    assert "copy" in output
