@@ -48,8 +48,10 @@ KVK_API void kvk_file_close(kvk_file *file);
  * both hold agree, they hold something in common, and the file has every token
  * from the session's position to its own. Then only what is new is stored, and
  * the session keeps the positions that both keep. Otherwise the session is
- * refused, with the place where they differ, unless `replace` is set. `replace`
- * also replaces a damaged session, and one that has evicted tokens of the file's.
+ * refused, with the place where they differ.
+ *
+ * With `replace`, the session ends as the file has it, whatever it held and even
+ * if it was damaged. Where extending it gives that, only what is new is stored.
  *
  * `options` and `change` may be NULL. Errors: KVK_WRONG_MODEL, KVK_WRONG_LAYOUT,
  * KVK_CONFLICT (any other difference, or another writer came first), and those

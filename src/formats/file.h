@@ -18,7 +18,7 @@ typedef struct kvf_cache {
     bool has_ids;
     const kvk_span *spans;
     size_t span_count;
-    const kvk_field *metadata;
+    const kvk_field *metadata; /* sorted by key */
     size_t metadata_count;
 } kvf_cache;
 

@@ -8,6 +8,7 @@ typedef struct import {
     kvk_model model;
     bool replace;
     kvf_meter meter; /* of the comparison */
+    kvf_arena memory;
 } import;
 
 /* What a file adds to a session. */
@@ -16,6 +17,8 @@ typedef struct plan {
     int64_t revision; /* to expect; 0 for a new session, or KVK_UNSET to replace one */
     int64_t sinks;
     int64_t state_position; /* of the state that the session has */
+    const kvk_field *metadata;
+    size_t metadata_count;
 } plan;
 
 typedef struct feed {
@@ -54,8 +57,8 @@ static kvk_status apply(import *job, plan how, kvk_change *change)
     update.sinks = how.sinks;
     update.inexact_from = cache->inexact_from;
     update.state_position = source.has_state ? cache->state_position : KVK_UNSET;
-    update.metadata = cache->metadata;
-    update.metadata_count = cache->metadata_count;
+    update.metadata = how.metadata;
+    update.metadata_count = how.metadata_count;
     update.spans = cache->spans;
     update.span_count = cache->span_count;
     for (; update.span_count > 0 && update.spans->positions.begin < how.from; update.span_count--)
@@ -79,30 +82,59 @@ static int64_t sinks_after(const kvf_cache *cache, const kvk_session *session)
                                front_of(&cache->history.kept, cache->position)));
 }
 
-static bool has_lost_tokens_of(const kvk_session *session, const kvf_cache *cache)
+/* Whether adding to the session can give just what is in the file. */
+static bool can_become(const kvk_session *session, const kvf_cache *cache)
 {
     for (size_t i = 0; i < cache->history.kept.count; i++) {
         kvk_range range = cache->history.kept.at[i];
         range.end = least(range.end, session->position);
         if (kvf_count_within(&session->history.kept, range) < length_of(range))
-            return true;
+            return false;
     }
-    return false;
+    bool less_exact =
+        session->inexact_from != KVK_UNSET &&
+        (cache->inexact_from == KVK_UNSET || session->inexact_from < cache->inexact_from);
+    bool lost_digest = session->history.digest_end == KVK_UNSET && cache->history.digest_end > 0;
+    return !less_exact && !lost_digest && session->state_position <= cache->state_position;
 }
 
+static kvk_status plan_removals(import *job, const kvk_session *session, plan *how)
+{
+    const kvk_field *held = NULL, *given = how->metadata;
+    size_t held_count = 0, given_count = how->metadata_count;
+    TRY(kvk_read_metadata(session, &held, &held_count));
+    kvk_field *changes = kvf_arena_array(&job->memory, given_count + held_count, sizeof *changes);
+    if (!changes)
+        return FAIL_NO_MEMORY();
+    for (size_t i = 0; i < given_count; i++)
+        changes[i] = given[i];
+    how->metadata = changes;
+    for (size_t i = 0, j = 0; i < held_count; i++) {
+        while (j < given_count && strcmp(given[j].key, held[i].key) < 0)
+            j++;
+        if (j < given_count && strcmp(given[j].key, held[i].key) == 0)
+            continue;
+        if (!(changes[how->metadata_count++].key = kvf_arena_text(&job->memory, held[i].key)))
+            return FAIL_NO_MEMORY();
+    }
+    return KVK_OK;
+}
+
+/* With `replace` the session must end as the file has it, so extending is only a short cut. */
 static kvk_status plan_extension(import *job, kvk_snapshot *snapshot, plan *how)
 {
     const kvf_cache *cache = &job->file->cache;
     const kvk_session *session = NULL;
     TRY(kvk_find(snapshot, job->session, &session));
     TRY(kvk_check(session, &job->model, &cache->layout));
-    /* Someone who restores a copy over a trimmed session wants the tokens back. */
-    if (job->replace && has_lost_tokens_of(session, cache))
+    if (job->replace && !can_become(session, cache))
         return KVK_CONFLICT;
     TRY(kvf_check_extends(job->file, session, &job->meter));
-    *how = (plan){session->position, session->revision, sinks_after(cache, session),
-                  session->state_position};
-    return KVK_OK;
+    how->from = session->position;
+    how->revision = session->revision;
+    how->state_position = session->state_position;
+    how->sinks = job->replace ? most(cache->sinks, 0) : sinks_after(cache, session);
+    return job->replace ? plan_removals(job, session, how) : KVK_OK;
 }
 
 static bool replacing_helps(kvk_status status)
@@ -113,7 +145,11 @@ static bool replacing_helps(kvk_status status)
 
 static kvk_status store_file(import *job, kvk_change *change)
 {
-    plan whole = {.revision = job->replace ? KVK_UNSET : 0, .sinks = job->file->cache.sinks};
+    const kvf_cache *cache = &job->file->cache;
+    plan whole = {.revision = job->replace ? KVK_UNSET : 0,
+                  .sinks = cache->sinks,
+                  .metadata = cache->metadata,
+                  .metadata_count = cache->metadata_count};
     plan how = whole;
     kvk_snapshot *snapshot = NULL;
     TRY(kvk_snapshot_begin(job->store, NULL, &snapshot));
@@ -127,8 +163,7 @@ static kvk_status store_file(import *job, kvk_change *change)
     if (status == KVK_NOT_FOUND || (job->replace && replacing_helps(status)))
         return apply(job, whole, change);
     if (replacing_helps(status))
-        return FAIL(status, "%s; to overwrite the session, import with the replace option",
-                    kvk_error());
+        return FAIL(status, "%s; to overwrite the session, import with --replace", kvk_error());
     return status;
 }
 
@@ -157,6 +192,7 @@ import job = {store, session, file, .replace = options->replace, .meter = { opti
     kvk_status status = choose_model(&file->cache.model, options->model, &job.model);
     if (status == KVK_OK)
         status = store_file(&job, change);
+    kvf_arena_free(&job.memory);
     if (status != KVK_OK)
         return FAIL(status, "cannot import %s into \"%s\": %s", file->path, session, kvk_error());
     return KVK_OK;

@@ -10,10 +10,11 @@ static kvk_status check_spans(const kvf_cache *cache)
     int64_t end = 0;
     for (size_t i = 0; i < cache->span_count; i++) {
         kvk_range range = cache->spans[i].positions;
-        if (range.begin < end || range.end <= range.begin || range.end > cache->position)
+        if (range.begin < end || range.end <= range.begin || range.end > cache->position ||
+            kvf_count_within(&cache->history.kept, range) == 0)
             return FAIL(KVK_INVALID,
                         "span %zu is [%" PRId64 ", %" PRId64 "], but spans must ascend, hold a "
-                        "token or more, and end by position %" PRId64,
+                        "kept token, and end by position %" PRId64,
                         i, range.begin, range.end, cache->position);
         end = range.end;
     }
@@ -62,6 +63,8 @@ static kvk_status split_metadata(kvk_file *file, const char *text, size_t size)
         fields[i].key = text;
         fields[i].value = text + strlen(text) + 1;
         text = fields[i].value + strlen(fields[i].value) + 1;
+        if (i > 0 && strcmp(fields[i - 1].key, fields[i].key) >= 0)
+            return FAIL(KVK_INVALID, "the keys in tensor \"" TENSOR_METADATA "\" must ascend");
     }
     file->cache.metadata = fields;
     file->cache.metadata_count = ends / 2;

@@ -8,29 +8,30 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static kvk_status choose_new_target(kvf_output *output, const char *path)
-{
-    struct stat link;
-    if (lstat(path, &link) == 0)
-        return FAIL(KVK_INVALID, "it is a symbolic link to nothing; remove it or name a file");
-    if ((size_t)snprintf(output->target, PATH_MAX, "%s", path) >= PATH_MAX)
-        return FAIL(KVK_INVALID, "the path is too long");
-    return KVK_OK;
-}
-
-/* A rename would replace a link or a device itself, and ignore the file's mode. */
-static kvk_status choose_target(kvf_output *output, const char *path)
+/* A rename would replace a device itself, and ignore the file's mode. */
+static kvk_status check_replaceable(const char *path)
 {
     struct stat status;
     if (stat(path, &status) != 0)
-        return errno == ENOENT ? choose_new_target(output, path)
-                               : kvf_fail_errno("the path cannot be written");
+        return errno == ENOENT ? KVK_OK : kvf_fail_errno("the path cannot be written");
     if (S_ISDIR(status.st_mode))
         return FAIL(KVK_INVALID, "it is a directory; name a file in it");
     if (!S_ISREG(status.st_mode))
         return FAIL(KVK_INVALID, "it is a device, a pipe or a socket; name a regular file");
-    if (!realpath(path, output->target) || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
-        return kvf_fail_errno("the path cannot be written");
+    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+        return kvf_fail_errno("the file cannot be written");
+    return KVK_OK;
+}
+
+static kvk_status choose_target(kvf_output *output, const char *path)
+{
+    TRY(check_replaceable(path));
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+        return realpath(path, output->target) ? KVK_OK
+                                              : kvf_fail_errno("its link cannot be followed");
+    if ((size_t)snprintf(output->target, PATH_MAX, "%s", path) >= PATH_MAX)
+        return FAIL(KVK_INVALID, "the path is too long");
     return KVK_OK;
 }
 
