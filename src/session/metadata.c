@@ -13,7 +13,8 @@ kvk_status metadata_check(const kvk_field *fields, size_t count)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        REQUIRE(fields);
+        if (!fields)
+            return FAIL(KVK_INVALID, "`metadata` is NULL, but its count is %zu", count);
         TRY(name_check(fields[i].key, "a metadata key"));
         if (!fields[i].value)
             continue;
