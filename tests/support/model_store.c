@@ -177,7 +177,7 @@ static int64_t resume_position(const model_session *session)
     return model_can_rewind(session, session->state_position) ? session->state_position : 0;
 }
 
-kvk_status model_compare_description(const model_session *expected, const kvk_session *actual)
+kvk_status compare_description(const model_session *expected, const kvk_session *actual)
 {
     const kvk_layout *layout = expected->layout;
     CHECKED(kvk_check(actual, &right_model, layout));
@@ -201,7 +201,7 @@ kvk_status model_compare_description(const model_session *expected, const kvk_se
     return compare_metadata(expected, actual);
 }
 
-kvk_status model_compare(const model *expected, kvk_snapshot *snapshot)
+kvk_status compare_store(const model *expected, kvk_snapshot *snapshot)
 {
     const char *const *names = NULL;
     size_t count = 0;
@@ -215,7 +215,7 @@ kvk_status model_compare(const model *expected, kvk_snapshot *snapshot)
             return kvk_fail(CONTENT_DIFFERS, "the list differs at \"%s\"", model_names[i]);
         const kvk_session *actual = NULL;
         CHECKED(kvk_find(snapshot, model_names[i], &actual));
-        CHECKED(model_compare_description(session, actual));
+        CHECKED(compare_description(session, actual));
         CHECKED(compare_content(actual, session->salts, session->state_salt));
     }
     return same("the number of sessions", (int64_t)count, (int64_t)seen);

@@ -9,7 +9,7 @@ kvk_status step_run(kvk_store *handle, const step *taken, kvk_change changes[STE
 
 /* These return as the functions in content.h do. The first compares everything
  * but the tensors, ids and coordinates; the second, all of every session. */
-kvk_status model_compare_description(const model_session *expected, const kvk_session *actual);
-kvk_status model_compare(const model *expected, kvk_snapshot *snapshot);
+kvk_status compare_description(const model_session *expected, const kvk_session *actual);
+kvk_status compare_store(const model *expected, kvk_snapshot *snapshot);
 
 #endif

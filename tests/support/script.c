@@ -106,7 +106,7 @@ static const model_session *choose_target(script *writer, const model_session *s
     static const model_session fresh;
     rng *random = &writer->random;
     change->flags |= rng_percent(random, 3) ? KVK_REPLACE : 0;
-    change->flags |= rng_percent(random, 3) ? KVK_DRY_RUN : 0;
+
     bool creates = !session->layout || change->flags & KVK_REPLACE;
     if (!(change->flags & KVK_REPLACE) && rng_percent(random, creates ? 30 : 1))
         change->flags |= KVK_EXPECT_NEW;
@@ -202,5 +202,7 @@ step script_next(script *writer, const model *now)
             change->rewind_to = choose_rewind(random, session);
         }
     }
+    if (next.kind == STEP_APPEND && rng_percent(random, 3))
+        next.edits[0].flags |= KVK_DRY_RUN;
     return next;
 }

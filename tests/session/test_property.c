@@ -1,0 +1,191 @@
+/* Random steps against the in-memory model. KVKEEP_TEST_SEED is the first seed,
+ * KVKEEP_TEST_SEEDS their number, and KVKEEP_TEST_ROUNDS the steps for each. */
+#include "support/fixture.h"
+#include "support/model_store.h"
+#include "support/script.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct game {
+    model expected;
+    rng random;
+    int64_t revisions[MODEL_SESSIONS];
+    int64_t newest_revision;
+    /* What was seen at each position under each name since its epoch last changed. */
+    int64_t epochs[MODEL_SESSIONS];
+    uint32_t epoch_salts[MODEL_SESSIONS][MODEL_POSITIONS];
+    /* An older state, whose snapshot stays open while the store moves on. */
+    model earlier;
+    kvk_snapshot *pinned;
+} game;
+
+static void check_status(kvk_status status, const outcome *wanted)
+{
+    if (!wanted->refusals)
+        assert_ok(status);
+    else
+        assert_that(wanted->refusals & UINT32_C(1) << status && *kvk_error(),
+                    "%s is not among the statuses %#x: %s", kvk_status_name(status),
+                    wanted->refusals, status ? kvk_error() : "");
+}
+
+static void check_changes(const game *state, const step *taken, const outcome *wanted,
+                          const kvk_change *changes)
+{
+    if (wanted->refusals || taken->kind == STEP_RENAME || taken->kind == STEP_DELETE)
+        return;
+    for (size_t i = 0; i < taken->count; i++) {
+        const kvk_change *change = &wanted->changes[i];
+        assert_change(changes[i], change->seq_len, change->evicted_count, change->position);
+        assert_equal(changes[i].dropped_count, change->dropped_count);
+        if (!(taken->edits[0].flags & KVK_DRY_RUN))
+            assert_equal(changes[i].revision, state->revisions[taken->edits[i].session]);
+    }
+}
+
+static void check_revisions(game *state, const outcome *wanted)
+{
+    int64_t newest_before = state->newest_revision;
+    for (size_t i = 0; i < MODEL_SESSIONS; i++) {
+        bool present = state->expected.sessions[i].layout;
+        assert_equal(has_session(store, model_names[i]), present);
+        int64_t revision = present ? describe(store, model_names[i]).revision : 0;
+        if (present && wanted->changed[i])
+            assert_that(revision > newest_before, "revision %" PRId64 " did not rise", revision);
+        else if (present)
+            assert_equal(revision, state->revisions[i]);
+        for (size_t other = 0; present && other < i; other++)
+            assert_that(state->revisions[other] != revision, "two sessions share a revision");
+        state->revisions[i] = revision;
+        if (revision > state->newest_revision)
+            state->newest_revision = revision;
+    }
+}
+
+/* Reads a few positions, as likely at the newest end as anywhere, held or not. */
+static void check_some_rows(rng *random, const model_session *expected, const kvk_session *actual)
+{
+    int64_t index = rng_between(random, 0, (int64_t)actual->layout.layer_count - 1);
+    const kvk_layer *layer = &actual->layout.layers[index];
+    if (!layer->tensor_count || !expected->position)
+        return;
+    int64_t end =
+        rng_percent(random, 50) ? expected->position : rng_between(random, 1, expected->position);
+    int64_t length = rng_between(random, 1, end < 6 ? end : 6);
+    kvk_range range = {end - length, end};
+    arrangement form = (arrangement)rng_between(random, 0, ARRANGEMENTS - 1);
+    kvk_status status = compare_read(actual, layer, &range, expected->salts, form);
+    if (model_count(expected->held[index] + range.begin, length) == length)
+        assert_ok(status);
+    else
+        assert_fails(status, KVK_NOT_HELD, actual->name);
+}
+
+static void check_epoch(game *state, int index, int64_t epoch)
+{
+    const model_session *expected = &state->expected.sessions[index];
+    uint32_t *seen = state->epoch_salts[index];
+    if (epoch != state->epochs[index])
+        memset(seen, 0, sizeof state->epoch_salts[index]);
+    state->epochs[index] = epoch;
+    for (int64_t p = 0; p < expected->position; p++) {
+        assert_that(!expected->kept[p] || !seen[p] || seen[p] == expected->salts[p],
+                    "position %" PRId64 " changed within an epoch", p);
+        seen[p] = expected->salts[p];
+    }
+}
+
+static void check_session(game *state, int index)
+{
+    const model_session *expected = &state->expected.sessions[index];
+    if (!expected->layout)
+        return;
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_session *actual = find_session(snapshot, model_names[index]);
+    assert_ok(compare_description(expected, actual));
+    check_epoch(state, index, actual->epoch);
+    check_some_rows(&state->random, expected, actual);
+    if (rng_percent(&state->random, 3))
+        assert_ok(compare_read(actual, NULL, NULL, expected->salts, HEAD_MAJOR));
+    if (rng_percent(&state->random, 3))
+        for (size_t l = 0; l < actual->layout.layer_count; l++)
+            assert_ok(compare_views(actual, &actual->layout.layers[l], expected->salts));
+    kvk_snapshot_end(snapshot);
+}
+
+static void check_everything(const game *state)
+{
+    assert_sound(store);
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    assert_ok(compare_store(&state->expected, snapshot));
+    kvk_snapshot_end(snapshot);
+}
+
+static void unpin(game *state)
+{
+    if (state->pinned)
+        assert_ok(compare_store(&state->earlier, state->pinned));
+    kvk_snapshot_end(state->pinned);
+    state->pinned = NULL;
+}
+
+static void play(game *state, const step *taken)
+{
+    kvk_change changes[STEP_EDITS];
+    outcome wanted = model_apply(&state->expected, taken);
+    check_status(step_run(store, taken, changes), &wanted);
+    check_revisions(state, &wanted);
+    check_changes(state, taken, &wanted, changes);
+    for (size_t i = 0; i < taken->count; i++)
+        check_session(state, taken->edits[i].session);
+
+    if (rng_percent(&state->random, 8))
+        unpin(state);
+    if (!state->pinned && rng_percent(&state->random, 1)) {
+        state->earlier = state->expected;
+        state->pinned = begin_snapshot(store);
+    }
+    if (rng_percent(&state->random, 5))
+        reopen_store();
+    if (rng_percent(&state->random, 4))
+        check_everything(state);
+}
+
+static void delete_everything(const model *expected)
+{
+    for (size_t i = 0; i < MODEL_SESSIONS; i++)
+        if (expected->sessions[i].layout)
+            assert_ok(kvk_delete(store, &model_names[i], 1));
+    assert_equal(usage_of(store).live_bytes, 0);
+}
+
+START_TEST(random_steps_agree_with_the_model)
+{
+    int64_t seed = setting("KVKEEP_TEST_SEED", 1) + _i;
+    int64_t rounds = setting("KVKEEP_TEST_ROUNDS", 250);
+    script *writer = script_new((uint64_t)seed, seed % 4 ? 3 * MIB : 24 * MIB);
+    game *state = allocate(sizeof *state);
+    state->random.state = mix((uint64_t)seed, 1);
+    for (int64_t round = 0; round < rounds; round++) {
+        step taken = script_next(writer, &state->expected);
+        set_context("KVKEEP_TEST_SEED=%" PRId64 ", round %" PRId64 ", a step of kind %d on \"%s\"",
+                    seed, round, (int)taken.kind, model_names[taken.edits[0].session]);
+        play(state, &taken);
+    }
+    unpin(state);
+    reopen_store();
+    check_everything(state);
+    delete_everything(&state->expected);
+    free(state);
+    free(writer);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("property");
+    tcase_add_loop_test(add_store_case(suite, "model"), random_steps_agree_with_the_model, 0,
+                        (int)setting("KVKEEP_TEST_SEEDS", 12));
+    return suite;
+}
