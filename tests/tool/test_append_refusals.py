@@ -88,8 +88,8 @@ def test_opaque_row_must_be_hexadecimal(store, row):
     [
         (["--dtype", "f16"], ["f16", "f64"]),
         (["--model", "huge"], ["huge", "tiny"]),
-        (["--expect", 9], ["9", "10"]),
-        (["--expect-revision", 0], ["revision"]),
+        (["--expect", 9], ["conflict", "9", "10"]),
+        (["--expect-revision", 0], ["conflict", "revision"]),
     ],
 )
 def test_wrong_claim_about_the_session_is_refused(chat, flags, causes):

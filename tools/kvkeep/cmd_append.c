@@ -64,8 +64,10 @@ static kvk_status look_at_store(appender *job)
     options.access = KVK_WRITE;
     kvk_status status = kvk_open(job->call->operands[0], &options, &job->store);
     if (status == KVK_NOT_FOUND && (flags.expect_position > 0 || flags.expect_revision > 0))
-        return kvk_fail(KVK_CONFLICT, "conflict: expected session \"%s\" to exist, but %s",
-                        job->update.session, kvk_error());
+        return kvk_fail(
+            KVK_CONFLICT,
+            "conflict: session \"%s\" is expected to exist, but there is no store at %s",
+            job->update.session, job->call->operands[0]);
     if (status != KVK_OK)
         return status == KVK_NOT_FOUND ? KVK_OK : status;
     kvk_snapshot *snapshot = NULL;
@@ -92,7 +94,8 @@ static kvk_status commit(appender *job, const unsigned char *bytes, const int32_
     }
     if (!job->store)
         TRY(kvk_open(job->call->operands[0], &job->call->open, &job->store));
-    return kvk_append(job->store, &update, &job->change);
+    kvk_status status = kvk_append(job->store, &update, &job->change);
+    return status == KVK_CONFLICT ? kvk_fail(status, "conflict: %s", kvk_error()) : status;
 }
 
 /* Leaves input.text NULL at the end. */

@@ -168,7 +168,7 @@ static numeral format_integer(kvk_dtype dtype, const unsigned char *element)
     return result;
 }
 
-numeral number_format(kvk_dtype dtype, const unsigned char *row, size_t index)
+static numeral format_element(kvk_dtype dtype, const unsigned char *row, size_t index)
 {
     bool quantised = kvk_dtype_bytes(dtype, 1) == 0;
     size_t group = quantised ? QUANTISED_GROUP : 1;
@@ -179,4 +179,27 @@ numeral number_format(kvk_dtype dtype, const unsigned char *row, size_t index)
     (void)kvk_decode(dtype, start, group, values);
     /* An f16 scale times a small integer is exact in f32. */
     return format_real(quantised ? KVK_F32 : dtype, values[index % group]);
+}
+
+/* Most caches are f16 or bf16, whose few values come up again and again. */
+static numeral format_remembered(kvk_dtype dtype, const unsigned char *element)
+{
+    static struct {
+        kvk_dtype dtype;
+        numeral number;
+    } known[UINT16_MAX + 1];
+    uint16_t bits = 0;
+    memcpy(&bits, element, sizeof bits);
+    if (known[bits].dtype != dtype) {
+        known[bits].dtype = dtype;
+        known[bits].number = format_element(dtype, element, 0);
+    }
+    return known[bits].number;
+}
+
+numeral number_format(kvk_dtype dtype, const unsigned char *row, size_t index)
+{
+    if (dtype == KVK_F16 || dtype == KVK_BF16)
+        return format_remembered(dtype, row + index * sizeof(uint16_t));
+    return format_element(dtype, row, index);
 }

@@ -52,7 +52,10 @@ static suggestion guess_missing(kvk_snapshot *snapshot, const char *const *wante
 /* Frees `cause`, a copy of the message from before the search replaced it. */
 static kvk_status not_found(char *cause, suggestion guess)
 {
-    kvk_fail(KVK_NOT_FOUND, "%s", cause);
+    if (guess.nearest)
+        kvk_fail(KVK_NOT_FOUND, "there is no session \"%s\"", guess.typed);
+    else
+        kvk_fail(KVK_NOT_FOUND, "%s", cause);
     free(cause);
     return suggest_add(KVK_NOT_FOUND, &guess, "");
 }
