@@ -64,7 +64,7 @@ echo "It had acknowledged $acknowledged tokens, and the store is at position $st
 "$engine" compare "$capture" store chat $window $sinks
 
 step "3. A new process resumes at position $stored"
-"$engine" stream "$capture" store chat $window $sinks < <(feed $tokens)
+feed $tokens | "$engine" stream "$capture" store chat $window $sinks
 (($(position) == tokens)) || fail "the session should be at position $tokens"
 "$engine" compare "$capture" store chat $window $sinks
 
