@@ -42,5 +42,8 @@ kvk_status change_refused(kvk_status status)
 {
     if (status == KVK_OK || status == KVK_UNKNOWN_OUTCOME)
         return status;
+    /* The library's message would say the rest twice. */
+    if (status == KVK_CANCELLED)
+        kvk_fail(status, "cancelled");
     return kvk_fail(status, "%s; nothing was stored", kvk_error());
 }
