@@ -19,9 +19,6 @@ function(kvkeep_add_pytest suite)
     tests/${suite})
 endfunction()
 
-if(NOT TARGET kvkeep_tool)
-  return()
-endif()
 kvkeep_add_pytest(tool)
 kvkeep_add_pytest(formats)
 
@@ -30,7 +27,5 @@ if(NOT KVKEEP_SANITIZE)
   kvkeep_add_pytest(install)
 endif()
 
-if(TARGET kvkeep_demo)
 kvkeep_add_end_to_end_test(demo
   bash tools/demo/run.sh $<TARGET_FILE:kvkeep_tool> $<TARGET_FILE:kvkeep_demo>)
-endif()
