@@ -232,6 +232,7 @@ Suite *test_suite(void)
     TCase *tests = add_store_case(suite, "large");
     tcase_add_test(tests, large_cache_takes_bounded_heap);
     tests = add_store_case(suite, "heap");
+    tcase_set_timeout(tests, 600); /* the largest layout is slow under a sanitizer */
     tcase_add_test(tests, largest_description_fits_the_header_and_the_heap);
     tcase_add_loop_test(tests, flooded_header_is_refused_in_bounded_heap, 0, COUNT(floods));
     tcase_add_test(tests, failed_allocation_changes_nothing);
