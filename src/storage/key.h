@@ -40,7 +40,9 @@ static inline void key_add_number(key *to, uint64_t number, size_t size)
 
 static inline void key_add_text(key *to, const char *text)
 {
-    size_t size = strnlen(text, KVK_MAX_NAME);
+    size_t size = strlen(text);
+    if (size > KVK_MAX_NAME)
+        size = KVK_MAX_NAME;
     memcpy(to->bytes + to->size, text, size);
     to->size += size;
 }
