@@ -224,6 +224,29 @@ START_TEST(layers_must_be_there_and_ascend)
 }
 END_TEST
 
+START_TEST(parts_of_an_update_that_need_another_are_refused_alone)
+{
+    grow("chat", &hybrid_layout, 2);
+    kvk_update update = kvk_update_init("chat");
+    update.flags = KVK_REPLACE;
+    assert_invalid(kvk_append(store, &update, NULL), "layout");
+    update.flags = 0;
+    update.state_position = 1;
+    assert_invalid(kvk_append(store, &update, NULL), "no state");
+}
+END_TEST
+
+START_TEST(struct_of_a_later_release_is_refused)
+{
+    struct {
+        kvk_update update;
+        int64_t new_field;
+    } later = {next_tokens("chat", &plain_layout, 1), 1};
+    later.update.size = sizeof later;
+    assert_refused(kvk_append(store, &later.update, NULL), KVK_UNSUPPORTED, KVK_VERSION);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("arguments");
@@ -240,5 +263,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, malformed_state_tensor_is_refused, 0, COUNT(bad_states));
     tcase_add_test(tests, malformed_layer_is_refused);
     tcase_add_test(tests, layers_must_be_there_and_ascend);
+    tcase_add_test(tests, parts_of_an_update_that_need_another_are_refused_alone);
+    tcase_add_test(tests, struct_of_a_later_release_is_refused);
     return suite;
 }

@@ -211,8 +211,11 @@ START_TEST(limit_on_spans_held)
     for (int64_t i = 0; i <= KVK_MAX_SPANS; i++)
         spans[i].positions = (kvk_range){i, i + 1};
     shape built = {0};
-    kvk_update update = next_tokens("chat", shape_add_bytes(&built, 1), KVK_MAX_SPANS);
+    kvk_update update = next_tokens("chat", shape_add_bytes(&built, 1), KVK_MAX_SPANS + 1);
     update.spans = spans;
+    update.span_count = KVK_MAX_SPANS + 1;
+    assert_over(kvk_append(store, &update, NULL), "spans", "65536");
+    update.tokens = KVK_MAX_SPANS;
     update.span_count = KVK_MAX_SPANS;
     apply(&update);
     update = next_tokens("chat", &built.layout, 1);
@@ -260,6 +263,17 @@ START_TEST(limit_on_position)
 }
 END_TEST
 
+START_TEST(limit_on_a_vector)
+{
+    size_t length = KVK_MAX_ROW_BYTES / 2 / sizeof(double);
+    double *zeros = allocate((length + 1) * sizeof *zeros);
+    assert_over(kvk_append_vector(store, "chat", zeros, length + 1, zeros, length + 1, 1, NULL),
+                "8388608");
+    assert_ok(kvk_append_vector(store, "chat", zeros, length, zeros, length, 1, NULL));
+    free(zeros);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("limits");
@@ -278,5 +292,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, limit_on_spans_held);
     tcase_add_test(tests, limit_on_ranges_in_a_history);
     tcase_add_test(tests, limit_on_position);
+    tcase_add_test(tests, limit_on_a_vector);
     return suite;
 }

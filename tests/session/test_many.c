@@ -87,7 +87,7 @@ START_TEST(batch_of_many_sessions_decodes_in_step)
     enum {
         SESSIONS = 200
     };
-    static char names[SESSIONS][16];
+    static char names[SESSIONS][24];
     static kvk_update updates[SESSIONS];
     for (int64_t position = 0; position < 5; position++) {
         const batch *token =

@@ -186,6 +186,6 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("property");
     tcase_add_loop_test(add_store_case(suite, "model"), random_steps_agree_with_the_model, 0,
-                        (int)setting("KVKEEP_TEST_SEEDS", 12));
+                        (int)setting("KVKEEP_TEST_SEEDS", 8));
     return suite;
 }

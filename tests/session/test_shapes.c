@@ -263,6 +263,26 @@ START_TEST(another_layout_is_refused_naming_the_difference)
 }
 END_TEST
 
+START_TEST(another_state_or_layer_window_is_refused)
+{
+    shape built = {0};
+    shape_add_attention(&built, 1, KVK_F16, 2, 4);
+    shape_slide(&built, 16, 2);
+    shape_add_state(&built, KVK_F32, 3, 4);
+    grow("chat", &built.layout, 3);
+    kvk_update update = next_tokens("chat", &built.layout, 1);
+    built.states[0][0] = (kvk_state_tensor){"conv", KVK_F32, 2, {4, 3}};
+    assert_refused(kvk_append(store, &update, NULL), KVK_WRONG_LAYOUT, "conv", "[3, 4]", "[4, 3]");
+    built.states[0][0] = (kvk_state_tensor){"conv", KVK_I32, 2, {3, 4}};
+    assert_refused(kvk_append(store, &update, NULL), KVK_WRONG_LAYOUT, "conv", "i32");
+    built.states[0][0].dtype = KVK_F32;
+    shape_slide(&built, 17, 2);
+    assert_refused(kvk_append(store, &update, NULL), KVK_WRONG_LAYOUT, "window", "16", "17");
+    shape_slide(&built, 16, 3);
+    assert_refused(kvk_append(store, &update, NULL), KVK_WRONG_LAYOUT, "sinks");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("shapes");
@@ -273,5 +293,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, signalling_nans_keep_their_payloads, 0, COUNT(nans));
     tcase_add_loop_test(tests, another_layout_is_refused_naming_the_difference, 0,
                         COUNT(differences));
+    tcase_add_test(tests, another_state_or_layer_window_is_refused);
     return suite;
 }

@@ -228,6 +228,25 @@ START_TEST(source_and_history_exclude_what_they_stand_in_for)
 }
 END_TEST
 
+START_TEST(staged_data_follows_a_writer_that_came_first)
+{
+    shape built = {0};
+    const kvk_layout *layout = shape_add_bytes(&built, MIB);
+    /* With a window, the rewind also changes which of the new rows are kept. */
+    batch *next = planned((batch_plan){"copy", layout, 1, 24, .no_ids = true, .from_source = true});
+    kvk_update first = planned((batch_plan){"copy", layout, 0, 2, .no_ids = true})->update;
+    apply(&first);
+    next->update.window = _i ? 10 : KVK_NO_WINDOW;
+    next->update.sinks = 4;
+    interruption with = {.countdown = 3, .action = rewind_the_same_session};
+    interrupt(next, &with);
+    assert_equal(apply(&next->update).position, 25);
+    assert_holds(store, "copy", 0, _i ? "0-3 15-24" : "0-24");
+    ck_assert_uint_lt(usage_of(store).live_bytes, describe(store, "copy").bytes + MIB);
+    assert_intact("copy");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("source");
@@ -243,5 +262,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, malformed_history_is_refused, 0, COUNT(bad_histories));
     tcase_add_test(tests, history_cannot_bring_back_what_is_gone);
     tcase_add_test(tests, source_and_history_exclude_what_they_stand_in_for);
+    tcase_add_loop_test(tests, staged_data_follows_a_writer_that_came_first, 0, 2);
     return suite;
 }

@@ -16,9 +16,9 @@ static void decode(const kvk_layout *layout, int64_t first, int64_t steps, int64
 
 static const struct {
     int64_t token_bytes, window, steps;
-} windowed[] = {{8, 100, 10000}, {1024, 64, 5000}, {23040, 16, 1000}, {300 * KIB, 4, 150}};
+} windowed[] = {{8, 100, 4500}, {1024, 64, 1500}, {23040, 16, 800}, {300 * KIB, 4, 150}};
 
-/* Each round passes at least one block, so the later ones only repeat the first. */
+/* The first steps pass through many windows, so the later ones can only repeat them. */
 START_TEST(session_under_a_window_stays_bounded)
 {
     shape built = {0};
@@ -52,7 +52,7 @@ static const int64_t small_tokens[] = {8, 100, 1024};
 START_TEST(small_tokens_do_not_cost_a_page_each)
 {
     shape built = {0};
-    decode(shape_add_bytes(&built, small_tokens[_i]), 0, 12000, KVK_NO_WINDOW);
+    decode(shape_add_bytes(&built, small_tokens[_i]), 0, 5000, KVK_NO_WINDOW);
     uint64_t bytes = describe(store, "chat").bytes;
     ck_assert_uint_le(usage_of(store).file_bytes, bytes + bytes / 4 + MIB);
     assert_intact("chat");

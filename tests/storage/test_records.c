@@ -1,0 +1,177 @@
+/* Spoils each LMDB record of a store in turn, knowing nothing of what it is for. */
+#include "support/fixture.h"
+
+#include <lmdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define assert_lmdb(call) assert_equal(call, MDB_SUCCESS)
+
+typedef enum spoiling {
+    FLIP_FIRST,
+    FLIP_MIDDLE,
+    FLIP_LAST,
+    SHORTEN,
+    EMPTY,
+    REMOVE,
+    COPY_TO_NEXT_KEY,
+    SPOILINGS
+} spoiling;
+
+static const char *const names[] = {"rich", "wide"};
+
+/* Rows are multiples of 16 bytes and come in fours, so no record has padding to flip. */
+static void populate(void)
+{
+    static shape rich = {.layout.coords = 2};
+    static shape wide;
+    shape_add_attention(&rich, 2, KVK_F16, 1, 8);
+    shape_slide(&rich, 8, 4);
+    shape_add_state(&rich, KVK_F32, 4, 4);
+    kvk_update update =
+        planned((batch_plan){"rich", &rich.layout, .tokens = 5000, .state_position = 5000})->update;
+    update.metadata = &(kvk_field){"user", "ann"};
+    update.metadata_count = 1;
+    update.spans = &(kvk_span){{3, 9}, {1}};
+    update.span_count = 1;
+    apply(&update);
+    shape_add_bytes(&wide, 80 * KIB);
+    shape_add_bytes(&wide, 80 * KIB);
+    grow_under("wide", &wide.layout, 8, 4, KVK_UNSET);
+}
+
+static void spoil_record(MDB_txn *txn, MDB_dbi dbi, MDB_val key, MDB_val value, spoiling how)
+{
+    uint8_t *copy = allocate(key.mv_size + value.mv_size);
+    key.mv_data = memcpy(copy, key.mv_data, key.mv_size);
+    value.mv_data = memcpy(copy + key.mv_size, value.mv_data, value.mv_size);
+    if (how <= FLIP_LAST)
+        copy[key.mv_size + (value.mv_size - 1) * how / FLIP_LAST] ^= 0x10;
+    if (how == SHORTEN || how == EMPTY)
+        value.mv_size = how == EMPTY ? 0 : value.mv_size - 1;
+    if (how == COPY_TO_NEXT_KEY)
+        copy[key.mv_size - 1]++;
+    assert_lmdb(how == REMOVE ? mdb_del(txn, dbi, &key, NULL) : mdb_put(txn, dbi, &key, &value, 0));
+    free(copy);
+}
+
+/* Counts `*index` down over the records of one database. */
+static void spoil_in(MDB_txn *txn, MDB_val database, int *index, spoiling how)
+{
+    char name[64] = "";
+    ck_assert_uint_lt(database.mv_size, sizeof name);
+    memcpy(name, database.mv_data, database.mv_size);
+    MDB_dbi dbi = 0;
+    MDB_cursor *cursor = NULL;
+    MDB_val key;
+    MDB_val value;
+    assert_lmdb(mdb_dbi_open(txn, name, 0, &dbi));
+    assert_lmdb(mdb_cursor_open(txn, dbi, &cursor));
+    while (*index >= 0 && mdb_cursor_get(cursor, &key, &value, MDB_NEXT) == MDB_SUCCESS)
+        if ((*index)-- == 0)
+            spoil_record(txn, dbi, key, value, how);
+    mdb_cursor_close(cursor);
+}
+
+/* Returns false if there are too few records. */
+static bool spoil(int index, spoiling how)
+{
+    MDB_env *env = NULL;
+    MDB_txn *txn = NULL;
+    MDB_dbi databases = 0;
+    MDB_cursor *cursor = NULL;
+    MDB_val name;
+    MDB_val ignored;
+    assert_lmdb(mdb_env_create(&env));
+    assert_lmdb(mdb_env_set_maxdbs(env, 32));
+    assert_lmdb(mdb_env_set_mapsize(env, 64 * MIB));
+    assert_lmdb(mdb_env_open(env, STORE_PATH, MDB_NOSYNC, 0600));
+    assert_lmdb(mdb_txn_begin(env, NULL, 0, &txn));
+    assert_lmdb(mdb_dbi_open(txn, NULL, 0, &databases));
+    assert_lmdb(mdb_cursor_open(txn, databases, &cursor));
+    while (mdb_cursor_get(cursor, &name, &ignored, MDB_NEXT) == MDB_SUCCESS)
+        spoil_in(txn, name, &index, how);
+    mdb_cursor_close(cursor);
+    assert_lmdb(mdb_txn_commit(txn));
+    mdb_env_close(env);
+    return index < 0;
+}
+
+static kvk_status read_session(kvk_snapshot *snapshot, const char *name)
+{
+    bool rich = name == names[0];
+    const kvk_session *session = NULL;
+    const kvk_field *metadata = NULL;
+    const kvk_span *spans = NULL;
+    size_t count = 0;
+    CHECKED(kvk_find(snapshot, name, &session));
+    assert_ranges(&session->history.kept, rich ? "0-4999" : "4-7");
+    CHECKED(compare_content(session, NULL, 0));
+    CHECKED(kvk_read_metadata(session, &metadata, &count));
+    assert_that(count == rich && (!rich || !strcmp(metadata->value, "ann")), "wrong metadata");
+    CHECKED(kvk_read_spans(session, &spans, &count));
+    assert_that(count == rich && (!rich || spans->positions.end == 9), "wrong spans");
+    return KVK_OK;
+}
+
+/* A session whose name is lost is not found. Verify is what reports that. */
+static void assert_no_wrong_reads(void)
+{
+    kvk_snapshot *snapshot = NULL;
+    kvk_status begun = kvk_snapshot_begin(store, NULL, &snapshot);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        kvk_status status = begun == KVK_OK ? read_session(snapshot, names[i]) : begun;
+        assert_that(status == KVK_OK || status == KVK_DAMAGED || status == KVK_NOT_FOUND, "%s",
+                    kvk_error());
+    }
+    kvk_snapshot_end(snapshot);
+}
+
+static void assert_changes_end_cleanly(void)
+{
+    for (size_t i = 0; i < COUNT(names); i++) {
+        kvk_status status = kvk_trim(store, names[i], 1, KVK_UNSET, NULL);
+        assert_that(status == KVK_OK || status == KVK_DAMAGED || status == KVK_NOT_FOUND, "%s",
+                    kvk_error());
+        status = kvk_delete(store, &names[i], 1);
+        assert_that(status == KVK_OK || status == KVK_NOT_FOUND, "%s", kvk_error());
+    }
+}
+
+START_TEST(every_spoiled_record_is_found_and_none_is_believed)
+{
+    populate();
+    close_store();
+    size_t size = 0;
+    void *image = read_file(DATA_PATH, &size);
+    int index = 0;
+    for (; spoil(index, (spoiling)_i); index++) {
+        set_context("record %d", index);
+        kvk_open_options options = kvk_open_options_init();
+        options.durability = KVK_NO_SYNC;
+        kvk_status status = kvk_open(STORE_PATH, &options, &store);
+        if (status == KVK_OK) {
+            assert_fails(kvk_verify(store, NULL), KVK_DAMAGED, NULL);
+            assert_no_wrong_reads();
+            assert_changes_end_cleanly();
+        } else {
+            assert_that(status == KVK_DAMAGED || status == KVK_NOT_A_STORE ||
+                            status == KVK_UNSUPPORTED,
+                        "%s", kvk_error());
+        }
+        close_store();
+        ck_assert_int_eq(remove(DATA_PATH), 0);
+        write_file(DATA_PATH, image, size);
+    }
+    ck_assert_int_gt(index, 20);
+    free(image);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("records");
+    TCase *tests = add_store_case(suite, "records");
+    tcase_add_loop_test(tests, every_spoiled_record_is_found_and_none_is_believed, 0, SPOILINGS);
+    return suite;
+}
