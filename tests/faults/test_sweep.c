@@ -357,6 +357,12 @@ START_TEST(staged_blocks_that_could_not_be_removed_are_reclaimed_later)
     fault kind = _i ? FAULT_LMDB : FAULT_ALLOCATION;
     populate();
     from_source();
+    assert_ok(run_append());
+    uint64_t result = summary();
+    assert_ok(kvk_delete(store, (const char *[]){"rich", "small", "wide"}, 3));
+
+    populate();
+    from_source();
     kvk_status status = KVK_IO;
     for (int64_t nth = 1; status != KVK_OK; nth++) {
         fault_arm(kind, nth, true);
@@ -366,10 +372,7 @@ START_TEST(staged_blocks_that_could_not_be_removed_are_reclaimed_later)
         assert_equal(describe(store, "rich").position, status == KVK_OK ? 4310 : 4300);
         assert_sound(store);
     }
-    assert_intact("rich");
-    reopen_store();
-    assert_ok(kvk_delete(store, (const char *[]){"rich", "small", "wide"}, 3));
-    assert_equal(usage_of(store).live_bytes, 0);
+    assert_that(summary() == result, "the result differs from that of a clean run");
 }
 END_TEST
 
