@@ -93,7 +93,7 @@ typedef enum kvk_status {
 } kvk_status;
 
 /* The message of this thread's latest failure: the place, the cause and the way
- * out. It lasts until the thread's next call into the library. It quotes names
+ * out. It lasts until the thread's next call that returns a kvk_status. It quotes names
  * as they are, so escape it for a terminal or a page. */
 KVK_API const char *kvk_error(void);
 
@@ -331,7 +331,7 @@ typedef enum kvk_part {
 /* Supplies an update piece by piece, for data that is not in memory. `fetch`
  * fills `out` with `range` of a part; `index` is the tensor's in layout order,
  * and the range counts from the update's first token. It is asked only for what
- * will be kept, a few MiB at a time, perhaps more than once, and under no
+ * will be kept, about 128 KiB at a time, perhaps more than once, and under no
  * writer's lock. To fail the update it returns kvk_fail(...). */
 typedef struct kvk_source {
     kvk_status (*fetch)(void *context, kvk_part part, size_t index, kvk_range range, void *out);

@@ -7,11 +7,10 @@
 
 #include "core/shape.h"
 
-/* Records of about one size keep LMDB's free space usable. */
-#define RECORD_TARGET ((uint64_t)128 << 10)
-#define BLOCK_TARGET ((uint64_t)16 << 20)
-/* A run of at least this many bytes gets blocks of its own, laid out for reading. */
-#define BULK_THRESHOLD ((uint64_t)2 << 20)
+/* LMDB gives a large value a contiguous run of pages, so every further size of record leaves more
+ * holes in the file that nothing fits. A lane therefore has two sizes: its tail's, and this. */
+#define RECORD_TARGET ((uint64_t)128 << 10U)
+#define BLOCK_TARGET ((uint64_t)16 << 20U)
 
 /* The layers that share a record. */
 typedef struct part {
@@ -46,16 +45,20 @@ size_t record_bytes(const part *of, int64_t rows);
 
 typedef struct geometry {
     uint64_t part_layers;
-    int64_t pack;        /* the fewest rows that use their pages well */
-    int64_t record_rows; /* the most in a record */
-    int64_t block_rows;  /* the most in a block */
+    int64_t record_rows;
+    int64_t block_rows; /* the most in a block */
 } geometry;
 
-/* For a tail, which grows by a few tokens at a time: all layers side by side.
- * `window` is the call's; the lane's own is taken into account. */
-geometry geometry_of_tail(const lane *of, int64_t window, size_t page_size);
+/* For rows that come a few at a time: layers side by side, and the fewest rows that use their
+ * pages well. */
+geometry geometry_of_tail(const lane *of, size_t page_size);
 
-/* For `rows` that arrive at once: long runs of few layers. */
-geometry geometry_of_bulk(const lane *of, int64_t rows, int64_t window, size_t page_size);
+/* For `rows` that arrive at once: records of the target size, with as many rows of as few layers
+ * as `window`, or the lane's own, allows. False if the rows are too few, or no such record fits. */
+bool geometry_of_bulk(const lane *of, int64_t rows, int64_t window, size_t page_size,
+                      geometry *found);
+
+/* For a state tensor, whose rows are bytes. */
+geometry geometry_of_state(size_t page_size);
 
 #endif

@@ -43,7 +43,7 @@ static kvk_status plan_all(txn *in, void *context)
 }
 
 /* A source may be slow, so it is never called under the writer's lock. */
-static kvk_status choose_large_runs(const txn *in, attempt *made, size_t count)
+static kvk_status choose_large_runs(attempt *made, size_t count)
 {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++)
@@ -54,12 +54,10 @@ static kvk_status choose_large_runs(const txn *in, attempt *made, size_t count)
     uint64_t budget = TRANSACTION_BUDGET;
     for (const plan *of = made->plans; of < made->plans + count; of++)
         for (run *added = of->runs; added < of->runs + of->run_count; added++) {
-            if (!of->update->source && run_bytes(added) <= budget) {
+            if (!of->update->source && run_bytes(added) <= budget)
                 budget -= run_bytes(added);
-                continue;
-            }
-            plan_shape_run(in, added, true);
-            made->large[made->large_count++] = added;
+            else
+                made->large[made->large_count++] = added;
         }
     return KVK_OK;
 }
@@ -95,7 +93,7 @@ static kvk_status attempt_in(txn *in, void *context)
     append *work = context;
     attempt *made = &work->current;
     TRY(plan_all(in, work));
-    TRY(choose_large_runs(in, made, work->count));
+    TRY(choose_large_runs(made, work->count));
     if (work->staged.plans) {
         work->outcome = STAGE_OUTDATED;
         if (!adopt_stage(work))

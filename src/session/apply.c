@@ -52,11 +52,9 @@ static kvk_status add_run(txn *in, const stored_session *to, run *added, int64_t
 {
     const lane *of = added->feed.lane;
     bool staged = added->first_block != 0;
-    bool bulk = staged || of->part == KVK_PART_STATE || run_bytes(added) >= BULK_THRESHOLD;
+    bool bulk = staged || added->bulk;
     if (bulk || added->origin + added->rows.begin != end)
         TRY(tail_seal(in, to->id, of->number, end));
-    if (!staged)
-        plan_shape_run(in, added, bulk);
     if (!bulk)
         return tail_append(in, to, added);
     if (!staged)

@@ -75,7 +75,24 @@ static kvk_status buffers_check(const shape *of, const kvk_update *update)
     return KVK_OK;
 }
 
-static kvk_status runs_of_lane(plan *made, const lane *of)
+/* Whole bulk records go first, and the rows that are left over follow as a tail's would. */
+static void runs_add(plan *made, run rest, size_t page_size)
+{
+    const lane *of = rest.feed.lane;
+    int64_t window = made->update->window;
+    run bulk = rest;
+    bulk.bulk = geometry_of_bulk(of, range_size(rest.rows), window, page_size, &bulk.geometry);
+    if (bulk.bulk) {
+        bulk.rows.end -= range_size(bulk.rows) % bulk.geometry.record_rows;
+        made->runs[made->run_count++] = bulk;
+        rest.rows.begin = bulk.rows.end;
+    }
+    rest.geometry = geometry_of_tail(of, page_size);
+    if (range_size(rest.rows) > 0)
+        made->runs[made->run_count++] = rest;
+}
+
+static kvk_status runs_of_lane(plan *made, const lane *of, size_t page_size)
 {
     int64_t base = made->rewound.position;
     kvk_ranges held = retention_holds(&made->session.shape, &made->after, of);
@@ -86,28 +103,31 @@ static kvk_status runs_of_lane(plan *made, const lane *of)
         if ((uint64_t)range_size(rows.at[i]) > MAX_RUN_BYTES / of->bytes)
             return FAIL(KVK_LIMIT, "the update is past the limit of %" PRIu64 " bytes",
                         MAX_RUN_BYTES);
-        made->runs[made->run_count++] = (run){.feed = from, .rows = rows.at[i], .origin = base};
+        runs_add(made, (run){.feed = from, .rows = rows.at[i], .origin = base}, page_size);
     }
     return feed_check(&from, &rows);
 }
 
-static kvk_status runs_make(plan *made, arena *memory)
+static kvk_status runs_make(plan *made, arena *memory, size_t page_size)
 {
     const shape *of = &made->session.shape;
     size_t states = update_has_state(made->update) ? of->state_count : 0;
-    ALLOC(memory, made->runs, of->lane_count * (made->after.kept.count + 1) + states);
+    size_t ranges = made->update->tokens > 1 ? made->after.kept.count + 1 : 1;
+    ALLOC(memory, made->runs, 2 * of->lane_count * ranges + states);
     for (size_t i = 0; i < of->lane_count; i++)
         if (i != LANE_STATE)
-            TRY(runs_of_lane(made, &of->lanes[i]));
+            TRY(runs_of_lane(made, &of->lanes[i], page_size));
     for (size_t i = 0; i < states; i++)
         made->runs[made->run_count++] =
             (run){.feed = {made->update, &of->lanes[LANE_STATE], i},
                   .rows = {0, of->state_offsets[i + 1] - of->state_offsets[i]},
-                  .origin = of->state_offsets[i]};
+                  .origin = of->state_offsets[i],
+                  .geometry = geometry_of_state(page_size),
+                  .bulk = true};
     return KVK_OK;
 }
 
-static kvk_status work_out(plan *made, arena *memory)
+static kvk_status work_out(plan *made, arena *memory, size_t page_size)
 {
     const kvk_update *update = made->update;
     const shape *of = &made->session.shape;
@@ -119,7 +139,7 @@ static kvk_status work_out(plan *made, arena *memory)
     TRY(retention_advance(&made->after, update));
     TRY(spans_check(update->spans, update->span_count,
                     (kvk_range){made->rewound.position, made->after.position}));
-    TRY(runs_make(made, memory));
+    TRY(runs_make(made, memory, page_size));
     made->change = (kvk_change){
         .seq_len = retention_seq_len(of, &made->after),
         .dropped_count =
@@ -138,14 +158,7 @@ kvk_status plan_make(txn *in, const kvk_update *update, arena *memory, plan *mad
     kvk_status status = find_or_describe(in, memory, made);
     if (status == KVK_NOT_FOUND)
         return fail_no_session(update->session);
-    return error_in_session(status == KVK_OK ? work_out(made, memory) : status, update->session);
-}
-
-void plan_shape_run(const txn *in, run *shaped, bool bulk)
-{
-    const lane *of = shaped->feed.lane;
-    int64_t window = of->part == KVK_PART_STATE ? KVK_NO_WINDOW : shaped->feed.update->window;
-    shaped->geometry =
-        bulk ? geometry_of_bulk(of, range_size(shaped->rows), window, in->env->page_size)
-             : geometry_of_tail(of, window, in->env->page_size);
+    if (status == KVK_OK)
+        status = work_out(made, memory, in->env->page_size);
+    return error_in_session(status, update->session);
 }

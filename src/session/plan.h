@@ -25,7 +25,4 @@ kvk_status plan_make(txn *in, const kvk_update *update, arena *memory, plan *mad
 /* Carries a plan out. Runs that have blocks already were staged. */
 kvk_status plan_apply(txn *in, plan *applied);
 
-/* Sets a run's geometry, for blocks of its own or for the tail. */
-void plan_shape_run(const txn *in, run *shaped, bool bulk);
-
 #endif

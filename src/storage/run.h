@@ -13,6 +13,7 @@ typedef struct run {
     kvk_range rows;
     int64_t origin; /* the position of the feed's row 0 */
     geometry geometry;
+    bool bulk;            /* it gets blocks of its own, even if it is not staged */
     uint64_t first_block; /* 0 until its blocks have ids */
 } run;
 

@@ -49,17 +49,13 @@ static kvk_status write_record(growth *grown, const record *made, const record *
 /* Writes the next rows, after those of the open record `start` if that is not NULL. */
 static kvk_status write_rows(growth *grown, const record *start)
 {
-    const geometry *sizes = &grown->run->geometry;
     const lane *of = grown->run->feed.lane;
     size_t parts = part_count(of, grown->tail.part_layers);
     int64_t first = start ? start->rows.begin : grown->end - grown->tail.origin;
-    int64_t waiting = grown->stop - grown->tail.origin - first;
-    bool open = parts == 1 && waiting < sizes->pack;
-    int64_t count = min64(waiting, sizes->record_rows);
-    if (parts == 1 && !open && count < sizes->record_rows)
-        count -= count % sizes->pack;
     /* An open record from a machine with other pages may be longer than any here. */
-    count = max64(count, start ? range_size(start->rows) + 1 : 1);
+    int64_t full = max64(grown->run->geometry.record_rows, start ? range_size(start->rows) + 1 : 1);
+    int64_t count = min64(grown->stop - grown->tail.origin - first, full);
+    bool open = parts == 1 && count < full;
     for (size_t number = 0; number < parts; number++) {
         record made = {grown->tail.block, part_of(of, grown->tail.part_layers, number),
                        .rows = {first, first + count}};
