@@ -50,20 +50,21 @@ extern "C" {
 /* The release of the library that is loaded. */
 KVK_API const char *kvk_version(void);
 
-#define KVK_MAX_NAME 255            /* bytes in a session's, model's or field's name */
-#define KVK_MAX_TENSOR_NAME 63      /* bytes in a tensor's name */
-#define KVK_MAX_LAYERS 4096         /* layers in a layout */
-#define KVK_MAX_TENSORS 16          /* per-token tensors, and state tensors, in a layer */
-#define KVK_MAX_ROW_BYTES (8 << 20) /* one token in one layer, over all its tensors */
-#define KVK_MAX_WINDOWS 30          /* different windows among a layout's layers */
-#define KVK_MAX_RANK 6              /* dimensions of a state tensor */
-#define KVK_MAX_COORDS 8            /* engine coordinates per token */
-#define KVK_MAX_MODEL_FIELDS 256    /* of each kind */
-#define KVK_MAX_MODEL_VALUE 4096    /* bytes in the value of a model's field */
-#define KVK_MAX_METADATA_KEYS 16384 /* in a session */
-#define KVK_MAX_METADATA (8 << 20)  /* bytes in all of a session's keys and values */
-#define KVK_MAX_SPANS 65536         /* held by a session */
-#define KVK_MAX_RANGES 8            /* separate runs of positions in a layer */
+#define KVK_MAX_NAME 255             /* bytes in a session's, model's or field's name */
+#define KVK_MAX_TENSOR_NAME 63       /* bytes in a tensor's name */
+#define KVK_MAX_LAYERS 4096          /* layers in a layout */
+#define KVK_MAX_TENSORS 16           /* per-token tensors, and state tensors, in a layer */
+#define KVK_MAX_LAYOUT_TENSORS 16384 /* of both kinds, in a whole layout */
+#define KVK_MAX_ROW_BYTES (8 << 20)  /* one token in one layer, over all its tensors */
+#define KVK_MAX_WINDOWS 30           /* different windows among a layout's layers */
+#define KVK_MAX_RANK 6               /* dimensions of a state tensor */
+#define KVK_MAX_COORDS 8             /* engine coordinates per token */
+#define KVK_MAX_MODEL_FIELDS 256     /* of each kind */
+#define KVK_MAX_MODEL_VALUE 4096     /* bytes in the value of a model's field */
+#define KVK_MAX_METADATA_KEYS 16384  /* in a session */
+#define KVK_MAX_METADATA (8 << 20)   /* bytes in all of a session's keys and values */
+#define KVK_MAX_SPANS 65536          /* held by a session */
+#define KVK_MAX_RANGES 8             /* separate runs of positions in a layer */
 #define KVK_MAX_STATE_BYTES (INT64_C(1) << 40)
 #define KVK_MAX_POSITION (INT64_C(1) << 48)
 

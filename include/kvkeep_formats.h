@@ -39,6 +39,10 @@ typedef struct kvk_file kvk_file;
  * KVK_IO. */
 KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
 
+/* Checks that an import with this `model` option would be allowed, before any
+ * store is opened or created for it. */
+KVK_API kvk_status kvk_file_check_model(const kvk_file *file, const char *model);
+
 /* NULL is allowed. */
 KVK_API void kvk_file_close(kvk_file *file);
 

@@ -116,6 +116,7 @@ kvk_status layout_check(const kvk_layout *layout)
         return FAIL(KVK_LIMIT, "the layout has %" PRIu32 " coordinates, past the limit of %d",
                     layout->coords, KVK_MAX_COORDS);
     uint64_t state_bytes = 0;
+    size_t tensors = 0;
     for (size_t i = 0; i < layout->layer_count; i++) {
         const kvk_layer *layer = &layout->layers[i];
         kvk_status status = layer_check(layer, i > 0 ? layer - 1 : NULL);
@@ -123,7 +124,11 @@ kvk_status layout_check(const kvk_layout *layout)
             return FAIL(status, "layer %" PRIu32 ": %s", layer->number, kvk_error());
         for (size_t j = 0; j < layer->state_count; j++)
             state_bytes += kvk_state_bytes(&layer->states[j]);
+        tensors += layer->tensor_count + layer->state_count;
     }
+    if (tensors > KVK_MAX_LAYOUT_TENSORS)
+        return FAIL(KVK_LIMIT, "the layout has %zu tensors, past the limit of %d", tensors,
+                    KVK_MAX_LAYOUT_TENSORS);
     if (state_bytes > (uint64_t)KVK_MAX_STATE_BYTES)
         return FAIL(KVK_LIMIT, "the layout's state is past the limit of %" PRId64 " bytes",
                     KVK_MAX_STATE_BYTES);

@@ -1,7 +1,7 @@
 /* Stores a file of any format: as a new session, an extension or a replacement. */
 #include "overlap.h"
 
-typedef struct import {
+typedef struct transfer {
     kvk_store *store;
     const char *session;
     kvk_file *file;
@@ -9,7 +9,7 @@ typedef struct import {
     bool replace;
     kvf_meter meter; /* of the comparison */
     kvf_arena memory;
-} import;
+} transfer;
 
 /* What a file adds to a session. */
 typedef struct plan {
@@ -41,7 +41,7 @@ static bool report(void *context, uint64_t done, uint64_t total)
     return meter->progress.report(meter->progress.context, meter->done + done, meter->done + total);
 }
 
-static kvk_status apply(import *job, plan how, kvk_change *change)
+static kvk_status apply(transfer *job, plan how, kvk_change *change)
 {
     const kvf_cache *cache = &job->file->cache;
     feed from = {job->file, how.from};
@@ -98,7 +98,7 @@ static bool can_become(const kvk_session *session, const kvf_cache *cache)
     return !less_exact && !lost_digest && session->state_position <= cache->state_position;
 }
 
-static kvk_status plan_removals(import *job, const kvk_session *session, plan *how)
+static kvk_status plan_removals(transfer *job, const kvk_session *session, plan *how)
 {
     const kvk_field *held = NULL, *given = how->metadata;
     size_t held_count = 0, given_count = how->metadata_count;
@@ -121,7 +121,7 @@ static kvk_status plan_removals(import *job, const kvk_session *session, plan *h
 }
 
 /* With `replace` the session must end as the file has it, so extending is only a short cut. */
-static kvk_status plan_extension(import *job, kvk_snapshot *snapshot, plan *how)
+static kvk_status plan_extension(transfer *job, kvk_snapshot *snapshot, plan *how)
 {
     const kvf_cache *cache = &job->file->cache;
     const kvk_session *session = NULL;
@@ -143,7 +143,7 @@ static bool replacing_helps(kvk_status status)
            status == KVK_DAMAGED;
 }
 
-static kvk_status store_file(import *job, kvk_change *change)
+static kvk_status store_file(transfer *job, kvk_change *change)
 {
     const kvf_cache *cache = &job->file->cache;
     plan whole = {.revision = job->replace ? KVK_UNSET : 0,
@@ -167,15 +167,15 @@ static kvk_status store_file(import *job, kvk_change *change)
     return status;
 }
 
-static kvk_status choose_model(const kvk_model *in_file, const char *name, kvk_model *model)
+kvk_status kvk_file_check_model(const kvk_file *file, const char *model)
 {
-    *model = *in_file;
-    if (name && in_file->name[0] && strcmp(name, in_file->name) != 0)
+    if (!file)
+        return FAIL(KVK_INVALID, "kvk_file_check_model needs a file");
+    const char *in_file = file->cache.model.name;
+    if (model && in_file[0] && strcmp(model, in_file) != 0)
         return FAIL(KVK_WRONG_MODEL,
-                    "the file's model is \"%s\", not \"%s\"; leave the model's name out",
-                    in_file->name, name);
-    if (name)
-        model->name = name;
+                    "the file's model is \"%s\", not \"%s\"; leave the model's name out", in_file,
+                    model);
     return KVK_OK;
 }
 
@@ -188,8 +188,15 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
     options = options ? options : &defaults;
     TRY(kvf_check_options(options->size, sizeof defaults));
 
-import job = {store, session, file, .replace = options->replace, .meter = { options->progress, 0, file->input.size } };
-    kvk_status status = choose_model(&file->cache.model, options->model, &job.model);
+    transfer job = {store,
+                    session,
+                    file,
+                    file->cache.model,
+                    options->replace,
+                    .meter = {options->progress, 0, file->input.size}};
+    if (options->model)
+        job.model.name = options->model;
+    kvk_status status = kvk_file_check_model(file, options->model);
     if (status == KVK_OK)
         status = store_file(&job, change);
     kvf_arena_free(&job.memory);

@@ -6,7 +6,7 @@
 /* Together these bound the heap. The export of the largest session fits each. */
 enum {
     MAX_TEXT = 28 * MIB,
-    MAX_TENSORS = 2 * KVK_MAX_TENSORS * KVK_MAX_LAYERS + 64,
+    MAX_TENSORS = KVK_MAX_LAYOUT_TENSORS + 64,
     MAX_ENTRIES = 65536
 };
 

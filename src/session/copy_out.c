@@ -113,12 +113,33 @@ static kvk_status copy_part(batch *work, const slot *about, kvk_range positions,
     return KVK_OK;
 }
 
+static int64_t slots_before(const lane *from, size_t tensor)
+{
+    size_t low = 0;
+    for (size_t high = from->slot_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (from->slots[middle].first_tensor < tensor)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return (int64_t)low;
+}
+
+kvk_range copy_slots(const copy_out *job, const lane *from)
+{
+    return (kvk_range){slots_before(from, job->first_tensor),
+                       slots_before(from, job->first_tensor + job->output_count)};
+}
+
 /* The first slot at or after `index` that is wanted, or the lane's count of them. */
 static size_t next_wanted(const copy_out *job, const lane *from, size_t index)
 {
-    while (index < from->slot_count && !slot_is_wanted(job, &from->slots[index]))
-        index++;
-    return index;
+    kvk_range slots = copy_slots(job, from);
+    for (int64_t i = max64((int64_t)index, slots.begin); i < slots.end; i++)
+        if (slot_is_wanted(job, &from->slots[i]))
+            return (size_t)i;
+    return from->slot_count;
 }
 
 static kvk_status copy_range(batch *work, size_t first_slot, kvk_range positions, int64_t to_row)

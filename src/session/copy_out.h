@@ -22,6 +22,9 @@ static inline const kvk_output *copy_output(const copy_out *job, const slot *of,
     return index < job->output_count && job->outputs[index].data ? &job->outputs[index] : NULL;
 }
 
+/* The lane's slots that the outputs are for, as a range of indexes. */
+kvk_range copy_slots(const copy_out *job, const lane *from);
+
 /* Copies a lane's rows at `positions`, which it holds, one after another. */
 kvk_status copy_lane(copy_out *job, const lane *from, const kvk_ranges *positions);
 

@@ -49,7 +49,8 @@ static kvk_status outputs_check(copy_out *job, const lane *from, const kvk_range
 {
     kvk_ranges positions = positions_of(job->session, from, range);
     int64_t rows = kvk_ranges_size(&positions);
-    for (const slot *of = from->slots; of < from->slots + from->slot_count; of++)
+    kvk_range slots = copy_slots(job, from);
+    for (const slot *of = from->slots + slots.begin; of < from->slots + slots.end; of++)
         for (size_t t = 0; t < of->layer->tensor_count; t++) {
             const kvk_output *to = copy_output(job, of, t);
             if (!to)

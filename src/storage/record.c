@@ -90,10 +90,11 @@ kvk_status record_fail_damaged(const shape *whole, const lane *in, const slot *w
         const kvk_state_tensor *tensor = shape_state_at(whole, positions.begin, &layer);
         return FAIL_DAMAGED("the state \"%s\" of layer %" PRIu32, tensor->name, layer->number);
     }
+    const char *plural = range_size(positions) > 1 ? "s" : "";
     if (in->part != KVK_PART_ROWS)
-        return FAIL_DAMAGED("the record of %s at positions %s",
-                            in->part == KVK_PART_IDS ? "token ids" : "coordinates",
+        return FAIL_DAMAGED("the record of %s at position%s %s",
+                            in->part == KVK_PART_IDS ? "token ids" : "coordinates", plural,
                             range_describe(positions).text);
-    return FAIL_DAMAGED("layer %" PRIu32 " at positions %s", where->layer->number,
+    return FAIL_DAMAGED("layer %" PRIu32 " at position%s %s", where->layer->number, plural,
                         range_describe(positions).text);
 }

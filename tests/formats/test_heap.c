@@ -119,21 +119,27 @@ static kvk_model largest_model(void)
     return (kvk_model){keys[0], fields, COUNT(fields), fields, COUNT(fields)};
 }
 
+/* No two neighbours are alike, so none can share its description. */
 static kvk_layout largest_layout(void)
 {
-    static char names[2][KVK_MAX_TENSORS][KVK_MAX_TENSOR_NAME + 1];
-    static kvk_tensor tensors[KVK_MAX_TENSORS];
-    static kvk_state_tensor states[KVK_MAX_TENSORS];
+    enum {
+        EACH = KVK_MAX_LAYOUT_TENSORS / KVK_MAX_LAYERS / 2
+    };
+    static char names[2][2 * EACH][KVK_MAX_TENSOR_NAME + 1];
+    static kvk_tensor tensors[2 * EACH];
+    static kvk_state_tensor states[2 * EACH];
     static kvk_layer layers[KVK_MAX_LAYERS];
-    for (int i = 0; i < KVK_MAX_TENSORS; i++) {
+    for (int i = 0; i < 2 * EACH; i++) {
         snprintf(names[0][i], sizeof names[0][i], "t%062d", i);
         snprintf(names[1][i], sizeof names[1][i], "s%062d", i);
         tensors[i] = (kvk_tensor){names[0][i], KVK_F8_E4M3, 1, 1};
         states[i] = (kvk_state_tensor){names[1][i], KVK_F8_E4M3, 6, {1, 1, 1, 1, 1, 1}};
     }
-    for (uint32_t i = 0; i < KVK_MAX_LAYERS; i++)
-        layers[i] = (kvk_layer){4000000000U + i, tensors, COUNT(tensors), states,
-                                COUNT(states),   true,    1000000,        1000};
+    for (uint32_t i = 0; i < KVK_MAX_LAYERS; i++) {
+        size_t first = i % 2 == 0 ? 0 : EACH;
+        layers[i] = (kvk_layer){
+            4000000000U + i, tensors + first, EACH, states + first, EACH, true, 1000000, 1000};
+    }
     return (kvk_layout){layers, COUNT(layers), KVK_MAX_COORDS};
 }
 

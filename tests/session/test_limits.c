@@ -98,6 +98,22 @@ START_TEST(limit_on_tensor_name)
 }
 END_TEST
 
+START_TEST(limit_on_tensors_in_a_layout)
+{
+    static const kvk_tensor five[] = {{"a", KVK_U8, 1, 1},
+                                      {"b", KVK_U8, 1, 1},
+                                      {"c", KVK_U8, 1, 1},
+                                      {"d", KVK_U8, 1, 1},
+                                      {"e", KVK_U8, 1, 1}};
+    static kvk_layer many[KVK_MAX_LAYERS];
+    for (uint32_t i = 0; i < COUNT(many); i++)
+        many[i] = (kvk_layer){.number = i, .tensors = five, .tensor_count = i == 0 ? 5 : 4};
+    assert_over(create(&(kvk_layout){many, COUNT(many), 0}, NULL), "tensors", "16384");
+    many[0].tensor_count = 4;
+    assert_usable(&(kvk_layout){many, COUNT(many), 0});
+}
+END_TEST
+
 START_TEST(limit_on_layers)
 {
     static kvk_layer many[KVK_MAX_LAYERS + 1];
@@ -282,6 +298,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, limit_on_model_name_and_fields);
     tcase_add_test(tests, limit_on_tensor_name);
     tcase_add_test(tests, limit_on_layers);
+    tcase_add_test(tests, limit_on_tensors_in_a_layout);
     tcase_add_test(tests, limit_on_tensors_in_a_layer);
     tcase_add_test(tests, limit_on_row_bytes);
     tcase_add_test(tests, limit_on_different_windows);

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from harness import command_line, file_size_limit, line
+from harness import Store, command_line, file_size_limit, line
 
 
 def test_file_comes_back_as_it_went_in(store, cache_file, layers, tmp_path):
@@ -81,3 +81,9 @@ def test_export_to_a_full_disk_leaves_the_old_file(store, tmp_path):
     out.write_text("old")
     assert "size limit" in store.refused("export", "s", out, preexec_fn=file_size_limit(1 << 20))
     assert (list(out.parent.iterdir()), out.read_text()) == ([out], "old")
+
+
+def test_import_under_another_model_creates_no_store(chat, tmp_path):
+    chat.ok("export", "chat", tmp_path / "file")
+    missing = Store(tmp_path / "missing")
+    assert '"tiny"' in missing.refused("import", "s", tmp_path / "file", "--model", "other")

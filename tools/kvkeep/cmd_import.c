@@ -13,6 +13,7 @@ static struct {
 static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change *change)
 {
     kvk_store *store = NULL;
+    TRY(kvk_file_check_model(file, flags.model));
     TRY(kvk_open(call->operands[0], &call->open, &store));
     kvk_import_options options = kvk_import_options_init();
     options.model = flags.model;
