@@ -5,7 +5,7 @@
  * snapshot reads one committed state through the memory map.
  *
  * Caveats
- * - Keep a store on a local file system.
+ * - Keep a store on a local file system. A network one is refused.
  * - While a store is open, do not open its files by other means in the same
  *   process: closing any descriptor of a file drops the process's locks on it.
  * - Handles do not survive fork(). In the child they fail with KVK_FORKED and
@@ -268,9 +268,13 @@ typedef enum kvk_durability {
 } kvk_durability;
 
 typedef enum kvk_access {
-    KVK_CREATE = 0, /* read and write; make the store if the directory is missing or empty */
-    KVK_WRITE = 1,  /* read and write a store that exists */
-    KVK_INSPECT = 2 /* only read: never creates or changes anything */
+    KVK_CREATE = 0,  /* read and write; make the store if the directory is missing or empty */
+    KVK_WRITE = 1,   /* read and write a store that exists */
+    KVK_INSPECT = 2, /* only read: never creates or changes anything */
+    /* Only read, from a store that is too damaged to open otherwise. Reading may
+     * well crash, so give each session a process of its own. kvk_list() searches the
+     * whole file, and may also find the names of deleted sessions. */
+    KVK_SALVAGE = 3
 } kvk_access;
 
 typedef struct kvk_open_options {
@@ -279,6 +283,7 @@ typedef struct kvk_open_options {
     kvk_durability durability;
     uint32_t mode;      /* of a new store's files, whatever the umask; 0600 by default */
     int64_t timeout_ms; /* how long to wait for another writer; KVK_UNSET: for ever */
+    bool allow_network; /* safe only if one machine alone ever opens the store */
 } kvk_open_options;
 
 static inline kvk_open_options kvk_open_options_init(void)
@@ -294,7 +299,11 @@ static inline kvk_open_options kvk_open_options_init(void)
 /* Opens the store in the directory `path`, whose parent must exist. `options`
  * may be NULL. A process may open a store any number of times. The store grows
  * as needed. On failure *store is NULL.
- * Errors: KVK_NOT_FOUND, KVK_NOT_A_STORE, KVK_UNSUPPORTED, KVK_DAMAGED, KVK_IO. */
+ *
+ * A user who may only read the files can use KVK_INSPECT. LMDB cannot track such
+ * a reader, so its snapshots wait for the writer, and keep writers out.
+ * Errors: KVK_NOT_FOUND, KVK_NOT_A_STORE, KVK_UNSUPPORTED, KVK_DAMAGED, KVK_IO,
+ * KVK_BUSY (also if a process in another PID namespace has this one's id). */
 KVK_API kvk_status kvk_open(const char *path, const kvk_open_options *options, kvk_store **store);
 
 /* Closes a handle that no other thread is using; NULL is allowed. Its snapshots
@@ -486,7 +495,14 @@ KVK_API kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *
 /* Frees a snapshot and everything that came from it. NULL is allowed. */
 KVK_API void kvk_snapshot_end(kvk_snapshot *snapshot);
 
-/* The next two structs belong to their snapshot, and may gain fields. */
+/* Waits until a session's revision is no longer `revision`, holding no snapshot
+ * meanwhile. A session that does not exist has revision 0. *latest gets the
+ * revision, which is still `revision` if `timeout_ms` has passed; KVK_UNSET waits
+ * for ever. A change is noticed within about 5 ms. */
+KVK_API kvk_status kvk_wait(kvk_store *store, const char *session, int64_t revision,
+                            int64_t timeout_ms, int64_t *latest);
+
+/* The next three structs belong to their snapshot, and may gain fields. */
 
 typedef struct kvk_usage {
     uint64_t sessions;
@@ -494,6 +510,16 @@ typedef struct kvk_usage {
     uint64_t file_bytes;
     uint32_t format_version;
 } kvk_usage;
+
+/* Another process that has the store open. */
+typedef struct kvk_process {
+    int64_t pid;     /* as this process sees it; 0 if it is in an unseen PID namespace */
+    int64_t own_pid; /* as it sees it itself */
+    bool writing;
+    bool unregistered;       /* it may only read, so its snapshots keep writers out */
+    uint64_t snapshots;      /* 0 also if this process is unregistered, and cannot tell */
+    uint64_t commits_behind; /* of its oldest snapshot, which keeps their space from reuse */
+} kvk_process;
 
 typedef struct kvk_session {
     const char *name;
@@ -517,6 +543,10 @@ typedef struct kvk_session {
 } kvk_session;
 
 KVK_API kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage);
+
+/* The other processes that have the store open now, by ascending own_pid. */
+KVK_API kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process *const **processes,
+                                      size_t *count);
 
 /* The names of all sessions, in byte order. */
 KVK_API kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count);
@@ -587,11 +617,17 @@ KVK_API kvk_status kvk_read_spans(const kvk_session *session, const kvk_span **s
 KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field **fields,
                                      size_t *count);
 
-/* ---- Verifying ---------------------------------------------------------- */
+/* Copies a session, as a new one called `name`, into any store. Everything is
+ * checked on the way, and only the revision and the epoch are new. `progress` may
+ * be NULL. KVK_CONFLICT if the name is taken. */
+KVK_API kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
+                            const kvk_progress *progress);
+
+/* ---- Verifying and repairing -------------------------------------------- */
 
 typedef struct kvk_verify_options {
     size_t size;
-    const char *const *sessions; /* NULL: all, and the store's own bookkeeping */
+    const char *const *sessions; /* NULL: all, the store's bookkeeping and LMDB's pages */
     size_t session_count;
     /* Told of each problem. `session` is NULL for one that belongs to none. */
     void (*problem)(void *context, const char *session, const char *message);
@@ -611,6 +647,15 @@ static inline kvk_verify_options kvk_verify_options_init(void)
  * found problems; KVK_NOT_FOUND if a named session is missing. `options` may be
  * NULL. */
 KVK_API kvk_status kvk_verify(kvk_store *store, const kvk_verify_options *options);
+
+/* Rewinds each session that uses a damaged record to its newest sound position,
+ * removes damaged metadata, deletes a session whose name, header or layout is
+ * unreadable, and puts the store's bookkeeping right. Sound sessions keep their
+ * revision. `problem` is told, after each change, what was lost.
+ *
+ * If LMDB's own pages are damaged, writing could spread that: it then changes
+ * nothing and returns KVK_DAMAGED. Use KVK_SALVAGE and kvk_copy() instead. */
+KVK_API kvk_status kvk_repair(kvk_store *store, const kvk_verify_options *options);
 
 #ifdef __cplusplus
 }
