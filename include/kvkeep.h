@@ -618,7 +618,7 @@ KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field
                                      size_t *count);
 
 /* Copies a session, as a new one called `name`, into any store. Everything is
- * checked on the way, and only the revision and the epoch are new. `progress` may
+ * checked on the way, and only its revision, epoch and dates are new. `progress` may
  * be NULL. KVK_CONFLICT if the name is taken. */
 KVK_API kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
                             const kvk_progress *progress);

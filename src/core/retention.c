@@ -60,8 +60,10 @@ static bool can_rewind(const shape *of, const extent *at, int64_t position)
 }
 
 /* Positions that work come in runs, and each run ends where a set of held positions does. */
-static int64_t nearest_rewind(const shape *of, const extent *at, int64_t below)
+int64_t retention_nearest_rewind(const shape *of, const extent *at, int64_t below)
 {
+    if (below > 0 && below <= at->position + 1 && can_rewind(of, at, below - 1))
+        return below - 1;
     int64_t nearest = 0;
     if (at->state_position < below && can_rewind(of, at, at->state_position))
         nearest = at->state_position;
@@ -100,7 +102,7 @@ static kvk_status refuse_rewind(const shape *of, const extent *at, int64_t posit
     }
     return FAIL(KVK_NOT_HELD,
                 "cannot rewind to %" PRId64 ": %s; the nearest position that works is %" PRId64,
-                position, kvk_error(), nearest_rewind(of, at, position));
+                position, kvk_error(), retention_nearest_rewind(of, at, position));
 }
 
 kvk_status retention_rewind(const shape *of, extent *at, int64_t position)

@@ -27,6 +27,9 @@ uint64_t retention_bytes(const shape *of, const extent *at);
 /* Where an engine can go on from. */
 int64_t retention_resume_position(const shape *of, const extent *at);
 
+/* The highest position under `below` to which a rewind works. */
+int64_t retention_nearest_rewind(const shape *of, const extent *at, int64_t below);
+
 /* Moves `at` back, or fails by the contract's rules. */
 kvk_status retention_rewind(const shape *of, extent *at, int64_t position);
 

@@ -2,10 +2,8 @@
  * too much for one, it begins a stage instead, and the next attempt publishes that. */
 #include "session/plan.h"
 
-#include "core/arguments.h"
+#include "session/lookup.h"
 #include "storage/stage.h"
-
-#include <stdlib.h>
 
 /* The plans of one attempt. */
 typedef struct attempt {
@@ -149,18 +147,13 @@ static kvk_status append_all(append *work)
     return status;
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static kvk_status distinct_check(const kvk_update *updates, size_t count, arena *memory)
 {
     const char **names = NULL;
     ALLOC(memory, names, count);
     for (size_t i = 0; i < count; i++)
         names[i] = updates[i].session;
-    qsort((void *)names, count, sizeof *names, by_text);
+    names_sort(names, count);
     for (size_t i = 1; i < count; i++)
         if (strcmp(names[i - 1], names[i]) == 0)
             return FAIL(KVK_INVALID, "session \"%s\" is updated twice; join the two updates",

@@ -1,5 +1,6 @@
 #include "session/verify.h"
 
+#include "core/ranges.h"
 #include "session/census.h"
 #include "storage/block.h"
 
@@ -27,21 +28,9 @@ static kvk_status references_check(verifier *work, const id_list *blocks)
 
 static kvk_status records_check(verifier *work, const census *taken)
 {
-    const key own = key_store();
     uint64_t bytes = 0;
     uint64_t strays = 0;
-    for (table which = 0; which < TABLE_COUNT; which++) {
-        key all = key_empty(which);
-        scan at;
-        TRY(scan_begin(work->in, &at, &all));
-        while (at.value.data) {
-            if (!keys_equal(&at.key, &own)) {
-                bytes += at.key.size + at.value.size;
-                strays += !census_owns(taken, &at);
-            }
-            TRY(scan_next(work->in, &at));
-        }
-    }
+    TRY(census_weigh(work->in, taken, false, &bytes, &strays));
     if (strays > 0)
         TRY(verifier_note(work, NULL,
                           FAIL(KVK_DAMAGED,
@@ -74,6 +63,57 @@ kvk_status verify_bookkeeping(verifier *work)
     kvk_status status = census_take(work->in, &taken);
     if (status == KVK_OK)
         status = census_check(work, &taken);
+    census_free(&taken);
+    return status;
+}
+
+static kvk_status references_rebuild(txn *in, const id_list *blocks)
+{
+    for (size_t i = 0; i < blocks->count;) {
+        uint64_t recorded = 0;
+        size_t found = ids_count(blocks, blocks->at[i]);
+        kvk_status status = block_references(in, blocks->at[i], &recorded);
+        if (status == KVK_DAMAGED || (status == KVK_OK && recorded != found))
+            status = block_set_references(in, blocks->at[i], found);
+        TRY(status);
+        i += found;
+    }
+    return KVK_OK;
+}
+
+static uint64_t id_after(const id_list *sorted, uint64_t at_least)
+{
+    uint64_t after = sorted->count > 0 ? sorted->at[sorted->count - 1] + 1 : 0;
+    return after > at_least ? after : at_least;
+}
+
+static kvk_status totals_rebuild(txn *in, const census *taken)
+{
+    totals sums = in->totals;
+    uint64_t strays = 0;
+    TRY(census_weigh(in, taken, true, &sums.live_bytes, &strays));
+    sums.sessions = taken->sessions.count;
+    sums.stages = taken->stage_bounds.count / 2;
+    sums.next_id = id_after(&taken->sessions, id_after(&taken->blocks, sums.next_id));
+    for (size_t i = 0; i < taken->sessions.count; i++) {
+        stored_session found = {.id = taken->sessions.at[i]};
+        kvk_status status = header_load(in, &found);
+        TRY(status == KVK_DAMAGED ? KVK_OK : status);
+        sums.revision = max64(sums.revision, status == KVK_OK ? found.header.revision : 0);
+    }
+    in->changed |= memcmp(&sums, &in->totals, sizeof sums) != 0;
+    in->totals = sums;
+    return KVK_OK;
+}
+
+kvk_status bookkeeping_rebuild(txn *in, bool whole)
+{
+    census taken;
+    kvk_status status = census_take(in, &taken);
+    if (status == KVK_OK)
+        status = references_rebuild(in, &taken.blocks);
+    if (status == KVK_OK && whole)
+        status = totals_rebuild(in, &taken);
     census_free(&taken);
     return status;
 }

@@ -53,7 +53,8 @@ void census_free(census *taken)
     ids_free(&taken->stage_bounds);
 }
 
-bool census_owns(const census *taken, const scan *at)
+/* Whether the record that a scan is at belongs to a session, a block in use or a stage. */
+static bool census_owns(const census *taken, const scan *at)
 {
     const key *name = &at->key;
     if (name->table == TABLE_DATA) {
@@ -81,4 +82,26 @@ bool census_owns(const census *taken, const scan *at)
     default:
         return false;
     }
+}
+
+kvk_status census_weigh(txn *in, const census *taken, bool sweep, uint64_t *bytes, uint64_t *strays)
+{
+    const key own = key_store();
+    *bytes = *strays = 0;
+    for (table which = 0; which < TABLE_COUNT; which++) {
+        key all = key_empty(which);
+        scan at;
+        TRY(scan_begin(in, &at, &all));
+        while (at.value.data) {
+            bool counted = !keys_equal(&at.key, &own);
+            bool stray = counted && !census_owns(taken, &at);
+            *strays += stray;
+            if (stray && sweep)
+                TRY(table_delete(in, &at.key));
+            else if (counted)
+                *bytes += at.key.size + at.value.size;
+            TRY(scan_next(in, &at));
+        }
+    }
+    return KVK_OK;
 }

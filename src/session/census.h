@@ -15,7 +15,9 @@ typedef struct census {
 kvk_status census_take(txn *in, census *taken);
 void census_free(census *taken);
 
-/* Whether the record that a scan is at belongs to a session, a block in use or a stage. */
-bool census_owns(const census *taken, const scan *at);
+/* Adds up the bytes of all records, and counts those with no owner, or with `sweep` deletes them.
+ */
+kvk_status census_weigh(txn *in, const census *taken, bool sweep, uint64_t *bytes,
+                        uint64_t *strays);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "storage/platform.h"
 
+#include <stdlib.h>
+
 kvk_status fail_no_session(const char *name)
 {
     return FAIL(KVK_NOT_FOUND, "there is no session \"%s\"; list the store to see its sessions",
@@ -14,6 +16,16 @@ kvk_status session_find(txn *in, const char *name, arena *memory, stored_session
     if (found->id == 0)
         return fail_no_session(name);
     return error_in_session(session_load(in, memory, found), name);
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void names_sort(const char **names, size_t count)
+{
+    qsort((void *)names, count, sizeof *names, by_text);
 }
 
 kvk_status session_names(txn *in, arena *memory, const char *const **names, size_t *count)

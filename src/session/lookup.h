@@ -15,6 +15,8 @@ kvk_status fail_no_session(const char *name);
 /* Loads a session that must exist. Failures name it. */
 kvk_status session_find(txn *in, const char *name, arena *memory, stored_session *found);
 
+void names_sort(const char **names, size_t count);
+
 /* All names, in byte order. */
 kvk_status session_names(txn *in, arena *memory, const char *const **names, size_t *count);
 

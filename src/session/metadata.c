@@ -78,3 +78,24 @@ kvk_status metadata_load(txn *in, const stored_session *of, arena *memory, const
     *fields = found;
     return KVK_OK;
 }
+
+kvk_status metadata_mend(txn *in, stored_session *of)
+{
+    key prefix = key_id(KIND_METADATA, of->id);
+    tally seen = {0};
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    while (at.value.data) {
+        if (unseal(&at.key, &at.value, KVK_MAX_METADATA))
+            tally_add(&seen, at.key.size - prefix.size + at.value.size, seal_of(at.value));
+        else
+            TRY(table_delete(in, &at.key));
+        TRY(scan_next(in, &at));
+    }
+    /* If none is missing and still they do not add up, one is outdated, and any might be. */
+    bool trusted =
+        seen.bytes <= of->header.metadata.bytes &&
+        (seen.count < of->header.metadata.count || tallies_equal(&seen, &of->header.metadata));
+    of->header.metadata = trusted ? seen : (tally){0};
+    return trusted ? KVK_OK : table_delete_prefix(in, &prefix);
+}

@@ -13,4 +13,7 @@ kvk_status metadata_apply(txn *in, stored_session *of, const kvk_field *fields, 
 kvk_status metadata_load(txn *in, const stored_session *of, arena *memory,
                          const kvk_field **fields);
 
+/* Removes the keys that cannot be trusted, and counts the rest anew. */
+kvk_status metadata_mend(txn *in, stored_session *of);
+
 #endif

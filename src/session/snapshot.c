@@ -4,7 +4,9 @@
 #include "core/model.h"
 #include "session/lookup.h"
 #include "session/metadata.h"
+#include "session/salvage.h"
 #include "session/spans.h"
+#include "storage/processes.h"
 
 #include <stdlib.h>
 
@@ -14,7 +16,8 @@ kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
     REQUIRE(snapshot);
     *snapshot = NULL;
     REQUIRE(store);
-    kvk_snapshot begun = {.options = kvk_read_options_init()};
+    kvk_snapshot begun = {.options = kvk_read_options_init(),
+                          .salvaging = store->options.access == KVK_SALVAGE};
     TRY(options_take(&begun.options, options, "kvk_read_options"));
     TRY(txn_begin_read(store, &begun.txn));
     *snapshot = malloc(sizeof **snapshot);
@@ -61,7 +64,25 @@ kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *c
     TRY(snapshot_check(snapshot));
     REQUIRE(names);
     REQUIRE(count);
-    return session_names(&snapshot->txn, &snapshot->memory, names, count);
+    return (snapshot->salvaging ? salvage_names : session_names)(&snapshot->txn, &snapshot->memory,
+                                                                 names, count);
+}
+
+kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process *const **processes,
+                              size_t *count)
+{
+    TRY(snapshot_check(snapshot));
+    REQUIRE(processes);
+    REQUIRE(count);
+    kvk_process *found = NULL;
+    TRY(processes_list(&snapshot->txn, &snapshot->memory, &found, count));
+    const kvk_process **pointers = arena_alloc(&snapshot->memory, *count, sizeof(kvk_process *));
+    if (!pointers)
+        return FAIL_MEMORY();
+    for (size_t i = 0; i < *count; i++)
+        pointers[i] = &found[i];
+    *processes = pointers;
+    return KVK_OK;
 }
 
 static kvk_session describe(const stored_session *stored)

@@ -9,6 +9,7 @@ struct kvk_snapshot {
     txn txn; /* holds a reference to its env */
     arena memory;
     kvk_read_options options;
+    bool salvaging;
 };
 
 typedef struct found_session {

@@ -108,3 +108,28 @@ kvk_status spans_load(txn *in, const stored_session *of, arena *memory, const kv
     *spans = found;
     return KVK_OK;
 }
+
+kvk_status spans_mend(txn *in, stored_session *of, int64_t *sound_end)
+{
+    key prefix = key_id(KIND_SPAN, of->id);
+    tally seen = {0};
+    uint64_t records = 0;
+    int64_t end = 0;
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    for (; at.value.data; records++) {
+        kvk_span span;
+        if (seen.count == records && unseal_into(&at.key, at.value, &span, sizeof span)) {
+            tally_add(&seen, sizeof span, seal_for(&at.key, &span, sizeof span));
+            end = span.positions.end;
+        } else {
+            TRY(table_delete(in, &at.key));
+        }
+        TRY(scan_next(in, &at));
+    }
+    /* A span that is missing or outdated could have been anywhere. */
+    bool located = records == of->header.spans.count && seen.count < records;
+    *sound_end = min64(*sound_end, located ? max64(end, 0) : 0);
+    of->header.spans = located ? seen : (tally){0};
+    return located ? KVK_OK : table_delete_prefix(in, &prefix);
+}

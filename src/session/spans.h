@@ -22,4 +22,8 @@ kvk_status spans_cut(txn *in, stored_session *of, int64_t position, extent *afte
 /* There are header.spans.count of them. */
 kvk_status spans_load(txn *in, const stored_session *of, arena *memory, const kvk_span **spans);
 
+/* Removes the spans from the first damaged one on, and lowers `sound_end` to where it is certain
+ * that none is missing. */
+kvk_status spans_mend(txn *in, stored_session *of, int64_t *sound_end);
+
 #endif

@@ -6,8 +6,9 @@
 
 static kvk_status options_check(const kvk_open_options *options)
 {
-    if ((unsigned)options->access > KVK_INSPECT)
-        return FAIL(KVK_INVALID, "the access must be KVK_CREATE, KVK_WRITE or KVK_INSPECT");
+    if ((unsigned)options->access > KVK_SALVAGE)
+        return FAIL(KVK_INVALID,
+                    "the access must be KVK_CREATE, KVK_WRITE, KVK_INSPECT or KVK_SALVAGE");
     if ((unsigned)options->durability > KVK_NO_SYNC)
         return FAIL(KVK_INVALID, "the durability must be KVK_DURABLE, KVK_RELAXED or KVK_NO_SYNC");
     if ((options->mode & ~0777U) != 0 || (options->mode & 0600U) != 0600)

@@ -23,17 +23,26 @@ kvk_status verifier_note(verifier *work, const char *name, kvk_status status)
     return KVK_OK;
 }
 
+/* As verifier_note(), for rows from `position` on. */
+static kvk_status note_rows(verifier *work, const char *name, const lane_place *place,
+                            int64_t position, kvk_status status)
+{
+    if (status == KVK_DAMAGED)
+        work->damage.sound_end =
+            min64(work->damage.sound_end, place->lane->part == KVK_PART_STATE ? 0 : position);
+    return verifier_note(work, name, status);
+}
+
 static kvk_status verify_record(verifier *work, const char *name, const lane_place *place,
-                                const record *checked)
+                                const record *checked, int64_t position)
 {
     const uint8_t *section = record_sections(checked);
     for (size_t i = 0; i < checked->part.count; i++) {
         const slot *of = &checked->part.slots[i];
         if (!record_layer_is_sound(checked, i, section))
-            TRY(verifier_note(
-                work, name,
-                record_fail_damaged(&place->session->shape, place->lane, of,
-                                    range_shift(checked->rows, place->entry.origin))));
+            TRY(note_rows(work, name, place, position,
+                          record_fail_damaged(&place->session->shape, place->lane, of,
+                                              range_shift(checked->rows, place->entry.origin))));
         section += layer_section_bytes(of, range_size(checked->rows));
     }
     return KVK_OK;
@@ -45,8 +54,8 @@ static kvk_status verify_part(verifier *work, const char *name, lane_place *plac
     while (range_size(positions) > 0) {
         record found;
         kvk_status status = lane_find_record(place, positions, about, &found);
-        TRY(status == KVK_OK ? verify_record(work, name, place, &found)
-                             : verifier_note(work, name, status));
+        TRY(status == KVK_OK ? verify_record(work, name, place, &found, positions.begin)
+                             : note_rows(work, name, place, positions.begin, status));
         positions.begin = status == KVK_OK ? found.rows.end + place->entry.origin : place->lost.end;
     }
     return KVK_OK;
@@ -58,7 +67,7 @@ static kvk_status verify_range(verifier *work, const char *name, lane_place *pla
     const lane *of = place->lane;
     while (range_size(positions) > 0) {
         kvk_status status = lane_find_entry(place, positions, of->slots);
-        TRY(verifier_note(work, name, status));
+        TRY(note_rows(work, name, place, positions.begin, status));
         kvk_range piece =
             status == KVK_OK ? range_overlap(positions, place->entry.positions) : place->lost;
         for (size_t i = 0; status == KVK_OK && i < of->slot_count; i += place->entry.part_layers)
@@ -102,13 +111,14 @@ static kvk_status load_named(txn *in, const char *name, arena *memory, stored_se
     return found->id != 0 ? session_load(in, memory, found) : fail_no_session(name);
 }
 
-static kvk_status verify_session(verifier *work, const char *name, arena *memory)
+kvk_status verify_session(verifier *work, const char *name, arena *memory)
 {
     stored_session of = {0};
     const kvk_field *fields = NULL;
     const kvk_span *spans = NULL;
     uint64_t earlier = work->problems;
     kvk_status status = load_named(work->in, name, memory, &of);
+    work->damage = (damage){.unreadable = status != KVK_OK, .sound_end = KVK_MAX_POSITION};
     if (status != KVK_OK)
         return verifier_note(work, name, status);
     for (size_t i = 0; i < of.shape.lane_count; i++) {
@@ -117,12 +127,19 @@ static kvk_status verify_session(verifier *work, const char *name, arena *memory
         for (size_t r = 0; r < held.count; r++)
             TRY(verify_range(work, name, &place, held.at[r]));
     }
-    if (work->problems == earlier)
-        TRY(verifier_note(work, name, verify_entries(work->in, &of)));
-    if (of.header.revision > work->in->totals.revision)
+    if (work->problems == earlier) {
+        status = verify_entries(work->in, &of);
+        work->damage.sound_end = status == KVK_OK ? work->damage.sound_end : 0;
+        TRY(verifier_note(work, name, status));
+    }
+    if (of.header.revision > work->in->totals.revision && !work->in->env->salvaged)
         TRY(verifier_note(work, name, FAIL_DAMAGED("its revision")));
-    TRY(verifier_note(work, name, metadata_load(work->in, &of, memory, &fields)));
-    return verifier_note(work, name, spans_load(work->in, &of, memory, &spans));
+    status = metadata_load(work->in, &of, memory, &fields);
+    work->damage.metadata = status != KVK_OK;
+    TRY(verifier_note(work, name, status));
+    status = spans_load(work->in, &of, memory, &spans);
+    work->damage.spans = status != KVK_OK;
+    return verifier_note(work, name, status);
 }
 
 static kvk_status measure_session(verifier *work, const char *name, arena *memory)
@@ -171,6 +188,9 @@ static kvk_status verify_in(txn *in, void *context)
 {
     verifier *work = context;
     work->in = in;
+    /* LMDB could crash on a damaged tree, so nothing is read through one. */
+    if (!work->options.sessions)
+        TRY(txn_check_pages(in));
     kvk_status status = for_each_session(work, measure_session);
     TRY(status == KVK_DAMAGED ? KVK_OK : status);
     TRY(verifier_note(work, NULL, for_each_session(work, verify_session)));

@@ -4,12 +4,20 @@
 
 #include "storage/header.h"
 
+/* What is wrong with one session. */
+typedef struct damage {
+    bool unreadable; /* its name, header or shape */
+    bool metadata, spans;
+    int64_t sound_end; /* every position before this one is sound */
+} damage;
+
 typedef struct verifier {
     txn *in;
     kvk_verify_options options;
     uint64_t done, total;
     uint64_t problems;
     error_message first;
+    damage damage; /* of the session that was checked last */
 } verifier;
 
 /* Reports KVK_DAMAGED as a problem, with the thread's message, and goes on. Other failures
@@ -18,5 +26,12 @@ kvk_status verifier_note(verifier *work, const char *name, kvk_status status);
 
 /* Checks reference counts and totals, and that every record has an owner. */
 kvk_status verify_bookkeeping(verifier *work);
+
+/* KVK_NOT_FOUND if there is no such session. */
+kvk_status verify_session(verifier *work, const char *name, arena *memory);
+
+/* Sets the reference counts from the entries. With `whole`, it also deletes the records that have
+ * no owner, and sets the totals. */
+kvk_status bookkeeping_rebuild(txn *in, bool whole);
 
 #endif

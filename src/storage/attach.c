@@ -67,8 +67,11 @@ static kvk_status find_tables(env *shared, MDB_txn *txn)
         error = mdb_get(txn, shared->tables[which], &(MDB_val){name.size, name.bytes}, &value);
         if (error != 0 && error != MDB_NOTFOUND)
             return env_fail(shared, error, "open");
-        totals sums;
-        TRY(format_decode((slice){value.mv_data, value.mv_size}, shared->path, &sums));
+        totals sums = {0};
+        kvk_status status =
+            format_decode((slice){value.mv_data, value.mv_size}, shared->path, &sums);
+        if (status == KVK_UNSUPPORTED || !shared->salvaged)
+            TRY(status);
         atomic_store(&shared->stages_seen, sums.stages > 0);
     }
     return KVK_OK;
@@ -128,7 +131,7 @@ static kvk_status claim_process_id(const env *shared)
 static kvk_status open_locked(env *shared)
 {
     datafile found;
-    TRY(datafile_check(shared->file, shared->path, &found));
+    TRY(datafile_check(shared->file, shared->path, shared->salvaged, &found));
     shared->page_size = found.page_size;
     shared->checked_at = found.used_bytes;
     shared->durability = KVK_DURABLE;
@@ -137,6 +140,8 @@ static kvk_status open_locked(env *shared)
         return env_fail(shared, MDB_MAP_FULL, "open");
     if (shared->registered)
         TRY(claim_process_id(shared));
+    else
+        lock_try(shared->file, lock_of_unregistered(shared->pid), true);
     int error = open_lmdb(shared);
     return error == 0 ? open_tables(shared) : env_fail(shared, error, "open");
 }
@@ -191,7 +196,7 @@ static kvk_status restore_lock_file(env *shared, int64_t deadline)
 kvk_status attach(env *shared, const kvk_open_options *options)
 {
     int64_t deadline = platform_deadline(options->timeout_ms);
-    bool writes = options->access != KVK_INSPECT;
+    bool writes = options_write(options);
     kvk_status status = KVK_OK;
     size_signal signal;
     platform_hold_size_signal(&signal);

@@ -66,7 +66,7 @@ kvk_status block_references(txn *in, uint64_t block, uint64_t *references)
     return KVK_OK;
 }
 
-static kvk_status block_set_references(txn *in, uint64_t block, uint64_t references)
+kvk_status block_set_references(txn *in, uint64_t block, uint64_t references)
 {
     key name = key_id(KIND_BLOCK, block);
     if (references > 0)
@@ -109,6 +109,19 @@ kvk_status entries_release(txn *in, const key *prefix)
         if (status == KVK_OK)
             status = entry_release(in, &found);
         TRY(status == KVK_DAMAGED ? table_delete(in, &at.key) : status);
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+kvk_status entries_drop_damaged(txn *in, const key *prefix)
+{
+    scan at;
+    TRY(scan_begin(in, &at, prefix));
+    while (at.value.data) {
+        entry found;
+        if (entry_parse(&at, &found) == KVK_DAMAGED)
+            TRY(table_delete(in, &at.key));
         TRY(scan_next(in, &at));
     }
     return KVK_OK;

@@ -41,7 +41,12 @@ kvk_status entry_release(txn *in, const entry *released);
 /* Releases the entries whose keys begin so. Damaged ones go too, and leave their blocks behind. */
 kvk_status entries_release(txn *in, const key *prefix);
 
+kvk_status entries_drop_damaged(txn *in, const key *prefix);
+
 kvk_status block_references(txn *in, uint64_t block, uint64_t *references);
+
+/* With none, the block is deleted. */
+kvk_status block_set_references(txn *in, uint64_t block, uint64_t references);
 
 /* Deletes the records of an entry's block that overlap the positions `gone` and hold none of
  * `kept`, unless the block is shared. */

@@ -163,6 +163,13 @@ static kvk_status fail_no_store(const char *path)
 static kvk_status create_in(DIR *listing, const char *path, const kvk_open_options *options)
 {
     int directory = dirfd(listing);
+    const char *network = options->allow_network ? NULL : platform_network_kind(directory);
+    if (network)
+        return FAIL(KVK_UNSUPPORTED,
+                    "%s is on a network file system (%s), where locks and memory maps are not "
+                    "safe; use a local disk, or if only this machine ever opens it, allow that "
+                    "(allow_network, or --allow-network)",
+                    path, network);
     bool found = false;
     TRY(find_data_file(directory, path, &found));
     if (found)

@@ -1,5 +1,5 @@
 /* A look at data.mdb before LMDB maps it. LMDB trusts the file: a truncated one raises SIGBUS,
- * and a page size of zero SIGFPE. This is the only code that knows LMDB's layout on disk. */
+ * and a page size of zero SIGFPE. Only this and pages.h know LMDB's layout on disk. */
 #ifndef KVK_STORAGE_DATAFILE_H
 #define KVK_STORAGE_DATAFILE_H
 
@@ -11,6 +11,9 @@ typedef struct datafile {
 } datafile;
 
 /* `path` is the store's, for messages. Other processes may be writing. */
-kvk_status datafile_check(int fd, const char *path, datafile *found);
+kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafile *found);
+
+/* Checks all of the newest commit's pages. The caller's snapshot keeps them from being reused. */
+kvk_status datafile_check_pages(int fd, const char *path);
 
 #endif

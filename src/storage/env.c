@@ -53,6 +53,15 @@ kvk_status env_check_owner(const env *shared)
     return KVK_OK;
 }
 
+kvk_status store_check_writable(const kvk_store *store)
+{
+    TRY(env_check_owner(store->env));
+    if (!options_write(&store->options))
+        return FAIL(KVK_READ_ONLY, "%s was opened read-only; open it with KVK_WRITE to change it",
+                    store->env->path);
+    return KVK_OK;
+}
+
 kvk_status env_fail(const env *shared, int error, const char *action)
 {
     if (error > 0)
@@ -118,6 +127,9 @@ static kvk_status registry_join(env *made, const kvk_store *store, env **joined)
     fork_handlers_set = true;
     for (env *other = registry; other; other = other->next)
         if (other->device == made->device && other->inode == made->inode) {
+            if (other->salvaged && !made->salvaged)
+                return FAIL(KVK_BUSY, "%s is open for salvage in this process; close that first",
+                            made->path);
             env_retain(other);
             *joined = other;
             return KVK_OK;
@@ -146,6 +158,7 @@ kvk_status env_open(const char *path, kvk_store *store)
     *made = (env){.references = 1,
                   .directory = -1,
                   .pid = getpid(),
+                  .salvaged = store->options.access == KVK_SALVAGE,
                   .file = -1,
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER};
@@ -158,7 +171,7 @@ kvk_status env_open(const char *path, kvk_store *store)
     }
     if (store->env != made)
         env_free(made);
-    if (status != KVK_OK || store->options.access == KVK_INSPECT)
+    if (status != KVK_OK || !options_write(&store->options))
         return status;
     status = prepare_for_writing(store);
     if (status != KVK_OK)

@@ -18,7 +18,8 @@ typedef struct env {
     char *path;
     int directory; /* holds a shared flock */
     pid_t pid;
-    bool forked; /* this is a child's copy: nothing in it may be used, closed or unlocked */
+    bool salvaged; /* opened with KVK_SALVAGE, and so with fewer checks */
+    bool forked;   /* this is a child's copy: nothing in it may be used, closed or unlocked */
 
     /* Set by attach.c, while no transaction is open. */
     int file; /* data.mdb, for the locks of lock.h */
@@ -49,6 +50,14 @@ struct kvk_store {
     env *env;
     kvk_open_options options;
 };
+
+static inline bool options_write(const kvk_open_options *options)
+{
+    return options->access == KVK_CREATE || options->access == KVK_WRITE;
+}
+
+/* Fails for a handle that only reads. */
+kvk_status store_check_writable(const kvk_store *store);
 
 /* Sets store->env, for the store's options. */
 kvk_status env_open(const char *path, kvk_store *store);

@@ -52,7 +52,7 @@ static kvk_status prepare(const kvk_store *store)
     env *shared = store->env;
     if (shared->broken)
         TRY(reattach(store, "opened again after a failure"));
-    if (!shared->registered && (store->options.access != KVK_INSPECT ||
+    if (!shared->registered && (options_write(&store->options) ||
                                 (shared->transactions == 0 && attach_could_register(shared))))
         TRY(reattach(store, "opened again for writing"));
     if (shared->transactions > 0)
@@ -139,10 +139,7 @@ static kvk_status lock_for_writing(const env *shared, int64_t deadline)
 kvk_status gate_enter_writer(const kvk_store *store)
 {
     env *shared = store->env;
-    TRY(env_check_owner(shared));
-    if (store->options.access == KVK_INSPECT)
-        return FAIL(KVK_READ_ONLY, "%s was opened read-only; open it with KVK_WRITE to change it",
-                    shared->path);
+    TRY(store_check_writable(store));
     int64_t deadline = platform_deadline(store->options.timeout_ms);
     TRY(take_turn(shared, deadline));
     kvk_status status = gate_enter(store);

@@ -25,19 +25,28 @@ int lock_try(int fd, int64_t byte, bool shared)
     return lock_call(fd, F_SETLK, byte, shared);
 }
 
+bool lock_find(int fd, int64_t first, int64_t count, lock_holder *found)
+{
+    struct flock holder = lock_request(first, F_WRLCK);
+    holder.l_len = count;
+    if (fcntl(fd, F_GETLK, &holder) != 0 || holder.l_type == F_UNLCK)
+        return false;
+    *found = (lock_holder){holder.l_start, max64(holder.l_pid, 0), holder.l_type == F_RDLCK};
+    return true;
+}
+
 static kvk_status fail_busy(int fd, int64_t byte, const char *doing, const char *path)
 {
-    struct flock holder = lock_request(byte, F_WRLCK);
-    bool known = fcntl(fd, F_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
-    if (known && holder.l_type == F_RDLCK)
+    lock_holder holder = {0};
+    if (lock_find(fd, byte, 1, &holder) && holder.shared)
         doing = "reading it without write access, which keeps writers out";
-    if (!known || holder.l_pid <= 0)
+    if (holder.pid == 0)
         return FAIL(KVK_BUSY, "%s is busy: another process is %s; try again, or wait longer", path,
                     doing);
     return FAIL(KVK_BUSY,
                 "%s is busy: process %ld is %s; wait longer, or if that process is stopped, "
                 "continue or end it",
-                path, (long)holder.l_pid, doing);
+                path, (long)holder.pid, doing);
 }
 
 kvk_status lock_take(int fd, int64_t byte, bool shared, int64_t deadline, const char *doing,

@@ -15,11 +15,33 @@ enum {
     LOCK_PROCESSES = 1024
 };
 
-/* Held by the process with this id for as long as it has the store open. */
+#define LOCK_PROCESSES_END (LOCK_PROCESSES + 4 * (int64_t)INT32_MAX)
+
+/* Held by the process with this id for as long as it has the store open. One that is not
+ * registered with LMDB shares another byte, only so as to be listed. */
 static inline int64_t lock_of_process(int64_t pid)
 {
-    return LOCK_PROCESSES + 2 * pid;
+    return LOCK_PROCESSES + 4 * pid;
 }
+
+static inline int64_t lock_of_unregistered(int64_t pid)
+{
+    return lock_of_process(pid) + 2;
+}
+
+static inline int64_t lock_process_of(int64_t byte)
+{
+    return (byte - LOCK_PROCESSES) / 4;
+}
+
+typedef struct lock_holder {
+    int64_t byte;
+    int64_t pid; /* 0 if it is in a PID namespace that this process cannot see */
+    bool shared;
+} lock_holder;
+
+/* Finds another process's lock on any of `count` bytes. */
+bool lock_find(int fd, int64_t first, int64_t count, lock_holder *found);
 
 /* Returns 0, EAGAIN if another process is in the way, or another errno value. */
 int lock_try(int fd, int64_t byte, bool shared);

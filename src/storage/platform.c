@@ -9,6 +9,16 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __linux__
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#else
+#include <sys/mount.h>
+#endif
+
 static int64_t clock_ms(clockid_t clock)
 {
     struct timespec now;
@@ -71,6 +81,61 @@ bool platform_can_map(size_t bytes)
     void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return probe != MAP_FAILED && munmap(probe, bytes) == 0;
 }
+
+#ifdef __linux__
+#define FUSE_MAGIC 0x65735546U
+
+/* FUSE serves local disks too, so only the type in the table of mounts can tell. */
+static const char *network_fuse_kind(int fd)
+{
+    static const char *const kinds[] = {"sshfs",   "s3fs",      "gcsfuse",   "rclone",
+                                        "goofys",  "geesefs",   "glusterfs", "ceph",
+                                        "juicefs", "seaweedfs", "blobfuse",  "mountpoint-s3",
+                                        "davfs",   "curlftpfs", "mfs",       "gvfsd"};
+    struct stat file;
+    FILE *mounts = fstat(fd, &file) == 0 ? fopen("/proc/self/mountinfo", "re") : NULL;
+    if (!mounts)
+        return NULL;
+    char device[32];
+    (void)snprintf(device, sizeof device, " %u:%u ", major(file.st_dev), minor(file.st_dev));
+    const char *found = NULL;
+    char *line = NULL;
+    size_t capacity = 0;
+    while (!found && getline(&line, &capacity, mounts) > 0) {
+        const char *type = strstr(line, device) ? strstr(line, " - fuse") : NULL;
+        for (size_t i = 0; type && i < sizeof kinds / sizeof *kinds; i++)
+            found = strstr(type, kinds[i]) ? kinds[i] : found;
+    }
+    free(line);
+    (void)fclose(mounts);
+    return found;
+}
+
+const char *platform_network_kind(int fd)
+{
+    static const struct {
+        uint32_t magic;
+        const char *kind;
+    } kinds[] = {{0x6969, "NFS"},       {0x517B, "SMB"},       {0xFF534D42, "SMB"},
+                 {0xFE534D42, "SMB"},   {0x00C36400, "Ceph"},  {0x5346414F, "AFS"},
+                 {0x6B414653, "AFS"},   {0x73757245, "Coda"},  {0x0BD00BD0, "Lustre"},
+                 {0x47504653, "GPFS"},  {0x7461636F, "OCFS2"}, {0x01161970, "GFS2"},
+                 {0x19830326, "BeeGFS"}};
+    struct statfs system;
+    if (fstatfs(fd, &system) != 0)
+        return NULL;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (kinds[i].magic == (uint32_t)system.f_type)
+            return kinds[i].kind;
+    return (uint32_t)system.f_type == FUSE_MAGIC ? network_fuse_kind(fd) : NULL;
+}
+#else
+const char *platform_network_kind(int fd)
+{
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 && !(system.f_flags & MNT_LOCAL) ? "remote" : NULL;
+}
+#endif
 
 int platform_sync(int fd)
 {

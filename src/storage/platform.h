@@ -28,6 +28,9 @@ size_t platform_address_limit(void);
 /* Whether this much more can be mapped. */
 bool platform_can_map(size_t bytes);
 
+/* The kind of network file system that `fd` is on, such as "NFS"; NULL for a local one. */
+const char *platform_network_kind(int fd);
+
 /* Syncs a file or a directory all the way to the disk. Returns 0 or an errno value. */
 int platform_sync(int fd);
 

@@ -25,7 +25,11 @@ kvk_status tail_seal(txn *in, uint64_t owner, uint8_t lane_number, int64_t end)
 {
     entry tail;
     TRY(entry_find(in, owner, lane_number, TAIL_END - 1, &tail));
-    return tail.block != 0 ? seal(in, &tail, end) : KVK_OK;
+    if (tail.block != 0)
+        return seal(in, &tail, end);
+    /* A repair may have dropped the tail's entry. */
+    key open_name = key_lane(KIND_HEADER, owner, lane_number);
+    return table_delete(in, &open_name);
 }
 
 typedef struct growth {

@@ -1,6 +1,7 @@
 #include "storage/txn.h"
 
 #include "storage/attach.h"
+#include "storage/datafile.h"
 #include "storage/gate.h"
 #include "storage/platform.h"
 
@@ -27,6 +28,8 @@ static kvk_status begin(txn *in, unsigned flags)
         error = mdb_txn_begin(shared->lmdb, NULL, flags, &in->lmdb);
     if (error != 0)
         return txn_fail(in, error, "use");
+    if (shared->salvaged)
+        return KVK_OK;
     key name = key_store();
     MDB_val value = {0};
     error =
@@ -190,4 +193,9 @@ kvk_status txn_file_bytes(const txn *in, uint64_t *bytes)
         return env_fail(in->env, errno, "read");
     *bytes = (uint64_t)file.st_size;
     return KVK_OK;
+}
+
+kvk_status txn_check_pages(const txn *in)
+{
+    return datafile_check_pages(in->env->file, in->env->path);
 }

@@ -28,6 +28,9 @@ kvk_status txn_write(const kvk_store *store, txn_body *body, void *context);
 kvk_status txn_sync(const kvk_store *store);
 kvk_status txn_file_bytes(const txn *in, uint64_t *bytes);
 
+/* Checks LMDB's own pages without mapping them. `in` only reads. */
+kvk_status txn_check_pages(const txn *in);
+
 /* Fails for an LMDB error inside a transaction. */
 kvk_status txn_fail(txn *in, int error, const char *action);
 

@@ -129,7 +129,7 @@ START_TEST(bad_options_are_refused)
     kvk_open_options options[] = {kvk_open_options_init(), kvk_open_options_init(),
                                   kvk_open_options_init(), kvk_open_options_init()};
     static const char *const causes[] = {"access", "durability", "mode", "time-out"};
-    options[0].access = (kvk_access)3;
+    options[0].access = (kvk_access)4;
     options[1].durability = (kvk_durability)3;
     options[2].mode = 04600;
     options[3].timeout_ms = -2;
