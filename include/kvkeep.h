@@ -244,6 +244,12 @@ typedef struct kvk_history {
     uint8_t digest[KVK_DIGEST_BYTES]; /* of all ids and spans before digest_end */
 } kvk_history;
 
+/* Takes `count` more ids, those from digest_end on, into a history's digest, so
+ * that two histories can be compared at one position. `spans` ascend, and include
+ * every span that begins among those ids. digest_end must not be KVK_UNSET. */
+KVK_API void kvk_history_extend(kvk_history *history, const int32_t *ids, size_t count,
+                                const kvk_span *spans, size_t span_count);
+
 /* The bytes of one token's row, and of a whole state tensor. */
 KVK_API uint64_t kvk_row_bytes(const kvk_tensor *tensor);
 KVK_API uint64_t kvk_state_bytes(const kvk_state_tensor *tensor);
@@ -323,6 +329,7 @@ KVK_API kvk_status kvk_sync(kvk_store *store);
  *   transposed V            token_stride = element bytes, element_stride = tokens * that,
  *                           head_stride = head_size * element_stride
  *
+ * So a broadcast array, whose stride really is 0, has to be copied first.
  * Quantised dtypes take no element_stride. */
 typedef struct kvk_input {
     const void *data;
@@ -352,7 +359,7 @@ typedef struct kvk_source {
 
 enum {
     KVK_EXPECT_NEW = 1, /* the session must not exist yet */
-    KVK_REPLACE = 2,    /* an existing session is deleted first, in the same transaction */
+    KVK_REPLACE = 2,    /* an existing session, model and all, is deleted first */
     KVK_DRY_RUN = 4     /* report the counts and change nothing */
 };
 
@@ -380,7 +387,7 @@ typedef struct kvk_update {
     size_t input_count;
     const int32_t *ids;    /* [tokens]; a session has them for all its tokens or none */
     const int32_t *coords; /* [tokens][layout.coords] */
-    const kvk_span *spans; /* ascending, apart, and within the new positions */
+    const kvk_span *spans; /* ascending, apart, and each whole within the new positions */
     size_t span_count;
 
     /* Keep the newest `window` tokens and, on top of those, the first `sinks`.
@@ -487,8 +494,9 @@ static inline kvk_read_options kvk_read_options_init(void)
     return options;
 }
 
-/* Pins the latest committed state. It does not wait for writers, and reading
- * writes nothing. `options` may be NULL. On failure *snapshot is NULL. */
+/* Pins the latest committed state. It does not wait for writers (but see
+ * kvk_open() on users who may only read), and reading writes nothing. `options` may be NULL. On
+ * failure *snapshot is NULL. */
 KVK_API kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
                                       kvk_snapshot **snapshot);
 

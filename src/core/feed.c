@@ -23,7 +23,7 @@ static kvk_status input_check(const kvk_update *update, const kvk_input *input,
                     "the input for \"%s\" has only the newest %" PRId64
                     " rows, but the layer needs %" PRId64,
                     tensor->name, input->rows, update->tokens - first_needed);
-    return grid_check(tensor, input->element_stride);
+    return input->element_stride != 0 ? grid_check(tensor, input->element_stride) : KVK_OK;
 }
 
 kvk_status feed_check(const feed *from, const kvk_ranges *rows)
@@ -63,9 +63,15 @@ kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range 
     if (source)
         return source->fetch(source->context, from->lane->part, index, rows, out);
     kvk_input input = input_of(from, index);
+    int64_t first = rows.begin - first_row_given(from->update, &input);
+    /* A decode step comes here for every tensor, mostly with a row that lies in one piece. */
+    if (first == 0 && range_size(rows) == 1 && input.head_stride == 0 &&
+        input.element_stride == 0) {
+        memcpy(out, input.data, of->row_bytes[tensor]);
+        return KVK_OK;
+    }
     grid layout = grid_of(&of->layer->tensors[tensor], of->row_bytes[tensor], input.token_stride,
                           input.head_stride, input.element_stride);
-    int64_t first = rows.begin - first_row_given(from->update, &input);
     grid_gather(&layout, (const uint8_t *)input.data + first * layout.token, out,
                 (size_t)range_size(rows));
     return KVK_OK;

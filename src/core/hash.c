@@ -40,3 +40,15 @@ void digest_extend(uint8_t digest[KVK_DIGEST_BYTES], int32_t id, const kvk_span 
     }
     SHA256Final(digest, &context);
 }
+
+void kvk_history_extend(kvk_history *history, const int32_t *ids, size_t count,
+                        const kvk_span *spans, size_t span_count)
+{
+    size_t next = 0;
+    for (size_t i = 0; i < count; i++, history->digest_end++) {
+        while (next < span_count && spans[next].positions.begin < history->digest_end)
+            next++;
+        bool starts = next < span_count && spans[next].positions.begin == history->digest_end;
+        digest_extend(history->digest, ids[i], starts ? &spans[next] : NULL);
+    }
+}

@@ -52,7 +52,8 @@ static kvk_status apply(transfer *job, plan how, kvk_change *change)
     update.model = &job->model;
     update.layout = &cache->layout;
     update.source = &source;
-    update.history = &cache->history;
+    /* Unless it may replace, an import only adds: what the file has evicted, the session keeps. */
+    update.history = job->replace || how.from == 0 ? &cache->history : NULL;
     update.tokens = cache->position - how.from;
     update.sinks = how.sinks;
     update.inexact_from = cache->inexact_from;

@@ -46,12 +46,30 @@ static kvk_status check_reach(const kvf_cache *cache, const kvk_session *session
     return KVK_OK;
 }
 
-static kvk_status check_digests(const kvk_history *a, const kvk_history *b)
+/* The side that has dropped fewer ids still has the rest of those that the other dropped. */
+static kvk_status compare_digests(const comparison *c)
 {
-    if (a->digest_end > 0 && a->digest_end == b->digest_end &&
-        memcmp(a->digest, b->digest, KVK_DIGEST_BYTES) != 0)
+    const kvf_cache *cache = &c->file->cache;
+    bool file_behind = cache->history.digest_end < c->session->history.digest_end;
+    kvk_history behind = file_behind ? cache->history : c->session->history;
+    const kvk_history *ahead = file_behind ? &c->session->history : &cache->history;
+    const kvk_span *spans = cache->spans;
+    size_t span_count = cache->span_count;
+    if (behind.digest_end == KVK_UNSET)
+        return KVK_OK;
+    if (!file_behind)
+        TRY(kvk_read_spans(c->session, &spans, &span_count));
+    int32_t *ids = (void *)c->stored;
+    kvk_ranges rest = {behind.digest_end < ahead->digest_end,
+                       {{behind.digest_end, ahead->digest_end}}};
+    for (kvk_range run = {0}; kvf_next_run(&rest, (int64_t)(c->room / sizeof *ids), &run);) {
+        TRY(file_behind ? kvf_file_fetch(c->file, KVK_PART_IDS, 0, run, ids)
+                        : kvk_read_ids(c->session, &run, ids));
+        kvk_history_extend(&behind, ids, (size_t)length_of(run), spans, span_count);
+    }
+    if (ahead->digest_end > 0 && memcmp(behind.digest, ahead->digest, KVK_DIGEST_BYTES) != 0)
         return FAIL(KVK_CONFLICT, "their token ids differ somewhere before position %" PRId64,
-                    a->digest_end);
+                    ahead->digest_end);
     return KVK_OK;
 }
 
@@ -176,8 +194,9 @@ static kvk_status compare_data(const comparison *c)
     const kvk_session *session = c->session;
     if (session->has_ids)
         TRY(compare_integers(c, KVK_PART_IDS, 1));
-    TRY(check_digests(&session->history, &c->file->cache.history));
     TRY(compare_spans(c));
+    if (session->has_ids)
+        TRY(compare_digests(c));
     if (session->layout.coords > 0)
         TRY(compare_integers(c, KVK_PART_COORDS, session->layout.coords));
     bool same_state =

@@ -82,6 +82,7 @@ static bool adopt_stage(append *work)
         if (!same_rows(now->large[i], then->large[i]))
             return false;
         now->large[i]->first_block = then->large[i]->first_block;
+        now->large[i]->geometry = then->large[i]->geometry;
     }
     return true;
 }

@@ -79,6 +79,8 @@ static kvk_status evict_lane(txn *in, const plan *applied, const lane *of)
 {
     const stored_session *from = &applied->session;
     kvk_ranges held = retention_holds(&from->shape, &applied->rewound, of);
+    if (held.count == 0)
+        return KVK_OK;
     kvk_ranges kept = retention_holds(&from->shape, &applied->after, of);
     for (size_t i = 0; i < kept.count; i++) {
         kvk_ranges gone = ranges_within(&held, ranges_gap_before(&kept, i));

@@ -39,8 +39,6 @@ kvk_status session_names(txn *in, arena *memory, const char *const **names, size
     TRY(scan_begin(in, &at, &prefix));
     for (*count = 0; at.value.data && *count < in->totals.sessions; ++*count) {
         TRY(arena_text(memory, at.key.bytes + 1, at.key.size - 1, &found[*count]));
-        uint64_t id = 0;
-        TRY(error_in_session(name_parse(&at.key, at.value, &id), found[*count]));
         TRY(scan_next(in, &at));
     }
     if (at.value.data || *count != in->totals.sessions)

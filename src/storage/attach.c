@@ -128,6 +128,24 @@ static kvk_status claim_process_id(const env *shared)
     return error == 0 ? KVK_OK : env_fail(shared, error, "lock");
 }
 
+/* Writers take the latest commit from lock.mdb, so two that used different ones would undo each
+ * other's commits. */
+static kvk_status claim_lock_file(const env *shared)
+{
+    struct stat file;
+    if (fstatat(shared->directory, LOCK_FILE, &file, 0) != 0)
+        return env_fail(shared, errno, "open");
+    int64_t own = lock_of_table(file.st_ino);
+    lock_holder other;
+    if (lock_find(shared->file, LOCK_TABLES, LOCK_TABLES, &other) && other.byte != own)
+        return FAIL(KVK_BUSY,
+                    "%s is busy: process %ld has it open with a lock.mdb that has since been "
+                    "deleted or replaced; end that process first",
+                    shared->path, (long)other.pid);
+    int error = lock_try(shared->file, own, true);
+    return error == 0 ? claim_process_id(shared) : env_fail(shared, error, "lock");
+}
+
 static kvk_status open_locked(env *shared)
 {
     datafile found;
@@ -139,7 +157,7 @@ static kvk_status open_locked(env *shared)
     if (shared->map_size == 0)
         return env_fail(shared, MDB_MAP_FULL, "open");
     if (shared->registered)
-        TRY(claim_process_id(shared));
+        TRY(claim_lock_file(shared));
     else
         lock_try(shared->file, lock_of_unregistered(shared->pid), true);
     int error = open_lmdb(shared);

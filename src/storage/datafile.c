@@ -1,5 +1,6 @@
 #include "storage/datafile.h"
 
+#include "storage/format.h"
 #include "storage/pages.h"
 
 #include <errno.h>
@@ -88,8 +89,24 @@ static kvk_status newest_meta(int fd, const char *path, meta_page *newest, size_
     return KVK_OK;
 }
 
+/* LMDB would find this out too, but only after it had rewritten the other program's lock file. */
+static kvk_status check_not_foreign(int fd, const char *path)
+{
+    meta_page before = {0};
+    meta_page after = {0};
+    size_t file_bytes = 0;
+    bool lacking = false;
+    TRY(newest_meta(fd, path, &before, &file_bytes));
+    TRY(pages_lack_table(fd, &before, format_table_name(TABLE_HEADS), &lacking));
+    if (!lacking)
+        return KVK_OK;
+    TRY(newest_meta(fd, path, &after, &file_bytes));
+    return after.transaction == before.transaction ? format_fail_foreign(path) : KVK_OK;
+}
+
 kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafile *found)
 {
+    TRY(check_not_foreign(fd, path));
     for (size_t walks = 0, walked = 0;; walks++) {
         meta_page meta = {0};
         size_t file_bytes = 0;

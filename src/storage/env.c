@@ -87,6 +87,7 @@ kvk_status env_fail(const env *shared, int error, const char *action)
 static void env_free(env *shared)
 {
     detach(shared);
+    shapes_free(&shared->shapes);
     if (shared->directory >= 0)
         close(shared->directory);
     pthread_cond_destroy(&shared->changed);

@@ -4,6 +4,7 @@
 #define KVK_STORAGE_ENV_H
 
 #include "storage/format.h"
+#include "storage/shapes.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -44,6 +45,7 @@ typedef struct env {
 
     atomic_bool stages_seen; /* the store had staged blocks when last looked at */
     atomic_uint own_stages;
+    shape_cache shapes;
 } env;
 
 struct kvk_store {

@@ -79,7 +79,7 @@ kvk_status session_load(txn *in, arena *memory, stored_session *of)
     TRY(table_get(in, &name, &value));
     if (!unseal(&name, &value, MAX_SHAPE_BYTES))
         return FAIL_DAMAGED("the record of its model and layout");
-    TRY(shape_decode(value, memory, &of->shape));
+    TRY(shapes_decode(&in->env->shapes, value, of->header.shape_checksum, memory, &of->shape));
     if (of->shape.checksum != of->header.shape_checksum ||
         (of->extent.state_position > 0 && of->shape.state_count == 0))
         return FAIL_DAMAGED("the record of its model and layout");

@@ -34,6 +34,14 @@ static inline int64_t lock_process_of(int64_t byte)
     return (byte - LOCK_PROCESSES) / 4;
 }
 
+/* Shared by the processes that use the lock.mdb with this inode. */
+#define LOCK_TABLES ((int64_t)1 << 40U)
+
+static inline int64_t lock_of_table(uint64_t inode)
+{
+    return LOCK_TABLES + (int64_t)(inode % (uint64_t)LOCK_TABLES);
+}
+
 typedef struct lock_holder {
     int64_t byte;
     int64_t pid; /* 0 if it is in a PID namespace that this process cannot see */

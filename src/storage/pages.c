@@ -2,6 +2,7 @@
 
 #include "core/arena.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_DEPTH 32
@@ -203,6 +204,33 @@ kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, bool al
     arena_free(&memory);
     *damaged_page = at.page;
     return status;
+}
+
+static bool leaf_lacks(slice page, const char *name)
+{
+    for (size_t i = 0; i < node_count(page); i++) {
+        node found;
+        if (!node_parse(page, i, &found) ||
+            (found.key.size == strlen(name) && memcmp(found.key.data, name, found.key.size) == 0))
+            return false;
+    }
+    return true;
+}
+
+kvk_status pages_lack_table(int fd, const meta_page *meta, const char *name, bool *lacking)
+{
+    size_t root = meta->main.root;
+    slice page = {malloc(meta->free.page_size), meta->free.page_size};
+    if (!page.data)
+        return FAIL_MEMORY();
+    /* A store's few tables fit one leaf. */
+    *lacking = root == NO_PAGE;
+    if (root <= meta->last_page && read_at(fd, (void *)page.data, page.size, root * page.size) &&
+        header_of(page).number == root)
+        *lacking =
+            header_of(page).flags == PAGE_LEAF ? leaf_lacks(page, name) : meta->main.depth > 1;
+    free((void *)page.data);
+    return KVK_OK;
 }
 
 static kvk_status search_with(int fd, size_t page_size, leaf_visitor *visit, void *context,

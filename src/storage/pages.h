@@ -37,6 +37,9 @@ typedef struct meta_page {
 kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, bool all,
                        size_t *damaged_page);
 
+/* Whether the main tree, as far as it can be read, has no table of this name. */
+kvk_status pages_lack_table(int fd, const meta_page *meta, const char *name, bool *lacking);
+
 /* Visits the small values of every page that looks like a leaf, whether in use or not. */
 typedef kvk_status leaf_visitor(void *context, slice key, slice value);
 kvk_status pages_search(int fd, size_t page_size, leaf_visitor *visit, void *context);

@@ -30,8 +30,9 @@ START_TEST(later_file_adds_what_is_new)
     grow_rich("source", 60);
     assert_ok(export_to("source", "file"));
     assert_ok(_i ? import_over("chat", "file") : import_as("chat", "file"));
-    assert_change(imported, 28, 20, 60);
-    assert_described_alike("chat", "source");
+    assert_change(imported, _i ? 28 : 48, _i ? 20 : 0, 60);
+    if (_i)
+        assert_described_alike("chat", "source");
     assert_extended(&before);
 }
 END_TEST
@@ -47,12 +48,12 @@ START_TEST(same_file_again_changes_nothing)
 }
 END_TEST
 
-START_TEST(session_keeps_what_both_keep)
+START_TEST(session_keeps_what_the_file_has_evicted)
 {
     grow_under("chat", &plain_layout, 20, 10, 2);
     make_file(&plain_layout, 30, 15, 4);
     assert_ok(import_as("chat", "file"));
-    assert_holds(store, "chat", 0, "0-1 15-29");
+    assert_holds(store, "chat", 0, "0-1 10-29");
     assert_equal(describe(store, "chat").sinks, 2);
     assert_intact("chat");
 }
@@ -165,7 +166,7 @@ START_TEST(evicted_ids_are_compared_by_their_digest)
     batch *source =
         planned((batch_plan){.session = "source", .layout = &plain_layout, .tokens = 20});
     source->ids[2]++;
-    source->update.window = 5;
+    source->update.window = (int64_t[]){5, 3, 8, KVK_NO_WINDOW}[_i];
     apply(&source->update);
     assert_ok(export_to("source", "file"));
     assert_needs_replace(KVK_CONFLICT, "token ids differ somewhere before");
@@ -280,14 +281,14 @@ Suite *test_suite(void)
     TCase *tests = add_store_case(suite, "extend");
     tcase_add_loop_test(tests, later_file_adds_what_is_new, 0, 2);
     tcase_add_loop_test(tests, same_file_again_changes_nothing, 0, 2);
-    tcase_add_test(tests, session_keeps_what_both_keep);
+    tcase_add_test(tests, session_keeps_what_the_file_has_evicted);
     tcase_add_test(tests, replace_brings_back_trimmed_tokens);
     tcase_add_test(tests, empty_session_takes_any_file_of_its_layout);
     tcase_add_test(tests, metadata_merges_unless_replaced);
     tcase_add_loop_test(tests, file_that_does_not_meet_the_session_is_refused, 0,
                         COUNT(unreachable));
     tcase_add_loop_test(tests, any_difference_is_named, 0, 7);
-    tcase_add_test(tests, evicted_ids_are_compared_by_their_digest);
+    tcase_add_loop_test(tests, evicted_ids_are_compared_by_their_digest, 0, 4);
     tcase_add_test(tests, other_layout_is_refused);
     tcase_add_test(tests, model_option_names_only_a_nameless_file);
     tcase_add_test(tests, writer_that_comes_between_is_a_conflict);

@@ -57,6 +57,35 @@ START_TEST(large_updates_are_published_together_or_not_at_all)
 }
 END_TEST
 
+static bool rewind_once(void *pending, uint64_t done, uint64_t total)
+{
+    (void)done;
+    (void)total;
+    if (*(bool *)pending)
+        assert_ok(kvk_rewind(store, "b", 0, NULL));
+    *(bool *)pending = false;
+    return true;
+}
+
+/* After the rewind the same rows are staged, but they would be cut into other records. */
+START_TEST(staged_rows_stay_readable_when_their_session_moves)
+{
+    static shape a;
+    static shape b;
+    shape_add_bytes(&b, 1000);
+    grow_under("b", shape_add_bytes(&b, 1000), 120, KVK_NO_WINDOW, 525);
+    bool pending = true;
+    kvk_update updates[] = {next_tokens("a", shape_add_bytes(&a, 1024), 7692),
+                            next_tokens("b", &b.layout, 12000)};
+    updates[0].ids = NULL;
+    updates[0].progress = (kvk_progress){rewind_once, &pending};
+    updates[1].window = 8640;
+    assert_ok(kvk_append_many(store, updates, 2, NULL));
+    assert_holds(store, "b", 0, "0-524 3360-11999");
+    assert_sound(store);
+}
+END_TEST
+
 START_TEST(session_named_twice_is_refused)
 {
     kvk_update updates[3];
@@ -115,6 +144,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, each_session_gets_its_own_update);
     tcase_add_loop_test(tests, one_failure_undoes_all, 0, 3);
     tcase_add_test(tests, large_updates_are_published_together_or_not_at_all);
+    tcase_add_test(tests, staged_rows_stay_readable_when_their_session_moves);
     tcase_add_test(tests, session_named_twice_is_refused);
     tcase_add_test(tests, dry_run_of_the_first_stands_for_all);
     tcase_add_test(tests, batch_of_many_sessions_decodes_in_step);

@@ -254,6 +254,9 @@ START_TEST(another_programs_lmdb_data_is_left_alone)
     put_and_close(txn, dbi, value, sizeof value);
     assert_left_alone(accesses[_i % 3], "other", "other/data.mdb", KVK_NOT_A_STORE,
                       "another program", NULL);
+    if (_i / 3 < 2)
+        assert_left_alone(accesses[_i % 3], "other", "other/lock.mdb", KVK_NOT_A_STORE,
+                          "another program", NULL);
 }
 END_TEST
 

@@ -138,6 +138,35 @@ static void assert_changes_end_cleanly(void)
     }
 }
 
+static void count_report(void *count, const char *session, const char *message)
+{
+    (void)session;
+    *(int *)count += message[0] != '\0';
+}
+
+/* One record was spoiled, so one session at least is untouched, and the other has a sound start. */
+static void assert_repairs(void)
+{
+    int reports = 0;
+    kvk_verify_options options = kvk_verify_options_init();
+    options.problem = count_report;
+    options.context = &reports;
+    assert_ok(kvk_repair(store, &options));
+    assert_sound(store);
+    assert_that(reports > 0, "the repair said nothing");
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    int untouched = 0;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const kvk_session *session = NULL;
+        if (kvk_find(snapshot, names[i], &session) == KVK_NOT_FOUND)
+            continue;
+        untouched += session->revision == (int64_t)i + 1;
+        assert_ok(compare_content(session, NULL, 0));
+    }
+    assert_that(untouched > 0, "the repair changed a sound session");
+    kvk_snapshot_end(snapshot);
+}
+
 START_TEST(every_spoiled_record_is_found_and_none_is_believed)
 {
     populate();
@@ -145,7 +174,7 @@ START_TEST(every_spoiled_record_is_found_and_none_is_believed)
     size_t size = 0;
     void *image = read_file(DATA_PATH, &size);
     int index = 0;
-    for (; spoil(index, (spoiling)_i); index++) {
+    for (; spoil(index, (spoiling)(_i / 2)); index++) {
         set_context("record %d", index);
         kvk_open_options options = kvk_open_options_init();
         options.durability = KVK_NO_SYNC;
@@ -153,7 +182,7 @@ START_TEST(every_spoiled_record_is_found_and_none_is_believed)
         if (status == KVK_OK) {
             assert_fails(kvk_verify(store, NULL), KVK_DAMAGED, NULL);
             assert_no_wrong_reads();
-            assert_changes_end_cleanly();
+            (_i % 2 ? assert_repairs : assert_changes_end_cleanly)();
         } else {
             assert_that(status == KVK_DAMAGED || status == KVK_NOT_A_STORE ||
                             status == KVK_UNSUPPORTED,
@@ -172,6 +201,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("records");
     TCase *tests = add_store_case(suite, "records");
-    tcase_add_loop_test(tests, every_spoiled_record_is_found_and_none_is_believed, 0, SPOILINGS);
+    tcase_add_loop_test(tests, every_spoiled_record_is_found_and_none_is_believed, 0,
+                        2 * SPOILINGS);
     return suite;
 }
