@@ -22,6 +22,12 @@
 #define FAIL_DAMAGED(...) (error_damaged(__VA_ARGS__), KVK_DAMAGED)
 void error_damaged(const char *what, ...) __attribute__((format(printf, 1, 2)));
 
+/* Shows the compiler and the analyser that a failure made in another file is one. */
+static inline kvk_status surely_failed(kvk_status status)
+{
+    return status != KVK_OK ? status : KVK_IO;
+}
+
 /* Fails for an errno value, as "cannot `action` `path`: reason". */
 kvk_status error_system(int number, const char *action, const char *path);
 

@@ -36,7 +36,9 @@ static void scatter_layer(batch *work, size_t first, size_t end, size_t layer_in
     const slot *of = &layers->slots[layer_index];
     packed_rows runs[BATCH_RECORDS];
     size_t offsets[BATCH_RECORDS] = {0};
-    int64_t to_row = work->to_first + max64(work->records[first].rows.begin - work->rows.begin, 0);
+    kvk_range wanted = range_overlap(
+        work->rows, (kvk_range){work->records[first].rows.begin, work->records[end - 1].rows.end});
+    int64_t to_row = work->to_first + wanted.begin - work->rows.begin;
     for (size_t t = 0; t < of->layer->tensor_count; t++) {
         for (size_t i = first; i < end; i++) {
             const record *from = &work->records[i];
@@ -58,8 +60,7 @@ static void scatter_layer(batch *work, size_t first, size_t end, size_t layer_in
                               to->head_stride, to->element_stride);
         grid_scatter(&layout, runs, end - first, (uint8_t *)to->data + to_row * layout.token,
                      work->job->total >= STREAM_THRESHOLD);
-        for (size_t i = 0; i < end - first; i++)
-            work->job->done += runs[i].rows * of->row_bytes[t];
+        work->job->done += (uint64_t)range_size(wanted) * of->row_bytes[t];
     }
 }
 

@@ -172,8 +172,10 @@ kvk_status env_open(const char *path, kvk_store *store)
     }
     if (store->env != made)
         env_free(made);
-    if (status != KVK_OK || !options_write(&store->options))
-        return status;
+    if (!store->env)
+        return surely_failed(status);
+    if (!options_write(&store->options))
+        return KVK_OK;
     status = prepare_for_writing(store);
     if (status != KVK_OK)
         env_release(store->env);

@@ -64,7 +64,7 @@ bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t de
     return true;
 }
 
-static uint64_t limit_of(int resource)
+static uint64_t limit_of(uint8_t resource)
 {
     struct rlimit limit;
     bool limited = getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;

@@ -36,7 +36,7 @@ kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
     MDB_val room = {size, NULL};
     int error = mdb_put(in->lmdb, in->env->tables[name->table], &wanted, &room, MDB_RESERVE);
     if (error != 0)
-        return txn_fail(in, error, "write to");
+        return surely_failed(txn_fail(in, error, "write to"));
     in->totals.live_bytes += name->size + size;
     in->changed = true;
     *value = room.mv_data;

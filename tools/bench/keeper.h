@@ -26,7 +26,7 @@ typedef struct keeper {
     /* Adds tokens and evicts past the window, as one change. */
     void (*append)(void *self, stream *to, const uint8_t *tokens, size_t count);
     /* Reads all that is held into a head-major cache. */
-    void (*restore)(void *self, const stream *from, uint8_t *cache);
+    void (*restore)(void *self, const stream *from, void *cache);
     void (*close)(void *self);
 } keeper;
 

@@ -47,13 +47,13 @@ static void append(void *self, stream *to, const uint8_t *tokens, size_t count)
     stream_advance(to, count);
 }
 
-static void restore(void *self, const stream *from, uint8_t *cache)
+static void restore(void *self, const stream *from, void *cache)
 {
     const shape *of = from->shape;
     size_t line = (size_t)(from->position - from->first) * head_bytes(of);
     kvk_output outputs[2 * MAX_LAYERS];
     for (size_t i = 0; i < tensor_count(of); i++)
-        outputs[i] = (kvk_output){.data = cache + i * of->heads * line,
+        outputs[i] = (kvk_output){.data = (uint8_t *)cache + i * of->heads * line,
                                   .token_stride = (ptrdiff_t)head_bytes(of),
                                   .head_stride = (ptrdiff_t)line};
     kvk_snapshot *snapshot = NULL;

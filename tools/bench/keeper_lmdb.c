@@ -67,7 +67,7 @@ static void append(void *self, stream *to, const uint8_t *tokens, size_t count)
     check(mdb_txn_commit(txn));
 }
 
-static void restore(void *self, const stream *from, uint8_t *cache)
+static void restore(void *self, const stream *from, void *cache)
 {
     MDB_dbi table = 0;
     MDB_txn *txn = begin(self, MDB_RDONLY, &table);

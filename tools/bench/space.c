@@ -17,7 +17,7 @@ void workload_churn(bool quick)
     static const shape tiny = {"1 KiB", 1, 2, 128};
     static const shape small = {"12 KiB", 24, 2, 64};
     static const shape medium = {"48 KiB", 24, 8, 64};
-    const shape *shapes[] = {&tiny, &small, &SMOLLM2, &medium, &LLAMA3};
+    const shape shapes[] = {tiny, small, SMOLLM2, medium, LLAMA3};
     uint8_t *tokens = tokens_make(&LLAMA3, LONGEST_TURN);
     instance kept = instance_open(&KVKEEP, KVK_NO_SYNC);
     stream streams[SESSIONS];
@@ -25,7 +25,7 @@ void workload_churn(bool quick)
     size_t count = quick ? SESSIONS / 4 : SESSIONS;
     for (uint32_t i = 0; i < count; i++)
         streams[i] = (stream){.number = i,
-                              .shape = shapes[i % COUNT(shapes)],
+                              .shape = &shapes[i % COUNT(shapes)],
                               .window = 256 + (int64_t)(random_next(&state) % 512)};
     /* Each window turns over about eight times. */
     for (size_t change = 0; change < count * 2000; change++) {

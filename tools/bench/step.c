@@ -68,13 +68,13 @@ static void race(decoder *two, const char *const *names, bool quick, figure *fig
 
 void workload_step(bool quick)
 {
-    const shape *shapes[] = {&SMOLLM2, &LLAMA3};
+    const shape shapes[] = {SMOLLM2, LLAMA3};
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        decoder two[] = {decoder_open(&KVKEEP, shapes[i], WINDOW, WINDOW),
-                         decoder_open(&BARE_LMDB, shapes[i], WINDOW, WINDOW)};
+        decoder two[] = {decoder_open(&KVKEEP, &shapes[i], WINDOW, WINDOW),
+                         decoder_open(&BARE_LMDB, &shapes[i], WINDOW, WINDOW)};
         figure found[2];
         race(two, (const char *[]){KVKEEP.name, BARE_LMDB.name}, quick, found);
-        results_add(found[0], found[1], AT_MOST, 2, "Step, unsynced, %s", shapes[i]->name);
+        results_add(found[0], found[1], AT_MOST, 2, "Step, unsynced, %s", shapes[i].name);
     }
 }
 
