@@ -15,8 +15,12 @@ add_executable(
   cmd_verify.c
   arguments.c
   change.c
+  crash.c
+  dump_follow.c
   dump_print.c
+  findings.c
   human.c
+  isolate.c
   lines.c
   memory.c
   number.c
@@ -25,6 +29,7 @@ add_executable(
   rows.c
   shape.c
   show_json.c
+  show_store.c
   show_text.c
   spool.c
   step.c
@@ -32,6 +37,8 @@ add_executable(
   suggest.c
   table.c
   text.c
-  values.c)
+  values.c
+  verify_repair.c
+  verify_salvage.c)
 set_target_properties(kvkeep_tool PROPERTIES OUTPUT_NAME kvkeep)
 target_link_libraries(kvkeep_tool PRIVATE kvkeep::kvkeep kvkeep::formats PkgConfig::JANSSON m)

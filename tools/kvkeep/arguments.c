@@ -20,12 +20,16 @@ flag_list arguments_flags(const command *chosen, invocation *call)
     if (chosen->access == KVK_CREATE)
         list.at[list.count++] = (flag){"mode", "OCTAL", parse_mode, &call->open.mode,
                                        "permissions of a new store's files (default 600)"};
-    if (chosen->access != KVK_INSPECT) {
+    if (chosen->access != KVK_INSPECT)
         list.at[list.count++] =
             (flag){"durability", "LEVEL", parse_durability, &call->open.durability,
                    "durable (the default), relaxed or none"};
+    if (command_opens_store(chosen)) {
         list.at[list.count++] = (flag){"timeout", "SECONDS", parse_seconds, &call->open.timeout_ms,
-                                       "give up after waiting this long for another writer"};
+                                       "give up after waiting this long for another process"};
+        list.at[list.count++] =
+            (flag){"allow-network", NULL, parse_switch, &call->open.allow_network,
+                   "accept a network file system that one machine uses"};
     }
     list.at[list.count++] = (flag){"json", NULL, parse_switch, &call->json, "print JSON"};
     list.at[list.count++] = (flag){"help", NULL, parse_switch, &call->help, "print this help"};

@@ -5,7 +5,7 @@
 #include "command.h"
 
 enum {
-    MAX_FLAGS = MAX_OWN_FLAGS + 5
+    MAX_FLAGS = MAX_OWN_FLAGS + 6
 };
 
 typedef struct flag_list {

@@ -1,4 +1,4 @@
-#include "dump_print.h"
+#include "dump_follow.h"
 #include "human.h"
 #include "output.h"
 #include "progress.h"
@@ -14,7 +14,7 @@ static struct {
     int64_t layer, head;
     const char *tensor;
     kvk_range range;
-    bool csv;
+    bool csv, follow;
 } flags = {.layer = KVK_UNSET, .head = KVK_UNSET, .range = {0, INT64_MAX}};
 
 /* layer_count if there is no such layer. */
@@ -102,41 +102,41 @@ static kvk_status plan(dump *job, phrase *note)
             TRY(add_column(job, layer, i));
     if (flags.tensor && job->column_count == 0)
         return no_such_tensor(session, layer);
-    if (layer->tensor_count == 0)
+    if (layer->tensor_count == 0) {
         phrase_add(note, "layer %" PRIu32 " has only state; choose another with --layer",
                    layer->number);
-    else if (held.count && job->positions.count == 0)
+        return flags.follow ? kvk_fail(KVK_NOT_FOUND, "%s", note->text) : KVK_OK;
+    }
+    bool more_to_come = flags.follow && flags.range.end > session->position;
+    if (held.count && job->positions.count == 0 && !more_to_come)
         phrase_add(note, "nothing in that range: layer %" PRIu32 " holds positions %s",
                    layer->number, human_ranges(&held).text);
     return KVK_OK;
 }
 
-static kvk_status print(const invocation *call, dump *job)
+static kvk_status print(dump *job)
 {
-    if (call->json)
-        return dump_json(job);
-    return flags.csv ? dump_csv(job) : dump_table(job);
-}
-
-/* A bar would run through rows on the terminal, or through a pager's screen. */
-static kvk_status print_with_progress(const invocation *call, dump *job)
-{
+    if (flags.follow)
+        return dump_follow(job, flags.range);
+    /* A bar would run through rows on the terminal, or through a pager's screen. */
     struct stat target;
     if (fstat(STDOUT_FILENO, &target) != 0 || !S_ISREG(target.st_mode))
-        return print(call, job);
+        return dump_all(job);
     progress_begin("dumping");
-    return progress_end(print(call, job));
+    return progress_end(dump_all(job));
 }
 
 static kvk_status dump_layer(const invocation *call, kvk_store *store)
 {
-    dump job = {0};
+    dump job = {.form = call->json ? DUMP_JSON : DUMP_TABLE};
+    if (flags.csv)
+        job.form = DUMP_CSV;
     phrase note = {""};
     kvk_status status = rows_open(&job.reader, store, call->operands[1]);
     if (status == KVK_OK)
         status = plan(&job, &note);
     if (status == KVK_OK)
-        status = print_with_progress(call, &job);
+        status = print(&job);
     rows_close(&job.reader);
     if (status != KVK_OK)
         output_discard();
@@ -174,6 +174,8 @@ const command dump_command = {
             {"range", "A:B", parse_range, &flags.range,
              "only positions from A and below B; either may be left out"},
             {"csv", NULL, parse_switch, &flags.csv, "print CSV"},
+            {"follow", NULL, parse_switch, &flags.follow,
+             "then wait, and print rows as they are appended"},
         },
     .check = check,
     .run = run,

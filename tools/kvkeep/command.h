@@ -41,7 +41,8 @@ typedef struct command {
     const char *summary;
     const char *details;
     const char *example;
-    kvk_access access; /* also decides which of the shared flags it takes */
+    kvk_access access;      /* also decides which of the shared flags it takes */
+    const bool *changes_if; /* optional: a switch that makes a reading command write */
     flag flags[MAX_OWN_FLAGS];
     kvk_status (*check)(const invocation *call); /* optional; a failure is wrong usage */
     kvk_status (*run)(const invocation *call);
@@ -55,6 +56,8 @@ extern const command *const commands[];
 
 /* A failure suggests the nearest name. */
 kvk_status command_find(const char *name, const command **found);
+
+bool command_opens_store(const command *chosen);
 
 void help_print(const command *topic, bool json);
 

@@ -14,6 +14,11 @@ static const kvk_field synonyms[] = {
     {"version", "--version"}, {"rewind", "trim"}, {"cat", "dump"},
 };
 
+bool command_opens_store(const command *chosen)
+{
+    return chosen->operands[0] && strcmp(chosen->operands[0], "STORE") == 0;
+}
+
 kvk_status command_find(const char *name, const command **found)
 {
     suggestion guess = {.typed = name};

@@ -17,6 +17,8 @@ typedef struct style {
     const char *quote; /* around what is not a JSON number */
 } style;
 
+static const char POSITION_HEADING[] = "position";
+
 static const style JSON_STYLE = {", ", "\""};
 static const style CSV_STYLE = {",", ""};
 static const style TABLE_STYLE = {"  ", ""};
@@ -67,58 +69,81 @@ static kvk_status print_row(dump *job, const dump_column *column, int64_t positi
     else
         print_numbers(column, row, form);
     job->bytes_done += column->row_bytes;
-    TRY(progress_step(job->bytes_done, job->bytes_total));
-    return rows_yield(&job->reader);
+    return progress_step(job->bytes_done, job->bytes_total);
 }
 
 /* ---- JSON: written piece by piece, since a jansson value would hold it all ---- */
 
-static kvk_status json_rows(dump *job, const dump_column *column)
+static kvk_status json_row(dump *job, const dump_column *column, int64_t position)
 {
     bool hex = KVK_IS_OPAQUE(column->dtype);
+    output_text(hex ? "" : "[");
+    TRY(print_row(job, column, position, &JSON_STYLE));
+    output_text(hex ? "" : "]");
+    return KVK_OK;
+}
+
+/* Here and below, a position of KVK_UNSET stands for all of them. */
+static kvk_status json_rows(dump *job, const dump_column *column, int64_t position)
+{
+    if (position != KVK_UNSET)
+        return json_row(job, column, position);
     const char *separator = "";
     output_text("[");
     for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
         output_text(separator);
-        output_text(hex ? "" : "[");
-        TRY(print_row(job, column, at, &JSON_STYLE));
-        output_text(hex ? "" : "]");
+        TRY(json_row(job, column, at));
+        TRY(rows_yield(&job->reader));
         separator = ", ";
     }
     output_text("]");
     return KVK_OK;
 }
 
-static kvk_status json_fixed_field(dump *job, const char *name)
+static kvk_status json_fixed_field(dump *job, const char *name, int64_t position)
 {
     output_format("\"%s\": ", name);
     for (size_t i = 0; i < job->column_count; i++)
         if (strcmp(job->columns[i].name, name) == 0)
-            return json_rows(job, &job->columns[i]);
+            return json_rows(job, &job->columns[i], position);
     output_text("null");
     return KVK_OK;
 }
 
-static kvk_status json_other_fields(dump *job)
+static bool json_name_is_taken(const char *name, int64_t position)
 {
+    if (position != KVK_UNSET)
+        return strcmp(name, "position") == 0;
+    return strcmp(name, "positions") == 0 || strcmp(name, "seq_len") == 0;
+}
+
+static kvk_status json_tensors(dump *job, int64_t position)
+{
+    TRY(json_fixed_field(job, "keys", position));
+    output_text(", ");
+    TRY(json_fixed_field(job, "values", position));
     for (size_t i = 0; i < job->column_count; i++) {
         const char *name = job->columns[i].name;
         if (strcmp(name, "keys") == 0 || strcmp(name, "values") == 0)
             continue;
-        bool taken = strcmp(name, "positions") == 0 || strcmp(name, "seq_len") == 0;
-        output_format(", \"%s%s\": ", taken ? "tensor." : "", name);
-        TRY(json_rows(job, &job->columns[i]));
+        output_format(", \"%s%s\": ", json_name_is_taken(name, position) ? "tensor." : "", name);
+        TRY(json_rows(job, &job->columns[i], position));
     }
     return KVK_OK;
 }
 
-kvk_status dump_json(dump *job)
+static kvk_status json_line(dump *job, int64_t position)
+{
+    output_format("{\"position\": %" PRId64 ", ", position);
+    TRY(json_tensors(job, position));
+    output_text("}\n");
+    return KVK_OK;
+}
+
+static kvk_status json_whole(dump *job)
 {
     output_text("{");
-    TRY(json_fixed_field(job, "keys"));
-    output_text(", ");
-    TRY(json_fixed_field(job, "values"));
-    TRY(json_other_fields(job));
+    TRY(json_tensors(job, KVK_UNSET));
     output_text(", \"positions\": [");
     const char *separator = "";
     for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
@@ -132,22 +157,22 @@ kvk_status dump_json(dump *job)
 
 /* ---- CSV and the table: a line for each position ---- */
 
-static kvk_status print_lines(dump *job, int position_width, const char *between, const style *form)
+kvk_status dump_line(dump *job, int64_t position)
 {
-    for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
-        output_format("%*" PRId64, position_width, at);
-        for (size_t i = 0; i < job->column_count; i++) {
-            output_text(between);
-            TRY(print_row(job, &job->columns[i], at, form));
-        }
-        output_text("\n");
+    if (job->form == DUMP_JSON)
+        return json_line(job, position);
+    bool csv = job->form == DUMP_CSV;
+    output_format("%*" PRId64, csv ? 0 : (int)strlen(POSITION_HEADING), position);
+    for (size_t i = 0; i < job->column_count; i++) {
+        output_text(csv ? "," : " | ");
+        TRY(print_row(job, &job->columns[i], position, csv ? &CSV_STYLE : &TABLE_STYLE));
     }
+    output_text("\n");
     return KVK_OK;
 }
 
-kvk_status dump_csv(dump *job)
+static void csv_heading(const dump *job)
 {
-    output_text("position");
     for (size_t i = 0; i < job->column_count; i++) {
         const dump_column *column = &job->columns[i];
         if (KVK_IS_OPAQUE(column->dtype)) {
@@ -157,8 +182,6 @@ kvk_status dump_csv(dump *job)
         for (size_t element = 0; element < column->count; element++)
             output_format(",%s_%zu", column->name, column->first + element);
     }
-    output_text("\n");
-    return print_lines(job, 0, ",", &CSV_STYLE);
 }
 
 static kvk_status measure(dump *job, dump_column *column)
@@ -197,12 +220,28 @@ static kvk_status print_heading(dump *job, dump_column *column, bool last)
     return KVK_OK;
 }
 
-kvk_status dump_table(dump *job)
+kvk_status dump_heading(dump *job)
 {
-    static const char heading[] = "position";
-    output_text(heading);
-    for (size_t i = 0; i < job->column_count; i++)
-        TRY(print_heading(job, &job->columns[i], i + 1 == job->column_count));
+    if (job->form == DUMP_JSON)
+        return KVK_OK;
+    output_text(POSITION_HEADING);
+    if (job->form == DUMP_CSV)
+        csv_heading(job);
+    else
+        for (size_t i = 0; i < job->column_count; i++)
+            TRY(print_heading(job, &job->columns[i], i + 1 == job->column_count));
     output_text("\n");
-    return print_lines(job, (int)strlen(heading), " | ", &TABLE_STYLE);
+    return KVK_OK;
+}
+
+kvk_status dump_all(dump *job)
+{
+    if (job->form == DUMP_JSON)
+        return json_whole(job);
+    TRY(dump_heading(job));
+    for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
+        TRY(dump_line(job, at));
+        TRY(rows_yield(&job->reader));
+    }
+    return KVK_OK;
 }

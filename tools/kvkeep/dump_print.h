@@ -1,4 +1,4 @@
-/* The three forms of a dump. */
+/* The forms of a dump. */
 #ifndef TOOL_DUMP_PRINT_H
 #define TOOL_DUMP_PRINT_H
 
@@ -14,7 +14,14 @@ typedef struct dump_column {
     size_t width;        /* of a number in the table */
 } dump_column;
 
+typedef enum dump_form {
+    DUMP_TABLE,
+    DUMP_CSV,
+    DUMP_JSON
+} dump_form;
+
 typedef struct dump {
+    dump_form form;
     row_reader reader;
     dump_column columns[KVK_MAX_TENSORS];
     size_t column_count;
@@ -23,8 +30,11 @@ typedef struct dump {
     uint64_t bytes_done, bytes_total;
 } dump;
 
-kvk_status dump_json(dump *job);
-kvk_status dump_csv(dump *job);
-kvk_status dump_table(dump *job);
+/* Prints all of `positions`. */
+kvk_status dump_all(dump *job);
+
+/* For printing line by line, where JSON is JSON Lines. Neither ends the snapshot. */
+kvk_status dump_heading(dump *job);
+kvk_status dump_line(dump *job, int64_t position);
 
 #endif

@@ -1,4 +1,5 @@
 #include "arguments.h"
+#include "crash.h"
 #include "memory.h"
 #include "output.h"
 #include "text.h"
@@ -53,7 +54,11 @@ static int dispatch(const command *chosen, const invocation *call)
     }
     if (chosen->check && chosen->check(call) != KVK_OK)
         return wrong_usage(chosen);
-    return finish(chosen->run(call), chosen->access != KVK_INSPECT);
+    bool changes_store =
+        chosen->access != KVK_INSPECT || (chosen->changes_if && *chosen->changes_if);
+    if (command_opens_store(chosen))
+        crash_guard(call->operands[0], changes_store);
+    return finish(chosen->run(call), changes_store);
 }
 
 static kvk_status print_version(const invocation *call)

@@ -4,6 +4,7 @@
 #include "text.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,14 +81,30 @@ void output_discard(void)
     pending.size = 0;
 }
 
+static kvk_status cannot_write(int error)
+{
+    reader_left = error == EPIPE;
+    return kvk_fail(KVK_IO, "cannot write to standard output: %s", strerror(error));
+}
+
 kvk_status output_flush(void)
 {
     size_t size = pending.size;
     pending.size = 0;
-    if (size == 0 || (fwrite(pending.bytes, 1, size, stdout) == size && fflush(stdout) == 0))
-        return KVK_OK;
-    reader_left = errno == EPIPE;
-    return kvk_fail(KVK_IO, "cannot write to standard output: %s", strerror(errno));
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(STDOUT_FILENO, pending.bytes + done, size - done);
+        if (written < 0)
+            return cannot_write(errno);
+        done += (size_t)written;
+    }
+    return KVK_OK;
+}
+
+kvk_status output_check_reader(void)
+{
+    struct pollfd target = {.fd = STDOUT_FILENO};
+    bool closed = poll(&target, 1, 0) > 0 && target.revents & (POLLERR | POLLHUP);
+    return closed ? cannot_write(EPIPE) : KVK_OK;
 }
 
 bool output_reader_left(void)

@@ -20,6 +20,9 @@ size_t output_pending(void);
 void output_discard(void);
 kvk_status output_flush(void);
 
+/* Fails as a flush would if the pipe has been closed, without writing to it. */
+kvk_status output_check_reader(void);
+
 /* Whether a flush failed because nobody reads the pipe any more. */
 bool output_reader_left(void);
 

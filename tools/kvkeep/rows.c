@@ -35,8 +35,10 @@ static kvk_status conflict(const row_reader *reader, const char *what, int64_t p
                     reader->name, what, position);
 }
 
-static kvk_status resume(row_reader *reader, int64_t position)
+kvk_status rows_resume(row_reader *reader, int64_t position)
 {
+    if (reader->snapshot)
+        return KVK_OK;
     TRY(kvk_snapshot_begin(reader->store, NULL, &reader->snapshot));
     kvk_status status = kvk_find(reader->snapshot, reader->name, &reader->session);
     if (status == KVK_NOT_FOUND)
@@ -49,8 +51,7 @@ static kvk_status resume(row_reader *reader, int64_t position)
 kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t position,
                     const unsigned char **row)
 {
-    if (!reader->snapshot)
-        TRY(resume(reader, position));
+    TRY(rows_resume(reader, position));
     kvk_view *view = &reader->views[tensor];
     if (position < view->positions.begin || position >= view->positions.end) {
         kvk_status status = kvk_view_rows(reader->session, reader->layer, tensor, position, view);
@@ -61,9 +62,14 @@ kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t
     return KVK_OK;
 }
 
+bool rows_batch_is_full(void)
+{
+    return output_pending() >= BATCH_BYTES;
+}
+
 kvk_status rows_yield(row_reader *reader)
 {
-    if (output_pending() < BATCH_BYTES)
+    if (!rows_batch_is_full())
         return KVK_OK;
     rows_close(reader);
     return output_flush();

@@ -19,9 +19,15 @@ typedef struct row_reader {
 kvk_status rows_open(row_reader *reader, kvk_store *store, const char *name);
 void rows_close(row_reader *reader);
 
+/* Makes `session` valid again, to go on at `position`. KVK_CONFLICT if it was rewound, replaced
+ * or deleted. */
+kvk_status rows_resume(row_reader *reader, int64_t position);
+
 /* The row lasts until the next call. KVK_CONFLICT if it changed or has gone. */
 kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t position,
                     const unsigned char **row);
+
+bool rows_batch_is_full(void);
 
 /* Writes the pending output if there is a batch of it. */
 kvk_status rows_yield(row_reader *reader);

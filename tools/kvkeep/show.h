@@ -1,8 +1,10 @@
-/* The two forms of a session's description. */
+/* Descriptions of a store, and of a session in two forms. */
 #ifndef TOOL_SHOW_H
 #define TOOL_SHOW_H
 
-#include <kvkeep.h>
+#include "command.h"
+
+kvk_status show_store(const invocation *call, kvk_snapshot *snapshot);
 
 typedef struct description {
     const kvk_session *session;
