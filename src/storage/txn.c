@@ -178,6 +178,9 @@ kvk_status txn_sync(const kvk_store *store)
 {
     TRY(gate_enter_writer(store));
     int error = mdb_env_sync(store->env->lmdb, 1);
+    /* A handle that never syncs has not made the name of a new data.mdb durable either. */
+    if (error == 0 && store->options.durability == KVK_NO_SYNC)
+        error = platform_sync(store->env->directory);
     gate_leave_writer(store->env);
     if (error != 0)
         return FAIL(KVK_UNKNOWN_OUTCOME,
