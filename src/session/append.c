@@ -145,6 +145,8 @@ static kvk_status append_all(append *work)
     arena_free(&work->staged.memory);
     if (work->counted)
         atomic_fetch_sub(&work->store->env->own_stages, 1);
+    if (status == KVK_OK)
+        stage_reclaim(work->store);
     return status;
 }
 

@@ -7,6 +7,14 @@ typedef struct names {
     size_t count;
 } names;
 
+static kvk_status change(const kvk_store *store, txn_body *body, names given)
+{
+    stage_reclaim(store);
+    TRY(txn_write(store, body, &given));
+    stage_reclaim(store);
+    return KVK_OK;
+}
+
 static kvk_status rename_in(txn *in, void *context)
 {
     const char *from = ((const names *)context)->at[0];
@@ -32,8 +40,7 @@ kvk_status kvk_rename(kvk_store *store, const char *from, const char *to)
     REQUIRE(store);
     TRY(session_name_check(from));
     TRY(name_check(to, "the new name"));
-    stage_reclaim(store);
-    return txn_write(store, rename_in, &(names){(const char *[]){from, to}, 2});
+    return change(store, rename_in, (names){(const char *[]){from, to}, 2});
 }
 
 static kvk_status delete_in(txn *in, void *context)
@@ -62,6 +69,5 @@ kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t coun
         REQUIRE(sessions);
         TRY(session_name_check(sessions[i]));
     }
-    stage_reclaim(store);
-    return txn_write(store, delete_in, &(names){sessions, count});
+    return change(store, delete_in, (names){sessions, count});
 }

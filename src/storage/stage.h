@@ -31,7 +31,9 @@ kvk_status stage_finish(txn *in, const stage *finished);
  * The thread's message stays as it is. */
 void stage_discard(const kvk_store *store, uint64_t id);
 
-/* Discards the stages of processes that have died. It costs nothing while there are none. */
+/* Discards the stages of processes that have died. It costs nothing while there are none, since it
+ * knows only what this process's last write saw. So call it before a write, to make room, and
+ * again afterwards. */
 void stage_reclaim(const kvk_store *store);
 
 kvk_status stage_parse(const key *name, slice value, stage *found);
