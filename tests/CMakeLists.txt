@@ -46,3 +46,31 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(kvkeep_test_wraps INTERFACE ${wraps})
   kvkeep_add_suites(faults kvkeep_objects kvkeep_test_wraps)
 endif()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET kvkeep::formats)
+  kvkeep_add_suites(crash kvkeep_objects kvkeep_formats_objects -Wl,--wrap=kvk_append_many)
+endif()
+
+# Real processes, namespaces and mounts.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  file(GLOB system_sources CONFIGURE_DEPENDS system/*.c)
+  add_library(kvkeep_test_system STATIC ${system_sources})
+  target_link_libraries(kvkeep_test_system PUBLIC kvkeep_test_support Threads::Threads)
+  kvkeep_add_suites(disk kvkeep_objects kvkeep_test_system)
+  kvkeep_add_suites(sharing kvkeep_objects kvkeep_test_system)
+  target_link_options(test_sharing_map PRIVATE LINKER:--wrap=mdb_env_set_mapsize)
+
+  # All that the tsan preset builds and runs.
+  add_custom_target(threaded_tests)
+  foreach(name handles mixed opening staging wait writers)
+    add_dependencies(threaded_tests test_sharing_${name})
+    set_property(TEST sharing.${name} APPEND PROPERTY LABELS threaded)
+  endforeach()
+
+  # Valgrind refuses a large map, and cannot run beside a sanitizer.
+  if(NOT KVKEEP_SANITIZE)
+    add_test(NAME valgrind
+      COMMAND valgrind --quiet --error-exitcode=99 $<TARGET_FILE:test_session_vector>)
+    set_tests_properties(valgrind PROPERTIES ENVIRONMENT CK_FORK=no)
+  endif()
+endif()

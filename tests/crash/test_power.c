@@ -1,0 +1,249 @@
+/* Logs the system calls of a store's whole life, and checks what a power cut could leave of them.
+ * KVKEEP_TEST_IMAGES is the number of images for the two safe modes together, and the control gets
+ * a fifth as many more. KVKEEP_TEST_SEED is the first store's seed. */
+#include "disk.h"
+#include "recovery.h"
+#include "trials.h"
+
+#include "support/expect.h"
+#include "support/files.h"
+
+#include <ftw.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define IMAGE "image"
+
+enum {
+    DEFAULT_IMAGES = 400,
+    ACTIONS_PER_STORE = 30
+};
+
+/* What the process that checks an image leaves in shared memory. */
+typedef struct verdict {
+    recovered found;
+    kvk_status status;
+    char message[MESSAGE_BYTES];
+} verdict;
+
+typedef struct campaign {
+    actor actor;
+    rng random;
+    disk *drive;
+    verdict *verdict;
+    world before, after;
+    world previous;      /* what was there before the last commit */
+    bool commit_pending; /* that commit may not be on the disk */
+    int64_t images, failed, destroyed, lost_last, staged, kinds[ACTION_KINDS];
+} campaign;
+
+/* A destroyed store may crash its reader, or send it round in circles. */
+static void expect_the_worst(void)
+{
+    static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGABRT};
+    for (size_t i = 0; i < COUNT(signals); i++)
+        signal(signals[i], SIG_DFL);
+    setrlimit(RLIMIT_CPU, &(struct rlimit){5, 5});
+    assert_that(freopen("/dev/null", "w", stderr), "cannot silence LMDB's assertions");
+}
+
+static bool image_recovers(campaign *run, const recovery *after, bool may_fail)
+{
+    static const int percents[] = {0, 10, 50, 50, 90, 99, 100};
+    int percent = percents[rng_between(&run->random, 0, COUNT(percents) - 1)];
+    disk_image(run->drive, IMAGE, &run->random, percent);
+    *run->verdict = (verdict){.status = KVK_DAMAGED, .message = "its reader crashed"};
+    pid_t checker = start_child();
+    if (checker == 0) {
+        if (may_fail)
+            expect_the_worst();
+        run->verdict->status = recover(after, &run->verdict->found);
+        end_child(run->verdict->status != KVK_OK, run->verdict->message);
+    }
+    bool recovers = wait_for(checker) == 0;
+    assert_that(remove_tree(IMAGE), "cannot remove the image");
+    return recovers;
+}
+
+static void cut_power(campaign *run, const action *taken, bool acknowledged)
+{
+    bool unsynced = run->actor.durability == KVK_NO_SYNC;
+    recovery after = {.site = IMAGE, .check_export = taken->kind == ACTION_EXPORT};
+    if (run->commit_pending)
+        after.allowed[after.allowed_count++] = &run->previous;
+    if (!acknowledged)
+        after.allowed[after.allowed_count++] = &run->before;
+    after.allowed[after.allowed_count++] = &run->after;
+
+    bool may_fail = unsynced && (run->commit_pending || !acknowledged);
+    bool recovers = image_recovers(run, &after, may_fail);
+    assert_that(recovers || may_fail, "after a power cut %s %s: %s", acknowledged ? "after" : "in",
+                action_name(taken->kind), run->verdict->message);
+    run->images++;
+    run->kinds[taken->kind]++;
+    run->failed += !recovers;
+    run->destroyed += run->verdict->status == KVK_DAMAGED;
+    run->staged += run->verdict->found.had_stage;
+}
+
+static void note_commits(campaign *run, const action *taken, const event *events, size_t count)
+{
+    bool wrote = false;
+    for (size_t i = 0; i < count; i++)
+        wrote |= events[i].kind == EVENT_WRITE;
+    if (taken->kind == ACTION_EXPORT) {
+        run->previous.exported = run->after.exported;
+    } else if (taken->kind == ACTION_CREATE) {
+        run->previous = run->before;
+        run->commit_pending = run->actor.durability == KVK_NO_SYNC;
+    } else if (taken->kind == ACTION_SYNC) {
+        run->commit_pending = false;
+    } else if (wrote) {
+        run->previous = run->before;
+        run->commit_pending = run->actor.durability != KVK_DURABLE;
+    }
+}
+
+static void play(campaign *run, action taken, int64_t cuts)
+{
+    run->before = run->after;
+    uint32_t refusals = action_apply(&run->after, &taken);
+    size_t count = 0;
+    journal_resume();
+    kvk_status status = action_run(&run->actor, &taken, refusals);
+    event *events = journal_pause(&count);
+    assert_ok(status);
+
+    /* A sync settles everything before it, so the moment just before one is the hardest. */
+    for (size_t i = 0; i < count; i++) {
+        bool syncs = events[i].kind == EVENT_SYNC || events[i].kind == EVENT_SYNC_WRITE;
+        if (rng_between(&run->random, 1, (int64_t)count) <= cuts ||
+            (syncs && rng_percent(&run->random, 25)))
+            cut_power(run, &taken, false);
+        disk_take(run->drive, &events[i]);
+    }
+    note_commits(run, &taken, events, count);
+    if (count > 0 || taken.kind == ACTION_SYNC) {
+        cut_power(run, &taken, true);
+        run->lost_last += run->commit_pending && run->verdict->found.world == 0;
+    }
+    free(events);
+}
+
+/* LMDB writes to its lock file through a map, and needs none of it after a reboot. */
+static int compare_with_image(const char *path, const struct stat *status, int kind)
+{
+    char twin[PATH_MAX];
+    snprintf(twin, sizeof twin, IMAGE "%s", path + strlen(SITE));
+    assert_that(exists(twin), "the journal missed %s", path);
+    if (kind == FTW_D)
+        assert_equal(entry_count(twin), entry_count(path));
+    else
+        assert_equal(file_size(twin), status->st_size);
+    if (kind == FTW_D || strstr(path, "lock.mdb"))
+        return 0;
+    size_t size = 0;
+    void *real = read_file(path, &size);
+    void *replayed = read_file(twin, &size);
+    assert_bytes(replayed, real, size);
+    free(replayed);
+    free(real);
+    return 0;
+}
+
+static void assert_journal_complete(campaign *run)
+{
+    disk_image(run->drive, IMAGE, &run->random, 100);
+    assert_equal(ftw(SITE, compare_with_image, 8), 0);
+    assert_that(remove_tree(IMAGE), "cannot remove the image");
+}
+
+static void wear_out_store(campaign *run, int64_t seed)
+{
+    set_context("KVKEEP_TEST_SEED=%" PRId64, seed);
+    script *writer = workload_new((uint64_t)seed);
+    run->random.state = mix((uint64_t)seed, 1);
+    run->drive = disk_new();
+    run->commit_pending = false;
+    memset(&run->after, 0, sizeof run->after);
+    assert_equal(mkdir(SITE, 0700), 0);
+    journal_begin(SITE);
+
+    play(run, (action){.kind = ACTION_CREATE}, 8);
+    for (int i = 0; i < ACTIONS_PER_STORE; i++)
+        play(run, action_at_random(writer, &run->after), 1);
+    /* It comes last, because a large store makes every image slow. */
+    if (seed % 3 == 1)
+        play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);
+
+    kvk_close(run->actor.store);
+    run->actor.store = NULL;
+    assert_journal_complete(run);
+    assert_that(remove_tree(SITE), "cannot remove the store");
+    disk_free(run->drive);
+    free(writer);
+}
+
+/* The caller frees the result. */
+static campaign *run_campaign(const char *name, kvk_durability durability, int64_t share_of_images)
+{
+    int64_t wanted = setting("KVKEEP_TEST_IMAGES", DEFAULT_IMAGES) / share_of_images;
+    int64_t seed = setting("KVKEEP_TEST_SEED", 1);
+    campaign *run = allocate(sizeof *run);
+    run->actor.durability = durability;
+    run->verdict = share(sizeof *run->verdict);
+    do
+        wear_out_store(run, seed++);
+    while (run->images < wanted);
+
+    printf("%s: %" PRId64 " images, %" PRId64 " failed (%" PRId64 " destroyed), %" PRId64
+           " with a stage left; cut at",
+           name, run->images, run->failed, run->destroyed, run->staged);
+    for (action_kind kind = 0; kind < ACTION_KINDS; kind++)
+        printf("%s %s %" PRId64, kind ? "," : "", action_name(kind), run->kinds[kind]);
+    printf("\n");
+    fflush(stdout);
+    return run;
+}
+
+START_TEST(durable_loses_no_acknowledged_change)
+{
+    free(run_campaign("durable", KVK_DURABLE, 2));
+}
+END_TEST
+
+START_TEST(relaxed_loses_at_most_the_last_commit)
+{
+    campaign *run = run_campaign("relaxed", KVK_RELAXED, 2);
+    printf("relaxed: %" PRId64 " images lacked the change that had just been acknowledged\n",
+           run->lost_last);
+    fflush(stdout);
+    assert_that(run->lost_last > 0, "the simulation never dropped an unsynced commit");
+    free(run);
+}
+END_TEST
+
+/* The control: a simulation that this mode passes is not simulating. */
+START_TEST(no_sync_fails_except_just_after_a_sync)
+{
+    campaign *run = run_campaign("none", KVK_NO_SYNC, 5);
+    assert_that(run->destroyed > 0, "the simulation is too gentle");
+    free(run);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("power");
+    TCase *tests = add_trial_case(suite, "cuts", setting("KVKEEP_TEST_IMAGES", DEFAULT_IMAGES));
+    tcase_add_test(tests, durable_loses_no_acknowledged_change);
+    tcase_add_test(tests, relaxed_loses_at_most_the_last_commit);
+    tcase_add_test(tests, no_sync_fails_except_just_after_a_sync);
+    return suite;
+}

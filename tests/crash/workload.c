@@ -1,0 +1,277 @@
+#include "workload.h"
+
+#include "support/content.h"
+#include "support/model_store.h"
+#include "support/suite.h"
+
+#include <kvkeep_formats.h>
+
+enum {
+    DRAWS = 500
+};
+
+script *workload_new(uint64_t seed)
+{
+    static const kvk_range sizes[SCRIPT_SHAPES] = {
+        {1, 12}, {12, KIB}, {KIB, 8 * KIB}, {8 * KIB, 70 * KIB}};
+    script *writer = script_new(seed, 200 * KIB);
+    memset(writer->shapes, 0, sizeof writer->shapes);
+    for (uint32_t i = 0; i < SCRIPT_SHAPES; i++) {
+        int64_t bytes = rng_between(&writer->random, sizes[i].begin, sizes[i].end);
+        random_shape(&writer->random, i, bytes, &writer->shapes[i]);
+    }
+    return writer;
+}
+
+static action_kind kind_of(const step *taken)
+{
+    switch (taken->kind) {
+    case STEP_TRIM:
+        return ACTION_TRIM;
+    case STEP_REWIND:
+        return ACTION_REWIND;
+    case STEP_RENAME:
+        return ACTION_RENAME;
+    case STEP_DELETE:
+        return ACTION_DELETE;
+    default:
+        if (taken->count > 1)
+            return ACTION_APPEND_MANY;
+        return taken->edits[0].from_source ? ACTION_STAGED : ACTION_APPEND;
+    }
+}
+
+/* ---- Choosing. Each returns false if the action is not possible now. ---- */
+
+static bool names_fit(const model *store, const step *taken)
+{
+    const model_session *sessions = store->sessions;
+    if (taken->kind == STEP_RENAME && sessions[taken->edits[1].session].layout)
+        return false;
+    return taken->kind == STEP_APPEND || sessions[taken->edits[0].session].layout;
+}
+
+static bool choose_step(script *writer, const world *now, action *made)
+{
+    for (int draw = 0; draw < DRAWS; draw++) {
+        made->step = script_next(writer, &now->store);
+        if (kind_of(&made->step) == made->kind && names_fit(&now->store, &made->step))
+            return true;
+    }
+    return false;
+}
+
+static bool choose_large(script *writer, const world *now, action *made)
+{
+    static const kvk_tensor tensor = {"keys", KVK_F16, 8, 2048};
+    static const kvk_layer layer = {.tensors = &tensor, .tensor_count = 1};
+    static const kvk_layout layout = {&layer, 1, 0};
+    (void)now;
+    made->step = (step){.kind = STEP_APPEND, .count = 1};
+    made->step.edits[0] = (edit){
+        .session = (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1),
+        .flags = KVK_REPLACE,
+        .layout = &layout,
+        .tokens = 8 * MIB / token_bytes(&layout) + rng_between(&writer->random, 1, 20),
+        .salt = ++writer->salt,
+        .ids = true,
+        .rewind_to = KVK_UNSET,
+        .window = KVK_NO_WINDOW,
+        .sinks = KVK_UNSET,
+        .key = -1,
+        .inexact_from = KVK_UNSET,
+    };
+    return true;
+}
+
+static bool choose_export(script *writer, const world *now, action *made)
+{
+    int first = (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1);
+    for (int i = 0; i < MODEL_SESSIONS; i++) {
+        made->session = (first + i) % MODEL_SESSIONS;
+        if (now->store.sessions[made->session].layout)
+            return true;
+    }
+    return false;
+}
+
+static bool choose_import(script *writer, const world *now, action *made)
+{
+    made->session = (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1);
+    return now->exported.layout;
+}
+
+/* ---- The model's side ---- */
+
+static uint32_t apply_create(world *expected, const action *taken)
+{
+    (void)taken;
+    expected->has_store = true;
+    return 0;
+}
+
+static uint32_t apply_step(world *expected, const action *taken)
+{
+    return model_apply(&expected->store, &taken->step).refusals;
+}
+
+static uint32_t apply_export(world *expected, const action *taken)
+{
+    expected->exported = expected->store.sessions[taken->session];
+    return 0;
+}
+
+static uint32_t apply_import(world *expected, const action *taken)
+{
+    expected->store.sessions[taken->session] = expected->exported;
+    return 0;
+}
+
+/* ---- The library's side ---- */
+
+static kvk_status run_open(actor *self, const action *taken)
+{
+    kvk_open_options options = kvk_open_options_init();
+    options.access = taken->kind == ACTION_CREATE ? KVK_CREATE : KVK_WRITE;
+    options.durability = self->durability;
+    kvk_close(self->store);
+    return kvk_open(SITE "/" STORE_NAME, &options, &self->store);
+}
+
+static kvk_status run_step(actor *self, const action *taken)
+{
+    kvk_change changes[STEP_EDITS];
+    return step_run(self->store, &taken->step, changes);
+}
+
+static kvk_status run_export(actor *self, const action *taken)
+{
+    kvk_snapshot *snapshot = NULL;
+    const kvk_session *session = NULL;
+    CHECKED(kvk_snapshot_begin(self->store, NULL, &snapshot));
+    kvk_status status = kvk_find(snapshot, model_names[taken->session], &session);
+    if (status == KVK_OK)
+        status = kvk_export(session, SITE "/" EXPORT_NAME, NULL);
+    kvk_snapshot_end(snapshot);
+    return status;
+}
+
+kvk_status import_file(kvk_store *handle, const char *session, const char *path)
+{
+    kvk_import_options options = kvk_import_options_init();
+    options.replace = true;
+    kvk_file *file = NULL;
+    CHECKED(kvk_file_open(path, &file));
+    kvk_status status = kvk_import(handle, session, file, &options, NULL);
+    kvk_file_close(file);
+    return status;
+}
+
+static kvk_status run_import(actor *self, const action *taken)
+{
+    return import_file(self->store, model_names[taken->session], SITE "/" EXPORT_NAME);
+}
+
+static kvk_status run_sync(actor *self, const action *taken)
+{
+    (void)taken;
+    return kvk_sync(self->store);
+}
+
+static const struct {
+    const char *name;
+    int percent; /* of random actions; the script's own mixture of steps has the rest */
+    bool (*choose)(script *writer, const world *now, action *made);
+    uint32_t (*apply)(world *expected, const action *taken);
+    kvk_status (*run)(actor *self, const action *taken);
+} kinds[ACTION_KINDS] = {
+    [ACTION_CREATE] = {"create", 0, NULL, apply_create, run_open},
+    [ACTION_OPEN] = {"open", 4, NULL, NULL, run_open},
+    [ACTION_APPEND] = {"append", 0, choose_step, apply_step, run_step},
+    [ACTION_APPEND_MANY] = {"append many", 0, choose_step, apply_step, run_step},
+    [ACTION_STAGED] = {"staged append", 4, choose_step, apply_step, run_step},
+    [ACTION_LARGE] = {"large append", 0, choose_large, apply_step, run_step},
+    [ACTION_TRIM] = {"trim", 8, choose_step, apply_step, run_step},
+    [ACTION_REWIND] = {"rewind", 8, choose_step, apply_step, run_step},
+    [ACTION_RENAME] = {"rename", 2, choose_step, apply_step, run_step},
+    [ACTION_DELETE] = {"delete", 3, choose_step, apply_step, run_step},
+    [ACTION_EXPORT] = {"export", 6, choose_export, apply_export, run_export},
+    [ACTION_IMPORT] = {"import", 6, choose_import, apply_import, run_import},
+    [ACTION_SYNC] = {"sync", 4, NULL, NULL, run_sync},
+};
+
+const char *action_name(action_kind kind)
+{
+    return kinds[kind].name;
+}
+
+static action scripted(script *writer, const world *now)
+{
+    step next = script_next(writer, &now->store);
+    return (action){.kind = kind_of(&next), .step = next};
+}
+
+static bool choose(script *writer, const world *now, action_kind kind, action *made)
+{
+    *made = (action){.kind = kind};
+    return !kinds[kind].choose || kinds[kind].choose(writer, now, made);
+}
+
+action action_of_kind(script *writer, const world *now, action_kind kind)
+{
+    action made;
+    if (choose(writer, now, kind, &made) ||
+        (kind == ACTION_IMPORT && choose(writer, now, ACTION_EXPORT, &made)) ||
+        (kind == ACTION_RENAME && choose(writer, now, ACTION_DELETE, &made)))
+        return made;
+    return scripted(writer, now);
+}
+
+action action_at_random(script *writer, const world *now)
+{
+    int64_t dice = rng_between(&writer->random, 0, 99);
+    for (action_kind kind = 0; kind < ACTION_KINDS; kind++)
+        if ((dice -= kinds[kind].percent) < 0)
+            return action_of_kind(writer, now, kind);
+    return scripted(writer, now);
+}
+
+uint32_t action_apply(world *expected, const action *taken)
+{
+    return kinds[taken->kind].apply ? kinds[taken->kind].apply(expected, taken) : 0;
+}
+
+/* A scripted append first makes up its data, and that must not count as inside the library. So
+ * the linker's --wrap finds where its call begins. */
+static void (*watch_append)(bool inside);
+
+kvk_status __real_kvk_append_many(kvk_store *, const kvk_update *, size_t, kvk_change *);
+kvk_status __wrap_kvk_append_many(kvk_store *store, const kvk_update *updates, size_t count,
+                                  kvk_change *changes);
+
+kvk_status __wrap_kvk_append_many(kvk_store *store, const kvk_update *updates, size_t count,
+                                  kvk_change *changes)
+{
+    if (watch_append)
+        watch_append(true);
+    kvk_status status = __real_kvk_append_many(store, updates, count, changes);
+    if (watch_append)
+        watch_append(false);
+    return status;
+}
+
+kvk_status action_run(actor *self, const action *taken, uint32_t refusals)
+{
+    bool appends = kinds[taken->kind].run == run_step && taken->step.kind == STEP_APPEND;
+    watch_append = appends ? self->watch : NULL;
+    if (self->watch && !appends)
+        self->watch(true);
+    kvk_status status = kinds[taken->kind].run(self, taken);
+    if (self->watch && !appends)
+        self->watch(false);
+    watch_append = NULL;
+    if (refusals ? refusals & UINT32_C(1) << status : status == KVK_OK)
+        return KVK_OK;
+    return kvk_fail(CONTENT_DIFFERS, "the model disagrees with a %s that gave %s: %s",
+                    action_name(taken->kind), kvk_status_name(status), status ? kvk_error() : "");
+}
