@@ -35,16 +35,64 @@ static kvk_status choose_target(kvf_output *output, const char *path)
     return KVK_OK;
 }
 
+static int directory_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+typedef struct descriptor_path {
+    char text[32];
+} descriptor_path;
+
+static descriptor_path path_of(int fd)
+{
+    descriptor_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+/* A file with no name goes with its process, however that ends. -1 where there are none. */
+static int create_unnamed(int directory)
+{
+#ifdef O_TMPFILE
+    int fd = openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (fd < 0 || access(path_of(fd).text, F_OK) == 0)
+        return fd;
+    close(fd);
+#endif
+    (void)directory;
+    return -1;
+}
+
+/* A link cannot replace the target. No other file there has this one's inode number. */
+static kvk_status name_temporary(kvf_output *output)
+{
+    struct stat file;
+    if (fstat(output->fd, &file) != 0)
+        return kvf_fail_errno("writing failed");
+    char name[sizeof output->temporary];
+    (void)snprintf(name, sizeof name, "%.*s.kvkeep-export-%" PRIx64,
+                   directory_length(output->target), output->target, (uint64_t)file.st_ino);
+    if (linkat(AT_FDCWD, path_of(output->fd).text, AT_FDCWD, name, AT_SYMLINK_FOLLOW) != 0)
+        return kvf_fail_errno("its directory cannot be written");
+    memcpy(output->temporary, name, strlen(name) + 1);
+    /* The link is part of the file's own metadata. */
+    return fsync(output->fd) == 0 ? KVK_OK : kvf_fail_errno("writing failed");
+}
+
 static kvk_status create_temporary(kvf_output *output)
 {
-    const char *slash = strrchr(output->target, '/');
-    int length = slash ? (int)(slash - output->target) + 1 : 0;
+    int length = directory_length(output->target);
     char name[sizeof output->temporary];
     (void)snprintf(name, sizeof name, "%.*s.", length, output->target);
     output->directory_fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (output->directory_fd < 0)
         return kvf_fail_errno("its directory cannot be opened");
 
+    output->fd = create_unnamed(output->directory_fd);
+    if (output->fd >= 0)
+        return KVK_OK;
     (void)snprintf(name, sizeof name, "%.*s.kvkeep-export-XXXXXX", length, output->target);
     output->fd = mkostemp(name, O_CLOEXEC);
     if (output->fd < 0)
@@ -92,6 +140,8 @@ kvk_status kvf_output_commit(kvf_output *output)
 {
     if (fsync(output->fd) != 0)
         return kvf_fail_errno("writing failed");
+    if (!output->temporary[0])
+        TRY(name_temporary(output));
     if (rename(output->temporary, output->target) != 0)
         return kvf_fail_errno("the finished file cannot be given that name");
     output->temporary[0] = '\0';

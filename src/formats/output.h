@@ -10,7 +10,7 @@ typedef struct kvf_output {
     int fd, directory_fd;
     uint64_t size_limit;
     char target[PATH_MAX];
-    char temporary[PATH_MAX + 32]; /* "" unless it exists */
+    char temporary[PATH_MAX + 32]; /* "" unless a file has this name */
 } kvf_output;
 
 /* Starts a temporary file beside `path`. Close it after a failure too. */
