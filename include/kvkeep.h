@@ -306,6 +306,9 @@ static inline kvk_open_options kvk_open_options_init(void)
  * may be NULL. A process may open a store any number of times. The store grows
  * as needed. On failure *store is NULL.
  *
+ * A process's first open checks the pages that list sessions, blocks and free
+ * space, so its cost grows with those. It reads no rows.
+ *
  * A user who may only read the files can use KVK_INSPECT. LMDB cannot track such
  * a reader, so its snapshots wait for the writer, and keep writers out.
  * Errors: KVK_NOT_FOUND, KVK_NOT_A_STORE, KVK_UNSUPPORTED, KVK_DAMAGED, KVK_IO,

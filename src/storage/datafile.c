@@ -1,7 +1,6 @@
 #include "storage/datafile.h"
 
 #include "storage/format.h"
-#include "storage/pages.h"
 
 #include <errno.h>
 #include <lmdb.h>
@@ -116,24 +115,43 @@ kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafi
             return fail_truncated(path);
         *found = (datafile){meta.free.page_size, (meta.last_page + 1) * meta.free.page_size};
         kvk_status status =
-            allow_truncated ? KVK_OK : pages_check(fd, &meta, file_bytes, false, &page);
+            allow_truncated ? KVK_OK : pages_check(fd, &meta, file_bytes, PAGES_END, &page);
         if (status != KVK_DAMAGED)
             return status;
         walked = meta.transaction;
     }
 }
 
-kvk_status datafile_check_pages(int fd, const char *path)
+static kvk_status check_pages(int fd, const char *path, pages_scope scope)
 {
     meta_page meta = {0};
     size_t file_bytes = 0;
     size_t page = 0;
     TRY(newest_meta(fd, path, &meta, &file_bytes));
-    kvk_status status = pages_check(fd, &meta, file_bytes, true, &page);
+    kvk_status status = pages_check(fd, &meta, file_bytes, scope, &page);
     if (status != KVK_DAMAGED)
         return status;
     return FAIL(KVK_DAMAGED,
                 "LMDB's own tree in %s is damaged, at or below page %zu; do not write to it, and "
-                "copy the sessions that are still sound into a new store",
+                "copy the sessions that are still sound into a new store (kvkeep verify --repair "
+                "--into NEW)",
                 path, page);
+}
+
+kvk_status datafile_check_pages(int fd, const char *path)
+{
+    return check_pages(fd, path, PAGES_ALL);
+}
+
+kvk_status datafile_check_mutable_pages(int fd, const char *path)
+{
+    return check_pages(fd, path, PAGES_MUTABLE);
+}
+
+kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found)
+{
+    meta_page meta = {0};
+    size_t file_bytes = 0;
+    TRY(newest_meta(fd, path, &meta, &file_bytes));
+    return pages_find_unused(fd, &meta, file_bytes, found);
 }

@@ -3,7 +3,7 @@
 #ifndef KVK_STORAGE_DATAFILE_H
 #define KVK_STORAGE_DATAFILE_H
 
-#include "core/error.h"
+#include "storage/pages.h"
 
 typedef struct datafile {
     size_t page_size;
@@ -15,5 +15,11 @@ kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafi
 
 /* Checks all of the newest commit's pages. The caller's snapshot keeps them from being reused. */
 kvk_status datafile_check_pages(int fd, const char *path);
+
+/* The same without the table of rows, which is most of them. A row is never replaced and its
+ * checksum covers its address, so damage there cannot pass for other data. */
+kvk_status datafile_check_mutable_pages(int fd, const char *path);
+
+kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found);
 
 #endif

@@ -4,6 +4,7 @@
 #define KVK_STORAGE_ENV_H
 
 #include "storage/format.h"
+#include "storage/pages.h"
 #include "storage/shapes.h"
 
 #include <pthread.h>
@@ -28,7 +29,8 @@ typedef struct env {
     unsigned tables[TABLE_COUNT];
     size_t page_size;
     size_t map_size;
-    bool registered; /* in LMDB's table of readers; otherwise reading must keep writers out */
+    bool registered;     /* in LMDB's table of readers; otherwise reading must keep writers out */
+    unused_pages unused; /* known only if `salvaged` */
 
     /* Guarded by `mutex` (gate.c). */
     pthread_mutex_t mutex;

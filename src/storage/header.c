@@ -35,6 +35,13 @@ kvk_status name_find(txn *in, const char *name, uint64_t *id)
 kvk_status name_put(txn *in, const char *name, uint64_t id)
 {
     key wanted = key_name(name);
+    bool free_for_sure = false;
+    TRY(table_check_neighbours(in, &wanted, &free_for_sure));
+    if (!free_for_sure)
+        return FAIL(KVK_DAMAGED,
+                    "the list of sessions is damaged where the name \"%s\" belongs, so it may be "
+                    "taken; repair the store",
+                    name);
     return table_put_sealed(in, &wanted, &id, sizeof id);
 }
 

@@ -1,6 +1,7 @@
 #include "storage/pages.h"
 
 #include "core/arena.h"
+#include "storage/format.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #define META_PAGES 2
 #define NO_PAGE SIZE_MAX
 #define LIST_WORDS 512
+#define MAX_KEY 511
 
 enum {
     NODE_LARGE = 1,
@@ -68,6 +70,13 @@ typedef enum contents {
     RECORDS
 } contents;
 
+/* The latest key of a tree, in the order of the walk. */
+typedef struct frontier {
+    uint8_t key[MAX_KEY];
+    size_t size;
+    bool in_branch; /* then the next key may be the same */
+} frontier;
+
 typedef struct walk {
     int fd;
     size_t page_size, file_pages, last_page;
@@ -75,7 +84,37 @@ typedef struct walk {
     uint8_t *buffers; /* a page for each level of the main tree, then of another */
     size_t free_past_end;
     size_t page; /* the one being looked at */
+    pages_scope scope;
+    frontier latest[RECORDS + 1];
 } walk;
+
+/* A key out of order hides sound records from a search. */
+static bool follows(frontier *latest, slice next, bool in_branch, contents kind)
+{
+    if (next.size == 0 || next.size > MAX_KEY ||
+        (kind == FREE_LISTS && next.size != sizeof(size_t)))
+        return false;
+    int order = memcmp(next.data, latest->key, next.size < latest->size ? next.size : latest->size);
+    if (order == 0) {
+        order = (next.size > latest->size) - (next.size < latest->size);
+    } else if (kind == FREE_LISTS) {
+        size_t commits[2];
+        memcpy(&commits[0], latest->key, next.size);
+        memcpy(&commits[1], next.data, next.size);
+        order = commits[1] > commits[0] ? 1 : -1;
+    }
+    if (order < 0 || (order == 0 && !latest->in_branch))
+        return false;
+    memcpy(latest->key, next.data, next.size);
+    latest->size = next.size;
+    latest->in_branch = in_branch;
+    return true;
+}
+
+static bool is_named(const node *of, const char *name)
+{
+    return of->key.size == strlen(name) && memcmp(of->key.data, name, of->key.size) == 0;
+}
 
 static bool claim(walk *at, size_t page)
 {
@@ -131,16 +170,18 @@ static bool walk_tree(walk *at, const tree *of, contents kind);
 static bool walk_value(walk *at, const node *of, size_t offset, contents kind)
 {
     if (kind == TREES) {
-        tree table;
-        if (of->header.flags != NODE_TREE || of->value.size != sizeof table)
+        if (at->scope != PAGES_ALL && !is_named(of, format_table_name(TABLE_HEADS)) &&
+            !is_named(of, format_table_name(TABLE_INDEX)))
+            return true;
+        tree named;
+        if (of->header.flags != NODE_TREE || of->value.size != sizeof named)
             return false;
-        memcpy(&table, of->value.data, sizeof table);
-        return walk_tree(at, &table, RECORDS);
+        memcpy(&named, of->value.data, sizeof named);
+        return walk_tree(at, &named, RECORDS);
     }
     if (of->header.flags == NODE_LARGE ? !walk_large(at, of, &offset) : of->header.flags != 0)
         return false;
-    return kind == RECORDS ||
-           (of->key.size == sizeof(size_t) && walk_free_list(at, offset, of->header.size));
+    return kind == RECORDS || walk_free_list(at, offset, of->header.size);
 }
 
 static bool walk_page(walk *at, size_t number, size_t height, contents kind)
@@ -160,6 +201,9 @@ static bool walk_page(walk *at, size_t number, size_t height, contents kind)
         node found;
         if (!node_parse(page, i, &found) || found.key.data < buffer + header.upper)
             return false;
+        /* LMDB ignores a branch's first key. */
+        if ((height == 0 || i > 0) && !follows(&at->latest[kind], found.key, height > 0, kind))
+            return false;
         used += (sizeof found.header + found.key.size + found.value.size + 1) / 2 * 2;
         size_t child = (size_t)((uint64_t)found.header.flags << 32U | found.header.size);
         size_t offset = number * page.size + (size_t)(found.value.data - buffer);
@@ -175,43 +219,72 @@ static bool walk_tree(walk *at, const tree *of, contents kind)
 {
     if ((kind != FREE_LISTS && of->flags != 0) || of->depth > MAX_DEPTH)
         return false;
+    at->latest[kind].size = 0;
     return of->depth == 0 ? of->root == NO_PAGE : walk_page(at, of->root, of->depth - 1U, kind);
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static kvk_status walk_trees(walk *at, const meta_page *meta, bool all, arena *memory)
+static kvk_status walk_trees(walk *at, const meta_page *meta, bool tables, arena *memory)
 {
     /* A healthy file ends early if its last pages were freed before they were ever written. */
     size_t missing = at->last_page < at->file_pages ? 0 : at->last_page + 1 - at->file_pages;
-    if (missing == 0 && !all)
-        return KVK_OK;
     if (missing > at->file_pages * (at->page_size / sizeof(size_t)))
         return KVK_DAMAGED;
     ALLOC(memory, at->seen, at->last_page / 8 + 1);
     ALLOC(memory, at->buffers, at->page_size * 2 * MAX_DEPTH);
     bool sound = walk_tree(at, &meta->free, FREE_LISTS) && at->free_past_end == missing &&
-                 (!all || walk_tree(at, &meta->main, TREES));
+                 (!tables || walk_tree(at, &meta->main, TREES));
     return sound ? KVK_OK : KVK_DAMAGED;
 }
 
-kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, bool all,
-                       size_t *damaged_page)
+static walk walk_begin(int fd, const meta_page *meta, size_t file_bytes, pages_scope scope)
 {
     size_t page_size = meta->free.page_size;
-    walk at = {fd, page_size, file_bytes / page_size, .last_page = meta->last_page};
+    return (walk){fd, page_size, file_bytes / page_size, meta->last_page, .scope = scope};
+}
+
+kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, pages_scope scope,
+                       size_t *damaged_page)
+{
+    walk at = walk_begin(fd, meta, file_bytes, scope);
+    if (scope == PAGES_END && at.last_page < at.file_pages)
+        return KVK_OK;
     arena memory = {0};
-    kvk_status status = walk_trees(&at, meta, all, &memory);
+    kvk_status status = walk_trees(&at, meta, scope != PAGES_END, &memory);
     arena_free(&memory);
     *damaged_page = at.page;
     return status;
+}
+
+kvk_status pages_find_unused(int fd, const meta_page *meta, size_t file_bytes, unused_pages *found)
+{
+    walk at = walk_begin(fd, meta, file_bytes, PAGES_END);
+    *found = (unused_pages){meta->transaction, meta->last_page, NULL};
+    arena memory = {0};
+    kvk_status status = walk_trees(&at, meta, false, &memory);
+    if (status == KVK_OK && (found->bits = malloc(at.last_page / 8 + 1)))
+        memcpy(found->bits, at.seen, at.last_page / 8 + 1);
+    else if (status == KVK_OK)
+        status = FAIL_MEMORY();
+    arena_free(&memory);
+    return status == KVK_DAMAGED ? KVK_OK : status;
+}
+
+bool pages_value_is_stale(const unused_pages *unused, size_t page_size, const void *value)
+{
+    /* The map is aligned only to the system's pages. */
+    if (!unused->bits || page_size > (size_t)sysconf(_SC_PAGESIZE))
+        return false;
+    const uint8_t *inside = (const uint8_t *)value - 1;
+    size_t number = header_of((slice){inside - (uintptr_t)inside % page_size, page_size}).number;
+    return number <= unused->last_page && unused->bits[number / 8] & 1U << number % 8;
 }
 
 static bool leaf_lacks(slice page, const char *name)
 {
     for (size_t i = 0; i < node_count(page); i++) {
         node found;
-        if (!node_parse(page, i, &found) ||
-            (found.key.size == strlen(name) && memcmp(found.key.data, name, found.key.size) == 0))
+        if (!node_parse(page, i, &found) || is_named(&found, name))
             return false;
     }
     return true;

@@ -32,10 +32,27 @@ typedef struct meta_page {
     size_t last_page, transaction;
 } meta_page;
 
-/* Checks that the pages past the file's end are all free, or with `all`, that every tree is well
- * formed and no page has two uses. KVK_DAMAGED comes with no message, but with the page. */
-kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, bool all,
+typedef enum pages_scope {
+    PAGES_END,     /* only that the pages past the file's end are all free */
+    PAGES_MUTABLE, /* the trees whose records are replaced, so that an old copy could pass */
+    PAGES_ALL
+} pages_scope;
+
+/* Checks that trees are well formed and in order, and that no page has two uses. KVK_DAMAGED
+ * comes with no message, but with the page. */
+kvk_status pages_check(int fd, const meta_page *meta, size_t file_bytes, pages_scope scope,
                        size_t *damaged_page);
+
+/* The pages that hold no table's records at one commit. */
+typedef struct unused_pages {
+    size_t commit, last_page;
+    uint8_t *bits; /* to be freed; NULL if the list of free pages is damaged */
+} unused_pages;
+
+kvk_status pages_find_unused(int fd, const meta_page *meta, size_t file_bytes, unused_pages *found);
+
+/* Whether a value in the memory map is on such a page, wherever that page has been moved to. */
+bool pages_value_is_stale(const unused_pages *unused, size_t page_size, const void *value);
 
 /* Whether the main tree, as far as it can be read, has no table of this name. */
 kvk_status pages_lack_table(int fd, const meta_page *meta, const char *name, bool *lacking);

@@ -7,11 +7,21 @@ static MDB_val lmdb_key(const key *name)
     return (MDB_val){name->size, (void *)name->bytes};
 }
 
+/* Only a salvage meets these: any other open refuses a tree that leads to one. */
+static bool is_stale(const txn *in, table of, const MDB_val *value)
+{
+    const unused_pages *unused = &in->env->unused;
+    return unused->bits && of != TABLE_DATA && mdb_txn_id(in->lmdb) == unused->commit &&
+           pages_value_is_stale(unused, in->env->page_size, value->mv_data);
+}
+
 kvk_status table_get(txn *in, const key *name, slice *value)
 {
     MDB_val wanted = lmdb_key(name);
     MDB_val found = {0};
     int error = mdb_get(in->lmdb, in->env->tables[name->table], &wanted, &found);
+    if (error == 0 && is_stale(in, name->table, &found))
+        error = MDB_CORRUPTED;
     *value = error == 0 ? (slice){found.mv_data, found.mv_size} : (slice){0};
     return error == 0 || error == MDB_NOTFOUND ? KVK_OK : txn_fail(in, error, "read");
 }
@@ -81,6 +91,8 @@ static kvk_status scan_move(txn *in, scan *at)
         return txn_fail(in, error, "read");
     if (found.mv_size < at->prefix || memcmp(found.mv_data, at->key.bytes, at->prefix) != 0)
         return KVK_OK;
+    if (is_stale(in, at->key.table, &value))
+        return txn_fail(in, MDB_CORRUPTED, "read");
     memmove(at->key.bytes, found.mv_data, found.mv_size);
     at->key.size = found.mv_size;
     at->value = (slice){value.mv_data, value.mv_size};
@@ -128,6 +140,32 @@ bool unseal(const key *name, slice *value, size_t limit)
         return false;
     value->size -= SEAL_BYTES;
     return seal_of(*value) == seal_for(name, value->data, value->size);
+}
+
+static bool is_sealed(table of, const MDB_val *name, const MDB_val *value)
+{
+    key filed = key_empty(of);
+    if (name->mv_size >= KEY_CAPACITY)
+        return false;
+    memcpy(filed.bytes, name->mv_data, filed.size = name->mv_size);
+    return unseal(&filed, &(slice){value->mv_data, value->mv_size}, SIZE_MAX);
+}
+
+kvk_status table_check_neighbours(txn *in, const key *absent, bool *sound)
+{
+    MDB_cursor *cursor = NULL;
+    MDB_val name = lmdb_key(absent);
+    MDB_val value = {0};
+    int error = mdb_cursor_open(in->lmdb, in->env->tables[absent->table], &cursor);
+    if (error != 0)
+        return txn_fail(in, error, "read");
+    error = mdb_cursor_get(cursor, &name, &value, MDB_SET_RANGE);
+    *sound = error != 0 || is_sealed(absent->table, &name, &value);
+    if (error == 0 || error == MDB_NOTFOUND)
+        error = mdb_cursor_get(cursor, &name, &value, error == 0 ? MDB_PREV : MDB_LAST);
+    *sound &= error != 0 || is_sealed(absent->table, &name, &value);
+    mdb_cursor_close(cursor);
+    return error == 0 || error == MDB_NOTFOUND ? KVK_OK : txn_fail(in, error, "read");
 }
 
 bool unseal_into(const key *name, slice value, void *out, size_t size)

@@ -43,6 +43,10 @@ bool unseal(const key *name, slice *value, size_t limit);
 /* The same for a value that is a struct of exactly `size` bytes, which it copies. */
 bool unseal_into(const key *name, slice value, void *out, size_t size);
 
+/* Whether the records on either side of an absent key are sealed as they should be. If not, one
+ * of them may have had this key before it was damaged. */
+kvk_status table_check_neighbours(txn *in, const key *absent, bool *sound);
+
 /* The checksum at the end of a value that has been unsealed. */
 static inline uint64_t seal_of(slice unsealed)
 {
