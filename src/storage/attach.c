@@ -8,12 +8,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <lmdb.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20U)
 /* A map costs only address space, and growing it has to wait for this process's snapshots. */
 #define AMPLE_ROOM ((uint64_t)128 << 30U)
+/* The byte of lock.mdb that LMDB's users share, and that a lone opener holds alone at first. */
+#define LMDB_USERS 0
 
 /* A size for a map that is `mapped` bytes now and must pass `needed`; 0 if there is none. */
 static size_t map_size_past(size_t needed, size_t mapped)
@@ -146,7 +149,32 @@ static kvk_status claim_lock_file(const env *shared)
     return error == 0 ? claim_process_id(shared) : env_fail(shared, error, "lock");
 }
 
-static kvk_status open_locked(env *shared)
+/* LMDB maps lock.mdb, where a hole raises SIGBUS on a full disk. A file in use has none, and on
+ * some file systems reserving would write to it. */
+static kvk_status fill_lock_file(const env *shared, int fd)
+{
+    struct stat file;
+    int error = fstat(fd, &file) == 0 ? 0 : errno;
+    if (error == 0 && file.st_blocks * 512 < LOCK_FILE_BYTES && !lock_is_held(fd, LMDB_USERS))
+        error = platform_reserve(fd, LOCK_FILE_BYTES);
+    return error == 0 ? KVK_OK : env_fail(shared, error, "complete the lock file in");
+}
+
+/* An opener that dies or fails loses LOCK_OPENING a moment before its lock on lock.mdb. In that
+ * moment LMDB would take the half-made file for one in use. */
+static kvk_status prepare_lock_file(const env *shared, int64_t deadline)
+{
+    int fd = openat(shared->directory, LOCK_FILE, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return env_fail(shared, errno, "write to");
+    kvk_status status = lock_take(fd, LMDB_USERS, true, deadline, "opening it", shared->path);
+    if (status == KVK_OK)
+        status = fill_lock_file(shared, fd);
+    close(fd);
+    return status;
+}
+
+static kvk_status open_locked(env *shared, int64_t deadline)
 {
     datafile found;
     TRY(datafile_check(shared->file, shared->path, shared->salvaged, &found));
@@ -156,10 +184,12 @@ static kvk_status open_locked(env *shared)
     shared->map_size = map_size_past(found.used_bytes, 0);
     if (shared->map_size == 0)
         return env_fail(shared, MDB_MAP_FULL, "open");
-    if (shared->registered)
+    if (shared->registered) {
         TRY(claim_lock_file(shared));
-    else
+        TRY(prepare_lock_file(shared, deadline));
+    } else {
         lock_try(shared->file, lock_of_unregistered(shared->pid), true);
+    }
     int error = open_lmdb(shared);
     return error == 0 ? open_tables(shared) : env_fail(shared, error, "open");
 }
@@ -183,11 +213,29 @@ static kvk_status attach_as(env *shared, bool registered, int64_t deadline)
     int64_t lock = registered ? LOCK_OPENING : LOCK_WRITING;
     TRY(lock_take(shared->file, lock, !registered, deadline,
                   registered ? "opening it" : "writing to it", shared->path));
-    kvk_status status = open_locked(shared);
-    /* After a failure the lock must outlast LMDB's own, and goes when the files are closed. */
+    kvk_status status = open_locked(shared, deadline);
+    /* After a failure the lock goes when the files are closed. */
     if (status == KVK_OK)
         lock_release(shared->file, lock);
     return status;
+}
+
+/* LMDB gives its table of readers as lines of text, which begin with the process id. */
+static int stop_at_own_slot(const char *line, void *context)
+{
+    const env *shared = context;
+    return strtol(line, NULL, 10) == shared->pid ? -1 : 0;
+}
+
+/* A dead process with this one's id may have left reader slots, which would pass for live ones.
+ * Only closing LMDB frees a process's own. */
+static kvk_status attach_registered(env *shared, int64_t deadline)
+{
+    TRY(attach_as(shared, true, deadline));
+    if (mdb_reader_list(shared->lmdb, stop_at_own_slot, shared) >= 0)
+        return KVK_OK;
+    detach(shared);
+    return attach_as(shared, true, deadline);
 }
 
 static bool can_write(const env *shared, const char *name)
@@ -211,6 +259,17 @@ static kvk_status restore_lock_file(env *shared, int64_t deadline)
     return KVK_OK;
 }
 
+static kvk_status attach_reader(env *shared, int64_t deadline)
+{
+    if (attach_could_register(shared)) {
+        kvk_status status = attach_registered(shared, deadline);
+        if (status != KVK_NO_SPACE)
+            return status;
+        detach(shared);
+    }
+    return attach_as(shared, false, deadline);
+}
+
 kvk_status attach(env *shared, const kvk_open_options *options)
 {
     int64_t deadline = platform_deadline(options->timeout_ms);
@@ -222,7 +281,7 @@ kvk_status attach(env *shared, const kvk_open_options *options)
         status = errno == ENOENT ? restore_lock_file(shared, deadline)
                                  : env_fail(shared, errno, "write to");
     if (status == KVK_OK)
-        status = attach_as(shared, writes || attach_could_register(shared), deadline);
+        status = writes ? attach_registered(shared, deadline) : attach_reader(shared, deadline);
     platform_drop_size_signal(&signal);
     if (status != KVK_OK)
         detach(shared);

@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #define NEW_FILE "data.mdb.new"
-#define LOCK_FILE_BYTES (READER_SLOTS * 64 + 4096)
 /* Creating takes milliseconds. Anybody who is in the way for longer will not leave. */
 #define CREATION_WAIT_MS 10000
 
@@ -88,7 +87,8 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
     if (snprintf(file, sizeof file, "%s/" NEW_FILE, path) >= (int)sizeof file)
         return error_system(ENAMETOOLONG, "create", path);
     int error = fchmod(fd, mode) == 0 ? write_empty_store(file) : errno;
-    if (error == EIO)
+    /* LMDB gives either for a short write. */
+    if ((error == EIO || error == ENOSPC) && platform_short_write_cause(fd) != EIO)
         error = platform_short_write_cause(fd);
     if (error == 0)
         error = platform_sync(fd);

@@ -6,6 +6,7 @@
 
 /* Only a lone opener could enlarge LMDB's table of readers, so it starts large. */
 #define READER_SLOTS 2048
+#define LOCK_FILE_BYTES (READER_SLOTS * 64 + 4096)
 
 /* Makes sure that `path` holds a data.mdb, creating the store if the options allow. A store
  * appears whole or not at all, whenever the process or the power fails. */

@@ -114,22 +114,28 @@ static int prepare_writer(env *shared, kvk_durability durability)
     return error;
 }
 
-/* LMDB shuts itself down if the last write of a commit fails: the one that decides it. */
-static kvk_status fail_commit(txn *in, int error)
+/* LMDB shuts itself down if the last write of a commit fails: the one that decides it. That leaves
+ * the caller in doubt only if the commit `shows`, which the steps of a stage do not. */
+static kvk_status fail_commit(txn *in, int error, bool shows)
 {
     env *shared = in->env;
     if (error == EIO)
         error = platform_short_write_cause(shared->file);
-    if (mdb_txn_begin(shared->lmdb, NULL, 0, &in->lmdb) != MDB_PANIC)
-        return txn_fail(in, error, "write to");
+    if (mdb_txn_begin(shared->lmdb, NULL, 0, &in->lmdb) != MDB_PANIC) {
+        kvk_status status = txn_fail(in, error, "write to");
+        in->disk_full = status == KVK_NO_SPACE;
+        return status;
+    }
     gate_mark_broken(shared);
+    if (!shows)
+        return env_fail(shared, error, "write to");
     return FAIL(KVK_UNKNOWN_OUTCOME,
                 "cannot sync %s: %s; the change may or may not have happened, so check the "
                 "session's revision",
                 shared->path, mdb_strerror(error));
 }
 
-static kvk_status commit(txn *in)
+static kvk_status commit(txn *in, bool shows)
 {
     key name = key_store();
     store_record record = format_encode(&in->totals);
@@ -143,7 +149,7 @@ static kvk_status commit(txn *in)
     error = mdb_txn_commit(in->lmdb);
     platform_drop_size_signal(&signal);
     in->lmdb = NULL;
-    return error == 0 ? KVK_OK : fail_commit(in, error);
+    return error == 0 ? KVK_OK : fail_commit(in, error, shows);
 }
 
 static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, void *context)
@@ -152,14 +158,17 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
     if (error != 0)
         return txn_fail(in, error, "write to");
     TRY(begin(in, 0));
+    totals before = in->totals;
     TRY(body(in, context));
+    bool shows = in->totals.revision != before.revision || in->totals.sessions != before.sessions;
     if (in->changed)
-        TRY(commit(in));
+        TRY(commit(in, shows));
     atomic_store(&in->env->stages_seen, in->totals.stages > 0);
     return KVK_OK;
 }
 
-kvk_status txn_write(const kvk_store *store, txn_body *body, void *context)
+static kvk_status write_growing(const kvk_store *store, txn_body *body, void *context,
+                                bool *disk_full)
 {
     for (;;) {
         TRY(gate_enter_writer(store));
@@ -168,10 +177,40 @@ kvk_status txn_write(const kvk_store *store, txn_body *body, void *context)
         kvk_status status = write_once(store, &in, body, context);
         abandon(&in);
         gate_leave_writer(store->env);
+        *disk_full = in.disk_full;
         if (status == KVK_OK || !in.map_full)
             return status;
         TRY(gate_grow(store->env, map_size));
     }
+}
+
+static kvk_status change_nothing(txn *in, void *context)
+{
+    (void)context;
+    in->changed = true;
+    return KVK_OK;
+}
+
+/* What a commit frees can be used only after one more. Without that, deleting a session would
+ * never make room on a full disk. */
+static kvk_status write_making_room(const kvk_store *store, txn_body *body, void *context)
+{
+    bool disk_full = false;
+    kvk_status status = write_growing(store, body, context, &disk_full);
+    if (!disk_full)
+        return status;
+    TRY(write_growing(store, change_nothing, NULL, &disk_full));
+    return write_growing(store, body, context, &disk_full);
+}
+
+/* A thread that was cancelled in here would keep every other writer out for good. */
+kvk_status txn_write(const kvk_store *store, txn_body *body, void *context)
+{
+    int cancelling = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    kvk_status status = write_making_room(store, body, context);
+    pthread_setcancelstate(cancelling, &cancelling);
+    return status;
 }
 
 kvk_status txn_sync(const kvk_store *store)

@@ -11,6 +11,7 @@ typedef struct txn {
     totals totals;
     bool changed;
     bool map_full;
+    bool disk_full; /* and the commit surely did not happen */
 } txn;
 
 /* After a failure there is nothing to end. */
@@ -22,7 +23,7 @@ typedef kvk_status txn_body(txn *in, void *context);
 kvk_status txn_read(const kvk_store *store, txn_body *body, void *context);
 
 /* Runs `body`, and commits if it succeeds and has changed something. It runs again from the
- * start if the map has to grow. */
+ * start if the map has to grow, or the disk is full. */
 kvk_status txn_write(const kvk_store *store, txn_body *body, void *context);
 
 kvk_status txn_sync(const kvk_store *store);
