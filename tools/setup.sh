@@ -47,6 +47,7 @@ need_for_test() {
     need g++ command -v c++
     need make command -v make
     need python3-venv python3 -c 'import ensurepip'
+    need valgrind command -v valgrind
 }
 
 need_for_lint() {

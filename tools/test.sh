@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test.
-# Usage: tools/test.sh [PRESET...]    release and asan by default; also debug and tsan
+# Usage: tools/test.sh [PRESET...]    release, asan and tsan by default; also debug
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-(($#)) || set -- release asan
+(($#)) || set -- release asan tsan
 bash tools/setup.sh test
 jobs=$(getconf _NPROCESSORS_ONLN)
 

@@ -1,0 +1,35 @@
+#include "internals.h"
+
+#include "storage/env.h"
+
+#include <lmdb.h>
+#include <stdlib.h>
+
+int64_t map_bytes(const kvk_store *handle)
+{
+    pthread_mutex_lock(&handle->env->mutex);
+    size_t bytes = handle->env->map_size;
+    pthread_mutex_unlock(&handle->env->mutex);
+    return (int64_t)bytes;
+}
+
+unsigned waiting_threads(const kvk_store *handle)
+{
+    pthread_mutex_lock(&handle->env->mutex);
+    unsigned count = handle->env->waiting_writers;
+    pthread_mutex_unlock(&handle->env->mutex);
+    return count;
+}
+
+static int count_slot(const char *line, void *count)
+{
+    *(int *)count += strtol(line, NULL, 10) > 0;
+    return 0;
+}
+
+int reader_slots(const kvk_store *handle)
+{
+    int count = 0;
+    mdb_reader_list(handle->env->lmdb, count_slot, &count);
+    return count;
+}

@@ -1,0 +1,15 @@
+/* What the public interface does not tell, so that a test can know that it hit its mark. */
+#ifndef TESTS_INTERNALS_H
+#define TESTS_INTERNALS_H
+
+#include <kvkeep.h>
+
+int64_t map_bytes(const kvk_store *handle);
+
+/* This process's threads that wait for their turn to write. */
+unsigned waiting_threads(const kvk_store *handle);
+
+/* The slots in use in LMDB's table of readers, dead processes' included. */
+int reader_slots(const kvk_store *handle);
+
+#endif
