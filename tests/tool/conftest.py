@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "campaign")
 
 from harness import Store, counting  # noqa: E402
 

@@ -5,9 +5,11 @@ import os
 import resource
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 PATIENCE = 120  # seconds; only so that a hang fails instead of waiting for ever
+CRASH = "stopped by a crash"
 
 
 def command_line(*words):
@@ -42,6 +44,7 @@ def refused(*words, code=1, **options):
     done = run(*words, **options)
     assert (done.returncode, done.stdout) == (code, ""), done.stderr
     assert done.stderr.startswith("kvkeep: ")
+    assert CRASH not in done.stderr
     return done.stderr
 
 
@@ -102,9 +105,17 @@ class Store:
     def names(self):
         return [entry["name"] for entry in self.json("ls")]
 
+    def data(self):
+        return (self.path / "data.mdb").read_bytes()
+
+    @contextmanager
+    def edit(self):
+        data = bytearray(self.data())
+        yield data
+        (self.path / "data.mdb").write_bytes(data)
+
     def damage(self, found):
         """Flips a bit in every copy of these bytes."""
-        data = self.path / "data.mdb"
-        before = data.read_bytes()
-        assert found in before
-        data.write_bytes(before.replace(found, bytes([found[0] ^ 1]) + found[1:]))
+        with self.edit() as data:
+            assert found in data
+            data[:] = data.replace(found, bytes([found[0] ^ 1]) + found[1:])

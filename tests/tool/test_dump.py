@@ -96,6 +96,12 @@ def dump_around(store, meanwhile):
     return reader.returncode, first + rest, message.decode()
 
 
+def test_dump_into_a_pipe_that_nobody_reads_holds_no_snapshot(long):
+    seen = []
+    code, _, _ = dump_around(long, lambda: seen.extend(long.json("show")["processes"]))
+    assert (code, [process["snapshots"] for process in seen]) == (0, [0])
+
+
 def test_appends_by_others_do_not_disturb_a_dump(long):
     code, output, _ = dump_around(long, lambda: long.ok("append", "s", stdin=line([1] * WIDTH)))
     rows = [[BASE + p] * WIDTH for p in range(TOKENS)]

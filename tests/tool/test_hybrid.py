@@ -3,51 +3,17 @@
 import json
 import re
 
-import numpy as np
 import pytest
 
 from harness import line
+from varied import hybrid_file
 
 METADATA = {"prompt": "x" + "é" * 1000, "title": "a\x1b[2J\nb"}
 
 
-def rows(count):
-    return np.arange(count, dtype=np.float32).reshape(1, count, 1)
-
-
-def layer(*tensors, states=(), **window):
-    return json.dumps({"tensors": [[name, "f32"] for name in tensors], "states": states, **window})
-
-
 @pytest.fixture
 def hybrid(store, cache_file):
-    metadata = "".join(f"{key}\0{value}\0" for key, value in METADATA.items())
-    tensors = {
-        "layers.0.state.ssm": np.ones((2, 3), np.float32),
-        "layers.1.keys": rows(3),
-        "layers.2.keys": rows(6),
-        "layers.2.index": rows(6) + 10,
-        "layers.2.positions": rows(6) + 20,
-        "tokens": np.arange(6, dtype=np.int32),
-        "spans": np.array([[1, 3]], np.int64),
-        "span_digests": np.full((1, 32), 0xAB, np.uint8),
-        "metadata": np.frombuffer(metadata.encode(), np.uint8),
-    }
-    entries = {
-        "version": "1",
-        "model": "hybrid",
-        "field.rope": "10000",
-        "note.engine": "test",
-        "position": "6",
-        "sinks": "0",
-        "kept": "[[0,6]]",
-        "digest_end": "0",
-        "state_position": "6",
-        "layers.0": layer(states=[["ssm", "f32", [2, 3]]]),
-        "layers.1": layer("keys", window=2, sinks=1),
-        "layers.2": layer("keys", "index", "positions"),
-    }
-    store.ok("import", "s", cache_file(tensors, {f"kvkeep.{k}": v for k, v in entries.items()}))
+    store.ok("import", "s", cache_file(*hybrid_file(METADATA)))
     return store
 
 

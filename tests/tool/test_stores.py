@@ -1,8 +1,11 @@
 """What the commands do to directories that are, and are not, stores."""
 
+import struct
+
 import pytest
 
 from harness import line, refused
+from lmdb_file import VERSION_AT, LmdbFile
 
 READERS = ["ls", "show", "show chat", "dump chat", "verify", "export chat out"]
 EDITORS = ["trim chat --keep 1", "rm chat", "rename chat other"]
@@ -38,6 +41,40 @@ def test_directory_that_holds_something_else_is_left_alone(store, name, words):
     command, *rest = words.split()
     assert str(store.path) in refused(command, store.path, *rest, stdin=line([1]))
     assert files(store.path) == before
+
+
+def refusal_of_every_command(store, directory):
+    before = store.data()
+    messages = set()
+    for words in [*READERS, *EDITORS, "verify --repair", "verify --repair --into new"]:
+        command, *rest = words.split()
+        messages.add(refused(command, store.path, *rest, cwd=directory))
+    assert store.data() == before
+    (message,) = messages
+    return message
+
+
+def test_newer_format_is_refused_naming_both_versions(chat, tmp_path):
+    version = chat.json("show")["format_version"]
+    with chat.edit() as data:
+        record = LmdbFile(data).find("heads", b"store")[1].value
+        struct.pack_into("=I", data, record + 12, version + 1)
+    message = refusal_of_every_command(chat, tmp_path)
+    assert f"format version {version + 1}" in message
+    assert f"up to version {version}; upgrade" in message
+
+
+@pytest.mark.parametrize("longer_header", [0, 8])
+def test_file_of_an_incompatible_lmdb_is_refused_with_a_way_to_move_it(
+    chat, tmp_path, longer_header
+):
+    """LMDB 1.0 has another data version, and 8 more bytes in a page's header."""
+    with chat.edit() as data:
+        struct.pack_into("=I", data, VERSION_AT, 3)
+        data[8:8] = bytes(longer_header)
+    message = refusal_of_every_command(chat, tmp_path)
+    assert "incompatible LMDB" in message
+    assert "export its sessions" in message
 
 
 def test_path_that_cannot_be_a_store_is_named(tmp_path):

@@ -97,6 +97,7 @@ def test_no_command_is_wrong_usage():
         ("dump s --range 5:2", "ends before it begins"),
         ("dump s --range a:2", "not a whole number"),
         ("ls --durability none", "no option --durability"),
+        ("verify --into new", "--into goes with --repair"),
         ("rm", "missing its SESSION"),
         ("export s f --format pickle", "safetensors"),
         ("export s -", "standard output"),

@@ -1,0 +1,94 @@
+"""Ways to damage a store's file. Each changes `data` and says what it did."""
+
+from lmdb_file import META_BYTES, NODE_HEADER, PAGE_HEADER
+
+
+def flip(data, random, begin, end):
+    offset, bit = random.randrange(begin, end), random.randrange(8)
+    data[offset] ^= 1 << bit
+    return f"bit {bit} of byte {offset}"
+
+
+def flip_in_page(data, file, random, pages):
+    """Favours what LMDB itself follows, which is a small part of a page."""
+    page = random.choice(pages)
+    base, node = page.number * file.page_size, random.choice(page.nodes)
+    places = [
+        (base, base + PAGE_HEADER),
+        (base + PAGE_HEADER, base + PAGE_HEADER + 2 * len(page.nodes)),
+        (node.start, node.start + NODE_HEADER),
+        (node.start, node.end),
+    ]
+    where = flip(data, random, *random.choice(places))
+    return f"{where}, in {page.kind} {page.number} of {page.tree}"
+
+
+def any_bits(data, file, random):
+    return ", ".join(flip(data, random, 0, len(data)) for _ in range(random.choice([1, 1, 4, 16])))
+
+
+def meta_bit(data, file, random):
+    base = random.choice([file.meta, file.meta, file.page_size - file.meta])
+    return flip(data, random, base, base + META_BYTES)
+
+
+def branch_bit(data, file, random):
+    return flip_in_page(data, file, random, [p for p in file.pages if p.kind == "branch"])
+
+
+def leaf_bit(data, file, random):
+    leaves = [p for p in file.pages if p.kind == "leaf" and p.tree != "free"]
+    return flip_in_page(data, file, random, leaves)
+
+
+def free_list_bit(data, file, random):
+    return flip_in_page(data, file, random, [p for p in file.pages if p.tree == "free"])
+
+
+def large_header_bit(data, file, random):
+    base = random.choice(file.large) * file.page_size
+    return flip(data, random, base, base + PAGE_HEADER + 8)
+
+
+def pick_page(data, file, random, in_a_tree):
+    count = len(data) // file.page_size
+    number = random.choice(file.pages).number if in_a_tree else random.randrange(count)
+    return number, slice(number * file.page_size, (number + 1) * file.page_size)
+
+
+def zeroed_page(data, file, random):
+    number, page = pick_page(data, file, random, random.random() < 0.5)
+    data[page] = bytes(file.page_size)
+    return f"page {number}"
+
+
+def swapped_pages(data, file, random):
+    first, one = pick_page(data, file, random, random.random() < 0.75)
+    second, other = pick_page(data, file, random, random.random() < 0.25)
+    data[one], data[other] = data[other], data[one]
+    return f"pages {first} and {second}"
+
+
+def truncation(data, file, random):
+    size = random.choice([random.randrange(len(data)), len(data) - random.randrange(1, 40000)])
+    size -= size % random.choice([1, file.page_size])
+    del data[size:]
+    return f"to {size} bytes"
+
+
+# In turn, so that a short campaign has them all. An odd number, so that each meets every trial.
+DAMAGES = [
+    any_bits,
+    meta_bit,
+    branch_bit,
+    leaf_bit,
+    zeroed_page,
+    swapped_pages,
+    free_list_bit,
+    leaf_bit,
+    truncation,
+    any_bits,
+    large_header_bit,
+    swapped_pages,
+    leaf_bit,
+]
