@@ -141,6 +141,11 @@ HOOK(int, rmdir, const char *path)
     return hook_unlinkat(AT_FDCWD, path, AT_REMOVEDIR);
 }
 
+HOOK(int, linkat, int from_directory, const char *from, int to_directory, const char *to, int flags)
+{
+    return WATCHED(SYS_linkat, from_directory, from, to_directory, to, flags);
+}
+
 HOOK(int, renameat, int from_directory, const char *from, int to_directory, const char *to)
 {
     return WATCHED(SYS_renameat2, from_directory, from, to_directory, to, 0);

@@ -56,6 +56,12 @@ static file *find_inode(tree *in, ino_t inode)
     return NULL;
 }
 
+static void add_file(tree *to, file added)
+{
+    assert_that(to->count < MOST_ENTRIES, "too many files");
+    to->files[to->count++] = added;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): at most MOST_ENTRIES deep */
 static void list_directory(const char *path, node directory, tree *seen)
 {
@@ -68,16 +74,14 @@ static void list_directory(const char *path, node directory, tree *seen)
         struct stat status;
         snprintf(inner, sizeof inner, "%s/%s", path, item->d_name);
         assert_equal(lstat(inner, &status), 0);
-        assert_that(seen->count < MOST_ENTRIES && strlen(item->d_name) < NAME_BYTES &&
-                        !find_inode(seen, status.st_ino),
+        assert_that(strlen(item->d_name) < NAME_BYTES && !find_inode(seen, status.st_ino),
                     "the journal cannot follow %s", inner);
         const file *known = find_inode(&journal.known, status.st_ino);
         entry made = {.directory = directory,
                       .node = known ? known->entry.node : ++journal.last_node,
                       .is_directory = S_ISDIR(status.st_mode)};
         memcpy(made.name, item->d_name, strlen(item->d_name));
-        seen->files[seen->count++] =
-            (file){made, status.st_ino, made.is_directory ? 0 : (size_t)status.st_size};
+        add_file(seen, (file){made, status.st_ino, made.is_directory ? 0 : (size_t)status.st_size});
         if (made.is_directory)
             list_directory(inner, made.node, seen);
     }
@@ -113,6 +117,11 @@ static void log_differences(void)
         if (now->size != (old ? old->size : 0))
             log_event((event){EVENT_RESIZE, now->entry.node, .size = now->size});
     }
+    for (size_t i = 0; i < journal.known.count; i++) {
+        const file *old = &journal.known.files[i];
+        if (old->entry.directory == NO_NODE && !find_inode(&seen, old->inode))
+            add_file(&seen, *old);
+    }
     journal.known = seen;
 }
 
@@ -120,7 +129,13 @@ static file *find_descriptor(int fd)
 {
     struct stat status;
     assert_equal(fstat(fd, &status), 0);
-    return status.st_dev == journal.device ? find_inode(&journal.known, status.st_ino) : NULL;
+    if (status.st_dev != journal.device)
+        return NULL;
+    /* A file that was made with no name may get one later. */
+    if (status.st_nlink == 0 && !find_inode(&journal.known, status.st_ino))
+        add_file(&journal.known,
+                 (file){{NO_NODE, .node = ++journal.last_node}, .inode = status.st_ino});
+    return find_inode(&journal.known, status.st_ino);
 }
 
 static void log_write(int fd, off_t offset, const struct iovec *parts, size_t bytes)
