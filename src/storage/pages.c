@@ -9,6 +9,7 @@
 #define MAX_DEPTH 32
 #define META_PAGES 2
 #define NO_PAGE SIZE_MAX
+#define TREE_INTEGER_KEYS 8
 #define LIST_WORDS 512
 #define MAX_KEY 511
 
@@ -217,7 +218,9 @@ static bool walk_page(walk *at, size_t number, size_t height, contents kind)
 
 static bool walk_tree(walk *at, const tree *of, contents kind)
 {
-    if ((kind != FREE_LISTS && of->flags != 0) || of->depth > MAX_DEPTH)
+    /* The higher flags of the tree of free pages are the environment's. */
+    bool plain = kind == FREE_LISTS ? (of->flags & 0xFFU) == TREE_INTEGER_KEYS : of->flags == 0;
+    if (!plain || of->depth > MAX_DEPTH)
         return false;
     at->latest[kind].size = 0;
     return of->depth == 0 ? of->root == NO_PAGE : walk_page(at, of->root, of->depth - 1U, kind);

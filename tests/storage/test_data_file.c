@@ -11,7 +11,8 @@
 enum {
     MAGIC_AT = sizeof(size_t) + 8,
     VERSION_AT = MAGIC_AT + 4,
-    PAGE_SIZE_AT = MAGIC_AT + 8 + 2 * sizeof(size_t)
+    PAGE_SIZE_AT = MAGIC_AT + 8 + 2 * sizeof(size_t),
+    FREE_FLAGS_AT = PAGE_SIZE_AT + 4
 };
 
 static uint8_t *image;
@@ -97,6 +98,17 @@ START_TEST(healthy_file_that_ends_before_its_last_page_opens)
 }
 END_TEST
 
+/* With this flag on its tree of free pages, LMDB aborts in the next write. */
+START_TEST(wrong_flag_of_the_free_pages_is_damage)
+{
+    image[FREE_FLAGS_AT] ^= MDB_DUPSORT;
+    image[page_size + FREE_FLAGS_AT] ^= MDB_DUPSORT;
+    kvk_status status = open_image(image_size, KVK_WRITE);
+    assert_fails(status == KVK_OK ? kvk_verify(store, NULL) : status, KVK_DAMAGED, "own tree");
+    close_store();
+}
+END_TEST
+
 START_TEST(impossible_page_size_is_damage)
 {
     const uint32_t sizes[] = {0, 1, 256, page_size + 1, page_size / 2, 2 * page_size, UINT32_MAX};
@@ -146,6 +158,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, truncated_file_is_refused_unless_only_free_pages_went, KVK_CREATE,
                         KVK_INSPECT + 1);
     tcase_add_test(tests, healthy_file_that_ends_before_its_last_page_opens);
+    tcase_add_test(tests, wrong_flag_of_the_free_pages_is_damage);
     tcase_add_loop_test(tests, impossible_page_size_is_damage, 0, 2);
     tcase_add_loop_test(tests, file_of_an_incompatible_lmdb_is_named_with_a_way_out, 0,
                         COUNT(others));
