@@ -53,18 +53,24 @@ void census_free(census *taken)
     ids_free(&taken->stage_bounds);
 }
 
+static bool census_is_staged(const census *taken, uint64_t block)
+{
+    return ids_below(&taken->stage_bounds, block + 1) % 2 == 1;
+}
+
 /* Whether the record that a scan is at belongs to a session, a block in use or a stage. */
 static bool census_owns(const census *taken, const scan *at)
 {
     const key *name = &at->key;
     if (name->table == TABLE_DATA) {
         uint64_t block = key_number(name, 0);
-        return ids_count(&taken->blocks, block) > 0 ||
-               ids_below(&taken->stage_bounds, block + 1) % 2 == 1;
+        return name->size == KEY_RECORD_END &&
+               (ids_count(&taken->blocks, block) > 0 || census_is_staged(taken, block));
     }
     uint64_t id = key_number(name, 1);
     stage staged;
-    if (name->size == 0 || key_kind(name->bytes[0]).table != name->table)
+    if (name->size == 0 || key_kind(name->bytes[0]).table != name->table ||
+        (name->bytes[0] != KIND_NAME && name->size < KEY_ID_END))
         return false;
     switch (name->bytes[0]) {
     case KIND_NAME:
@@ -72,7 +78,7 @@ static bool census_owns(const census *taken, const scan *at)
     case KIND_STAGE:
         return stage_parse(name, at->value, &staged) == KVK_OK;
     case KIND_BLOCK:
-        return ids_count(&taken->blocks, id) > 0;
+        return name->size == KEY_ID_END && ids_count(&taken->blocks, id) > 0;
     case KIND_HEADER:
     case KIND_ENTRY:
     case KIND_SHAPE:

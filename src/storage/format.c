@@ -48,7 +48,8 @@ kvk_status format_decode(slice value, const char *path, totals *sums)
                     "%s has format version %" PRIu32
                     ", but this kvkeep reads only up to version %d; upgrade kvkeep",
                     path, record.version, KVK_FORMAT_VERSION);
-    if (value.size != sizeof record || record.checksum != checksum_of(&record))
+    if (value.size != sizeof record || record.checksum != checksum_of(&record) ||
+        record.totals.revision < 0 || record.totals.revision > MAX_REVISION)
         return FAIL_DAMAGED("the main record of %s", path);
     *sums = record.totals;
     return KVK_OK;

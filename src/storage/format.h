@@ -10,6 +10,9 @@
 
 const char *format_table_name(table which);
 
+/* No store gets this far, so a higher revision is damage, and counting on cannot overflow. */
+#define MAX_REVISION (INT64_C(1) << 62)
+
 typedef struct totals {
     int64_t revision;    /* the latest given out */
     uint64_t next_id;    /* for sessions, blocks and stages; never reused */

@@ -51,7 +51,8 @@ static bool header_is_sane(const stored_session *of)
     return at->position <= KVK_MAX_POSITION && ranges_valid_history(&at->kept, at->position) &&
            at->sinks >= 0 && at->inexact_from >= KVK_UNSET && at->inexact_from <= at->position &&
            at->state_position >= 0 && at->state_position <= at->position &&
-           of->header.digest_end >= KVK_UNSET && of->header.digest_end <= at->position &&
+           of->header.revision <= MAX_REVISION && of->header.digest_end >= KVK_UNSET &&
+           of->header.digest_end <= at->position &&
            of->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
            of->header.metadata.bytes <= KVK_MAX_METADATA && of->header.spans.count <= KVK_MAX_SPANS;
 }

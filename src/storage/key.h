@@ -144,6 +144,7 @@ static inline key key_block_data(uint64_t block)
 }
 
 #define KEY_PART_END 10
+#define KEY_RECORD_END 18
 
 static inline key key_record(uint64_t block, uint16_t part_number, int64_t last_row)
 {

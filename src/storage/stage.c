@@ -13,7 +13,7 @@
 
 kvk_status stage_parse(const key *name, slice value, stage *found)
 {
-    if (!unseal_into(name, value, found, sizeof *found) ||
+    if (name->size != KEY_ID_END || !unseal_into(name, value, found, sizeof *found) ||
         found->first_block != key_number(name, 1) || found->pid < 0 || found->pid > INT32_MAX)
         return FAIL_DAMAGED("the record of a large append in progress");
     return KVK_OK;
