@@ -54,8 +54,17 @@ kvk_status attach_grow(env *shared)
     return error == 0 ? KVK_OK : env_fail(shared, error, "grow");
 }
 
+/* A damaged tree can lead to an old copy of a record, whose checksum is as good as the new one's.
+ * A salvage has to use such a tree, so it looks at where each value lies instead. */
+static kvk_status guard_against_old_pages(env *shared)
+{
+    return shared->salvaged ? datafile_find_unused(shared->file, shared->path, &shared->unused)
+                            : datafile_check_mutable_pages(shared->file, shared->path);
+}
+
 static kvk_status find_tables(env *shared, MDB_txn *txn)
 {
+    TRY(guard_against_old_pages(shared));
     for (table which = 0; which < TABLE_COUNT; which++) {
         int error = mdb_dbi_open(txn, format_table_name(which), 0, &shared->tables[which]);
         if (error == MDB_NOTFOUND || error == MDB_INCOMPATIBLE)
@@ -295,6 +304,8 @@ void detach(env *shared)
         mdb_env_close(shared->lmdb);
     if (shared->file >= 0)
         close(shared->file);
+    free(shared->unused.bits);
+    shared->unused.bits = NULL;
     shared->lmdb = NULL;
     shared->file = -1;
 }
