@@ -48,6 +48,9 @@ static bool names_fit(const model *store, const step *taken)
     const model_session *sessions = store->sessions;
     if (taken->kind == STEP_RENAME && sessions[taken->edits[1].session].layout)
         return false;
+    for (size_t i = 1; taken->kind == STEP_DELETE && i < taken->count; i++)
+        if (!sessions[taken->edits[i].session].layout)
+            return false;
     return taken->kind == STEP_APPEND || sessions[taken->edits[0].session].layout;
 }
 
@@ -55,7 +58,9 @@ static bool choose_step(script *writer, const world *now, action *made)
 {
     for (int draw = 0; draw < DRAWS; draw++) {
         made->step = script_next(writer, &now->store);
-        if (kind_of(&made->step) == made->kind && names_fit(&now->store, &made->step))
+        /* Deleting several at once is rare in the script, but is what could be half done. */
+        bool too_few = made->kind == ACTION_DELETE && made->step.count == 1 && draw < DRAWS * 3 / 4;
+        if (kind_of(&made->step) == made->kind && !too_few && names_fit(&now->store, &made->step))
             return true;
     }
     return false;
