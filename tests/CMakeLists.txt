@@ -49,6 +49,7 @@ endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET kvkeep::formats)
   kvkeep_add_suites(crash kvkeep_objects kvkeep_formats_objects -Wl,--wrap=kvk_append_many)
+  add_subdirectory(fuzz)
 endif()
 
 # Real processes, namespaces and mounts.
