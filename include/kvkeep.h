@@ -65,6 +65,8 @@ KVK_API const char *kvk_version(void);
 #define KVK_MAX_METADATA (8 << 20)   /* bytes in all of a session's keys and values */
 #define KVK_MAX_SPANS 65536          /* held by a session */
 #define KVK_MAX_RANGES 8             /* separate runs of positions in a layer */
+#define KVK_MAX_CHECKPOINTS 64       /* in a session */
+#define KVK_MAX_MATCH (1 << 20)      /* tokens of a session that others can reuse */
 #define KVK_MAX_STATE_BYTES (INT64_C(1) << 40)
 #define KVK_MAX_POSITION (INT64_C(1) << 48)
 
@@ -85,12 +87,13 @@ typedef enum kvk_status {
     KVK_UNSUPPORTED = 10,     /* a newer format, or a setting that cannot be made safe */
     KVK_READ_ONLY = 11,       /* a change through a handle that only reads */
     KVK_BUSY = 12,            /* somebody else is in the way; try again */
-    KVK_NO_SPACE = 13,        /* the disk is full, or a file-size limit was reached */
+    KVK_NO_SPACE = 13,        /* the disk, a file-size limit or the store's budget is full */
     KVK_NO_MEMORY = 14,       /* out of memory or of address space */
     KVK_IO = 15,              /* any other error from the operating system */
     KVK_UNKNOWN_OUTCOME = 16, /* a sync failed: read the session to see what happened */
     KVK_CANCELLED = 17,       /* a progress callback asked to stop */
-    KVK_FORKED = 18           /* the handle belongs to the parent process */
+    KVK_FORKED = 18,          /* the handle belongs to the parent process */
+    KVK_BASE_GONE = 19        /* what kvk_save() was to build on is gone: save everything */
 } kvk_status;
 
 /* The message of this thread's latest failure: the place, the cause and the way
@@ -360,14 +363,36 @@ typedef struct kvk_source {
     bool has_state;
 } kvk_source;
 
+/* A kept copy of a session's sliding windows and state, which cannot go back by
+ * themselves. Rewinds, forks and matches use it. It shares their blocks, and goes
+ * when the token before it is evicted or rewound. */
+typedef struct kvk_checkpoint {
+    int64_t position;
+    const char *label; /* "" if it has none */
+    /* Only in kvk_update: its windows' rows, by position, and its state. */
+    const kvk_source *source;
+} kvk_checkpoint;
+
+#define KVK_DEFAULT_CHECKPOINTS 8
+
+/* Told, after the commit, of each session that was dropped to make room, and of
+ * the bytes that this freed. */
+typedef struct kvk_drops {
+    void (*report)(void *context, const char *session, uint64_t bytes);
+    void *context;
+} kvk_drops;
+
 enum {
     KVK_EXPECT_NEW = 1, /* the session must not exist yet */
     KVK_REPLACE = 2,    /* an existing session, model and all, is deleted first */
-    KVK_DRY_RUN = 4     /* report the counts and change nothing */
+    KVK_DRY_RUN = 4,    /* report the counts and change nothing */
+    KVK_CHECKPOINT = 8, /* keep one at the new position, where any state must have been taken */
+    KVK_PIN = 16,       /* from now on, never drop the session to make room */
+    KVK_UNPIN = 32
 };
 
-/* One change to one session: rewind, add tokens, evict, and set state and
- * metadata, in that order. Every step is optional. */
+/* One change to one session: rewind, add tokens, evict, set state and
+ * metadata, and take a checkpoint, in that order. Every step is optional. */
 typedef struct kvk_update {
     size_t size;
     const char *session; /* 1 to KVK_MAX_NAME bytes; never used as a path */
@@ -377,6 +402,7 @@ typedef struct kvk_update {
      * existing session's; NULL stands for the session's own. */
     const kvk_layout *layout;
     const kvk_model *model;
+    const char *scope; /* keeps tenants apart: prefixes are reused only within one */
 
     /* KVK_CONFLICT unless the session is so beforehand. A session that does not
      * exist is at position 0 and revision 0. KVK_UNSET expects nothing. */
@@ -412,13 +438,23 @@ typedef struct kvk_update {
      * position on, after a position shift or a lossy conversion. Or KVK_UNSET. */
     int64_t inexact_from;
 
+    /* Past `max_checkpoints` (2 or more; it stays with the session), those that lie
+     * closest together go, unlabelled ones first, but never the earliest or the
+     * newest. The two numbers are KVK_UNSET by default. */
+    const char *checkpoint_label; /* for KVK_CHECKPOINT; may be NULL */
+    int64_t max_checkpoints;
+    int64_t drop_checkpoint; /* the position of one to remove */
+
     /* For copying a session from elsewhere. `source` stands in for inputs, ids,
      * coords and state. `history` stands in for a window: only its positions are
      * kept, and its digest covers the ids that it leaves out. */
     const kvk_source *source;
     const kvk_history *history;
+    const kvk_checkpoint *checkpoints; /* ascending */
+    size_t checkpoint_count;
 
     kvk_progress progress;
+    kvk_drops drops; /* under the store's budget */
 } kvk_update;
 
 static inline kvk_update kvk_update_init(const char *session)
@@ -429,17 +465,19 @@ static inline kvk_update kvk_update_init(const char *session)
     update.session = session;
     update.expect_position = update.expect_revision = update.rewind_to = KVK_UNSET;
     update.sinks = update.state_position = update.inexact_from = KVK_UNSET;
+    update.max_checkpoints = update.drop_checkpoint = KVK_UNSET;
     update.window = KVK_NO_WINDOW;
     return update;
 }
 
 typedef struct kvk_change {
-    int64_t seq_len;       /* tokens held by the longest layer */
-    int64_t evicted_count; /* seq_len before (after any rewind) + tokens - seq_len now */
-    int64_t dropped_count; /* kept tokens that a rewind took from the end */
-    int64_t position;      /* of the next token */
-    int64_t revision;      /* never repeats in a store; stays if nothing changed */
-    int64_t reserved[3];
+    int64_t seq_len;          /* tokens held by the longest layer */
+    int64_t evicted_count;    /* seq_len before (after any rewind) + tokens - seq_len now */
+    int64_t dropped_count;    /* kept tokens that a rewind took from the end */
+    int64_t position;         /* of the next token */
+    int64_t revision;         /* never repeats in a store; stays if nothing changed */
+    int64_t dropped_sessions; /* others that went, to stay within the budget */
+    int64_t reserved[2];
 } kvk_change;
 
 /* Applies an update, all or nothing, whatever its size, in under 64 MiB of heap.
@@ -451,7 +489,7 @@ KVK_API kvk_status kvk_append(kvk_store *store, const kvk_update *update, kvk_ch
 
 /* Applies updates to `count` different sessions as one transaction, such as a
  * batched decode step. `changes` is NULL or has room for `count`. The first
- * update's `progress` and KVK_DRY_RUN stand for all. */
+ * update's `progress`, `drops` and KVK_DRY_RUN stand for all. */
 KVK_API kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t count,
                                    kvk_change *changes);
 
@@ -465,18 +503,25 @@ KVK_API kvk_status kvk_append_vector(kvk_store *store, const char *session, cons
 KVK_API kvk_status kvk_trim(kvk_store *store, const char *session, int64_t keep, int64_t sinks,
                             kvk_change *change);
 
-/* Drops the tokens from `position` on. Position 0 always works. Another needs
+/* Drops the tokens from `position` on. Position 0 and a checkpoint always work. Another needs
  * the token before it to be held, every sliding layer to hold its whole window
  * before it, and any state to have been taken there. Otherwise KVK_NOT_HELD names
  * the nearest position below that works. */
 KVK_API kvk_status kvk_rewind(kvk_store *store, const char *session, int64_t position,
                               kvk_change *change);
 
+/* Makes the new session `to`, which is `from` as it was at `position`: one that a
+ * rewind could reach, or KVK_UNSET for its end. It has the same metadata and
+ * earlier checkpoints, but is not pinned. No tensor data is copied, and the two are
+ * independent. `drops` may be NULL. KVK_CONFLICT if `to` exists. */
+KVK_API kvk_status kvk_fork(kvk_store *store, const char *from, const char *to, int64_t position,
+                            const kvk_drops *drops, kvk_change *change);
+
 /* Gives a session another name and a new revision. KVK_CONFLICT if `to` exists. */
 KVK_API kvk_status kvk_rename(kvk_store *store, const char *from, const char *to);
 
 /* Deletes all `count` sessions, or none if one is missing. It also deletes
- * damaged ones. Their space is reused, but the file does not shrink. */
+ * damaged ones. Their space is reused, but only kvk_compact() shrinks the file. */
 KVK_API kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count);
 
 /* ---- Reading ------------------------------------------------------------ */
@@ -520,6 +565,7 @@ typedef struct kvk_usage {
     uint64_t live_bytes; /* of all records in use */
     uint64_t file_bytes;
     uint32_t format_version;
+    uint64_t budget; /* 0 if there is none */
 } kvk_usage;
 
 /* Another process that has the store open. */
@@ -551,6 +597,12 @@ typedef struct kvk_session {
     uint64_t bytes;     /* of the rows, ids, coordinates, state and metadata that it holds */
     int64_t created_ms; /* since 1970, UTC */
     int64_t changed_ms;
+    int64_t used_ms; /* when it was last changed or resumed */
+    const char *scope;
+    bool pinned;
+    bool unnamed; /* kvk_save() made up its name */
+    size_t checkpoint_count;
+    size_t max_checkpoints;
 } kvk_session;
 
 KVK_API kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage);
@@ -565,6 +617,18 @@ KVK_API kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, s
 /* Describes a session. The functions below take this pointer, not a copy of the
  * struct. Errors: KVK_NOT_FOUND, KVK_DAMAGED. */
 KVK_API kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session **session);
+
+/* Describes a session as a rewind to `position` would leave it, and changes
+ * nothing. Reading the result gives the windows and the state at that position. */
+KVK_API kvk_status kvk_find_at(const kvk_session *session, int64_t position,
+                               const kvk_session **earlier);
+
+/* The checkpoints, ascending. */
+KVK_API kvk_status kvk_read_checkpoints(const kvk_session *session,
+                                        const kvk_checkpoint **checkpoints, size_t *count);
+
+/* How many of a session's `bytes` are in blocks that other sessions use too. */
+KVK_API kvk_status kvk_shared_bytes(const kvk_session *session, uint64_t *bytes);
 
 /* Checks, as an append does, that a session has this model and this layout. Do
  * it before a cache goes into an engine. Either may be NULL. */
@@ -633,6 +697,132 @@ KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field
  * be NULL. KVK_CONFLICT if the name is taken. */
 KVK_API kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
                             const kvk_progress *progress);
+
+/* ---- Reusing prefixes --------------------------------------------------- */
+
+/* The tokens that an engine is about to read, or has read. */
+typedef struct kvk_prompt {
+    size_t size;
+    const kvk_model *model;   /* one with no name is reused only through `session` */
+    const kvk_layout *layout; /* NULL accepts any, and cannot be saved */
+    const char *scope;        /* NULL is "" */
+    const char *session;      /* the conversation's name, or NULL */
+    const int32_t *ids;       /* all of them, from position 0 */
+    int64_t count;
+    const kvk_span *spans; /* ascending and apart */
+    size_t span_count;
+} kvk_prompt;
+
+static inline kvk_prompt kvk_prompt_init(const kvk_model *model, const int32_t *ids, int64_t count)
+{
+    kvk_prompt prompt;
+    memset(&prompt, 0, sizeof prompt);
+    prompt.size = sizeof prompt;
+    prompt.model = model;
+    prompt.ids = ids;
+    prompt.count = count;
+    return prompt;
+}
+
+/* What an engine's cache is built on: a plain value that outlives its snapshot.
+ * All zeros is nothing. */
+typedef struct kvk_base {
+    int64_t position;
+    char session[KVK_MAX_NAME + 1];
+    uint64_t opaque[4];
+} kvk_base;
+
+/* Why no more was reused. */
+typedef enum kvk_reason {
+    KVK_ALL_REUSED = 0,     /* all that may be */
+    KVK_NEW_TOKENS = 1,     /* the next token has not been stored after these */
+    KVK_OTHER_MODEL = 2,    /* what is stored has another model, layout or scope */
+    KVK_CANNOT_GO_BACK = 3, /* more agrees, but windows or state were not kept there */
+    KVK_EVICTED = 4         /* the named session has evicted what would be needed */
+} kvk_reason;
+
+/* It belongs to its snapshot, and may gain fields. */
+typedef struct kvk_reuse {
+    int64_t tokens;
+    const kvk_session *session; /* as from kvk_find_at(), ready to be read; NULL if no tokens */
+    kvk_reason reason;
+    const char *why; /* the reason, as a sentence with its details */
+    kvk_base base;
+} kvk_reuse;
+
+/* Finds the longest reusable prefix of a prompt, exact to the token, through an
+ * index. That is a position of any session of the same model and scope that is
+ * exact, has its whole front, and can be rewound to; it never lies inside a span.
+ * The prompt's own session may also have evicted tokens or be inexact, as long as
+ * its whole history agrees. Finding nothing is no error. */
+KVK_API kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt,
+                             const kvk_reuse **reuse);
+
+/* Begins a snapshot and matches in it, but leaves the prompt's last token for the
+ * engine to compute. It destroys nothing. It marks the session as used, if that
+ * takes no long wait for a writer. Read (*reuse)->session, keep (*reuse)->base,
+ * and end the snapshot. `options` may be NULL. On failure *snapshot is NULL. */
+KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
+                              const kvk_read_options *options, kvk_snapshot **snapshot,
+                              const kvk_reuse **reuse);
+
+/* Stores a prompt's tokens from base->position on, atomically, and moves *base to
+ * the result. `update` has their number and rows, and anything else that
+ * kvk_append() takes, except what the prompt says (name, model, layout, scope, ids
+ * and spans), a rewind or a source. Tokens that the store has gained meanwhile are
+ * shared, not stored again.
+ *
+ * With a name, that session becomes the prompt and keeps its metadata. If it held
+ * other tokens, they live on in an unnamed session, unless KVK_REPLACE is set;
+ * that also lets it change its model or layout. With no name, the result is an
+ * unnamed session. Only a budget, kvk_gc() or kvk_delete() removes those.
+ *
+ * KVK_BASE_GONE: call it again with a zeroed base and all the tokens. */
+KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
+                            const kvk_update *update, kvk_change *change);
+
+/* ---- Space -------------------------------------------------------------- */
+
+/* Limits the store's live bytes, for every process; 0 lifts the limit. From then
+ * on, a change that would pass it drops the least recently used sessions in the
+ * same transaction. Pinned sessions and those being written are never dropped. If
+ * that is not enough, the change fails with KVK_NO_SPACE and drops nothing. */
+KVK_API kvk_status kvk_set_budget(kvk_store *store, uint64_t bytes);
+
+typedef struct kvk_gc_options {
+    size_t size;
+    int64_t max_bytes;     /* of live data; KVK_UNSET: the budget, if there is one */
+    int64_t older_than_ms; /* also drop all that have been unused so long; or KVK_UNSET */
+    bool dry_run;
+    kvk_drops drops;
+} kvk_gc_options;
+
+static inline kvk_gc_options kvk_gc_options_init(void)
+{
+    kvk_gc_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.max_bytes = options.older_than_ms = KVK_UNSET;
+    return options;
+}
+
+/* Drops the least recently used sessions that are not pinned, in one transaction.
+ * *live_bytes, unless NULL, gets what is left, which pinned sessions can keep
+ * above max_bytes. `options` may be NULL. */
+KVK_API kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *live_bytes);
+
+/* Writes the store at `path` anew: free space goes back to the disk, sessions are
+ * repacked for reading, and deleted and evicted data, which lingers in the file
+ * until now, is left out. It needs room for a copy of the live data, and is safe
+ * against a kill or a power cut. KVK_BUSY if any handle has the store open.
+ * `options` and `progress` may be NULL. */
+KVK_API kvk_status kvk_compact(const char *path, const kvk_open_options *options,
+                               const kvk_progress *progress);
+
+/* Writes one committed state, checked and compacted, as a new store in the missing
+ * or empty directory `path`, while others go on working. It appears whole or not
+ * at all, with the original's mode. `progress` may be NULL. */
+KVK_API kvk_status kvk_backup(kvk_store *store, const char *path, const kvk_progress *progress);
 
 /* ---- Verifying and repairing -------------------------------------------- */
 

@@ -38,6 +38,7 @@ const char *kvk_status_name(kvk_status status)
         [KVK_UNKNOWN_OUTCOME] = "unknown_outcome",
         [KVK_CANCELLED] = "cancelled",
         [KVK_FORKED] = "forked",
+        [KVK_BASE_GONE] = "base_gone",
     };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
 }

@@ -29,7 +29,7 @@ static kvk_status input_check(const kvk_update *update, const kvk_input *input,
 kvk_status feed_check(const feed *from, const kvk_ranges *rows)
 {
     const kvk_update *update = from->update;
-    if (update->source || from->lane->part != KVK_PART_ROWS || rows->count == 0)
+    if (from->source || from->lane->part != KVK_PART_ROWS || rows->count == 0)
         return KVK_OK;
     for (size_t i = 0; i < from->lane->slot_count; i++) {
         const slot *of = &from->lane->slots[i];
@@ -57,7 +57,7 @@ static kvk_input input_of(const feed *from, size_t index)
 
 kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out)
 {
-    const kvk_source *source = from->update->source;
+    const kvk_source *source = from->source;
     size_t index =
         from->lane->part == KVK_PART_STATE ? from->state_index : of->first_tensor + tensor;
     if (source)

@@ -7,7 +7,8 @@
 typedef struct feed {
     const kvk_update *update;
     const lane *lane;
-    size_t state_index; /* for the state lane: which tensor */
+    size_t state_index;       /* for the state lane: which tensor */
+    const kvk_source *source; /* in place of the update's buffers */
 } feed;
 
 /* Checks that the update's buffers can supply `rows`, which count from its first token. */

@@ -53,8 +53,8 @@ geometry geometry_of_tail(const lane *of, size_t page_size)
 {
     if (of->bytes > RECORD_TARGET) {
         uint64_t most = of->widest < RECORD_TARGET ? RECORD_TARGET / of->widest : 1;
-        size_t parts = (of->slot_count - 1) / most + 1;
-        return geometry_with(of, (of->slot_count - 1) / parts + 1, 1);
+        int64_t parts = max64((int64_t)part_count(of, most), 1);
+        return geometry_with(of, part_count(of, (uint64_t)parts), 1);
     }
     int64_t rows = 0;
     for (uint64_t room = (of->bytes / page_size + 1) * page_size;

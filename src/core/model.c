@@ -1,6 +1,7 @@
 #include "core/model.h"
 
 #include "core/arguments.h"
+#include "core/hash.h"
 
 #include <stdlib.h>
 
@@ -107,4 +108,18 @@ kvk_status model_decode(byte_reader *in, arena *memory, kvk_model *model)
     model->name = read_text(in);
     TRY(fields_decode(in, memory, &model->fields, &model->field_count));
     return fields_decode(in, memory, &model->notes, &model->note_count);
+}
+
+static uint64_t pair_hash(const char *first, const char *second)
+{
+    const uint64_t both[] = {hash_bytes(first, strlen(first)), hash_bytes(second, strlen(second))};
+    return hash_bytes(both, sizeof both);
+}
+
+uint64_t model_identity(const kvk_model *model, const char *scope)
+{
+    uint64_t both[] = {pair_hash(model->name, scope), 0};
+    for (size_t i = 0; i < model->field_count; i++)
+        both[1] ^= pair_hash(model->fields[i].key, model->fields[i].value);
+    return hash_bytes(both, sizeof both);
 }

@@ -65,6 +65,25 @@ bool ranges_equal(const kvk_ranges *a, const kvk_ranges *b)
     return a->count == b->count && memcmp(a->at, b->at, a->count * sizeof *a->at) == 0;
 }
 
+size_t spans_before(const kvk_span *spans, size_t count, int64_t position)
+{
+    size_t low = 0;
+    while (low < count) {
+        size_t middle = low + (count - low) / 2;
+        if (spans[middle].positions.end <= position)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+const kvk_span *span_around(const kvk_span *spans, size_t count, int64_t position)
+{
+    size_t index = spans_before(spans, count, position);
+    return index < count && spans[index].positions.begin < position ? &spans[index] : NULL;
+}
+
 bool ranges_valid_history(const kvk_ranges *set, int64_t position)
 {
     if (set->count >= KVK_MAX_RANGES)

@@ -46,6 +46,12 @@ bool ranges_cover(const kvk_ranges *set, kvk_range range);
 bool ranges_touch(const kvk_ranges *set, kvk_range range);
 bool ranges_equal(const kvk_ranges *a, const kvk_ranges *b);
 
+/* The one of these ascending spans that a cut at `position` would split, or NULL. */
+const kvk_span *span_around(const kvk_span *spans, size_t count, int64_t position);
+
+/* How many of these ascending spans end at or before `position`. */
+size_t spans_before(const kvk_span *spans, size_t count, int64_t position);
+
 /* Whether a session at `position` can have kept this set. */
 bool ranges_valid_history(const kvk_ranges *set, int64_t position);
 

@@ -59,14 +59,21 @@ static bool can_rewind(const shape *of, const extent *at, int64_t position)
             !lane_short_of_window(of, at, position));
 }
 
+bool retention_can_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
+                          int64_t position)
+{
+    return can_rewind(of, at, position) || checkpoint_at(kept, position);
+}
+
 /* Positions that work come in runs, and each run ends where a set of held positions does. */
-int64_t retention_nearest_rewind(const shape *of, const extent *at, int64_t below)
+int64_t retention_nearest_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
+                                 int64_t below)
 {
     if (below > 0 && below <= at->position + 1 && can_rewind(of, at, below - 1))
         return below - 1;
-    int64_t nearest = 0;
+    int64_t nearest = checkpoint_below(kept, below);
     if (at->state_position < below && can_rewind(of, at, at->state_position))
-        nearest = at->state_position;
+        nearest = max64(nearest, at->state_position);
     for (size_t i = LANE_STATE; i < of->lane_count; i++) {
         kvk_ranges held = i == LANE_STATE ? at->kept : retention_holds(of, at, &of->lanes[i]);
         for (size_t r = 0; r < held.count; r++)
@@ -76,14 +83,37 @@ int64_t retention_nearest_rewind(const shape *of, const extent *at, int64_t belo
     return nearest;
 }
 
-int64_t retention_resume_position(const shape *of, const extent *at)
+int64_t retention_nearest_resume(const shape *of, const extent *at, const checkpoint_list *kept,
+                                 int64_t below)
 {
-    if (of->state_count == 0)
-        return at->position;
-    return can_rewind(of, at, at->state_position) ? at->state_position : 0;
+    bool lacks_state = of->state_count > 0 && at->state_position == 0;
+    return lacks_state ? checkpoint_below(kept, below)
+                       : retention_nearest_rewind(of, at, kept, below);
 }
 
-static kvk_status refuse_rewind(const shape *of, const extent *at, int64_t position)
+static int64_t front_of(const kvk_ranges *held)
+{
+    return held->count > 0 && held->at[0].begin == 0 ? held->at[0].end : 0;
+}
+
+int64_t retention_exact_front(const extent *at)
+{
+    int64_t front = front_of(&at->kept);
+    return at->inexact_from == KVK_UNSET ? front : min64(front, at->inexact_from);
+}
+
+int64_t retention_free_front(const shape *of, const extent *at)
+{
+    int64_t front = of->state_count > 0 ? 0 : front_of(&at->kept);
+    for (size_t i = LANE_FIRST_LAYERS; i < of->lane_count && front > 0; i++) {
+        kvk_ranges held = retention_holds(of, at, &of->lanes[i]);
+        front = min64(front, front_of(&held));
+    }
+    return front;
+}
+
+static kvk_status refuse_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
+                                int64_t position)
 {
     const lane *short_lane = lane_short_of_window(of, at, position);
     if (position > at->position) {
@@ -102,15 +132,11 @@ static kvk_status refuse_rewind(const shape *of, const extent *at, int64_t posit
     }
     return FAIL(KVK_NOT_HELD,
                 "cannot rewind to %" PRId64 ": %s; the nearest position that works is %" PRId64,
-                position, kvk_error(), retention_nearest_rewind(of, at, position));
+                position, kvk_error(), retention_nearest_rewind(of, at, kept, position));
 }
 
-kvk_status retention_rewind(const shape *of, extent *at, int64_t position)
+static void cut_back(extent *at, int64_t position)
 {
-    if (!can_rewind(of, at, position))
-        return refuse_rewind(of, at, position);
-    if (position == at->position)
-        return KVK_OK;
     at->position = position;
     at->kept = ranges_within(&at->kept, (kvk_range){0, position});
     if (at->inexact_from >= position) {
@@ -121,6 +147,28 @@ kvk_status retention_rewind(const shape *of, extent *at, int64_t position)
         at->state_position = 0;
         at->has_ids = false;
     }
+}
+
+extent retention_at_checkpoint(const shape *of, const extent *at, int64_t position)
+{
+    extent then = *at;
+    if (position < at->position)
+        cut_back(&then, position);
+    then.state_position = of->state_count > 0 ? position : 0;
+    return then;
+}
+
+kvk_status retention_rewind(const shape *of, extent *at, const checkpoint_list *kept,
+                            int64_t position, const checkpoint **through)
+{
+    bool by_itself = can_rewind(of, at, position);
+    *through = by_itself ? NULL : checkpoint_at(kept, position);
+    if (*through)
+        *at = retention_at_checkpoint(of, at, position);
+    else if (!by_itself)
+        return refuse_rewind(of, at, kept, position);
+    else if (position < at->position)
+        cut_back(at, position);
     return KVK_OK;
 }
 

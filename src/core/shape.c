@@ -129,7 +129,10 @@ static kvk_status shape_parse(slice encoded, arena *memory, shape *result)
 {
     *result = (shape){.encoded = encoded, .checksum = hash_bytes(encoded.data, encoded.size)};
     byte_reader in = {.rest = encoded};
+    result->scope = read_text(&in);
     TRY(model_decode(&in, memory, &result->model));
+    result->identity = model_identity(&result->model, result->scope);
+    result->layout_checksum = hash_bytes(in.rest.data, in.rest.size);
     TRY(layout_decode(&in, memory, &result->layout));
     if (in.failed || in.rest.size > 0 || model_check(&result->model) != KVK_OK ||
         layout_check(&result->layout) != KVK_OK)
@@ -145,21 +148,35 @@ kvk_status shape_decode(slice encoded, arena *memory, shape *result)
     return shape_parse((slice){(const uint8_t *)copy, encoded.size}, memory, result);
 }
 
-kvk_status shape_make(const kvk_model *model, const kvk_layout *layout, arena *memory,
-                      shape *result)
+kvk_status shape_make(const char *scope, const kvk_model *model, const kvk_layout *layout,
+                      arena *memory, shape *result)
 {
     byte_writer counted = {0};
+    write_text(&counted, scope);
     model_encode(model, &counted);
     layout_encode(layout, &counted);
     byte_writer out = {0};
     ALLOC(memory, out.data, counted.size);
+    write_text(&out, scope);
     model_encode(model, &out);
     layout_encode(layout, &out);
     return shape_parse((slice){out.data, out.size}, memory, result);
 }
 
-kvk_status shape_compare(const shape *held, const kvk_model *model, const kvk_layout *layout)
+bool shape_slides(const shape *of)
 {
+    for (size_t i = LANE_FIRST_LAYERS; i < of->lane_count; i++)
+        if (lane_forgets(&of->lanes[i]))
+            return true;
+    return false;
+}
+
+kvk_status shape_compare(const shape *held, const char *scope, const kvk_model *model,
+                         const kvk_layout *layout)
+{
+    /* The message must not tell one tenant of another. */
+    if (scope && strcmp(scope, held->scope) != 0)
+        return FAIL(KVK_WRONG_MODEL, "its scope is not \"%s\"; use another session", scope);
     if (model)
         TRY(model_compare(&held->model, model));
     return layout ? layout_compare(&held->layout, layout) : KVK_OK;

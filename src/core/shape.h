@@ -1,4 +1,5 @@
-/* What never changes in a session: its model, its layout, and the lanes that follow from it.
+/* What never changes in a session: its scope, its model, its layout, and the lanes that follow from
+ * it.
  *
  * A lane is a sequence of rows that is stored, shared and evicted as one. Layers
  * with the same window form a lane. Token ids and coordinates are lanes of one
@@ -36,6 +37,9 @@ typedef struct lane {
 typedef struct shape {
     slice encoded;
     uint64_t checksum; /* of `encoded`: equal shapes have equal ones */
+    uint64_t identity; /* of the model and the scope */
+    uint64_t layout_checksum;
+    const char *scope;
     kvk_model model;
     kvk_layout layout;
     lane *lanes;
@@ -45,15 +49,24 @@ typedef struct shape {
     int64_t *state_offsets; /* of each state tensor in the state lane, and of its end */
 } shape;
 
-/* From a checked model and layout. The result refers to neither. */
-kvk_status shape_make(const kvk_model *model, const kvk_layout *layout, arena *memory,
-                      shape *result);
+/* From a checked scope, model and layout. The result refers to none of them. */
+kvk_status shape_make(const char *scope, const kvk_model *model, const kvk_layout *layout,
+                      arena *memory, shape *result);
 
 /* From the bytes of shape.encoded, which are copied. */
 kvk_status shape_decode(slice encoded, arena *memory, shape *result);
 
-/* Checks a caller's model and layout against a session's. Either may be NULL. */
-kvk_status shape_compare(const shape *held, const kvk_model *model, const kvk_layout *layout);
+/* Checks what a caller gives against a session's. Each may be NULL. */
+kvk_status shape_compare(const shape *held, const char *scope, const kvk_model *model,
+                         const kvk_layout *layout);
+
+/* Whether a lane forgets as tokens come, so that only a checkpoint can take it back. */
+static inline bool lane_forgets(const lane *which)
+{
+    return which->part == KVK_PART_STATE || which->slots[0].layer->sliding;
+}
+
+bool shape_slides(const shape *of);
 
 /* The layer with this number, or KVK_NOT_FOUND. */
 kvk_status shape_layer(const shape *of, uint32_t number, const kvk_layer **layer);

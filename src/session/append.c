@@ -1,7 +1,10 @@
 /* Appending. An attempt plans every update and applies them in the same transaction. If there is
  * too much for one, it begins a stage instead, and the next attempt publishes that. */
-#include "session/plan.h"
+#include "session/append.h"
 
+#include "core/ranges.h"
+#include "session/base.h"
+#include "session/budget.h"
 #include "session/lookup.h"
 #include "storage/stage.h"
 
@@ -12,12 +15,16 @@ typedef struct attempt {
     run **large; /* the runs that are staged, or have to be */
     size_t large_count;
     stage stage;
+    drop_log drops;
+    kvk_base base;
 } attempt;
 
 typedef struct append {
     const kvk_store *store;
     const kvk_update *updates;
     size_t count;
+    starter how;
+    bool wants_base;
     attempt current;
     attempt staged; /* the attempt whose stage has been written, if any */
     enum {
@@ -36,12 +43,12 @@ static kvk_status plan_all(txn *in, void *context)
     *made = (attempt){0};
     ALLOC(&made->memory, made->plans, work->count);
     for (size_t i = 0; i < work->count; i++)
-        TRY(plan_make(in, &work->updates[i], &made->memory, &made->plans[i]));
+        TRY(plan_make(in, &work->updates[i], work->how, &made->memory, &made->plans[i]));
     return KVK_OK;
 }
 
 /* A source may be slow, so it is never called under the writer's lock. */
-static kvk_status choose_large_runs(attempt *made, size_t count)
+static kvk_status choose_large_runs(const txn *in, attempt *made, size_t count)
 {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++)
@@ -49,20 +56,23 @@ static kvk_status choose_large_runs(attempt *made, size_t count)
     made->large = arena_alloc(&made->memory, runs, sizeof(run *));
     if (!made->large)
         return FAIL_MEMORY();
-    uint64_t budget = TRANSACTION_BUDGET;
+    uint64_t room = TRANSACTION_BUDGET;
+    uint64_t staged = 0;
     for (const plan *of = made->plans; of < made->plans + count; of++)
         for (run *added = of->runs; added < of->runs + of->run_count; added++) {
-            if (!of->update->source && run_bytes(added) <= budget)
-                budget -= run_bytes(added);
-            else
+            bool fits = !added->feed.source && run_bytes(added) <= room;
+            room -= fits ? run_bytes(added) : 0;
+            staged += fits ? 0 : run_bytes(added);
+            if (!fits)
                 made->large[made->large_count++] = added;
         }
-    return KVK_OK;
+    return budget_check(in, staged);
 }
 
 static bool same_rows(const run *a, const run *b)
 {
-    return a->feed.update == b->feed.update && a->feed.lane->number == b->feed.lane->number &&
+    return a->feed.update == b->feed.update && a->checkpoint == b->checkpoint &&
+           a->feed.lane->number == b->feed.lane->number &&
            a->feed.state_index == b->feed.state_index && a->rows.begin == b->rows.begin &&
            a->rows.end == b->rows.end;
 }
@@ -87,12 +97,37 @@ static bool adopt_stage(append *work)
     return true;
 }
 
+static kvk_status note_base(txn *in, attempt *made)
+{
+    const stored_session *written = &made->plans[0].session;
+    listing filed;
+    TRY(catalog_find(in, written->id, &filed));
+    made->base = base_of(written, filed.name);
+    made->base.opaque[BASE_SAVED] = made->plans[0].approach != REUSE;
+    return KVK_OK;
+}
+
+static kvk_status apply_all(txn *in, append *work, const totals *before)
+{
+    attempt *made = &work->current;
+    int64_t first_use = INT64_MAX;
+    for (size_t i = 0; i < work->count; i++) {
+        TRY(plan_apply(in, &made->plans[i]));
+        first_use = min64(first_use, made->plans[i].session.header.used);
+    }
+    TRY(budget_enforce(in, before, max64(before->revision, first_use - 1), &made->memory,
+                       &made->drops));
+    made->plans[0].change.dropped_sessions = made->drops.count;
+    return work->wants_base ? note_base(in, made) : KVK_OK;
+}
+
 static kvk_status attempt_in(txn *in, void *context)
 {
     append *work = context;
     attempt *made = &work->current;
+    const totals before = in->totals;
     TRY(plan_all(in, work));
-    TRY(choose_large_runs(made, work->count));
+    TRY(choose_large_runs(in, made, work->count));
     if (work->staged.plans) {
         work->outcome = STAGE_OUTDATED;
         if (!adopt_stage(work))
@@ -106,9 +141,7 @@ static kvk_status attempt_in(txn *in, void *context)
         return stage_begin(in, made->large, made->large_count, &made->stage);
     }
     work->outcome = APPLIED;
-    for (size_t i = 0; i < work->count; i++)
-        TRY(plan_apply(in, &made->plans[i]));
-    return KVK_OK;
+    return apply_all(in, work, &before);
 }
 
 static void drop_stage(append *work)
@@ -150,6 +183,22 @@ static kvk_status append_all(append *work)
     return status;
 }
 
+kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count, starter how,
+                      kvk_change *changes, kvk_base *base)
+{
+    append work = {store, updates, count, how, .wants_base = base != NULL};
+    bool dry = (updates[0].flags & KVK_DRY_RUN) != 0;
+    kvk_status status = dry ? txn_read(store, plan_all, &work) : append_all(&work);
+    for (size_t i = 0; status == KVK_OK && changes && i < count; i++)
+        changes[i] = work.current.plans[i].change;
+    if (status == KVK_OK && base && !dry)
+        *base = work.current.base;
+    if (status == KVK_OK)
+        drops_report(&work.current.drops, &updates[0].drops);
+    arena_free(&work.current.memory);
+    return status;
+}
+
 static kvk_status distinct_check(const kvk_update *updates, size_t count, arena *memory)
 {
     const char **names = NULL;
@@ -173,6 +222,7 @@ static kvk_status updates_take(const kvk_update *given, size_t count, arena *mem
     for (size_t i = 0; i < count; i++) {
         updates[i] = kvk_update_init(NULL);
         TRY(options_take(&updates[i], (const char *)given + i * given->size, "kvk_update"));
+        TRY(session_name_check(updates[i].session));
         TRY(update_check(&updates[i]));
         if (updates[i].flags & ~updates[0].flags & KVK_DRY_RUN)
             return FAIL(KVK_INVALID, "KVK_DRY_RUN stands for all updates; set it on the first");
@@ -189,14 +239,10 @@ kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t c
         return KVK_OK;
     REQUIRE(updates);
     arena memory = {0};
-    append work = {.store = store, .count = count};
-    kvk_status status = updates_take(updates, count, &memory, &work.updates);
+    const kvk_update *taken = NULL;
+    kvk_status status = updates_take(updates, count, &memory, &taken);
     if (status == KVK_OK)
-        status = work.updates[0].flags & KVK_DRY_RUN ? txn_read(store, plan_all, &work)
-                                                     : append_all(&work);
-    for (size_t i = 0; status == KVK_OK && changes && i < count; i++)
-        changes[i] = work.current.plans[i].change;
-    arena_free(&work.current.memory);
+        status = append_run(store, taken, count, (starter){start_named, NULL}, changes, NULL);
     arena_free(&memory);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "core/ranges.h"
 #include "session/census.h"
+#include "session/derived.h"
 #include "storage/block.h"
 
 static kvk_status total_check(verifier *work, const char *what, uint64_t recorded, uint64_t found)
@@ -53,8 +54,10 @@ static kvk_status census_check(verifier *work, const census *taken)
                           FAIL(KVK_DAMAGED, "the store's counter of ids is behind; repair it")));
     TRY(total_check(work, "sessions", sums->sessions, taken->sessions.count));
     TRY(total_check(work, "appends in progress", sums->stages, taken->stage_bounds.count / 2));
+    TRY(total_check(work, "staged bytes", sums->staged_bytes, taken->staged_bytes));
     TRY(references_check(work, &taken->blocks));
-    return records_check(work, taken);
+    TRY(records_check(work, taken));
+    return work->problems == 0 ? derived_check(work->in) : KVK_OK;
 }
 
 kvk_status verify_bookkeeping(verifier *work)
@@ -94,12 +97,14 @@ static kvk_status totals_rebuild(txn *in, const census *taken)
     TRY(census_weigh(in, taken, true, &sums.live_bytes, &strays));
     sums.sessions = taken->sessions.count;
     sums.stages = taken->stage_bounds.count / 2;
+    sums.staged_bytes = taken->staged_bytes;
+    sums.next_id = id_after(&taken->checkpoints, sums.next_id);
     sums.next_id = id_after(&taken->sessions, id_after(&taken->blocks, sums.next_id));
     for (size_t i = 0; i < taken->sessions.count; i++) {
         stored_session found = {.id = taken->sessions.at[i]};
         kvk_status status = header_load(in, &found);
         TRY(status == KVK_DAMAGED ? KVK_OK : status);
-        sums.revision = max64(sums.revision, status == KVK_OK ? found.header.revision : 0);
+        sums.revision = max64(sums.revision, status == KVK_OK ? found.header.used : 0);
     }
     in->changed |= memcmp(&sums, &in->totals, sizeof sums) != 0;
     in->totals = sums;

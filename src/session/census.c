@@ -1,10 +1,31 @@
 #include "session/census.h"
 
 #include "storage/block.h"
+#include "storage/catalog.h"
 #include "storage/header.h"
 #include "storage/stage.h"
+#include "storage/trie.h"
 
-static kvk_status count_record(census *taken, const scan *at)
+static bool is_owner(const census *taken, uint64_t id)
+{
+    return ids_count(&taken->sessions, id) > 0 || ids_count(&taken->checkpoints, id) > 0;
+}
+
+static kvk_status count_checkpoints(txn *in, census *taken, uint64_t id)
+{
+    arena memory = {0};
+    checkpoint_list list = {0};
+    uint64_t seal = 0;
+    kvk_status status = KVK_OK;
+    if (ids_count(&taken->sessions, id) > 0)
+        status = checkpoints_get(in, id, &memory, &list, &seal);
+    for (size_t i = 0; i < list.count && status == KVK_OK; i++)
+        status = ids_add(&taken->checkpoints, list.at[i].owner);
+    arena_free(&memory);
+    return status == KVK_DAMAGED ? KVK_OK : status;
+}
+
+static kvk_status count_record(txn *in, census *taken, const scan *at)
 {
     uint64_t id = 0;
     entry user;
@@ -13,13 +34,16 @@ static kvk_status count_record(census *taken, const scan *at)
     case KIND_NAME:
         return name_parse(&at->key, at->value, &id) == KVK_OK ? ids_add(&taken->sessions, id)
                                                               : KVK_OK;
+    case KIND_CHECKPOINTS:
+        return count_checkpoints(in, taken, key_number(&at->key, 1));
     case KIND_ENTRY:
-        return entry_parse(at, &user) == KVK_OK && ids_count(&taken->sessions, user.owner) > 0
+        return entry_parse(at, &user) == KVK_OK && is_owner(taken, user.owner)
                    ? ids_add(&taken->blocks, user.block)
                    : KVK_OK;
     default:
         if (stage_parse(&at->key, at->value, &staged) != KVK_OK)
             return KVK_OK;
+        taken->staged_bytes += staged.bytes;
         TRY(ids_add(&taken->stage_bounds, staged.first_block));
         return ids_add(&taken->stage_bounds, staged.first_block + staged.block_count);
     }
@@ -31,7 +55,7 @@ static kvk_status count_kind(txn *in, census *taken, uint8_t kind, id_list *fill
     scan at;
     TRY(scan_begin(in, &at, &prefix));
     while (at.value.data) {
-        TRY(count_record(taken, &at));
+        TRY(count_record(in, taken, &at));
         TRY(scan_next(in, &at));
     }
     ids_sort(filled);
@@ -42,6 +66,7 @@ kvk_status census_take(txn *in, census *taken)
 {
     *taken = (census){0};
     TRY(count_kind(in, taken, KIND_NAME, &taken->sessions));
+    TRY(count_kind(in, taken, KIND_CHECKPOINTS, &taken->checkpoints));
     TRY(count_kind(in, taken, KIND_ENTRY, &taken->blocks));
     return count_kind(in, taken, KIND_STAGE, &taken->stage_bounds);
 }
@@ -49,6 +74,7 @@ kvk_status census_take(txn *in, census *taken)
 void census_free(census *taken)
 {
     ids_free(&taken->sessions);
+    ids_free(&taken->checkpoints);
     ids_free(&taken->blocks);
     ids_free(&taken->stage_bounds);
 }
@@ -79,8 +105,16 @@ static bool census_owns(const census *taken, const scan *at)
         return stage_parse(name, at->value, &staged) == KVK_OK;
     case KIND_BLOCK:
         return name->size == KEY_ID_END && ids_count(&taken->blocks, id) > 0;
-    case KIND_HEADER:
+    case KIND_OWNER:
+    case KIND_USE:
+    case KIND_EDGE:
+    case KIND_NODE:
+        return true; /* derived.c accounts for these */
     case KIND_ENTRY:
+        return entry_parse(at, &(entry){0}) != KVK_DAMAGED && is_owner(taken, id);
+    case KIND_HEADER:
+        return key_is_mark(name) ? is_owner(taken, id) : ids_count(&taken->sessions, id) > 0;
+    case KIND_CHECKPOINTS:
     case KIND_SHAPE:
     case KIND_METADATA:
     case KIND_SPAN:

@@ -6,7 +6,9 @@
 #include "storage/table.h"
 
 typedef struct census {
-    id_list sessions;     /* that a sound name leads to */
+    id_list sessions;    /* that a sound name leads to */
+    id_list checkpoints; /* the owners in their sound lists */
+    uint64_t staged_bytes;
     id_list blocks;       /* once for each sound entry of those */
     id_list stage_bounds; /* the first block of each stage, and the one after its last */
 } census;

@@ -27,6 +27,27 @@ static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range ra
                           place.layer->tensor_count);
 }
 
+static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_update *update)
+{
+    const kvk_checkpoint *listed = NULL;
+    kvk_checkpoint *copies = NULL;
+    kvk_source *sources = NULL;
+    original *earlier = NULL;
+    TRY(kvk_read_checkpoints(from->session, &listed, &update->checkpoint_count));
+    ALLOC(memory, copies, update->checkpoint_count);
+    ALLOC(memory, sources, update->checkpoint_count);
+    ALLOC(memory, earlier, update->checkpoint_count);
+    for (size_t i = 0; i < update->checkpoint_count; i++) {
+        earlier[i] = *from;
+        TRY(kvk_find_at(from->session, listed[i].position, &earlier[i].session));
+        sources[i] = (kvk_source){.fetch = fetch, .context = &earlier[i]};
+        copies[i] = (kvk_checkpoint){listed[i].position, listed[i].label, &sources[i]};
+    }
+    update->checkpoints = copies;
+    update->max_checkpoints = (int64_t)from->session->max_checkpoints;
+    return KVK_OK;
+}
+
 static kvk_status copy_session(const kvk_session *session, kvk_store *to, kvk_update *update,
                                arena *memory)
 {
@@ -38,7 +59,8 @@ static kvk_status copy_session(const kvk_session *session, kvk_store *to, kvk_up
             *next++ = (tensor_place){&session->layout.layers[i], t};
     kvk_source source = {fetch, &from, session->has_ids, session->state_position > 0};
     kvk_update whole = *update;
-    whole.flags = KVK_EXPECT_NEW;
+    whole.flags = KVK_EXPECT_NEW | (session->pinned ? KVK_PIN : 0U);
+    whole.scope = session->scope;
     whole.model = &session->model;
     whole.layout = &session->layout;
     whole.source = &source;
@@ -47,6 +69,7 @@ static kvk_status copy_session(const kvk_session *session, kvk_store *to, kvk_up
     whole.sinks = session->sinks;
     whole.inexact_from = session->inexact_from;
     whole.state_position = source.has_state ? session->state_position : KVK_UNSET;
+    TRY(describe_checkpoints(&from, memory, &whole));
     TRY(kvk_read_spans(session, &whole.spans, &whole.span_count));
     TRY(kvk_read_metadata(session, &whole.metadata, &whole.metadata_count));
     return kvk_append(to, &whole, NULL);

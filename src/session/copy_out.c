@@ -129,7 +129,8 @@ static int64_t slots_before(const lane *from, size_t tensor)
 
 kvk_range copy_slots(const copy_out *job, const lane *from)
 {
-    return (kvk_range){slots_before(from, job->first_tensor),
+    /* The first output may be for a tensor in the middle of a slot. */
+    return (kvk_range){max64(slots_before(from, job->first_tensor + 1) - 1, 0),
                        slots_before(from, job->first_tensor + job->output_count)};
 }
 
@@ -178,4 +179,10 @@ kvk_status copy_lane(copy_out *job, const lane *from, const kvk_ranges *position
     if (job->total >= STREAM_THRESHOLD)
         grid_finish();
     return status;
+}
+
+kvk_status copy_ids(txn *in, const stored_session *of, kvk_range positions, void *ids)
+{
+    copy_out reader = {in, of, .outputs = &(kvk_output){.data = ids}, .output_count = 1};
+    return copy_lane(&reader, &of->shape.lanes[LANE_IDS], &(kvk_ranges){1, {positions}});
 }

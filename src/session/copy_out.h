@@ -28,4 +28,6 @@ kvk_range copy_slots(const copy_out *job, const lane *from);
 /* Copies a lane's rows at `positions`, which it holds, one after another. */
 kvk_status copy_lane(copy_out *job, const lane *from, const kvk_ranges *positions);
 
+kvk_status copy_ids(txn *in, const stored_session *of, kvk_range positions, void *ids);
+
 #endif

@@ -45,8 +45,7 @@ static kvk_status take_stored_ids(txn *in, stored_session *of, int64_t end)
     while (of->header.digest_end < end) {
         int32_t ids[IDS_AT_ONCE];
         kvk_range wanted = {of->header.digest_end, min64(of->header.digest_end + IDS_AT_ONCE, end)};
-        copy_out reader = {in, of, .outputs = &(kvk_output){.data = ids}, .output_count = 1};
-        TRY(copy_lane(&reader, &of->shape.lanes[LANE_IDS], &(kvk_ranges){1, {wanted}}));
+        TRY(copy_ids(in, of, wanted, ids));
         TRY(take_ids(in, of, ids, range_size(wanted)));
     }
     return KVK_OK;

@@ -1,12 +1,16 @@
 #include "session/lookup.h"
 
-#include "storage/platform.h"
-
 #include <stdlib.h>
 
 kvk_status fail_no_session(const char *name)
 {
     return FAIL(KVK_NOT_FOUND, "there is no session \"%s\"; list the store to see its sessions",
+                name);
+}
+
+kvk_status fail_name_taken(const char *name)
+{
+    return FAIL(KVK_CONFLICT, "session \"%s\" already exists; delete it, or choose another name",
                 name);
 }
 
@@ -49,29 +53,19 @@ kvk_status session_names(txn *in, arena *memory, const char *const **names, size
     return KVK_OK;
 }
 
-kvk_status session_touch(txn *in, stored_session *changed)
+kvk_status sessions_visit(txn *in, session_visitor *visit, void *context)
 {
-    header_fields *header = &changed->header;
-    header->revision = txn_new_revision(in);
-    header->changed_ms = platform_date();
-    if (header->epoch == 0)
-        header->epoch = header->revision;
-    if (header->created_ms == 0)
-        header->created_ms = header->changed_ms;
-    return header_put(in, changed);
-}
-
-kvk_status session_delete(txn *in, const char *name)
-{
-    key filed = key_name(name);
-    slice value;
-    TRY(table_get(in, &filed, &value));
-    if (!value.data)
-        return fail_no_session(name);
-    /* A damaged name could lead to another session's records, so those stay for a repair. */
-    uint64_t id = 0;
-    if (name_parse(&filed, value, &id) == KVK_OK)
-        TRY(session_erase(in, id));
-    in->totals.sessions--;
-    return table_delete(in, &filed);
+    key prefix = key_kind(KIND_NAME);
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    while (at.value.data) {
+        char name[KEY_CAPACITY] = {0};
+        arena memory = {0};
+        memcpy(name, at.key.bytes + 1, at.key.size - 1);
+        kvk_status status = visit(in, name, &memory, context);
+        arena_free(&memory);
+        TRY(status);
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
 }

@@ -3,6 +3,7 @@
 #define KVK_SESSION_LOOKUP_H
 
 #include "core/arguments.h"
+#include "storage/catalog.h"
 #include "storage/header.h"
 
 static inline kvk_status session_name_check(const char *name)
@@ -11,6 +12,7 @@ static inline kvk_status session_name_check(const char *name)
 }
 
 kvk_status fail_no_session(const char *name);
+kvk_status fail_name_taken(const char *name);
 
 /* Loads a session that must exist. Failures name it. */
 kvk_status session_find(txn *in, const char *name, arena *memory, stored_session *found);
@@ -20,10 +22,8 @@ void names_sort(const char **names, size_t count);
 /* All names, in byte order. */
 kvk_status session_names(txn *in, arena *memory, const char *const **names, size_t *count);
 
-/* Gives a session a new revision, and writes its header. */
-kvk_status session_touch(txn *in, stored_session *changed);
-
-/* Deletes the session with this name, sound or not. */
-kvk_status session_delete(txn *in, const char *name);
+/* Visits every name in byte order, each with memory of its own. */
+typedef kvk_status session_visitor(txn *in, const char *name, arena *memory, void *context);
+kvk_status sessions_visit(txn *in, session_visitor *visit, void *context);
 
 #endif

@@ -1,4 +1,5 @@
 /* Renaming and deleting sessions. */
+#include "session/lifetime.h"
 #include "session/lookup.h"
 #include "storage/stage.h"
 
@@ -26,12 +27,12 @@ static kvk_status rename_in(txn *in, void *context)
         return fail_no_session(from);
     TRY(error_in_session(name_find(in, to, &taken), to));
     if (taken != 0)
-        return FAIL(KVK_CONFLICT,
-                    "session \"%s\" already exists; delete it, or choose another name", to);
+        return fail_name_taken(to);
     TRY(error_in_session(header_load(in, &renamed), from));
-    key old = key_name(from);
-    TRY(table_delete(in, &old));
-    TRY(name_put(in, to, renamed.id));
+    listing filed = listing_of(renamed.id, to, renamed.header.used);
+    renamed.header.flags &= ~(uint64_t)SESSION_UNNAMED;
+    TRY(catalog_remove(in, renamed.id, from));
+    TRY(catalog_add(in, &filed));
     return session_touch(in, &renamed);
 }
 

@@ -1,55 +1,8 @@
 #include "session/plan.h"
 
+#include "core/arguments.h"
 #include "core/ranges.h"
-#include "session/lookup.h"
 #include "session/spans.h"
-
-/* Far more than any disk holds. It keeps sums of bytes from overflowing. */
-#define MAX_RUN_BYTES ((uint64_t)1 << 52U)
-
-#define READ_AGAIN "; another writer came first, so read it again"
-
-static kvk_status expectations_check(const kvk_update *update, bool exists,
-                                     const stored_session *found)
-{
-    if (exists && (update->flags & KVK_EXPECT_NEW))
-        return FAIL(KVK_CONFLICT, "it already exists, but was expected to be new; choose another "
-                                  "name, or replace it");
-    if (update->expect_position != KVK_UNSET && update->expect_position != found->extent.position)
-        return FAIL(KVK_CONFLICT,
-                    "it is at position %" PRId64 ", not the expected %" PRId64 READ_AGAIN,
-                    found->extent.position, update->expect_position);
-    if (update->expect_revision != KVK_UNSET && update->expect_revision != found->header.revision)
-        return FAIL(KVK_CONFLICT,
-                    "it is at revision %" PRId64 ", not the expected %" PRId64 READ_AGAIN,
-                    found->header.revision, update->expect_revision);
-    return KVK_OK;
-}
-
-/* Loads the session that the update applies to, or describes the one that it creates. */
-static kvk_status find_or_describe(txn *in, arena *memory, plan *made)
-{
-    const kvk_update *update = made->update;
-    stored_session *found = &made->session;
-    bool replace = (update->flags & KVK_REPLACE) != 0;
-    bool expects = update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET;
-    kvk_status status = name_find(in, update->session, &found->id);
-    /* Replacing is how a damaged session gets computed again. */
-    if (status != KVK_DAMAGED || !replace || expects)
-        TRY(status);
-    bool exists = found->id != 0 || status == KVK_DAMAGED;
-    if (exists && (!replace || expects))
-        TRY(replace ? header_load(in, found) : session_load(in, memory, found));
-    TRY(expectations_check(update, exists, found));
-    if (exists && !replace)
-        return shape_compare(&found->shape, update->model, update->layout);
-    if (!update->layout)
-        return KVK_NOT_FOUND;
-    made->replaces = exists;
-    *found = (stored_session){.extent = EXTENT_EMPTY};
-    return shape_make(update->model ? update->model : &(kvk_model){.name = ""}, update->layout,
-                      memory, &found->shape);
-}
 
 static kvk_status buffers_check(const shape *of, const kvk_update *update)
 {
@@ -75,90 +28,77 @@ static kvk_status buffers_check(const shape *of, const kvk_update *update)
     return KVK_OK;
 }
 
-/* Whole bulk records go first, and the rows that are left over follow as a tail's would. */
-static void runs_add(plan *made, run rest, size_t page_size)
+static kvk_status copied_checkpoints_check(const plan *made)
 {
-    const lane *of = rest.feed.lane;
-    int64_t window = made->update->window;
-    run bulk = rest;
-    bulk.bulk = geometry_of_bulk(of, range_size(rest.rows), window, page_size, &bulk.geometry);
-    if (bulk.bulk) {
-        bulk.rows.end -= range_size(bulk.rows) % bulk.geometry.record_rows;
-        made->runs[made->run_count++] = bulk;
-        rest.rows.begin = bulk.rows.end;
-    }
-    rest.geometry = geometry_of_tail(of, page_size);
-    if (range_size(rest.rows) > 0)
-        made->runs[made->run_count++] = rest;
-}
-
-static kvk_status runs_of_lane(plan *made, const lane *of, size_t page_size)
-{
-    int64_t base = made->rewound.position;
-    kvk_ranges held = retention_holds(&made->session.shape, &made->after, of);
-    kvk_ranges rows = ranges_within(&held, (kvk_range){base, made->after.position});
-    feed from = {.update = made->update, .lane = of};
-    for (size_t i = 0; i < rows.count; i++) {
-        rows.at[i] = range_shift(rows.at[i], -base);
-        if ((uint64_t)range_size(rows.at[i]) > MAX_RUN_BYTES / of->bytes)
-            return FAIL(KVK_LIMIT, "the update is past the limit of %" PRIu64 " bytes",
-                        MAX_RUN_BYTES);
-        runs_add(made, (run){.feed = from, .rows = rows.at[i], .origin = base}, page_size);
-    }
-    return feed_check(&from, &rows);
-}
-
-static kvk_status runs_make(plan *made, arena *memory, size_t page_size)
-{
+    const kvk_update *update = &made->update;
     const shape *of = &made->session.shape;
-    size_t states = update_has_state(made->update) ? of->state_count : 0;
-    size_t ranges = made->update->tokens > 1 ? made->after.kept.count + 1 : 1;
-    ALLOC(memory, made->runs, 2 * of->lane_count * ranges + states);
-    for (size_t i = 0; i < of->lane_count; i++)
-        if (i != LANE_STATE)
-            TRY(runs_of_lane(made, &of->lanes[i], page_size));
-    for (size_t i = 0; i < states; i++)
-        made->runs[made->run_count++] =
-            (run){.feed = {made->update, &of->lanes[LANE_STATE], i},
-                  .rows = {0, of->state_offsets[i + 1] - of->state_offsets[i]},
-                  .origin = of->state_offsets[i],
-                  .geometry = geometry_of_state(page_size),
-                  .bulk = true};
+    for (size_t i = 0; i < update->checkpoint_count; i++) {
+        const kvk_checkpoint *copied = &update->checkpoints[i];
+        if (!ranges_cover(&made->after.kept, (kvk_range){copied->position - 1, copied->position}))
+            return FAIL(KVK_INVALID, "the token before the checkpoint at %" PRId64 " is not kept",
+                        copied->position);
+        if ((of->state_count > 0 || shape_slides(of)) &&
+            (!copied->source || !copied->source->fetch))
+            return FAIL(KVK_INVALID,
+                        "the checkpoint at %" PRId64 " needs a source for its windows and state",
+                        copied->position);
+    }
     return KVK_OK;
 }
 
-static kvk_status work_out(plan *made, arena *memory, size_t page_size)
+static kvk_status checkpoints_check(const plan *made)
 {
-    const kvk_update *update = made->update;
-    const shape *of = &made->session.shape;
-    TRY(buffers_check(of, update));
-    made->rewound = made->session.extent;
+    const kvk_update *update = &made->update;
+    const extent *after = &made->after;
+    if (update->drop_checkpoint != KVK_UNSET &&
+        !checkpoint_at(&made->session.checkpoints, update->drop_checkpoint))
+        return FAIL(KVK_NOT_FOUND,
+                    "it has no checkpoint at %" PRId64 "; list them to see which it has",
+                    update->drop_checkpoint);
+    if ((update->flags & KVK_CHECKPOINT) && after->position == 0)
+        return FAIL(KVK_INVALID, "it is empty, and position 0 needs no checkpoint");
+    if ((update->flags & KVK_CHECKPOINT) && made->session.shape.state_count > 0 &&
+        after->state_position != after->position)
+        return FAIL(KVK_NOT_HELD,
+                    "cannot take a checkpoint at %" PRId64 ": it has no state from there; give the "
+                    "state with the update",
+                    after->position);
+    return copied_checkpoints_check(made);
+}
+
+static kvk_status work_out(plan *made, size_t page_size)
+{
+    const kvk_update *update = &made->update;
+    const stored_session *from = &made->session;
+    const checkpoint *through = NULL;
+    TRY(buffers_check(&from->shape, update));
+    made->rewound = from->extent;
     if (update->rewind_to != KVK_UNSET)
-        TRY(retention_rewind(of, &made->rewound, update->rewind_to));
+        TRY(retention_rewind(&from->shape, &made->rewound, &from->checkpoints, update->rewind_to,
+                             &through));
+    if (through)
+        made->through = *through;
     made->after = made->rewound;
     TRY(retention_advance(&made->after, update));
     TRY(spans_check(update->spans, update->span_count,
                     (kvk_range){made->rewound.position, made->after.position}));
-    TRY(runs_make(made, memory, page_size));
+    TRY(checkpoints_check(made));
+    TRY(plan_runs(made, page_size));
+    int64_t dropped = kvk_ranges_size(&from->extent.kept) - kvk_ranges_size(&made->rewound.kept);
     made->change = (kvk_change){
-        .seq_len = retention_seq_len(of, &made->after),
-        .dropped_count =
-            kvk_ranges_size(&made->session.extent.kept) - kvk_ranges_size(&made->rewound.kept),
+        .seq_len = retention_seq_len(&from->shape, &made->after),
+        .dropped_count = made->approach == IN_PLACE ? dropped : 0,
         .position = made->after.position,
-        .revision = made->session.header.revision,
+        .revision = from->header.revision,
     };
     made->change.evicted_count =
-        retention_seq_len(of, &made->rewound) + update->tokens - made->change.seq_len;
+        retention_seq_len(&from->shape, &made->rewound) + update->tokens - made->change.seq_len;
     return KVK_OK;
 }
 
-kvk_status plan_make(txn *in, const kvk_update *update, arena *memory, plan *made)
+kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory, plan *made)
 {
-    *made = (plan){.update = update};
-    kvk_status status = find_or_describe(in, memory, made);
-    if (status == KVK_NOT_FOUND)
-        return fail_no_session(update->session);
-    if (status == KVK_OK)
-        status = work_out(made, memory, in->env->page_size);
-    return error_in_session(status, update->session);
+    *made = (plan){.given = update, .memory = memory, .update = *update};
+    TRY(how.start(in, how.context, made));
+    return error_in_plan(work_out(made, in->env->page_size), made);
 }

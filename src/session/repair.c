@@ -1,5 +1,8 @@
 /* Repair. Sessions are checked in a snapshot, and only the damaged ones again under the lock. */
 #include "core/ranges.h"
+#include "session/checkpoint.h"
+#include "session/derived.h"
+#include "session/lifetime.h"
 #include "session/lookup.h"
 #include "session/metadata.h"
 #include "session/plan.h"
@@ -7,7 +10,9 @@
 #include "session/verify.h"
 #include "storage/block.h"
 #include "storage/stage.h"
+#include "storage/trie.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 
 /* A misfiled record can hide others until it is gone. */
@@ -23,9 +28,9 @@ typedef struct repair {
     kvk_verify_options options;
     arena memory;
     patient *patients, **last;
-    kvk_status noting; /* of the callback that lists them */
-    const char *name;  /* of the one being mended */
-    char outcome[512]; /* what a transaction did; empty for nothing */
+    kvk_status noting;  /* of the callback that lists them */
+    const char *name;   /* of the one being mended */
+    char outcome[1024]; /* what a transaction did; empty for nothing */
 } repair;
 
 static void report(repair *work, const char *name)
@@ -34,48 +39,85 @@ static void report(repair *work, const char *name)
         work->options.problem(work->options.context, name, work->outcome);
 }
 
-static void describe_loss(repair *work, const stored_session *before, int64_t position,
-                          uint64_t lost_keys)
+static __attribute__((format(printf, 2, 3))) void say(repair *work, const char *format, ...)
 {
-    size_t used = 0;
-    if (position < before->extent.position) {
-        kvk_ranges lost = ranges_within(&before->extent.kept, (kvk_range){position, INT64_MAX});
-        used = (size_t)snprintf(
-            work->outcome, sizeof work->outcome,
-            "rewound from %" PRId64 " to %" PRId64 ", losing positions %s%s",
-            before->extent.position, position, ranges_describe(&lost).text,
-            position == 0 && before->extent.state_position > 0 ? " and its state" : "");
+    size_t used = strlen(work->outcome);
+    if (used > 0)
+        used += (size_t)snprintf(work->outcome + used, sizeof work->outcome - used, "; ");
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(work->outcome + used, sizeof work->outcome - used, format, arguments);
+    va_end(arguments);
+}
+
+static kvk_status mend_checkpoints(txn *in, repair *work, stored_session *of, uint64_t damaged,
+                                   arena *memory)
+{
+    kvk_status status = checkpoints_load(in, memory, of);
+    if (status == KVK_DAMAGED) {
+        key list = key_id(KIND_CHECKPOINTS, of->id);
+        of->header.checkpoints_seal = 0;
+        say(work, "lost all its checkpoints");
+        return table_delete(in, &list);
     }
-    if (lost_keys > 0)
-        (void)snprintf(work->outcome + used, sizeof work->outcome - used,
-                       "%slost %" PRIu64 " of its %" PRIu64 " metadata keys", used > 0 ? "; " : "",
-                       lost_keys, before->header.metadata.count);
-    else if (used == 0)
-        (void)snprintf(work->outcome, sizeof work->outcome, "mended its records; nothing was lost");
+    TRY(status);
+    size_t count = of->checkpoints.count;
+    for (size_t i = count; i-- > 0;)
+        if (damaged >> i & 1U)
+            TRY(checkpoint_drop(in, of, i));
+    if (of->checkpoints.count < count)
+        say(work, "lost %zu of its %zu checkpoints", count - of->checkpoints.count, count);
+    return checkpoints_put(in, of);
+}
+
+static kvk_status mend_metadata(txn *in, repair *work, stored_session *of)
+{
+    uint64_t keys = of->header.metadata.count;
+    TRY(metadata_mend(in, of));
+    if (of->header.metadata.count < keys)
+        say(work, "lost %" PRIu64 " of its %" PRIu64 " metadata keys",
+            keys - of->header.metadata.count, keys);
+    return KVK_OK;
+}
+
+/* Without its state, a session has only its checkpoints to go back to. */
+static int64_t newest_sound_position(const stored_session *of, damage found)
+{
+    int64_t below = min64(found.sound_end, of->extent.position) + 1;
+    if (found.state)
+        return checkpoint_below(&of->checkpoints, min64(below, of->extent.state_position));
+    return found.sound_end < of->extent.position
+               ? retention_nearest_rewind(&of->shape, &of->extent, &of->checkpoints, below)
+               : KVK_UNSET;
 }
 
 static kvk_status mend_session(txn *in, repair *work, damage found, arena *memory)
 {
     stored_session of = {0};
     TRY(session_find(in, work->name, memory, &of));
-    const stored_session before = of;
     key entries = key_id(KIND_ENTRY, of.id);
     TRY(entries_drop_damaged(in, &entries));
+    TRY(mend_checkpoints(in, work, &of, found.checkpoints, memory));
     if (found.metadata)
-        TRY(metadata_mend(in, &of));
+        TRY(mend_metadata(in, work, &of));
     if (found.spans)
         TRY(spans_mend(in, &of, &found.sound_end));
     TRY(session_touch(in, &of));
 
     kvk_update update = kvk_update_init(work->name);
-    if (found.sound_end < of.extent.position)
-        update.rewind_to = retention_nearest_rewind(&of.shape, &of.extent, found.sound_end + 1);
+    update.rewind_to = newest_sound_position(&of, found);
     plan rewind;
-    TRY(plan_make(in, &update, memory, &rewind));
+    TRY(trie_remove(in, of.id));
+    TRY(plan_make(in, &update, (starter){start_named, NULL}, memory, &rewind));
     TRY(plan_apply(in, &rewind));
-    uint64_t keys = before.header.metadata.count;
-    describe_loss(work, &before, rewind.after.position,
-                  keys > of.header.metadata.count ? keys - of.header.metadata.count : 0);
+    int64_t position = rewind.after.position;
+    kvk_ranges lost = ranges_within(&of.extent.kept, (kvk_range){position, INT64_MAX});
+    if (lost.count > 0)
+        say(work, "rewound from %" PRId64 " to %" PRId64 ", losing positions %s%s",
+            of.extent.position, position, ranges_describe(&lost).text,
+            position == 0 && of.extent.state_position > 0 ? " and its state" : "");
+    if (work->outcome[0] == '\0')
+        say(work, "mended its records; nothing was lost");
     return KVK_OK;
 }
 
@@ -117,6 +159,12 @@ static kvk_status rebuild_in(txn *in, void *context)
     return KVK_OK;
 }
 
+static kvk_status reindex_in(txn *in, void *context)
+{
+    (void)context;
+    return derived_rebuild(in);
+}
+
 static kvk_status admit(repair *work, const char *name)
 {
     patient *added = NULL;
@@ -153,13 +201,20 @@ static kvk_status examine(repair *work)
 /* Rewinding relies on the reference counts, and may leave records with no owner. */
 static kvk_status mend_all(repair *work)
 {
+    bool whole = !work->options.sessions;
     TRY(txn_write(work->store, rebuild_in, work));
+    if (whole)
+        TRY(txn_write(work->store, reindex_in, NULL));
+    if (whole && !work->patients && work->outcome[0] == '\0')
+        say(work, "made the store's indexes anew; nothing was lost");
     report(work, NULL);
     for (const patient *at = work->patients; at; at = at->next) {
         work->name = at->name;
         TRY(txn_write(work->store, treat_in, work));
         report(work, at->name);
     }
+    if (whole && work->patients)
+        TRY(txn_write(work->store, reindex_in, NULL));
     return txn_write(work->store, rebuild_in, work);
 }
 
@@ -175,6 +230,9 @@ static kvk_status repair_all(repair *work)
     stage_reclaim(work->store);
     for (int round = 0;; round++) {
         kvk_status status = examine(work);
+        /* A session that was named may just have been deleted. */
+        if (status == KVK_NOT_FOUND && round > 0)
+            return KVK_OK;
         if (status != KVK_DAMAGED || round == ROUNDS)
             return status;
         TRY(mend_all(work));

@@ -2,6 +2,8 @@
 
 #include "core/layout.h"
 #include "core/model.h"
+#include "core/ranges.h"
+#include "session/digest.h"
 #include "session/lookup.h"
 #include "session/metadata.h"
 #include "session/salvage.h"
@@ -40,7 +42,7 @@ void kvk_snapshot_end(kvk_snapshot *snapshot)
     free(snapshot);
 }
 
-static kvk_status snapshot_check(const kvk_snapshot *snapshot)
+kvk_status snapshot_check(const kvk_snapshot *snapshot)
 {
     REQUIRE(snapshot);
     return env_check_owner(snapshot->txn.env);
@@ -54,6 +56,7 @@ kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage)
     ALLOC(&snapshot->memory, found, 1);
     found->sessions = snapshot->txn.totals.sessions;
     found->live_bytes = snapshot->txn.totals.live_bytes;
+    found->budget = snapshot->txn.totals.budget;
     found->format_version = KVK_FORMAT_VERSION;
     *usage = found;
     return txn_file_bytes(&snapshot->txn, &found->file_bytes);
@@ -101,15 +104,35 @@ static kvk_session describe(const stored_session *stored)
         .sinks = at->sinks,
         .inexact_from = at->inexact_from,
         .state_position = at->state_position,
-        .resume_position = retention_resume_position(of, at),
+        .resume_position =
+            of->state_count == 0
+                ? at->position
+                : retention_nearest_resume(of, at, &stored->checkpoints, at->position + 1),
         .history = {.kept = at->kept, .digest_end = stored->header.digest_end},
         .has_ids = at->has_ids,
         .bytes = retention_bytes(of, at) + stored->header.metadata.bytes,
         .created_ms = stored->header.created_ms,
         .changed_ms = stored->header.changed_ms,
+        .used_ms = stored->header.used_ms,
+        .scope = of->scope,
+        .pinned = (stored->header.flags & SESSION_PINNED) != 0,
+        .unnamed = (stored->header.flags & SESSION_UNNAMED) != 0,
+        .checkpoint_count = stored->checkpoints.count,
+        .max_checkpoints = stored->header.max_checkpoints,
     };
     memcpy(public.history.digest, stored->header.digest, KVK_DIGEST_BYTES);
     return public;
+}
+
+static kvk_status show(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+                       const kvk_session **shown)
+{
+    found_session *found = NULL;
+    ALLOC(&snapshot->memory, found, 1);
+    *found = (found_session){describe(of), snapshot, *of};
+    TRY(arena_text(&snapshot->memory, name, strlen(name), &found->public.name));
+    *shown = &found->public;
+    return KVK_OK;
 }
 
 kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session **session)
@@ -118,13 +141,57 @@ kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session 
     *session = NULL;
     TRY(snapshot_check(snapshot));
     TRY(session_name_check(name));
-    found_session *found = NULL;
-    ALLOC(&snapshot->memory, found, 1);
-    TRY(session_find(&snapshot->txn, name, &snapshot->memory, &found->stored));
-    found->snapshot = snapshot;
-    found->public = describe(&found->stored);
-    TRY(arena_text(&snapshot->memory, name, strlen(name), &found->public.name));
-    *session = &found->public;
+    stored_session found = {0};
+    TRY(session_find(&snapshot->txn, name, &snapshot->memory, &found));
+    TRY(error_in_session(checkpoints_load(&snapshot->txn, &snapshot->memory, &found), name));
+    return show(snapshot, &found, name, session);
+}
+
+kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+                            int64_t position, const kvk_session **shown)
+{
+    stored_session then = *of;
+    const checkpoint *through = NULL;
+    kvk_span last;
+    TRY(error_in_session(
+        retention_rewind(&of->shape, &then.extent, &of->checkpoints, position, &through), name));
+    then.real_position = max64(of->real_position, of->extent.position);
+    then.checkpoint_owner = through ? through->owner : of->checkpoint_owner;
+    while (then.checkpoints.count > 0 &&
+           then.checkpoints.at[then.checkpoints.count - 1].position > position)
+        then.checkpoints.count--;
+    digest_rewind(&then);
+    TRY(error_in_session(spans_find(&snapshot->txn, of, position, &last), name));
+    if (last.positions.begin < position && position < last.positions.end)
+        retention_mark_inexact(&then.extent, last.positions.begin);
+    return show(snapshot, &then, name, shown);
+}
+
+kvk_status kvk_find_at(const kvk_session *session, int64_t position, const kvk_session **earlier)
+{
+    const found_session *found = NULL;
+    REQUIRE(earlier);
+    *earlier = NULL;
+    TRY(found_from(session, &found));
+    if (position < 0)
+        return FAIL(KVK_INVALID, "the position is %" PRId64 ", but must be 0 or more", position);
+    return snapshot_show_at(found->snapshot, &found->stored, session->name, position, earlier);
+}
+
+kvk_status kvk_read_checkpoints(const kvk_session *session, const kvk_checkpoint **checkpoints,
+                                size_t *count)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    REQUIRE(checkpoints);
+    REQUIRE(count);
+    const checkpoint_list *stored = &found->stored.checkpoints;
+    kvk_checkpoint *listed = NULL;
+    ALLOC(&found->snapshot->memory, listed, stored->count);
+    for (size_t i = 0; i < stored->count; i++)
+        listed[i] = (kvk_checkpoint){stored->at[i].position, stored->at[i].label, NULL};
+    *checkpoints = listed;
+    *count = stored->count;
     return KVK_OK;
 }
 
@@ -136,7 +203,8 @@ kvk_status kvk_check(const kvk_session *session, const kvk_model *model, const k
         TRY(model_check(model));
     if (layout)
         TRY(layout_check(layout));
-    return error_in_session(shape_compare(&found->stored.shape, model, layout), session->name);
+    return error_in_session(shape_compare(&found->stored.shape, NULL, model, layout),
+                            session->name);
 }
 
 kvk_status kvk_held(const kvk_session *session, uint32_t layer, kvk_ranges *held)
@@ -156,10 +224,17 @@ kvk_status kvk_read_spans(const kvk_session *session, const kvk_span **spans, si
     TRY(found_from(session, &found));
     REQUIRE(spans);
     REQUIRE(count);
-    *count = found->stored.header.spans.count;
     kvk_snapshot *snapshot = found->snapshot;
-    return error_in_session(spans_load(&snapshot->txn, &found->stored, &snapshot->memory, spans),
-                            session->name);
+    kvk_span *all = NULL;
+    TRY(error_in_session(spans_load(&snapshot->txn, &found->stored, &snapshot->memory, &all),
+                         session->name));
+    /* A view of an earlier position has fewer, and may cut one short. */
+    size_t stored = found->stored.header.spans.count;
+    *count = spans_before(all, stored, session->position);
+    if (span_around(all, stored, session->position))
+        all[(*count)++].positions.end = session->position;
+    *spans = all;
+    return KVK_OK;
 }
 
 kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field **fields, size_t *count)

@@ -27,4 +27,10 @@ static inline kvk_status found_from(const kvk_session *public, const found_sessi
     return env_check_owner((*found)->snapshot->txn.env);
 }
 
+kvk_status snapshot_check(const kvk_snapshot *snapshot);
+
+/* Describes a session, whose checkpoints are loaded, as it was at `position`. */
+kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+                            int64_t position, const kvk_session **shown);
+
 #endif

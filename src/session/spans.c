@@ -89,7 +89,7 @@ kvk_status spans_cut(txn *in, stored_session *of, int64_t position, extent *afte
     }
 }
 
-kvk_status spans_load(txn *in, const stored_session *of, arena *memory, const kvk_span **spans)
+kvk_status spans_load(txn *in, const stored_session *of, arena *memory, kvk_span **spans)
 {
     kvk_span *found = NULL;
     ALLOC(memory, found, of->header.spans.count);

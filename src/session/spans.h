@@ -20,7 +20,7 @@ kvk_status spans_evict(txn *in, stored_session *of, kvk_range gone, const kvk_ra
 kvk_status spans_cut(txn *in, stored_session *of, int64_t position, extent *after);
 
 /* There are header.spans.count of them. */
-kvk_status spans_load(txn *in, const stored_session *of, arena *memory, const kvk_span **spans);
+kvk_status spans_load(txn *in, const stored_session *of, arena *memory, kvk_span **spans);
 
 /* Removes the spans from the first damaged one on, and lowers `sound_end` to where it is certain
  * that none is missing. */

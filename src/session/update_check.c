@@ -14,7 +14,8 @@ static kvk_status optional_check(int64_t number, const char *what)
 
 static kvk_status numbers_check(const kvk_update *update)
 {
-    if (update->flags & ~(uint32_t)(KVK_EXPECT_NEW | KVK_REPLACE | KVK_DRY_RUN))
+    if (update->flags & ~(uint32_t)(KVK_EXPECT_NEW | KVK_REPLACE | KVK_DRY_RUN | KVK_CHECKPOINT |
+                                    KVK_PIN | KVK_UNPIN))
         return FAIL(KVK_INVALID, "the update has unknown flags, %#" PRIx32, update->flags);
     if (update->tokens < 0)
         return FAIL(KVK_INVALID, "the number of tokens is %" PRId64 ", but must be 0 or more",
@@ -47,11 +48,37 @@ static kvk_status source_check(const kvk_update *update)
     return KVK_OK;
 }
 
+static kvk_status checkpoints_check(const kvk_update *update)
+{
+    int64_t most = update->max_checkpoints;
+    TRY(optional_check(update->drop_checkpoint, "the position of the checkpoint to remove"));
+    if (most > KVK_MAX_CHECKPOINTS || update->checkpoint_count > KVK_MAX_CHECKPOINTS)
+        return FAIL(KVK_LIMIT, "that is past the limit of %d checkpoints", KVK_MAX_CHECKPOINTS);
+    if (most != KVK_UNSET && most < 2)
+        return FAIL(KVK_INVALID, "a session must be allowed at least 2 checkpoints, not %" PRId64,
+                    most);
+    if (update->checkpoint_label)
+        TRY(text_check(update->checkpoint_label, KVK_MAX_NAME, "the checkpoint's label"));
+    for (size_t i = 0; i < update->checkpoint_count; i++) {
+        REQUIRE(update->checkpoints);
+        const kvk_checkpoint *copied = &update->checkpoints[i];
+        if (copied->position <= (i > 0 ? copied[-1].position : 0))
+            return FAIL(KVK_INVALID, "the positions of checkpoints must be above 0, and ascend");
+        if (copied->label)
+            TRY(text_check(copied->label, KVK_MAX_NAME, "a checkpoint's label"));
+    }
+    return KVK_OK;
+}
+
 kvk_status update_check(const kvk_update *update)
 {
-    TRY(session_name_check(update->session));
     TRY(numbers_check(update));
     TRY(source_check(update));
+    TRY(checkpoints_check(update));
+    if ((update->flags & KVK_PIN) && (update->flags & KVK_UNPIN))
+        return FAIL(KVK_INVALID, "give KVK_PIN or KVK_UNPIN, not both");
+    if (update->scope)
+        TRY(text_check(update->scope, KVK_MAX_NAME, "the scope"));
     if ((update->flags & KVK_REPLACE) && !update->layout)
         return FAIL(KVK_INVALID, "replacing a session needs a layout");
     if (update->state_position != KVK_UNSET && !update_has_state(update))

@@ -27,9 +27,15 @@ kvk_status verifier_note(verifier *work, const char *name, kvk_status status)
 static kvk_status note_rows(verifier *work, const char *name, const lane_place *place,
                             int64_t position, kvk_status status)
 {
-    if (status == KVK_DAMAGED)
-        work->damage.sound_end =
-            min64(work->damage.sound_end, place->lane->part == KVK_PART_STATE ? 0 : position);
+    const stored_session *of = place->session;
+    if (status != KVK_DAMAGED)
+        return status;
+    if (of->checkpoint_owner != 0)
+        kvk_fail(status, "the checkpoint at %" PRId64 ": %s", of->extent.position, kvk_error());
+    else if (place->lane->part == KVK_PART_STATE)
+        work->damage.state = true;
+    else
+        work->damage.sound_end = min64(work->damage.sound_end, position);
     return verifier_note(work, name, status);
 }
 
@@ -72,7 +78,8 @@ static kvk_status verify_range(verifier *work, const char *name, lane_place *pla
             status == KVK_OK ? range_overlap(positions, place->entry.positions) : place->lost;
         for (size_t i = 0; status == KVK_OK && i < of->slot_count; i += place->entry.part_layers)
             TRY(verify_part(work, name, place, &of->slots[i], piece));
-        work->done += (uint64_t)range_size(piece) * of->bytes;
+        work->done +=
+            place->session->checkpoint_owner == 0 ? (uint64_t)range_size(piece) * of->bytes : 0;
         TRY(progress_report(&work->options.progress, work->done, work->total));
         positions.begin = piece.end;
     }
@@ -111,28 +118,52 @@ static kvk_status load_named(txn *in, const char *name, arena *memory, stored_se
     return found->id != 0 ? session_load(in, memory, found) : fail_no_session(name);
 }
 
+/* Of a checkpoint, only the lanes that are its own. */
+static kvk_status verify_lanes(verifier *work, const char *name, const stored_session *of)
+{
+    for (size_t i = 0; i < of->shape.lane_count; i++) {
+        lane_place place = {.in = work->in, .session = of, .lane = &of->shape.lanes[i]};
+        kvk_ranges held = retention_holds(&of->shape, &of->extent, place.lane);
+        bool own = of->checkpoint_owner == 0 || lane_forgets(place.lane);
+        for (size_t r = 0; own && r < held.count; r++)
+            TRY(verify_range(work, name, &place, held.at[r]));
+    }
+    return KVK_OK;
+}
+
+static kvk_status verify_checkpoints(verifier *work, const char *name, stored_session *of,
+                                     arena *memory)
+{
+    kvk_status status = checkpoints_load(work->in, memory, of);
+    work->damage.checkpoints = status == KVK_OK ? 0 : UINT64_MAX;
+    TRY(verifier_note(work, name, status));
+    for (size_t i = 0; i < of->checkpoints.count; i++) {
+        uint64_t earlier = work->problems;
+        stored_session then = session_at_checkpoint(of, &of->checkpoints.at[i]);
+        TRY(verify_lanes(work, name, &then));
+        work->damage.checkpoints |= (uint64_t)(work->problems > earlier) << i;
+    }
+    return KVK_OK;
+}
+
 kvk_status verify_session(verifier *work, const char *name, arena *memory)
 {
     stored_session of = {0};
     const kvk_field *fields = NULL;
-    const kvk_span *spans = NULL;
+    kvk_span *spans = NULL;
     uint64_t earlier = work->problems;
     kvk_status status = load_named(work->in, name, memory, &of);
     work->damage = (damage){.unreadable = status != KVK_OK, .sound_end = KVK_MAX_POSITION};
     if (status != KVK_OK)
         return verifier_note(work, name, status);
-    for (size_t i = 0; i < of.shape.lane_count; i++) {
-        lane_place place = {.in = work->in, .session = &of, .lane = &of.shape.lanes[i]};
-        kvk_ranges held = retention_holds(&of.shape, &of.extent, place.lane);
-        for (size_t r = 0; r < held.count; r++)
-            TRY(verify_range(work, name, &place, held.at[r]));
-    }
+    TRY(verify_lanes(work, name, &of));
     if (work->problems == earlier) {
         status = verify_entries(work->in, &of);
         work->damage.sound_end = status == KVK_OK ? work->damage.sound_end : 0;
         TRY(verifier_note(work, name, status));
     }
-    if (of.header.revision > work->in->totals.revision && !work->in->env->salvaged)
+    TRY(verify_checkpoints(work, name, &of, memory));
+    if (of.header.used > work->in->totals.revision && !work->in->env->salvaged)
         TRY(verifier_note(work, name, FAIL_DAMAGED("its revision")));
     status = metadata_load(work->in, &of, memory, &fields);
     work->damage.metadata = status != KVK_OK;
@@ -151,35 +182,31 @@ static kvk_status measure_session(verifier *work, const char *name, arena *memor
     return status == KVK_DAMAGED ? KVK_OK : status;
 }
 
-typedef kvk_status session_step(verifier *work, const char *name, arena *memory);
+typedef struct pass {
+    verifier *work;
+    kvk_status (*step)(verifier *work, const char *name, arena *memory);
+} pass;
 
-static kvk_status step_once(verifier *work, const char *name, session_step *step)
+/* A name that does not lead back to its record is left to the bookkeeping. */
+static kvk_status visit_listed(txn *in, const char *name, arena *memory, void *context)
 {
-    arena memory = {0};
-    kvk_status status = step(work, name, &memory);
-    arena_free(&memory);
-    return status;
+    const pass *each = context;
+    (void)in;
+    kvk_status status = each->step(each->work, name, memory);
+    return status == KVK_NOT_FOUND ? KVK_OK : status;
 }
 
-static kvk_status for_each_session(verifier *work, session_step *step)
+static kvk_status for_each_session(pass each)
 {
-    if (work->options.sessions) {
-        for (size_t i = 0; i < work->options.session_count; i++) {
-            TRY(session_name_check(work->options.sessions[i]));
-            TRY(step_once(work, work->options.sessions[i], step));
-        }
-        return KVK_OK;
-    }
-    key prefix = key_kind(KIND_NAME);
-    scan at;
-    TRY(scan_begin(work->in, &at, &prefix));
-    while (at.value.data) {
-        char name[KEY_CAPACITY] = {0};
-        memcpy(name, at.key.bytes + 1, at.key.size - 1);
-        /* A name that does not lead back to its record is left to the bookkeeping. */
-        kvk_status status = step_once(work, name, step);
-        TRY(status == KVK_NOT_FOUND ? KVK_OK : status);
-        TRY(scan_next(work->in, &at));
+    const kvk_verify_options *options = &each.work->options;
+    if (!options->sessions)
+        return sessions_visit(each.work->in, visit_listed, &each);
+    for (size_t i = 0; i < options->session_count; i++) {
+        arena memory = {0};
+        TRY(session_name_check(options->sessions[i]));
+        kvk_status status = each.step(each.work, options->sessions[i], &memory);
+        arena_free(&memory);
+        TRY(status);
     }
     return KVK_OK;
 }
@@ -191,9 +218,9 @@ static kvk_status verify_in(txn *in, void *context)
     /* LMDB could crash on a damaged tree, so nothing is read through one. */
     if (!work->options.sessions)
         TRY(txn_check_pages(in));
-    kvk_status status = for_each_session(work, measure_session);
+    kvk_status status = for_each_session((pass){work, measure_session});
     TRY(status == KVK_DAMAGED ? KVK_OK : status);
-    TRY(verifier_note(work, NULL, for_each_session(work, verify_session)));
+    TRY(verifier_note(work, NULL, for_each_session((pass){work, verify_session})));
     /* Damage to a session would only show again there, with less said about it. */
     if (!work->options.sessions && work->problems == 0)
         TRY(verifier_note(work, NULL, verify_bookkeeping(work)));

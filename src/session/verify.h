@@ -7,8 +7,9 @@
 /* What is wrong with one session. */
 typedef struct damage {
     bool unreadable; /* its name, header or shape */
-    bool metadata, spans;
-    int64_t sound_end; /* every position before this one is sound */
+    bool metadata, spans, state;
+    uint64_t checkpoints; /* a bit for each that is damaged; all of them if their list is */
+    int64_t sound_end;    /* every position before this one is sound */
 } damage;
 
 typedef struct verifier {

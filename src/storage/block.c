@@ -13,7 +13,7 @@ typedef struct stored_entry {
 
 #define ENTRY_KEY_BYTES (KEY_ID_END + 9)
 
-static key entry_key(const entry *of)
+key entry_key(const entry *of)
 {
     return key_entry(of->owner, of->lane, of->positions.end - 1);
 }
@@ -48,12 +48,23 @@ kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t posi
     return at.value.data ? entry_parse(&at, found) : KVK_OK;
 }
 
+void entry_encode(const entry *of, uint8_t *value)
+{
+    _Static_assert(sizeof(stored_entry) + SEAL_BYTES == ENTRY_BYTES, "ENTRY_BYTES is outdated");
+    key name = entry_key(of);
+    stored_entry stored = {of->positions.begin, of->block, of->origin, (uint32_t)of->part_layers,
+                           0};
+    memcpy(value, &stored, sizeof stored);
+    store_u64(value + sizeof stored, seal_for(&name, &stored, sizeof stored));
+}
+
 static kvk_status entry_put(txn *in, const entry *put)
 {
     key name = entry_key(put);
-    stored_entry stored = {put->positions.begin, put->block, put->origin,
-                           (uint32_t)put->part_layers, 0};
-    return table_put_sealed(in, &name, &stored, sizeof stored);
+    uint8_t *value = NULL;
+    TRY(table_reserve(in, &name, ENTRY_BYTES, &value));
+    entry_encode(put, value);
+    return KVK_OK;
 }
 
 kvk_status block_references(txn *in, uint64_t block, uint64_t *references)
@@ -80,6 +91,14 @@ kvk_status entry_add(txn *in, const entry *added)
 {
     TRY(entry_put(in, added));
     return block_set_references(in, added->block, 1);
+}
+
+kvk_status entry_share(txn *in, const entry *added)
+{
+    uint64_t references = 0;
+    TRY(block_references(in, added->block, &references));
+    TRY(entry_put(in, added));
+    return block_set_references(in, added->block, references + 1);
 }
 
 kvk_status entry_set_end(txn *in, entry *changed, int64_t end)

@@ -11,7 +11,7 @@
 #define TAIL_END INT64_MAX
 
 typedef struct entry {
-    uint64_t owner;
+    uint64_t owner; /* a session or a checkpoint */
     uint8_t lane;
     kvk_range positions;
     uint64_t block;
@@ -24,6 +24,11 @@ static inline bool entry_is_tail(const entry *of)
     return of->positions.end == TAIL_END;
 }
 
+#define ENTRY_BYTES 40
+
+key entry_key(const entry *of);
+void entry_encode(const entry *of, uint8_t *value);
+
 /* Reads the entry that a scan is at. */
 kvk_status entry_parse(const scan *at, entry *found);
 
@@ -32,6 +37,9 @@ kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t posi
 
 /* Files the first entry of a new block. */
 kvk_status entry_add(txn *in, const entry *added);
+
+/* Files a further entry of a block. */
+kvk_status entry_share(txn *in, const entry *added);
 
 kvk_status entry_set_end(txn *in, entry *changed, int64_t end);
 

@@ -14,7 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define NEW_FILE "data.mdb.new"
 /* Creating takes milliseconds. Anybody who is in the way for longer will not leave. */
 #define CREATION_WAIT_MS 10000
 
@@ -71,7 +70,7 @@ static int write_empty_store(const char *file)
     return error < 0 ? EIO : error;
 }
 
-static int sync_parent(int directory)
+int create_sync_parent(int directory)
 {
     int parent = openat(directory, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (parent < 0)
@@ -93,7 +92,7 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
     if (error == 0)
         error = platform_sync(fd);
     if (error == 0)
-        error = sync_parent(directory);
+        error = create_sync_parent(directory);
     if (error != 0)
         return error_system(error, "create", path);
     TRY(create_lock_file(directory, fd, path));
@@ -123,7 +122,8 @@ static kvk_status create_files(int directory, const char *path, mode_t mode)
 /* A creation that was cut short leaves some of these; a volume's root has the last. */
 static bool may_be_in_empty_store(const char *name)
 {
-    static const char *const names[] = {".", "..", DATA_FILE, NEW_FILE, LOCK_FILE, "lost+found"};
+    static const char *const names[] = {
+        ".", "..", DATA_FILE, NEW_FILE, LOCK_FILE, REWRITE_DIRECTORY, "lost+found"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;
@@ -223,4 +223,21 @@ kvk_status create_if_missing(const char *path, const kvk_open_options *options)
     if (status != KVK_OK && made)
         rmdir(path);
     return status;
+}
+
+kvk_status create_check_unused(const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return error_system(errno, "open", path);
+    bool found = false;
+    kvk_status status = find_data_file(dirfd(listing), path, &found);
+    if (status == KVK_OK && !found)
+        status = check_empty(listing, path);
+    closedir(listing);
+    TRY(status);
+    if (found)
+        return FAIL(KVK_CONFLICT, "%s already holds a store; choose a new or empty directory",
+                    path);
+    return KVK_OK;
 }

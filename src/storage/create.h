@@ -15,4 +15,10 @@ kvk_status create_if_missing(const char *path, const kvk_open_options *options);
 /* Makes lock.mdb if it is missing, with the owner and the mode of the open `data_fd`. */
 kvk_status create_lock_file(int directory, int data_fd, const char *path);
 
+/* Checks that a directory is fit to become a store, and is none yet. */
+kvk_status create_check_unused(const char *path);
+
+/* Makes a directory's own name durable. Returns 0 or an errno value. */
+int create_sync_parent(int directory);
+
 #endif

@@ -4,6 +4,7 @@
 #include "storage/create.h"
 #include "storage/gate.h"
 #include "storage/platform.h"
+#include "storage/replace.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -128,6 +129,9 @@ static kvk_status registry_join(env *made, const kvk_store *store, env **joined)
     fork_handlers_set = true;
     for (env *other = registry; other; other = other->next)
         if (other->device == made->device && other->inode == made->inode) {
+            if (other->claimed)
+                return FAIL(KVK_BUSY, "%s is busy: this process is compacting it; try again",
+                            made->path);
             if (other->salvaged && !made->salvaged)
                 return FAIL(KVK_BUSY, "%s is open for salvage in this process; close that first",
                             made->path);
@@ -146,6 +150,7 @@ static kvk_status registry_join(env *made, const kvk_store *store, env **joined)
 static kvk_status prepare_for_writing(const kvk_store *store)
 {
     TRY(gate_register(store));
+    replacement_remove_litter(store->env->directory);
     int error = store->options.durability == KVK_NO_SYNC ? 0 : platform_sync(store->env->directory);
     return error == 0 ? KVK_OK : env_fail(store->env, error, "sync");
 }
@@ -180,6 +185,16 @@ kvk_status env_open(const char *path, kvk_store *store)
     if (status != KVK_OK)
         env_release(store->env);
     return status;
+}
+
+bool env_claim_alone(const env *shared)
+{
+    registry_lock();
+    bool alone = atomic_load(&shared->references) == 1;
+    for (env *filed = registry; filed; filed = filed->next)
+        filed->claimed |= alone && filed == shared;
+    registry_unlock();
+    return alone;
 }
 
 void env_retain(env *shared)

@@ -21,6 +21,7 @@ typedef struct env {
     int directory; /* holds a shared flock */
     pid_t pid;
     bool salvaged; /* opened with KVK_SALVAGE, and so with fewer checks */
+    bool claimed;  /* by a compaction */
     bool forked;   /* this is a child's copy: nothing in it may be used, closed or unlocked */
 
     /* Set by attach.c, while no transaction is open. */
@@ -65,6 +66,9 @@ kvk_status store_check_writable(const kvk_store *store);
 
 /* Sets store->env, for the store's options. */
 kvk_status env_open(const char *path, kvk_store *store);
+
+/* If this is its only reference, keeps every other handle from joining it, and returns true. */
+bool env_claim_alone(const env *shared);
 
 void env_retain(env *shared);
 void env_release(env *shared);

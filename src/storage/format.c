@@ -6,7 +6,7 @@ static const store_record blank = {"kvkeep\r\n", BYTE_ORDER_MARK, KVK_FORMAT_VER
 
 const char *format_table_name(table which)
 {
-    static const char *const names[TABLE_COUNT] = {"heads", "index", "data"};
+    static const char *const names[TABLE_COUNT] = {"heads", "index", "data", "prefixes"};
     return names[which];
 }
 

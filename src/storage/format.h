@@ -6,7 +6,10 @@
 #include "storage/key.h"
 
 #define DATA_FILE "data.mdb"
+#define NEW_FILE "data.mdb.new"
 #define LOCK_FILE "lock.mdb"
+/* A store inside the store, whose data.mdb is to take the place of the outer one's. */
+#define REWRITE_DIRECTORY "rewrite.tmp"
 
 const char *format_table_name(table which);
 
@@ -19,6 +22,8 @@ typedef struct totals {
     uint64_t live_bytes; /* the keys and values of all other records */
     uint64_t sessions;
     uint64_t stages;
+    uint64_t staged_bytes; /* those of the live bytes that stages hold */
+    uint64_t budget;       /* 0 for none */
 } totals;
 
 /* The first three fields will stand here in every version. */

@@ -1,7 +1,6 @@
 #include "storage/header.h"
 
 #include "core/ranges.h"
-#include "storage/block.h"
 
 /* Above what the limits on a model and a layout allow. */
 #define MAX_SHAPE_BYTES ((size_t)16 << 20U)
@@ -16,35 +15,6 @@ typedef struct stored_header {
     kvk_range kept[KVK_MAX_RANGES - 1]; /* only as many as there are */
 } stored_header;
 
-kvk_status name_parse(const key *name, slice value, uint64_t *id)
-{
-    if (!unseal_into(name, value, id, sizeof *id) || *id == 0)
-        return FAIL_DAMAGED("the record of its name");
-    return KVK_OK;
-}
-
-kvk_status name_find(txn *in, const char *name, uint64_t *id)
-{
-    key wanted = key_name(name);
-    slice value;
-    *id = 0;
-    TRY(table_get(in, &wanted, &value));
-    return value.data ? name_parse(&wanted, value, id) : KVK_OK;
-}
-
-kvk_status name_put(txn *in, const char *name, uint64_t id)
-{
-    key wanted = key_name(name);
-    bool free_for_sure = false;
-    TRY(table_check_neighbours(in, &wanted, &free_for_sure));
-    if (!free_for_sure)
-        return FAIL(KVK_DAMAGED,
-                    "the list of sessions is damaged where the name \"%s\" belongs, so it may be "
-                    "taken; repair the store",
-                    name);
-    return table_put_sealed(in, &wanted, &id, sizeof id);
-}
-
 static bool header_is_sane(const stored_session *of)
 {
     const extent *at = &of->extent;
@@ -54,7 +24,9 @@ static bool header_is_sane(const stored_session *of)
            of->header.revision <= MAX_REVISION && of->header.digest_end >= KVK_UNSET &&
            of->header.digest_end <= at->position &&
            of->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
-           of->header.metadata.bytes <= KVK_MAX_METADATA && of->header.spans.count <= KVK_MAX_SPANS;
+           of->header.metadata.bytes <= KVK_MAX_METADATA &&
+           of->header.spans.count <= KVK_MAX_SPANS && of->header.max_checkpoints >= 2 &&
+           of->header.max_checkpoints <= KVK_MAX_CHECKPOINTS;
 }
 
 kvk_status header_load(txn *in, stored_session *of)
@@ -115,14 +87,66 @@ kvk_status shape_put(txn *in, const stored_session *of)
     return table_put_sealed(in, &name, of->shape.encoded.data, of->shape.encoded.size);
 }
 
-kvk_status session_erase(txn *in, uint64_t id)
+stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at)
 {
-    static const uint8_t kinds[] = {KIND_HEADER, KIND_SHAPE, KIND_METADATA, KIND_SPAN};
-    key entries = key_id(KIND_ENTRY, id);
-    TRY(entries_release(in, &entries));
-    for (size_t i = 0; i < sizeof kinds; i++) {
-        key prefix = key_id(kinds[i], id);
-        TRY(table_delete_prefix(in, &prefix));
-    }
+    stored_session then = *of;
+    then.extent = retention_at_checkpoint(&of->shape, &of->extent, at->position);
+    then.checkpoint_owner = at->owner;
+    then.real_position = max64(of->real_position, of->extent.position);
+    return then;
+}
+
+#define CHECKPOINTS_BYTES (4 + KVK_MAX_CHECKPOINTS * (17 + KVK_MAX_NAME))
+
+kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list *list,
+                           uint64_t *seal)
+{
+    key name = key_id(KIND_CHECKPOINTS, id);
+    slice value;
+    *list = (checkpoint_list){0};
+    *seal = 0;
+    TRY(table_get(in, &name, &value));
+    if (!value.data)
+        return KVK_OK;
+    if (!unseal(&name, &value, CHECKPOINTS_BYTES))
+        return FAIL_DAMAGED("the list of its checkpoints");
+    *seal = seal_of(value);
+    return checkpoints_decode(value, memory, list);
+}
+
+kvk_status checkpoints_load(txn *in, arena *memory, stored_session *of)
+{
+    checkpoint_list list = {0};
+    uint64_t seal = 0;
+    of->checkpoints = list;
+    if (of->header.checkpoints_seal != 0)
+        TRY(checkpoints_get(in, of->id, memory, &list, &seal));
+    bool sound = seal == of->header.checkpoints_seal;
+    for (size_t i = 0; i < list.count; i++)
+        sound &= ranges_cover(&of->extent.kept,
+                              (kvk_range){list.at[i].position - 1, list.at[i].position});
+    if (!sound)
+        return FAIL_DAMAGED("the list of its checkpoints");
+    of->checkpoints = list;
     return KVK_OK;
+}
+
+kvk_status checkpoints_put(txn *in, stored_session *of)
+{
+    key name = key_id(KIND_CHECKPOINTS, of->id);
+    uint64_t before = of->header.checkpoints_seal;
+    uint8_t bytes[CHECKPOINTS_BYTES];
+    byte_writer out = {bytes, 0};
+    checkpoints_encode(&of->checkpoints, &out);
+    of->header.checkpoints_seal = of->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) : 0;
+    if (of->header.checkpoints_seal == before)
+        return KVK_OK;
+    return of->checkpoints.count > 0 ? table_put_sealed(in, &name, bytes, out.size)
+                                     : table_delete(in, &name);
+}
+
+kvk_status session_load_all(txn *in, arena *memory, stored_session *of)
+{
+    TRY(session_load(in, memory, of));
+    return checkpoints_load(in, memory, of);
 }

@@ -1,4 +1,4 @@
-/* A session's three fixed records: its name, its header and its shape. */
+/* A session's header and its shape. */
 #ifndef KVK_STORAGE_HEADER_H
 #define KVK_STORAGE_HEADER_H
 
@@ -27,13 +27,23 @@ static inline bool tallies_equal(const tally *a, const tally *b)
     return a->count == b->count && a->bytes == b->bytes && a->seals == b->seals;
 }
 
+enum {
+    SESSION_PINNED = 1,
+    SESSION_UNNAMED = 2
+};
+
 /* The part of a header that is stored just as it is here. */
 typedef struct header_fields {
     int64_t revision;
     int64_t epoch; /* the revision of its creation or latest rewind */
     int64_t created_ms;
     int64_t changed_ms;
+    int64_t used; /* the store's revision when it was last changed or resumed */
+    int64_t used_ms;
+    uint64_t flags;
     uint64_t shape_checksum;
+    uint64_t max_checkpoints;
+    uint64_t checkpoints_seal; /* 0 if it has none */
     tally metadata;
     tally spans;
     int64_t digest_end;
@@ -45,12 +55,19 @@ typedef struct stored_session {
     header_fields header;
     extent extent;
     shape shape;
+    checkpoint_list checkpoints; /* once checkpoints_load() has run */
+    /* For a view of an earlier position: */
+    uint64_t checkpoint_owner; /* of the lanes that forget, if not the session itself */
+    int64_t real_position;     /* where its tails end */
 } stored_session;
 
-/* The id of the session with this name, or 0. */
-kvk_status name_find(txn *in, const char *name, uint64_t *id);
-kvk_status name_parse(const key *name, slice value, uint64_t *id);
-kvk_status name_put(txn *in, const char *name, uint64_t id);
+static inline uint64_t lane_owner(const stored_session *of, const lane *which)
+{
+    return of->checkpoint_owner != 0 && lane_forgets(which) ? of->checkpoint_owner : of->id;
+}
+
+/* The session as it was at one of its checkpoints. */
+stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at);
 
 /* Reads the header of the session `of->id`, and then its shape too. */
 kvk_status header_load(txn *in, stored_session *of);
@@ -59,7 +76,15 @@ kvk_status session_load(txn *in, arena *memory, stored_session *of);
 kvk_status header_put(txn *in, const stored_session *of);
 kvk_status shape_put(txn *in, const stored_session *of);
 
-/* Deletes every record of a session but its name, sound or not. */
-kvk_status session_erase(txn *in, uint64_t id);
+/* All of a session's checkpoints are one record. Putting it updates the header's seal of it. */
+kvk_status checkpoints_load(txn *in, arena *memory, stored_session *of);
+kvk_status checkpoints_put(txn *in, stored_session *of);
+
+/* session_load() and checkpoints_load(). */
+kvk_status session_load_all(txn *in, arena *memory, stored_session *of);
+
+/* Reads that record without a header to vouch for it. An absent one is an empty list. */
+kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list *list,
+                           uint64_t *seal);
 
 #endif

@@ -6,9 +6,10 @@
 #include "core/hash.h"
 
 typedef enum table {
-    TABLE_HEADS, /* what every append rewrites; it stays small, so a step touches few pages */
-    TABLE_INDEX, /* what changes seldom */
-    TABLE_DATA,  /* rows */
+    TABLE_HEADS,    /* what every append rewrites; it stays small, so a step touches few pages */
+    TABLE_INDEX,    /* what changes seldom */
+    TABLE_DATA,     /* rows */
+    TABLE_PREFIXES, /* the prefix index */
     TABLE_COUNT
 } table;
 
@@ -16,12 +17,17 @@ typedef enum table {
 enum {
     KIND_HEADER = 'h',
     KIND_BLOCK = 'b',
+    KIND_CHECKPOINTS = 'c',
     KIND_ENTRY = 'e',
     KIND_STAGE = 'g',
     KIND_SHAPE = 'l',
     KIND_METADATA = 'm',
     KIND_NAME = 'n',
-    KIND_SPAN = 'p'
+    KIND_OWNER = 'o',
+    KIND_SPAN = 'p',
+    KIND_USE = 'u',
+    KIND_EDGE = 'x',
+    KIND_NODE = 'y'
 };
 
 #define KEY_CAPACITY (KVK_MAX_NAME + 17)
@@ -77,7 +83,9 @@ static inline key key_empty(table in)
 
 static inline key key_kind(uint8_t kind)
 {
-    key made = key_empty(kind == KIND_HEADER ? TABLE_HEADS : TABLE_INDEX);
+    bool prefixes = kind == KIND_EDGE || kind == KIND_NODE;
+    key made = key_empty(prefixes ? TABLE_PREFIXES : TABLE_INDEX);
+    made.table = kind == KIND_HEADER ? TABLE_HEADS : made.table;
     key_add_number(&made, kind, 1);
     return made;
 }

@@ -12,8 +12,8 @@ static kvk_status fail_lost(lane_place *place, const slot *about, kvk_range want
 kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *about)
 {
     entry *found = &place->entry;
-    kvk_status status =
-        entry_find(place->in, place->session->id, place->lane->number, wanted.begin, found);
+    kvk_status status = entry_find(place->in, lane_owner(place->session, place->lane),
+                                   place->lane->number, wanted.begin, found);
     if (status != KVK_OK && status != KVK_DAMAGED)
         return status;
     if (status == KVK_DAMAGED || found->block == 0)
@@ -38,7 +38,7 @@ static kvk_status seek_record(const lane_place *place, uint16_t part_number, int
     if (at.value.data || !entry_is_tail(user))
         return KVK_OK;
     key open_name = key_lane(KIND_HEADER, user->owner, user->lane);
-    *end = place->session->extent.position - user->origin;
+    *end = max64(place->session->real_position, place->session->extent.position) - user->origin;
     return table_get(place->in, &open_name, value);
 }
 
@@ -96,4 +96,34 @@ kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, i
         TRY(block_prune(in, &found, part_count(of, found.part_layers),
                         (kvk_range){position, KVK_MAX_POSITION}, &kept));
     }
+}
+
+kvk_status lane_clear(txn *in, uint64_t owner, uint8_t lane_number)
+{
+    key entries = key_lane(KIND_ENTRY, owner, lane_number);
+    key open_record = key_lane(KIND_HEADER, owner, lane_number);
+    TRY(entries_release(in, &entries));
+    return table_delete(in, &open_record);
+}
+
+kvk_status lane_share(txn *in, const stored_session *from, const lane *which, uint64_t to)
+{
+    uint64_t owner = lane_owner(from, which);
+    kvk_ranges held = retention_holds(&from->shape, &from->extent, which);
+    if (held.count == 0)
+        return KVK_OK;
+    TRY(tail_seal(in, owner, which->number, max64(from->real_position, from->extent.position)));
+    int64_t end = held.at[held.count - 1].end;
+    for (int64_t position = held.at[0].begin; position < end;) {
+        entry found;
+        TRY(entry_find(in, owner, which->number, position, &found));
+        if (found.block == 0)
+            break;
+        position = found.positions.end;
+        found.owner = to;
+        found.positions.end = min64(found.positions.end, end);
+        if (ranges_touch(&held, found.positions))
+            TRY(entry_share(in, &found));
+    }
+    return KVK_OK;
 }

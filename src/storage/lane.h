@@ -30,4 +30,10 @@ kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
  * into another block, so that no address ever holds two different rows. */
 kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, int64_t end);
 
+kvk_status lane_clear(txn *in, uint64_t owner, uint8_t lane_number);
+
+/* Gives the owner `to` entries for all that a session holds in a lane. The session's tail ends,
+ * since a shared block must not grow. */
+kvk_status lane_share(txn *in, const stored_session *from, const lane *which, uint64_t to);
+
 #endif

@@ -28,11 +28,11 @@ static kvk_status find_locks(int fd, id_list *ranges, id_list *bytes)
     return KVK_OK;
 }
 
-typedef struct listing {
+typedef struct roster {
     kvk_process *at;
     size_t count;
     uint64_t newest; /* LMDB's latest transaction */
-} listing;
+} roster;
 
 static int by_own_pid(const void *pid, const void *process)
 {
@@ -44,7 +44,7 @@ static int by_own_pid(const void *pid, const void *process)
 /* LMDB gives its table as lines of text: process, thread, transaction. */
 static int count_reader(const char *line, void *context)
 {
-    const listing *all = context;
+    const roster *all = context;
     char *thread = NULL;
     char *transaction = NULL;
     char *end = NULL;
@@ -60,7 +60,7 @@ static int count_reader(const char *line, void *context)
     return 0;
 }
 
-static kvk_status describe_all(txn *in, const id_list *bytes, arena *memory, listing *all)
+static kvk_status describe_all(txn *in, const id_list *bytes, arena *memory, roster *all)
 {
     const env *shared = in->env;
     lock_holder writer = {0};
@@ -87,7 +87,7 @@ kvk_status processes_list(txn *in, arena *memory, kvk_process **found, size_t *c
 {
     id_list ranges = {0};
     id_list bytes = {0};
-    listing all = {0};
+    roster all = {0};
     kvk_status status = find_locks(in->env->file, &ranges, &bytes);
     if (status == KVK_OK)
         status = describe_all(in, &bytes, memory, &all);

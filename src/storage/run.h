@@ -13,8 +13,9 @@ typedef struct run {
     kvk_range rows;
     int64_t origin; /* the position of the feed's row 0 */
     geometry geometry;
-    bool bulk;            /* it gets blocks of its own, even if it is not staged */
-    uint64_t first_block; /* 0 until its blocks have ids */
+    bool bulk;                        /* it gets blocks of its own, even if it is not staged */
+    const kvk_checkpoint *checkpoint; /* the copied one that it belongs to, or NULL */
+    uint64_t first_block;             /* 0 until its blocks have ids */
 } run;
 
 uint64_t run_bytes(const run *of);

@@ -35,11 +35,20 @@ static kvk_status stage_get(txn *in, uint64_t id, stage *found)
     return value.data ? stage_parse(&name, value, found) : KVK_OK;
 }
 
-static kvk_status stage_delete(txn *in, uint64_t id)
+static kvk_status stage_delete(txn *in, const stage *deleted)
 {
-    key name = key_id(KIND_STAGE, id);
+    key name = key_id(KIND_STAGE, deleted->first_block);
     in->totals.stages--;
+    in->totals.staged_bytes -= deleted->bytes;
     return table_delete(in, &name);
+}
+
+/* Takes into a stage what the store's live bytes have gained or lost since they were `before`. */
+static kvk_status stage_account(txn *in, stage *changed, uint64_t before)
+{
+    changed->bytes += in->totals.live_bytes - before;
+    in->totals.staged_bytes += in->totals.live_bytes - before;
+    return stage_put(in, changed);
 }
 
 kvk_status stage_begin(txn *in, run *const *runs, size_t count, stage *begun)
@@ -53,11 +62,10 @@ kvk_status stage_begin(txn *in, run *const *runs, size_t count, stage *begun)
     return stage_put(in, begun);
 }
 
-static kvk_status stage_check(txn *in, const stage *own)
+static kvk_status stage_check(txn *in, const stage *own, stage *found)
 {
-    stage found;
-    TRY(stage_get(in, own->first_block, &found));
-    if (found.pid != own->pid)
+    TRY(stage_get(in, own->first_block, found));
+    if (found->pid != own->pid)
         return FAIL(KVK_BUSY,
                     "another process took this one for dead and discarded its unfinished append; "
                     "do not open the files of %s by other means, and try again",
@@ -67,8 +75,9 @@ static kvk_status stage_check(txn *in, const stage *own)
 
 kvk_status stage_finish(txn *in, const stage *finished)
 {
-    TRY(stage_check(in, finished));
-    return stage_delete(in, finished->first_block);
+    stage found;
+    TRY(stage_check(in, finished, &found));
+    return stage_delete(in, &found);
 }
 
 /* Finished records that wait for one transaction. */
@@ -85,7 +94,9 @@ typedef struct slab {
 static kvk_status slab_put(txn *in, void *context)
 {
     const slab *full = context;
-    TRY(stage_check(in, full->stage));
+    uint64_t before = in->totals.live_bytes;
+    stage found;
+    TRY(stage_check(in, full->stage, &found));
     for (const record *put = full->records; put < full->records + full->count; put++) {
         key name = record_key(put);
         size_t size = record_bytes(&put->part, range_size(put->rows));
@@ -93,7 +104,7 @@ static kvk_status slab_put(txn *in, void *context)
         TRY(table_reserve(in, &name, size, &value));
         memcpy(value, put->data, size);
     }
-    return KVK_OK;
+    return stage_account(in, &found, before);
 }
 
 static kvk_status slab_flush(slab *full)
@@ -161,6 +172,7 @@ static kvk_status discard_some(txn *in, void *context)
     work->done = true;
     if (found.first_block == 0)
         return KVK_OK;
+    uint64_t before = in->totals.live_bytes;
     key from = key_block_data(found.first_block);
     scan at;
     TRY(scan_seek(in, &at, &from, 0));
@@ -170,12 +182,12 @@ static kvk_status discard_some(txn *in, void *context)
         if (deleted == DISCARDS_PER_TRANSACTION) {
             work->done = false;
             found.pid = 0;
-            return stage_put(in, &found);
+            return stage_account(in, &found, before);
         }
         TRY(table_delete(in, &at.key));
         TRY(scan_next(in, &at));
     }
-    return stage_delete(in, work->id);
+    return stage_delete(in, &found);
 }
 
 static kvk_status discard_all(const kvk_store *store, uint64_t id)

@@ -13,7 +13,8 @@
 typedef struct stage {
     uint64_t first_block; /* also its id */
     uint64_t block_count;
-    int64_t pid; /* 0 once it is being discarded */
+    int64_t pid;    /* 0 once it is being discarded */
+    uint64_t bytes; /* of its records so far */
 } stage;
 
 /* Records a stage for the runs, and gives them their ids. The caller counts it in the env's

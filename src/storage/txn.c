@@ -160,7 +160,8 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
     TRY(begin(in, 0));
     totals before = in->totals;
     TRY(body(in, context));
-    bool shows = in->totals.revision != before.revision || in->totals.sessions != before.sessions;
+    bool shows = in->totals.revision != before.revision || in->totals.sessions != before.sessions ||
+                 in->totals.budget != before.budget;
     if (in->changed)
         TRY(commit(in, shows));
     atomic_store(&in->env->stages_seen, in->totals.stages > 0);

@@ -3,6 +3,7 @@
 #include "support/suite.h"
 
 #include "storage/block.h"
+#include "storage/catalog.h"
 #include "storage/header.h"
 
 static kvk_store *handle;

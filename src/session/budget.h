@@ -1,0 +1,30 @@
+/* Dropping the least recently used sessions, for the budget and for kvk_gc(). */
+#ifndef KVK_SESSION_BUDGET_H
+#define KVK_SESSION_BUDGET_H
+
+#include "core/arena.h"
+#include "storage/txn.h"
+
+/* The sessions that a transaction has dropped, oldest first. Start from zeros. */
+typedef struct drop_log {
+    struct drop *first, *last;
+    int64_t count;
+} drop_log;
+
+/* What counts against the budget. Stages do not, since they may yet come to nothing. */
+static inline uint64_t budget_used(const totals *sums)
+{
+    return sums->live_bytes > sums->staged_bytes ? sums->live_bytes - sums->staged_bytes : 0;
+}
+
+/* Refuses at once what could never fit. */
+kvk_status budget_check(const txn *in, uint64_t new_bytes);
+
+/* Makes room, if the transaction has made the store grow past its budget since the totals were
+ * `before`. Sessions that were used after revision `spared_after` stay. */
+kvk_status budget_enforce(txn *in, const totals *before, int64_t spared_after, arena *memory,
+                          drop_log *log);
+
+void drops_report(const drop_log *log, const kvk_drops *to);
+
+#endif

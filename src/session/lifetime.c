@@ -1,0 +1,129 @@
+#include "session/lifetime.h"
+
+#include "session/checkpoint.h"
+#include "session/lookup.h"
+#include "session/spans.h"
+#include "storage/lane.h"
+#include "storage/platform.h"
+
+#include <stdio.h>
+
+kvk_status session_create(txn *in, const char *name, stored_session *made)
+{
+    *made = (stored_session){.header.max_checkpoints = KVK_DEFAULT_CHECKPOINTS,
+                             .header.flags = name ? 0 : SESSION_UNNAMED};
+    listing filed;
+    for (uint64_t taken = 1; taken != 0;) {
+        filed = listing_of(txn_new_ids(in, 1), name ? name : "", in->totals.revision);
+        if (name)
+            break;
+        (void)snprintf(filed.name, sizeof filed.name, "@%" PRIu64, filed.id);
+        TRY(name_find(in, filed.name, &taken));
+    }
+    made->id = filed.id;
+    in->totals.sessions++;
+    return catalog_add(in, &filed);
+}
+
+static kvk_status share_checkpoints(txn *in, stored_session *to, const stored_session *from,
+                                    arena *memory)
+{
+    for (size_t i = 0; i < from->checkpoints.count; i++) {
+        const checkpoint *kept = &from->checkpoints.at[i];
+        stored_session then = session_at_checkpoint(from, kept);
+        TRY(checkpoint_take(in, to, &then, kept->label, memory));
+    }
+    return checkpoints_put(in, to);
+}
+
+kvk_status session_fill(txn *in, stored_session *to, const stored_session *from, arena *memory)
+{
+    to->shape = from->shape;
+    to->extent = from->extent;
+    to->checkpoints = (checkpoint_list){0};
+    to->header.epoch = 0;
+    to->header.shape_checksum = from->shape.checksum;
+    to->header.checkpoints_seal = 0;
+    to->header.spans = (tally){0};
+    to->header.digest_end = from->header.digest_end;
+    memcpy(to->header.digest, from->header.digest, sizeof to->header.digest);
+    TRY(shape_put(in, to));
+    if (from->id == 0)
+        return KVK_OK;
+    for (size_t i = 0; i < from->shape.lane_count; i++)
+        TRY(lane_share(in, from, &from->shape.lanes[i], to->id));
+    kvk_span *spans = NULL;
+    TRY(spans_load(in, from, memory, &spans));
+    TRY(spans_add(in, to, spans, from->header.spans.count));
+    return share_checkpoints(in, to, from, memory);
+}
+
+/* If their list is damaged, their records stay for a repair. */
+static kvk_status erase_checkpoints(txn *in, uint64_t id, arena *memory)
+{
+    checkpoint_list list;
+    uint64_t seal = 0;
+    kvk_status status = checkpoints_get(in, id, memory, &list, &seal);
+    TRY(status == KVK_DAMAGED ? KVK_OK : status);
+    for (size_t i = 0; i < list.count; i++)
+        TRY(checkpoint_erase(in, list.at[i].owner));
+    return KVK_OK;
+}
+
+kvk_status session_empty(txn *in, uint64_t id)
+{
+    static const uint8_t kinds[] = {KIND_HEADER, KIND_SHAPE, KIND_SPAN, KIND_CHECKPOINTS};
+    arena memory = {0};
+    kvk_status status = erase_checkpoints(in, id, &memory);
+    arena_free(&memory);
+    TRY(status);
+    /* A session owns entries and terminals just as a checkpoint does. */
+    TRY(checkpoint_erase(in, id));
+    for (size_t i = 0; i < sizeof kinds; i++) {
+        key prefix = key_id(kinds[i], id);
+        TRY(table_delete_prefix(in, &prefix));
+    }
+    return KVK_OK;
+}
+
+kvk_status session_delete(txn *in, const char *name)
+{
+    /* A damaged name could lead to another session's records, so those stay for a repair. */
+    uint64_t id = 0;
+    kvk_status status = name_find(in, name, &id);
+    if (status == KVK_OK && id == 0)
+        return fail_no_session(name);
+    if (status != KVK_DAMAGED) {
+        TRY(status);
+        key metadata = key_id(KIND_METADATA, id);
+        TRY(session_empty(in, id));
+        TRY(table_delete_prefix(in, &metadata));
+    }
+    in->totals.sessions--;
+    return catalog_remove(in, status == KVK_OK ? id : 0, name);
+}
+
+static void note_use(txn *in, header_fields *header)
+{
+    header->used = txn_new_revision(in);
+    header->used_ms = platform_date();
+}
+
+kvk_status session_use(txn *in, stored_session *used)
+{
+    note_use(in, &used->header);
+    return header_put(in, used);
+}
+
+kvk_status session_touch(txn *in, stored_session *changed)
+{
+    header_fields *header = &changed->header;
+    note_use(in, header);
+    header->revision = header->used;
+    header->changed_ms = header->used_ms;
+    if (header->epoch == 0)
+        header->epoch = header->revision;
+    if (header->created_ms == 0)
+        header->created_ms = header->changed_ms;
+    return header_put(in, changed);
+}

@@ -1,0 +1,28 @@
+/* Creating, cloning, touching and deleting sessions.
+ *
+ * A session's contents are its shape, rows, spans and checkpoints. Its name, metadata and
+ * settings are its own, and stay when the contents are exchanged. */
+#ifndef KVK_SESSION_LIFETIME_H
+#define KVK_SESSION_LIFETIME_H
+
+#include "storage/catalog.h"
+#include "storage/header.h"
+
+/* Files a new session with no contents, under a made-up name if `name` is NULL. */
+kvk_status session_create(txn *in, const char *name, stored_session *made);
+
+/* Gives a session with no contents those of `from`, sharing its blocks. `from` may have an id
+ * of 0, and then is only a shape. The prefix index is left to the caller. */
+kvk_status session_fill(txn *in, stored_session *to, const stored_session *from, arena *memory);
+
+/* Deletes a session's contents, sound or not. */
+kvk_status session_empty(txn *in, uint64_t id);
+
+/* Deletes the session with this name, sound or not. */
+kvk_status session_delete(txn *in, const char *name);
+
+/* Writes a session's header with a new revision, or only as used just now. */
+kvk_status session_touch(txn *in, stored_session *changed);
+kvk_status session_use(txn *in, stored_session *used);
+
+#endif

@@ -1,0 +1,213 @@
+/* A save is an update that starts from the longest state that the store has of its prompt. */
+#include "core/ranges.h"
+#include "session/agree.h"
+#include "session/append.h"
+#include "session/base.h"
+#include "session/lookup.h"
+#include "session/match.h"
+
+/* A search costs what the prompt is long, so a save of far fewer tokens does without. */
+#define SEARCH_RATIO 64
+
+typedef struct save {
+    kvk_prompt prompt;
+    kvk_base base;
+} save;
+
+/* The base, if its session still has it. */
+static kvk_status find_base(txn *in, const save *work, arena *memory, match *found)
+{
+    const kvk_prompt *prompt = &work->prompt;
+    stored_session *of = &found->session;
+    int64_t position = work->base.position;
+    listing filed = {0};
+    *found = (match){.session.id = work->base.opaque[BASE_ID]};
+    if (position > 0)
+        TRY(catalog_find(in, of->id, &filed));
+    if (filed.id == 0)
+        return KVK_OK;
+    TRY(arena_text(memory, filed.name, strlen(filed.name), &found->name));
+    TRY(error_in_session(session_load_all(in, memory, of), found->name));
+    if ((uint64_t)of->header.epoch != work->base.opaque[BASE_EPOCH])
+        return KVK_OK;
+    TRY(error_in_session(shape_compare(&of->shape, prompt->scope, prompt->model, prompt->layout),
+                         found->name));
+    if (position == of->extent.position ||
+        position ==
+            retention_nearest_resume(&of->shape, &of->extent, &of->checkpoints, position + 1))
+        found->position = position;
+    return KVK_OK;
+}
+
+/* Rows that were computed on an inexact base belong on that base alone. */
+static kvk_status find_contents(txn *in, const save *work, plan *made, match *found)
+{
+    const kvk_update *update = &made->update;
+    const kvk_prompt *prompt = &work->prompt;
+    TRY(find_base(in, work, made->memory, found));
+    bool gone = found->position != work->base.position;
+    if (!work->base.opaque[BASE_INEXACT] &&
+        (gone || update->tokens * SEARCH_RATIO >= prompt->count)) {
+        int64_t exact = update->inexact_from == KVK_UNSET ? prompt->count : update->inexact_from;
+        match other;
+        TRY(match_any(in, prompt, min64(exact, prompt->count), made->memory, &other));
+        if (other.position > found->position && other.position >= work->base.position) {
+            *found = other;
+            made->update.rewind_to = other.position;
+        }
+    }
+    if (found->position < work->base.position)
+        return FAIL(KVK_BASE_GONE,
+                    "the %" PRId64 " tokens that were resumed from \"%.255s\" are no longer "
+                    "stored; save all of the prompt, on a zeroed base",
+                    work->base.position, work->base.session);
+    if (found->position == 0) {
+        found->session = (stored_session){.extent = EXTENT_EMPTY};
+        return shape_make(prompt->scope, prompt->model, prompt->layout, made->memory,
+                          &found->session.shape);
+    }
+    if (found->position < found->session.extent.position)
+        made->update.rewind_to = found->position;
+    return KVK_OK;
+}
+
+/* Leaves out of the update what the contents have already. */
+static void skip_known(const save *work, int64_t known, plan *made)
+{
+    kvk_update *update = &made->update;
+    size_t spans = spans_before(work->prompt.spans, work->prompt.span_count, known);
+    made->skipped = known - work->base.position;
+    update->tokens -= made->skipped;
+    update->ids = work->prompt.ids + known;
+    update->span_count = work->prompt.span_count - spans;
+    update->spans = update->span_count > 0 ? work->prompt.spans + spans : NULL;
+    int64_t state =
+        update->state_position == KVK_UNSET ? work->prompt.count : update->state_position;
+    if (made->skipped > 0 && state <= known) {
+        update->state = NULL;
+        update->state_position = KVK_UNSET;
+    }
+}
+
+/* Whether a session holds tokens that the prompt does not begin with. */
+static kvk_status would_lose_tokens(txn *in, const save *work, const stored_session *of,
+                                    const plan *made, bool *loses)
+{
+    int64_t agreed = min64(work->prompt.count, of->extent.position);
+    *loses = false;
+    if (made->update.flags & KVK_REPLACE)
+        return KVK_OK;
+    TRY(agree_up_to(in, of, &work->prompt, &agreed));
+    *loses = agreed < of->extent.position;
+    return KVK_OK;
+}
+
+static kvk_status start_with_name(txn *in, const save *work, plan *made)
+{
+    const kvk_prompt *prompt = &work->prompt;
+    uint64_t id = 0;
+    TRY(name_find(in, prompt->session, &id));
+    if (id == 0) {
+        made->approach = CREATE;
+        return expectations_check(&made->update, false, &(stored_session){0});
+    }
+    const stored_session *target = &made->session;
+    made->approach = id == target->id ? IN_PLACE : REFILL;
+    if (made->approach == REFILL) {
+        ALLOC(made->memory, made->former, 1);
+        made->former->id = id;
+        TRY(session_load_all(in, made->memory, made->former));
+        target = made->former;
+        bool may_differ = (made->update.flags & KVK_REPLACE) != 0;
+        TRY(shape_compare(&target->shape, prompt->scope, may_differ ? NULL : prompt->model,
+                          may_differ ? NULL : prompt->layout));
+    }
+    TRY(expectations_check(&made->update, true, target));
+    if (made->approach == IN_PLACE && made->update.rewind_to == KVK_UNSET)
+        return KVK_OK;
+    return would_lose_tokens(in, work, target, made, &made->backs_up);
+}
+
+/* A stateless client sends its whole conversation each turn, and should not leave a session
+ * behind each time. */
+static void start_without_name(const save *work, int64_t known, plan *made)
+{
+    const kvk_update *update = &made->update;
+    const stored_session *of = &made->session;
+    bool own = work->base.opaque[BASE_SAVED] && work->base.opaque[BASE_ID] == of->id;
+    bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
+    bool plain = !evicts && !update->state && update->metadata_count == 0 &&
+                 !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
+    made->approach = CREATE;
+    if (of->id != 0 && update->tokens == 0 && plain) {
+        made->approach = REUSE;
+    } else if ((of->header.flags & SESSION_UNNAMED) && known == of->extent.position &&
+               (own || !evicts)) {
+        made->approach = IN_PLACE;
+        made->checkpoints_first = !own;
+    }
+}
+
+static kvk_status start_save(txn *in, const void *context, plan *made)
+{
+    const save *work = context;
+    match found;
+    TRY(find_contents(in, work, made, &found));
+    made->session = found.session;
+    skip_known(work, found.position, made);
+    if (work->prompt.session)
+        TRY(error_in_plan(start_with_name(in, work, made), made));
+    else
+        start_without_name(work, found.position, made);
+    /* Another conversation's sinks are no part of the prefix. */
+    bool whole = retention_exact_front(&made->session.extent) >= found.position;
+    if (made->approach != IN_PLACE && made->update.sinks == KVK_UNSET && whole)
+        made->update.sinks = made->former ? made->former->extent.sinks : 0;
+    return KVK_OK;
+}
+
+static kvk_status save_check(const save *work, const kvk_update *update)
+{
+    const kvk_prompt *prompt = &work->prompt;
+    int64_t position = work->base.position;
+    REQUIRE(prompt->layout);
+    if (update->session || update->model || update->layout || update->scope || update->ids ||
+        update->spans)
+        return FAIL(KVK_INVALID, "a save takes its name, model, layout, scope, ids and spans from "
+                                 "the prompt; leave them out of the update");
+    if (update->source || update->history || update->checkpoints || update->rewind_to != KVK_UNSET)
+        return FAIL(KVK_INVALID, "a save takes no source, history, copied checkpoints or rewind");
+    if (!prompt->session &&
+        ((update->flags & KVK_EXPECT_NEW) || update->expect_position != KVK_UNSET ||
+         update->expect_revision != KVK_UNSET))
+        return FAIL(KVK_INVALID, "a save with no name can expect nothing of a session");
+    if (prompt->count == 0)
+        return FAIL(KVK_INVALID, "the prompt is empty, so there is nothing to save");
+    if (position < 0 || position > prompt->count || update->tokens != prompt->count - position)
+        return FAIL(KVK_INVALID,
+                    "the update has %" PRId64
+                    " tokens, but must have all from the base, at %" PRId64
+                    ", to the prompt's end, at %" PRId64,
+                    update->tokens, position, prompt->count);
+    if (span_around(prompt->spans, prompt->span_count, position))
+        return FAIL(KVK_INVALID, "the base lies inside a span; save each span whole");
+    return KVK_OK;
+}
+
+kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
+                    const kvk_update *update, kvk_change *change)
+{
+    REQUIRE(store);
+    REQUIRE(base);
+    REQUIRE(update);
+    save work = {.base = *base};
+    kvk_update whole = kvk_update_init(NULL);
+    TRY(prompt_take(prompt, &work.prompt));
+    TRY(options_take(&whole, update, "kvk_update"));
+    TRY(save_check(&work, &whole));
+    whole.session = work.prompt.session;
+    whole.layout = work.prompt.layout;
+    whole.ids = work.prompt.ids + base->position;
+    TRY(update_check(&whole));
+    return append_run(store, &whole, 1, (starter){start_save, &work}, change, base);
+}
