@@ -20,7 +20,11 @@ static const failure failures[] = {
     {"a short write", {.cut_short = true}, false, KVK_IO, "Input/output error"},
 };
 
+/* The number of writes varies, so counting up to it could miss the last. */
+#define DECIDING_WRITE INT32_MAX
+
 static struct {
+    int deciding; /* which commit that is */
     const failure *how;
     int nth, calls;
     int commits; /* that came to their meta write, up to the failure */
@@ -32,6 +36,8 @@ static verdict fail_nth(system_call call)
     if (call == CALL_READ || call == CALL_SLEEP ||
         (call == CALL_SYNC && plan.how->verdict.cut_short))
         return (verdict){0};
+    if (plan.nth == DECIDING_WRITE && call == CALL_META_WRITE && plan.commits + 1 == plan.deciding)
+        plan.nth = plan.calls + 1;
     if (++plan.calls > plan.nth)
         return (verdict){.error = plan.how->lasting ? plan.how->verdict.error : 0};
     plan.commits += call == CALL_META_WRITE;
@@ -101,9 +107,10 @@ START_TEST(failure_is_reported_and_only_the_deciding_write_is_in_doubt)
     size_t which = (size_t)_i / COUNT(failures);
     reopen_with(operations[which].durability);
     int doubts = 0;
-    for (int nth = 1;; nth++) {
+    plan.deciding = operations[which].commits;
+    for (int nth = 0;; nth++) {
         int64_t before = grow("chat", &plain_layout, 1).revision;
-        arm(how, nth);
+        arm(how, nth == 0 ? DECIDING_WRITE : nth);
         kvk_status status = operations[which].run();
         if (!disarm()) {
             assert_ok(status);
