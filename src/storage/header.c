@@ -110,7 +110,7 @@ kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list 
         return KVK_OK;
     if (!unseal(&name, &value, CHECKPOINTS_BYTES))
         return FAIL_DAMAGED("the list of its checkpoints");
-    *seal = seal_of(value);
+    *seal = seal_of(value) | 1U;
     return checkpoints_decode(value, memory, list);
 }
 
@@ -138,7 +138,8 @@ kvk_status checkpoints_put(txn *in, stored_session *of)
     uint8_t bytes[CHECKPOINTS_BYTES];
     byte_writer out = {bytes, 0};
     checkpoints_encode(&of->checkpoints, &out);
-    of->header.checkpoints_seal = of->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) : 0;
+    of->header.checkpoints_seal =
+        of->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) | 1U : 0;
     if (of->header.checkpoints_seal == before)
         return KVK_OK;
     return of->checkpoints.count > 0 ? table_put_sealed(in, &name, bytes, out.size)

@@ -43,7 +43,7 @@ typedef struct header_fields {
     uint64_t flags;
     uint64_t shape_checksum;
     uint64_t max_checkpoints;
-    uint64_t checkpoints_seal; /* 0 if it has none */
+    uint64_t checkpoints_seal; /* with its lowest bit set; 0 if it has none */
     tally metadata;
     tally spans;
     int64_t digest_end;

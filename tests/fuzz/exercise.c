@@ -52,7 +52,7 @@ static void read_layer(const kvk_session *session, const kvk_layer *layer)
             read_tensor(session, layer, t, held.at[r]);
 }
 
-static void read_session(const kvk_session *session)
+static void read_contents(const kvk_session *session)
 {
     static int32_t numbers[MOST_ROWS * KVK_MAX_COORDS];
     const kvk_span *spans = NULL;
@@ -74,6 +74,34 @@ static void read_session(const kvk_session *session)
     }
 }
 
+static void match_front(kvk_snapshot *snapshot, const kvk_session *session)
+{
+    int32_t ids[MOST_ROWS] = {0};
+    kvk_range front = {0, session->position < MOST_ROWS ? session->position : MOST_ROWS};
+    passes(kvk_read_ids(session, &front, ids));
+    kvk_prompt prompt = kvk_prompt_init(&session->model, ids, front.end);
+    const kvk_reuse *reuse = NULL;
+    for (int named = 0; named < 2; named++, prompt.session = session->name)
+        if (passes(kvk_match(snapshot, &prompt, &reuse)) && reuse->session)
+            read_contents(reuse->session);
+}
+
+static void read_session(kvk_snapshot *snapshot, const kvk_session *session)
+{
+    const kvk_checkpoint *checkpoints = NULL;
+    size_t count = 0;
+    uint64_t shared = 0;
+    read_contents(session);
+    match_front(snapshot, session);
+    passes(kvk_shared_bytes(session, &shared));
+    require_ok(kvk_read_checkpoints(session, &checkpoints, &count));
+    for (size_t i = 0; i < count; i++) {
+        const kvk_session *earlier = NULL;
+        if (passes(kvk_find_at(session, checkpoints[i].position, &earlier)))
+            read_contents(earlier);
+    }
+}
+
 static void append_to(kvk_store *handle, const kvk_session *session)
 {
     bool small_state = session->state_count > 0;
@@ -92,6 +120,7 @@ static void append_to(kvk_store *handle, const kvk_session *session)
 
 static void change_session(kvk_store *handle, const kvk_session *session)
 {
+    passes(kvk_fork(handle, session->name, "forked", KVK_UNSET, NULL, NULL));
     append_to(handle, session);
     if (session->position > 0)
         passes(kvk_rewind(handle, session->name, session->position - 1, NULL));
@@ -123,7 +152,7 @@ static void visit_sessions(kvk_store *handle, pass what)
         else if (!passes(kvk_find(snapshot, names[i], &session)))
             continue;
         else if (what == READ)
-            read_session(session);
+            read_session(snapshot, session);
         else
             change_session(handle, session);
     }
@@ -151,6 +180,9 @@ bool exercise(kvk_store *handle, repair_time when)
     visit_sessions(handle, CHANGE);
     if (when == REPAIR_LATER)
         repair(handle);
+    kvk_gc_options smaller = kvk_gc_options_init();
+    smaller.max_bytes = MOST_BYTES / 16;
+    passes(kvk_gc(handle, &smaller, NULL));
     visit_sessions(handle, DELETE);
     return verified;
 }

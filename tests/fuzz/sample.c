@@ -39,6 +39,8 @@ static void add_rich(kvk_store *handle)
         made->update.span_count = 1;
         made->update.metadata = fields;
         made->update.metadata_count = 2;
+        made->update.flags = KVK_CHECKPOINT;
+        made->update.checkpoint_label = "turn";
         made->update.window = 7;
         made->update.sinks = 2;
         require_ok(kvk_append(handle, &made->update, NULL));
@@ -49,6 +51,8 @@ static void add_rich(kvk_store *handle)
 static void add(kvk_store *handle, batch_plan plan)
 {
     batch *made = batch_new(plan);
+    made->update.model = &(kvk_model){.name = "plain"};
+    made->update.flags = plan.from_source ? KVK_CHECKPOINT : 0;
     require_ok(kvk_append(handle, &made->update, NULL));
     batch_free(made);
 }
@@ -82,7 +86,8 @@ input sample_make(void)
     kvk_store *handle = NULL;
     require_ok(sample_open(KVK_CREATE, &handle));
     add_rich(handle);
-    add(handle, (batch_plan){"bulk", &sliding_layout, .tokens = 9, .from_source = true});
+    add(handle, (batch_plan){"bulk", &sliding_layout, .tokens = 51, .from_source = true});
+    require_ok(kvk_fork(handle, "bulk", "fork", KVK_UNSET, NULL, NULL));
     add(handle, (batch_plan){"long", &plain_layout, .tokens = 70, .no_ids = true});
     /* Each rewind ends a block, and enough blocks give LMDB's tree a second level. */
     for (int64_t first = 0; first < 12; first += 2) {
