@@ -7,8 +7,9 @@ static const struct {
     const char *name;
     void (*run)(bool quick);
 } workloads[] = {
-    {"step", workload_step},   {"length", workload_length},      {"restore", workload_restore},
-    {"churn", workload_churn}, {"small", workload_small_tokens},
+    {"step", workload_step},     {"length", workload_length},      {"restore", workload_restore},
+    {"churn", workload_churn},   {"small", workload_small_tokens}, {"match", workload_match},
+    {"budget", workload_budget},
 };
 
 static int usage(FILE *to, int status)

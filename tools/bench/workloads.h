@@ -8,6 +8,8 @@
 void workload_step(bool quick);
 void workload_length(bool quick);
 void workload_restore(bool quick);
+void workload_match(bool quick);
+void workload_budget(bool quick);
 void workload_churn(bool quick);
 void workload_small_tokens(bool quick);
 
