@@ -1,11 +1,14 @@
 /* Random steps against the in-memory model. KVKEEP_TEST_SEED is the first seed,
  * KVKEEP_TEST_SEEDS their number, and KVKEEP_TEST_ROUNDS the steps for each. */
 #include "support/fixture.h"
+#include "support/model_match.h"
 #include "support/model_store.h"
 #include "support/script.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define BACKUP_PATH "backup"
 
 typedef struct game {
     model expected;
@@ -18,6 +21,7 @@ typedef struct game {
     /* An older state, whose snapshot stays open while the store moves on. */
     model earlier;
     kvk_snapshot *pinned;
+    model_session words; /* of the latest prompt */
 } game;
 
 static void check_status(kvk_status status, const outcome *wanted)
@@ -33,8 +37,10 @@ static void check_status(kvk_status status, const outcome *wanted)
 static void check_changes(const game *state, const step *taken, const outcome *wanted,
                           const kvk_change *changes)
 {
-    if (wanted->refusals || taken->kind == STEP_RENAME || taken->kind == STEP_DELETE)
+    if (wanted->refusals || taken->kind == STEP_RENAME || taken->kind == STEP_DELETE ||
+        taken->kind == STEP_GC)
         return;
+    assert_equal(changes[0].dropped_sessions, wanted->dropped.count);
     for (size_t i = 0; i < taken->count; i++) {
         const kvk_change *change = &wanted->changes[i];
         assert_change(changes[i], change->seq_len, change->evicted_count, change->position);
@@ -96,6 +102,22 @@ static void check_epoch(game *state, int index, int64_t epoch)
     }
 }
 
+static void check_going_back(rng *random, const model_session *expected, const kvk_session *actual)
+{
+    int64_t position = rng_between(random, 0, expected->position + 1);
+    if (rng_percent(random, 60))
+        position = model_resumable(expected, position);
+    const kvk_session *earlier = NULL;
+    kvk_status status = kvk_find_at(actual, position, &earlier);
+    if (!model_can_rewind(expected, position)) {
+        assert_fails(status, KVK_NOT_HELD, actual->name);
+        return;
+    }
+    assert_ok(status);
+    assert_equal(earlier->position, position);
+    assert_ok(compare_earlier(expected, earlier));
+}
+
 static void check_session(game *state, int index)
 {
     const model_session *expected = &state->expected.sessions[index];
@@ -106,6 +128,8 @@ static void check_session(game *state, int index)
     assert_ok(compare_description(expected, actual));
     check_epoch(state, index, actual->epoch);
     check_some_rows(&state->random, expected, actual);
+    if (rng_percent(&state->random, 5))
+        check_going_back(&state->random, expected, actual);
     if (rng_percent(&state->random, 3))
         assert_ok(compare_read(actual, NULL, NULL, expected->salts, HEAD_MAJOR));
     if (rng_percent(&state->random, 3))
@@ -130,16 +154,149 @@ static void unpin(game *state)
     state->pinned = NULL;
 }
 
+/* Some of a session's history, evicted or not, and then perhaps tokens that nobody has seen. */
+static void choose_words(game *state, const model_session *from)
+{
+    rng *random = &state->random;
+    model_session *words = &state->words;
+    *words = *from;
+    if (rng_percent(random, 50))
+        words->position = rng_between(random, 0, from->position);
+    for (int64_t more = rng_between(random, 0, 2); more && words->position < MODEL_POSITIONS;
+         more--) {
+        words->salts[words->position] = 0;
+        words->span_begin[words->position++] = -1;
+    }
+}
+
+/* A prompt's own session may be inexact too. This tries those that it continues, without spans. */
+static bool continues(const model_session *words, const model_session *session)
+{
+    bool plain = session->has_ids && words->position > session->position;
+    for (int64_t p = 0; plain && p < session->position; p++)
+        plain = words->salts[p] == session->salts[p] && session->span_begin[p] < 0;
+    return plain;
+}
+
+static void check_match(game *state, int index)
+{
+    model *expected = &state->expected;
+    const model_session *from = &expected->sessions[index];
+    choose_words(state, from);
+    spelled_prompt *spelled = prompt_spell(&state->words);
+    bool resumes = spelled->prompt.count > 0 && rng_percent(&state->random, 40);
+    int64_t wanted = model_match(expected, &state->words, spelled->prompt.count - resumes);
+    if (continues(&state->words, from) && rng_percent(&state->random, 50)) {
+        int64_t own = model_resumable(from, from->position);
+        wanted = own > wanted ? own : wanted;
+        spelled->prompt.session = model_names[index];
+    } else if (rng_percent(&state->random, 30)) {
+        spelled->prompt.layout = NULL;
+    }
+    kvk_snapshot *snapshot = resumes ? NULL : begin_snapshot(store);
+    const kvk_reuse *reuse = NULL;
+    assert_ok(resumes ? kvk_resume(store, &spelled->prompt, NULL, &snapshot, &reuse)
+                      : kvk_match(snapshot, &spelled->prompt, &reuse));
+    assert_equal(reuse->tokens, wanted);
+    assert_equal(reuse->session ? reuse->session->position : 0, wanted);
+    if (reuse->session) {
+        model_session *offering = &expected->sessions[model_index(reuse->session->name)];
+        assert_bytes(offering->salts, state->words.salts, (size_t)wanted * sizeof(uint32_t));
+        if (rng_percent(&state->random, 15))
+            assert_ok(compare_earlier(offering, reuse->session));
+        if (resumes)
+            offering->used_at = ++expected->clock;
+    }
+    kvk_snapshot_end(snapshot);
+    free(spelled);
+}
+
+static void check_backup(const game *state)
+{
+    assert_ok(kvk_backup(store, BACKUP_PATH, NULL));
+    kvk_store *copy = open_store(BACKUP_PATH);
+    kvk_snapshot *snapshot = begin_snapshot(copy);
+    assert_ok(compare_store(&state->expected, snapshot));
+    kvk_snapshot_end(snapshot);
+    assert_equal(fingerprint_sessions(copy), fingerprint_sessions(store));
+    kvk_close(copy);
+    assert_that(remove_tree(BACKUP_PATH), "cannot remove the backup");
+}
+
+static void check_compaction(game *state)
+{
+    uint64_t before = fingerprint_sessions(store);
+    unpin(state);
+    close_store();
+    assert_ok(kvk_compact(STORE_PATH, NULL, NULL));
+    store = open_store(STORE_PATH);
+    assert_equal(fingerprint_sessions(store), before);
+}
+
+static void check_drops(const drops_seen *seen, const model_order *wanted)
+{
+    assert_equal(seen->order.count, wanted->count);
+    for (size_t i = 0; i < wanted->count; i++)
+        assert_equal(seen->order.at[i], wanted->at[i]);
+}
+
+/* The model does not count bytes, so it learns from the store how many sessions had to go. */
+static outcome run_under_budget(game *state, const step *taken, kvk_change *changes)
+{
+    int64_t live = (int64_t)usage_of(store).live_bytes;
+    uint64_t budget = (uint64_t)(live + rng_between(&state->random, 1, 2 * KIB));
+    model_order droppable = model_droppable(&state->expected, taken);
+    drops_seen seen;
+    assert_ok(kvk_set_budget(store, budget));
+    kvk_status status = step_run_reporting(store, taken, changes, &seen);
+    outcome wanted = {.refusals = UINT32_C(1) << KVK_NO_SPACE};
+    if (status != KVK_NO_SPACE)
+        wanted = model_apply(&state->expected, taken);
+    check_status(status, &wanted);
+    uint64_t left = usage_of(store).live_bytes;
+    assert_that(left <= budget, "%" PRIu64 " bytes are live, of %" PRIu64, left, budget);
+    if (status != KVK_OK)
+        assert_that(left == (uint64_t)live && !seen.order.count, "a refusal changed the store");
+    if (seen.order.count)
+        assert_that(left + seen.bytes[seen.order.count - 1] > budget, "too much was dropped");
+    if (seen.order.count < droppable.count)
+        droppable.count = seen.order.count;
+    check_drops(&seen, &droppable);
+    for (size_t i = 0; i < droppable.count; i++)
+        state->expected.sessions[droppable.at[i]].layout = NULL;
+    wanted.dropped = droppable;
+    assert_ok(kvk_set_budget(store, 0));
+    return wanted;
+}
+
+static outcome run(game *state, const step *taken, kvk_change *changes)
+{
+    bool grows = taken->kind == STEP_APPEND && !(taken->edits[0].flags & KVK_DRY_RUN);
+    if (grows && rng_percent(&state->random, 5))
+        return run_under_budget(state, taken, changes);
+    drops_seen seen;
+    outcome wanted = model_apply(&state->expected, taken);
+    check_status(step_run_reporting(store, taken, changes, &seen), &wanted);
+    check_drops(&seen, &wanted.dropped);
+    return wanted;
+}
+
 static void play(game *state, const step *taken)
 {
     kvk_change changes[STEP_EDITS];
-    outcome wanted = model_apply(&state->expected, taken);
-    check_status(step_run(store, taken, changes), &wanted);
+    outcome wanted = run(state, taken, changes);
     check_revisions(state, &wanted);
     check_changes(state, taken, &wanted, changes);
     for (size_t i = 0; i < taken->count; i++)
         check_session(state, taken->edits[i].session);
+    int index = (int)rng_between(&state->random, 0, MODEL_SESSIONS - 1);
+    if (state->expected.sessions[index].layout && rng_percent(&state->random, 60))
+        check_match(state, index);
 
+    if (rng_between(&state->random, 1, 200) == 1)
+        check_backup(state);
+    if (rng_between(&state->random, 1, 100) == 1)
+        check_compaction(state);
     if (rng_percent(&state->random, 8))
         unpin(state);
     if (!state->pinned && rng_percent(&state->random, 1)) {

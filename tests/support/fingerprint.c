@@ -34,17 +34,21 @@ static uint64_t add_fields(uint64_t hash, const kvk_field *fields, size_t count)
 static uint64_t add_description(uint64_t hash, const kvk_session *session)
 {
     const int64_t numbers[] = {
-        session->seq_len,         session->position,     session->revision,
-        session->sinks,           session->inexact_from, session->state_position,
-        session->resume_position, session->has_ids,      (int64_t)session->bytes,
-        session->created_ms,      session->changed_ms,   session->history.digest_end,
-        session->epoch,
+        session->seq_len,         session->position,
+        session->revision,        session->sinks,
+        session->inexact_from,    session->state_position,
+        session->resume_position, session->has_ids,
+        (int64_t)session->bytes,  session->created_ms,
+        session->changed_ms,      session->history.digest_end,
+        session->epoch,           session->pinned,
+        session->unnamed,         (int64_t)session->max_checkpoints,
     };
     const kvk_history *history = &session->history;
     hash = add_bytes(hash, numbers, sizeof numbers);
     hash = add_bytes(hash, history->kept.at, history->kept.count * sizeof(kvk_range));
     hash = add_bytes(hash, history->digest, sizeof history->digest);
     hash = add_text(add_text(hash, session->name), session->model.name);
+    hash = add_text(hash, session->scope);
     hash = add_fields(hash, session->model.fields, session->model.field_count);
     hash = add_fields(hash, session->model.notes, session->model.note_count);
 
@@ -96,9 +100,33 @@ static uint64_t add_state(uint64_t hash, const kvk_session *session, size_t inde
     return hash;
 }
 
-uint64_t fingerprint(kvk_store *handle)
+static uint64_t add_windows_and_state(uint64_t hash, const kvk_session *session)
 {
-    uint64_t hash = usage_of(handle).live_bytes;
+    for (size_t l = 0; l < session->layout.layer_count; l++)
+        if (session->layout.layers[l].sliding)
+            hash = add_layer(hash, session, &session->layout.layers[l]);
+    for (size_t s = 0; session->state_position && s < session->state_count; s++)
+        hash = add_state(hash, session, s);
+    return hash;
+}
+
+static uint64_t add_checkpoints(uint64_t hash, const kvk_session *session)
+{
+    const kvk_checkpoint *listed = NULL;
+    size_t count = 0;
+    assert_ok(kvk_read_checkpoints(session, &listed, &count));
+    for (size_t i = 0; i < count; i++) {
+        const kvk_session *earlier = NULL;
+        assert_ok(kvk_find_at(session, listed[i].position, &earlier));
+        hash = add_text(mix(hash, (uint64_t)listed[i].position), listed[i].label);
+        hash = add_windows_and_state(hash, earlier);
+    }
+    return hash;
+}
+
+uint64_t fingerprint_sessions(kvk_store *handle)
+{
+    uint64_t hash = usage_of(handle).budget;
     kvk_snapshot *snapshot = begin_snapshot(handle);
     const char *const *names = NULL;
     size_t count = 0;
@@ -107,10 +135,15 @@ uint64_t fingerprint(kvk_store *handle)
         const kvk_session *session = find_session(snapshot, names[i]);
         hash = add_ids_and_coords(add_description(hash, session), session);
         for (size_t l = 0; l < session->layout.layer_count; l++)
-            hash = add_layer(hash, session, &session->layout.layers[l]);
-        for (size_t s = 0; session->state_position && s < session->state_count; s++)
-            hash = add_state(hash, session, s);
+            if (!session->layout.layers[l].sliding)
+                hash = add_layer(hash, session, &session->layout.layers[l]);
+        hash = add_checkpoints(add_windows_and_state(hash, session), session);
     }
     kvk_snapshot_end(snapshot);
     return hash;
+}
+
+uint64_t fingerprint(kvk_store *handle)
+{
+    return mix(fingerprint_sessions(handle), usage_of(handle).live_bytes);
 }

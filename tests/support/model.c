@@ -1,6 +1,7 @@
 #include "support/model.h"
 
 #include "support/expect.h"
+#include "support/model_checkpoints.h"
 #include "support/shapes.h"
 
 #include <stdlib.h>
@@ -33,7 +34,7 @@ int64_t model_seq_len(const model_session *session)
     return longest;
 }
 
-bool model_can_rewind(const model_session *session, int64_t position)
+static bool rewinds_by_itself(const model_session *session, int64_t position)
 {
     if (position == 0)
         return true;
@@ -45,11 +46,77 @@ bool model_can_rewind(const model_session *session, int64_t position)
         return true;
     for (size_t l = 0; l < session->layout->layer_count; l++) {
         const kvk_layer *layer = &session->layout->layers[l];
-        for (int64_t p = 0; layer->sliding && p < position; p++)
-            if (position - p <= layer->window && !session->held[l][p])
+        int64_t begin = position > layer->window ? position - layer->window : 0;
+        for (int64_t p = begin; layer->sliding && p < position; p++)
+            if (!session->held[l][p])
                 return false;
     }
     return session->kept[position - 1];
+}
+
+bool model_can_rewind(const model_session *session, int64_t position)
+{
+    return rewinds_by_itself(session, position) || model_checkpoint_at(session, position);
+}
+
+int64_t model_resumable(const model_session *session, int64_t limit)
+{
+    bool lacks_state = count_states(session->layout) && !session->state_position;
+    int64_t position = lacks_state ? 0 : limit;
+    while (!model_can_rewind(session, position))
+        position--;
+    return position;
+}
+
+int64_t model_exact_front(const model_session *session)
+{
+    int64_t front = 0;
+    while (front < session->position && session->kept[front] && front != session->inexact_from)
+        front++;
+    return front;
+}
+
+bool model_inside_span(const model_session *session, int64_t position)
+{
+    return position < session->position && session->span_begin[position] >= 0 &&
+           session->span_begin[position] < position;
+}
+
+void model_touch(model *expected, int session)
+{
+    expected->sessions[session].changed_at = ++expected->clock;
+    expected->sessions[session].used_at = expected->clock;
+}
+
+model_order model_droppable(const model *expected, const step *taken)
+{
+    model_order order = {0};
+    for (int index = 0; index < MODEL_SESSIONS; index++) {
+        const model_session *session = &expected->sessions[index];
+        bool stays = !session->layout || session->pinned;
+        for (size_t i = 0; taken->kind != STEP_GC && i < taken->count; i++)
+            stays |= taken->edits[i].session == index;
+        if (stays)
+            continue;
+        size_t slot = order.count++;
+        for (; slot > 0 && expected->sessions[order.at[slot - 1]].used_at > session->used_at;
+             slot--)
+            order.at[slot] = order.at[slot - 1];
+        order.at[slot] = index;
+    }
+    return order;
+}
+
+/* The edit's tokens begin at `first`, and until then the state is at `state_position`. */
+static uint32_t refusals_of_checkpoint(const edit *change, int64_t first, int64_t state_position)
+{
+    int64_t end = first + change->tokens;
+    if (!(change->flags & KVK_CHECKPOINT) || !change->layout)
+        return 0;
+    if (change->state_position)
+        state_position = change->state_position;
+    return refusal_if(end == 0, KVK_INVALID) |
+           refusal_if(count_states(change->layout) && state_position != end, KVK_NOT_HELD);
 }
 
 static uint32_t refusals_of_edit(const model_session *session, const edit *change)
@@ -59,17 +126,25 @@ static uint32_t refusals_of_edit(const model_session *session, const edit *chang
                                        (session->layout && change->flags & KVK_EXPECT_NEW),
                                    KVK_CONFLICT);
     if (!session->layout || change->flags & KVK_REPLACE)
-        return refusals | refusal_if(change->omit_layout, KVK_NOT_FOUND) |
-               refusal_if(change->rewind_to > 0, KVK_NOT_HELD);
+        return refusals |
+               refusal_if(change->omit_layout || change->drop_checkpoint, KVK_NOT_FOUND) |
+               refusal_if(change->rewind_to > 0, KVK_NOT_HELD) |
+               refusals_of_checkpoint(change, 0, 0);
 
     refusals |= refusal_if(change->wrong_model, KVK_WRONG_MODEL);
     refusals |= refusal_if(change->layout != session->layout, KVK_WRONG_LAYOUT);
+    refusals |= refusal_if(change->drop_checkpoint &&
+                               !model_checkpoint_at(session, change->drop_checkpoint),
+                           KVK_NOT_FOUND);
     int64_t first = session->position;
+    int64_t state_position = session->state_position;
     if (change->rewind_to != KVK_UNSET) {
         if (!model_can_rewind(session, change->rewind_to))
             return refusals | refusal_if(true, KVK_NOT_HELD);
         first = change->rewind_to;
+        state_position = state_position ? first : 0;
     }
+    refusals |= refusals_of_checkpoint(change, first, state_position);
     refusals |=
         refusal_if(change->tokens && first && change->ids != session->has_ids, KVK_WRONG_LAYOUT);
     for (int64_t p = 0; p < change->sinks && p < first; p++)
@@ -79,7 +154,18 @@ static uint32_t refusals_of_edit(const model_session *session, const edit *chang
 
 static uint32_t refusals_of(const model *expected, const step *taken)
 {
-    uint32_t refusals = 0;
+    const model_session *source = &expected->sessions[taken->source];
+    const edit *first = taken->edits;
+    if (taken->kind == STEP_FORK)
+        return refusal_if(expected->sessions[first->session].layout, KVK_CONFLICT) |
+               refusal_if(!source->layout, KVK_NOT_FOUND) |
+               refusal_if(source->layout && first->rewind_to != KVK_UNSET &&
+                              !model_can_rewind(source, first->rewind_to),
+                          KVK_NOT_HELD);
+    if (taken->kind == STEP_SAVE || taken->kind == STEP_GC)
+        return 0;
+    uint32_t refusals = refusal_if(
+        taken->kind == STEP_SQUEEZE && model_droppable(expected, taken).count == 0, KVK_NO_SPACE);
     for (size_t i = 0; i < taken->count; i++) {
         const model_session *session = &expected->sessions[taken->edits[i].session];
         if (taken->kind == STEP_RENAME && i == 1)
@@ -100,18 +186,49 @@ static bool mark_inexact(model_session *session, int64_t position)
     return true;
 }
 
-static void rewind_session(model_session *session, int64_t position)
+static bool layer_keeps(const kvk_layer *layer, int64_t position, int64_t end)
 {
+    return !layer->sliding || position < layer->sinks || end - position <= layer->window;
+}
+
+static void restore(model_session *session, const model_checkpoint *kept)
+{
+    for (size_t l = 0; l < session->layout->layer_count; l++)
+        for (int64_t p = 0; p < kept->position; p++)
+            session->held[l][p] =
+                session->kept[p] && layer_keeps(&session->layout->layers[l], p, kept->position);
+    session->state_position = count_states(session->layout) ? kept->position : 0;
+    session->state_salt = kept->state_salt;
+}
+
+void model_rewind(model_session *session, int64_t position)
+{
+    if (!rewinds_by_itself(session, position))
+        restore(session, model_checkpoint_at(session, position));
+    if (position == session->position)
+        return;
     if (session->inexact_from >= position)
         session->inexact_from =
             model_count(session->kept, position) == position ? KVK_UNSET : position;
-    if (session->span_begin[position] >= 0 && session->span_begin[position] < position)
+    if (model_inside_span(session, position))
         mark_inexact(session, session->span_begin[position]);
     session->position = position;
     if (position == 0) {
         session->state_position = 0;
         session->has_ids = false;
     }
+    model_checkpoints_forget(session);
+}
+
+/* Otherwise the windows would move on, and leave the state with none to be resumed with. */
+static bool needs_checkpoint_first(const model_session *session, const edit *change)
+{
+    bool slides = false;
+    for (size_t l = 0; l < session->layout->layer_count; l++)
+        slides |= session->layout->layers[l].sliding;
+    return slides && change->tokens && !change->state_position && session->state_position &&
+           session->state_position == session->position &&
+           !model_checkpoint_at(session, session->position);
 }
 
 static void add_tokens(model_session *session, const edit *change)
@@ -141,7 +258,7 @@ static bool evict(model_session *session, int64_t window)
         }
         for (size_t l = 0; l < session->layout->layer_count; l++) {
             const kvk_layer *layer = &session->layout->layers[l];
-            if (!session->kept[p] || (layer->sliding && p >= layer->sinks && age > layer->window))
+            if (!session->kept[p] || !layer_keeps(layer, p, session->position))
                 session->held[l][p] = false;
         }
     }
@@ -164,7 +281,24 @@ static bool set_the_rest(model_session *session, const edit *change)
     }
     if (change->inexact_from != KVK_UNSET)
         changed |= mark_inexact(session, change->inexact_from);
+    bool pinned = change->flags & KVK_PIN || (session->pinned && !(change->flags & KVK_UNPIN));
+    changed |= session->pinned != pinned;
+    session->pinned = pinned;
     return changed;
+}
+
+static bool set_checkpoints(model_session *session, const edit *change)
+{
+    size_t limit = session->max_checkpoints;
+    model_checkpoint_drop(session, change->drop_checkpoint);
+    if (change->flags & KVK_CHECKPOINT)
+        model_checkpoint_take(session, change->labelled ? change->salt : 0);
+    if (change->max_checkpoints)
+        session->max_checkpoints = (size_t)change->max_checkpoints;
+    model_checkpoints_forget(session);
+    model_checkpoints_thin(session);
+    return change->drop_checkpoint || change->flags & KVK_CHECKPOINT ||
+           session->max_checkpoints != limit;
 }
 
 /* Returns whether anything changed. */
@@ -175,12 +309,13 @@ static bool apply_edit(model_session *session, const edit *change, kvk_change *r
         memset(session, 0, offsetof(model_session, salts));
         session->layout = change->layout;
         session->inexact_from = KVK_UNSET;
+        session->max_checkpoints = KVK_DEFAULT_CHECKPOINTS;
         changed = true;
     }
     if (change->rewind_to != KVK_UNSET && change->rewind_to < session->position) {
         report->dropped_count = model_count(session->kept, session->position) -
                                 model_count(session->kept, change->rewind_to);
-        rewind_session(session, change->rewind_to);
+        model_rewind(session, change->rewind_to);
         changed = true;
     }
     int64_t before = model_seq_len(session);
@@ -188,19 +323,62 @@ static bool apply_edit(model_session *session, const edit *change, kvk_change *r
         changed |= session->sinks != change->sinks;
         session->sinks = change->sinks;
     }
+    if (needs_checkpoint_first(session, change))
+        model_checkpoint_take(session, 0);
     add_tokens(session, change);
     changed |= evict(session, change->window);
     changed |= set_the_rest(session, change);
+    changed |= set_checkpoints(session, change);
     report->position = session->position;
     report->seq_len = model_seq_len(session);
     report->evicted_count = before + change->tokens - report->seq_len;
     return changed;
 }
 
+/* Makes the edit's session what a fork or a save adds to. */
+static void branch(model *expected, const step *taken)
+{
+    const edit *change = taken->edits;
+    model_session *child = &expected->sessions[change->session];
+    if (change->session == taken->source)
+        return;
+    *child = expected->sessions[taken->source];
+    child->pinned = false;
+    if (taken->kind == STEP_FORK) {
+        if (change->rewind_to != KVK_UNSET)
+            model_rewind(child, change->rewind_to);
+        return;
+    }
+    model_rewind(child, change->first);
+    memset(child->metadata, 0, sizeof child->metadata);
+    child->sinks = 0;
+    child->max_checkpoints = KVK_DEFAULT_CHECKPOINTS;
+}
+
+static void make_room(model *expected, const step *taken, outcome *result)
+{
+    model_order *dropped = &result->dropped;
+    *dropped = model_droppable(expected, taken);
+    if (taken->kind == STEP_SQUEEZE || taken->limit == GC_ONE_BYTE_LESS)
+        dropped->count = dropped->count > 0;
+    else if (taken->limit == GC_ALL_FITS)
+        dropped->count = 0;
+    for (size_t i = 0; i < dropped->count && !(taken->edits[0].flags & KVK_DRY_RUN); i++) {
+        expected->sessions[dropped->at[i]].layout = NULL;
+        result->changed[dropped->at[i]] = true;
+    }
+}
+
 outcome model_apply(model *expected, const step *taken)
 {
     outcome result = {.refusals = refusals_of(expected, taken)};
-    for (size_t i = 0; !result.refusals && i < taken->count; i++) {
+    if (result.refusals)
+        return result;
+    if (taken->kind == STEP_FORK || taken->kind == STEP_SAVE)
+        branch(expected, taken);
+    if (taken->kind == STEP_GC || taken->kind == STEP_SQUEEZE)
+        make_room(expected, taken, &result);
+    for (size_t i = 0; taken->kind != STEP_GC && i < taken->count; i++) {
         const edit *change = &taken->edits[i];
         model_session *session = &expected->sessions[change->session];
         if (taken->kind == STEP_DELETE) {
@@ -218,8 +396,11 @@ outcome model_apply(model *expected, const step *taken)
             apply_edit(copy, change, &result.changes[i]);
             free(copy);
         } else {
-            result.changed[change->session] = apply_edit(session, change, &result.changes[i]);
+            result.changed[change->session] =
+                apply_edit(session, change, &result.changes[i]) || taken->kind == STEP_FORK;
         }
+        if (result.changed[change->session])
+            model_touch(expected, change->session);
     }
     return result;
 }

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 static const kvk_field weights[] = {{"weights", "1234"}, {"weights", "5678"}};
-static const kvk_model right_model = {.name = "model", .fields = &weights[0], .field_count = 1};
+const kvk_model right_model = {.name = "model", .fields = &weights[0], .field_count = 1};
 static const kvk_model wrong_model = {.name = "model", .fields = &weights[1], .field_count = 1};
 
 typedef struct prepared {
@@ -20,6 +20,22 @@ typedef struct prepared {
     kvk_field field;
     char value[16];
 } prepared;
+
+int model_index(const char *name)
+{
+    for (int index = 0; index < MODEL_SESSIONS; index++)
+        if (strcmp(name, model_names[index]) == 0)
+            return index;
+    fail_at(HERE, "the model has no name \"%s\"", name);
+}
+
+static void note_drop(void *context, const char *session, uint64_t bytes)
+{
+    drops_seen *seen = context;
+    assert_that(seen->order.count < MODEL_SESSIONS, "too many drops were reported");
+    seen->bytes[seen->order.count] = bytes;
+    seen->order.at[seen->order.count++] = model_index(session);
+}
 
 static int64_t expected_value(expectation kind, int64_t actual)
 {
@@ -57,8 +73,11 @@ static kvk_update prepare(kvk_store *handle, const edit *change, prepared *parts
         update.spans = &parts->span;
         update.span_count = 1;
     }
+    snprintf(parts->value, sizeof parts->value, "%" PRIu32, change->salt);
+    update.checkpoint_label = change->labelled ? parts->value : NULL;
+    update.max_checkpoints = change->max_checkpoints ? change->max_checkpoints : KVK_UNSET;
+    update.drop_checkpoint = change->drop_checkpoint ? change->drop_checkpoint : KVK_UNSET;
     if (change->key >= 0) {
-        snprintf(parts->value, sizeof parts->value, "%" PRIu32, change->salt);
         parts->field =
             (kvk_field){model_keys[change->key], change->remove_key ? NULL : parts->value};
         update.metadata = &parts->field;
@@ -67,13 +86,15 @@ static kvk_update prepare(kvk_store *handle, const edit *change, prepared *parts
     return update;
 }
 
-static kvk_status run_append(kvk_store *handle, const step *taken, kvk_change *changes)
+static kvk_status run_append(kvk_store *handle, const step *taken, kvk_drops drops,
+                             kvk_change *changes)
 {
     prepared parts[STEP_EDITS];
     kvk_update updates[STEP_EDITS] = {{0}};
     size_t count = taken->count;
     for (size_t i = 0; i < count; i++)
         updates[i] = prepare(handle, &taken->edits[i], &parts[i]);
+    updates[0].drops = drops;
     kvk_status status = count == 1 ? kvk_append(handle, updates, changes)
                                    : kvk_append_many(handle, updates, count, changes);
     for (size_t i = 0; i < count; i++)
@@ -81,8 +102,99 @@ static kvk_status run_append(kvk_store *handle, const step *taken, kvk_change *c
     return status;
 }
 
+static kvk_status run_squeeze(kvk_store *handle, const step *taken, kvk_drops drops,
+                              kvk_change *changes)
+{
+    assert_ok(kvk_set_budget(handle, usage_of(handle).live_bytes));
+    kvk_status status = run_append(handle, taken, drops, changes);
+    char message[256];
+    snprintf(message, sizeof message, "%s", kvk_error());
+    assert_ok(kvk_set_budget(handle, 0));
+    return status == KVK_OK ? KVK_OK : kvk_fail(status, "%s", message);
+}
+
+static kvk_status run_gc(kvk_store *handle, const step *taken, kvk_drops drops)
+{
+    int64_t live = (int64_t)usage_of(handle).live_bytes;
+    kvk_gc_options options = kvk_gc_options_init();
+    options.max_bytes = taken->limit == GC_NO_BYTES ? 0 : live;
+    options.max_bytes -= taken->limit == GC_ONE_BYTE_LESS && live > 0;
+    if (taken->limit == GC_NO_AGE)
+        options.older_than_ms = 0;
+    else if (taken->limit == GC_ALL_FITS)
+        options.older_than_ms = INT64_C(1000) * 3600 * 24 * 365;
+    options.dry_run = taken->edits[0].flags & KVK_DRY_RUN;
+    options.drops = drops;
+    return kvk_gc(handle, &options, NULL);
+}
+
+/* The first `count` tokens of the session that the prompt names. Leaves room for one more span. */
+static kvk_span *read_front(kvk_store *handle, int64_t count, int32_t *ids, kvk_prompt *prompt)
+{
+    kvk_snapshot *snapshot = begin_snapshot(handle);
+    const kvk_session *session = find_session(snapshot, prompt->session);
+    const kvk_span *stored = NULL;
+    size_t stored_count = 0;
+    assert_ok(kvk_read_ids(session, &(kvk_range){0, count}, ids));
+    assert_ok(kvk_read_spans(session, &stored, &stored_count));
+    kvk_span *spans = allocate((stored_count + 1) * sizeof *spans);
+    for (size_t i = 0; i < stored_count && stored[i].positions.begin < count; i++)
+        spans[prompt->span_count++] = stored[i];
+    kvk_snapshot_end(snapshot);
+    return spans;
+}
+
+static kvk_status resume_and_save(kvk_store *handle, kvk_prompt *prompt, kvk_update *update,
+                                  kvk_change *change)
+{
+    kvk_snapshot *snapshot = NULL;
+    const kvk_reuse *reuse = NULL;
+    CHECKED(kvk_resume(handle, prompt, NULL, &snapshot, &reuse));
+    kvk_base base = reuse->base;
+    assert_equal(reuse->tokens, prompt->count - update->tokens);
+    kvk_snapshot_end(snapshot);
+    prompt->session = update->session;
+    update->session = NULL;
+    update->model = NULL;
+    update->layout = NULL;
+    update->ids = NULL;
+    update->spans = NULL;
+    update->span_count = 0;
+    return kvk_save(handle, prompt, &base, update, change);
+}
+
+static kvk_status run_save(kvk_store *handle, const step *taken, kvk_change *changes)
+{
+    const edit *change = taken->edits;
+    prepared parts;
+    kvk_update update = prepare(handle, change, &parts);
+    int32_t *ids = allocate((size_t)(change->first + change->tokens) * sizeof *ids);
+    kvk_prompt prompt = kvk_prompt_init(&right_model, ids, change->first + change->tokens);
+    prompt.layout = change->layout;
+    prompt.session = model_names[taken->source];
+    kvk_span *spans = read_front(handle, change->first, ids, &prompt);
+    memcpy(ids + change->first, update.ids, (size_t)change->tokens * sizeof *ids);
+    if (update.span_count)
+        spans[prompt.span_count++] = parts.span;
+    prompt.spans = spans;
+    kvk_status status = resume_and_save(handle, &prompt, &update, changes);
+    free(spans);
+    free(ids);
+    batch_free(parts.data);
+    return status;
+}
+
 kvk_status step_run(kvk_store *handle, const step *taken, kvk_change changes[STEP_EDITS])
 {
+    drops_seen seen;
+    return step_run_reporting(handle, taken, changes, &seen);
+}
+
+kvk_status step_run_reporting(kvk_store *handle, const step *taken, kvk_change changes[STEP_EDITS],
+                              drops_seen *seen)
+{
+    const kvk_drops drops = {note_drop, seen};
+    *seen = (drops_seen){0};
     const char *names[STEP_EDITS] = {NULL};
     for (size_t i = 0; i < taken->count; i++)
         names[i] = model_names[taken->edits[i].session];
@@ -96,8 +208,17 @@ kvk_status step_run(kvk_store *handle, const step *taken, kvk_change changes[STE
         return kvk_rename(handle, names[0], names[1]);
     case STEP_DELETE:
         return kvk_delete(handle, names, taken->count);
+    case STEP_FORK:
+        return kvk_fork(handle, model_names[taken->source], names[0], first->rewind_to, &drops,
+                        changes);
+    case STEP_SAVE:
+        return run_save(handle, taken, changes);
+    case STEP_GC:
+        return run_gc(handle, taken, drops);
+    case STEP_SQUEEZE:
+        return run_squeeze(handle, taken, drops, changes);
     default:
-        return run_append(handle, taken, changes);
+        return run_append(handle, taken, drops, changes);
     }
 }
 
@@ -174,7 +295,23 @@ static int64_t resume_position(const model_session *session)
 {
     if (!count_states(session->layout))
         return session->position;
-    return model_can_rewind(session, session->state_position) ? session->state_position : 0;
+    return model_resumable(session, session->position);
+}
+
+static kvk_status compare_checkpoints(const model_session *expected, const kvk_session *actual)
+{
+    const kvk_checkpoint *listed = NULL;
+    size_t count = 0;
+    CHECKED(kvk_read_checkpoints(actual, &listed, &count));
+    CHECKED(same("the number of checkpoints", (int64_t)count, (int64_t)expected->checkpoint_count));
+    CHECKED(same("checkpoint_count", (int64_t)actual->checkpoint_count, (int64_t)count));
+    for (size_t i = 0; i < count; i++) {
+        CHECKED(same("a checkpoint", listed[i].position, expected->checkpoints[i].position));
+        CHECKED(
+            same("a label", strtoll(listed[i].label, NULL, 10), expected->checkpoints[i].label));
+    }
+    return same("max_checkpoints", (int64_t)actual->max_checkpoints,
+                (int64_t)expected->max_checkpoints);
 }
 
 kvk_status compare_description(const model_session *expected, const kvk_session *actual)
@@ -197,14 +334,59 @@ kvk_status compare_description(const model_session *expected, const kvk_session 
         if (layout->layers[l].tensor_count)
             CHECKED(same_positions("a layer", &held, expected->held[l], expected->position));
     }
+    CHECKED(same("pinned", actual->pinned, expected->pinned));
+    CHECKED(compare_checkpoints(expected, actual));
     CHECKED(compare_spans(expected, actual));
     return compare_metadata(expected, actual);
+}
+
+kvk_status compare_earlier(const model_session *expected, const kvk_session *earlier)
+{
+    if (!model_can_rewind(expected, earlier->position))
+        return kvk_fail(CONTENT_DIFFERS, "the model cannot go back to %" PRId64, earlier->position);
+    model_session *then = allocate(sizeof *then);
+    *then = *expected;
+    model_rewind(then, earlier->position);
+    kvk_status status = compare_description(then, earlier);
+    if (status == KVK_OK)
+        status = compare_content(earlier, then->salts, then->state_salt);
+    free(then);
+    return status;
+}
+
+/* Without sliding layers or state, a checkpoint holds no rows of its own. */
+static kvk_status compare_checkpoint_contents(const model_session *expected,
+                                              const kvk_session *actual)
+{
+    bool forgets = actual->state_count > 0;
+    for (size_t l = 0; l < actual->layout.layer_count; l++)
+        forgets |= actual->layout.layers[l].sliding;
+    for (size_t i = 0; forgets && i < expected->checkpoint_count; i++) {
+        const kvk_session *earlier = NULL;
+        CHECKED(kvk_find_at(actual, expected->checkpoints[i].position, &earlier));
+        CHECKED(compare_earlier(expected, earlier));
+    }
+    return KVK_OK;
+}
+
+/* A change may leave no other trace than its place in the order of use. */
+static kvk_status compare_order(const model *expected, const int64_t *revisions)
+{
+    const model_session *sessions = expected->sessions;
+    for (size_t a = 0; a < MODEL_SESSIONS; a++)
+        for (size_t b = 0; b < a; b++)
+            if (sessions[a].layout && sessions[b].layout &&
+                (sessions[a].changed_at < sessions[b].changed_at) != (revisions[a] < revisions[b]))
+                return kvk_fail(CONTENT_DIFFERS, "\"%s\" and \"%s\" changed in the other order",
+                                model_names[a], model_names[b]);
+    return KVK_OK;
 }
 
 kvk_status compare_store(const model *expected, kvk_snapshot *snapshot)
 {
     const char *const *names = NULL;
     size_t count = 0;
+    int64_t revisions[MODEL_SESSIONS] = {0};
     CHECKED(kvk_list(snapshot, &names, &count));
     size_t seen = 0;
     for (size_t i = 0; i < MODEL_SESSIONS; i++) {
@@ -217,6 +399,9 @@ kvk_status compare_store(const model *expected, kvk_snapshot *snapshot)
         CHECKED(kvk_find(snapshot, model_names[i], &actual));
         CHECKED(compare_description(session, actual));
         CHECKED(compare_content(actual, session->salts, session->state_salt));
+        CHECKED(compare_checkpoint_contents(session, actual));
+        revisions[i] = actual->revision;
     }
+    CHECKED(compare_order(expected, revisions));
     return same("the number of sessions", (int64_t)count, (int64_t)seen);
 }

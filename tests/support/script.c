@@ -58,9 +58,17 @@ static int64_t choose_sinks(rng *random, const model_session *session)
     return rng_between(random, 0, rng_percent(random, 80) ? 6 : session->position + 3);
 }
 
+static int64_t choose_checkpoint(rng *random, const model_session *session)
+{
+    int64_t index = rng_between(random, 0, (int64_t)session->checkpoint_count - 1);
+    return session->checkpoints[index].position;
+}
+
 static int64_t choose_rewind(rng *random, const model_session *session)
 {
     int64_t end = session->position;
+    if (session->checkpoint_count && rng_percent(random, 45))
+        return choose_checkpoint(random, session);
     switch (rng_between(random, 0, 9)) {
     case 0:
         return 0;
@@ -142,6 +150,22 @@ static void choose_extras(rng *random, const model_session *session, edit *chang
         change->rows = rng_between(random, change->window, change->tokens);
 }
 
+static void choose_keeping(rng *random, const model_session *session, edit *change)
+{
+    int64_t end = change->first + change->tokens;
+    bool has_state = !count_states(change->layout) || change->state_position == end;
+    if (rng_percent(random, has_state && end > 0 ? 30 : 3)) {
+        change->flags |= KVK_CHECKPOINT;
+        change->labelled = rng_percent(random, 35);
+    }
+    if (rng_percent(random, 5))
+        change->max_checkpoints = rng_between(random, 2, rng_percent(random, 70) ? 5 : 12);
+    if (session->checkpoint_count && rng_percent(random, 5))
+        change->drop_checkpoint = choose_checkpoint(random, session) + rng_percent(random, 15);
+    if (rng_percent(random, 8))
+        change->flags |= rng_percent(random, 50) ? KVK_PIN : KVK_UNPIN;
+}
+
 static void choose_append(script *writer, const model_session *found, edit *change)
 {
     rng *random = &writer->random;
@@ -164,21 +188,92 @@ static void choose_append(script *writer, const model_session *found, edit *chan
         change->window =
             choose_window(random, rng_percent(random, 50) ? kept : kept + change->tokens);
     choose_extras(random, session, change);
+    choose_keeping(random, session, change);
+}
+
+/* The first session from `from` on that exists, or that does not; `from` if there is none. */
+static int next_session(const model *now, int from, bool existing)
+{
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        if ((now->sessions[(from + i) % MODEL_SESSIONS].layout != NULL) == existing)
+            return (from + i) % MODEL_SESSIONS;
+    return from;
+}
+
+static void choose_fork(rng *random, const model *now, step *next)
+{
+    edit *change = next->edits;
+    next->source = (int)rng_between(random, 0, MODEL_SESSIONS - 1);
+    if (rng_percent(random, 92)) {
+        next->source = next_session(now, next->source, true);
+        change->session = next_session(now, change->session, false);
+    }
+    if (rng_percent(random, 70))
+        change->rewind_to = choose_rewind(random, &now->sessions[next->source]);
+}
+
+/* It resumes the session that was used last. A crash between the resume and the save then leaves
+ * the order of use as it was, which matters because nothing shows that order. */
+static bool choose_save(script *writer, const model *now, step *next)
+{
+    rng *random = &writer->random;
+    edit *change = next->edits;
+    next->source = next_session(now, 0, true);
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        if (now->sessions[i].layout &&
+            now->sessions[i].used_at > now->sessions[next->source].used_at)
+            next->source = i;
+    const model_session *source = &now->sessions[next->source];
+    if (!source->layout || !source->has_ids)
+        return false;
+    int64_t front = model_exact_front(source);
+    int64_t first =
+        model_resumable(source, rng_percent(random, 50) ? front : rng_between(random, 0, front));
+    change->session = next_session(now, change->session, false);
+    if (first == source->position &&
+        (now->sessions[change->session].layout || rng_percent(random, 30)))
+        change->session = next->source;
+    else if (now->sessions[change->session].layout)
+        return false;
+    if (first == 0 || first > MODEL_POSITIONS - 100 || model_inside_span(source, first))
+        return false;
+    change->layout = source->layout;
+    change->first = first;
+    change->ids = true;
+    change->form = (arrangement)rng_between(random, 0, ARRANGEMENTS - 1);
+    while (change->tokens == 0)
+        change->tokens = choose_tokens(writer, change);
+    choose_extras(random, source, change);
+    return true;
+}
+
+/* One more key takes fewer bytes than any session, so exactly one has to go. */
+static bool choose_squeeze(const model *now, edit *change)
+{
+    change->session = next_session(now, change->session, true);
+    const model_session *session = &now->sessions[change->session];
+    change->layout = session->layout;
+    for (int key = 0; session->layout && key < MODEL_KEYS; key++)
+        if (!session->metadata[key])
+            change->key = key;
+    return change->key >= 0;
 }
 
 static step_kind choose_kind(rng *random)
 {
+    static const int percents[STEP_KINDS] = {
+        [STEP_APPEND] = 63, [STEP_TRIM] = 4,   [STEP_REWIND] = 8,
+        [STEP_RENAME] = 2,  [STEP_DELETE] = 4, [STEP_FORK] = 6,
+        [STEP_SAVE] = 9,    [STEP_GC] = 2,     [STEP_SQUEEZE] = 2,
+    };
     int64_t dice = rng_between(random, 0, 99);
-    if (dice < 80)
-        return STEP_APPEND;
-    if (dice < 86)
-        return STEP_TRIM;
-    if (dice < 95)
-        return STEP_REWIND;
-    return dice < 98 ? STEP_RENAME : STEP_DELETE;
+    step_kind kind = STEP_APPEND;
+    while ((dice -= percents[kind]) >= 0)
+        kind++;
+    return kind;
 }
 
-step script_next(script *writer, const model *now)
+static step draw(script *writer, const model *now)
 {
     rng *random = &writer->random;
     step next = {.kind = choose_kind(random), .count = 1};
@@ -200,9 +295,26 @@ step script_next(script *writer, const model *now)
             change->sinks = choose_sinks(random, session);
         } else if (next.kind == STEP_REWIND) {
             change->rewind_to = choose_rewind(random, session);
+        } else if (next.kind == STEP_FORK) {
+            choose_fork(random, now, &next);
+        } else if (next.kind == STEP_GC) {
+            next.limit = rng_percent(random, 60)
+                             ? GC_ONE_BYTE_LESS
+                             : (gc_limit)rng_between(random, GC_ALL_FITS, GC_NO_AGE);
         }
     }
-    if (next.kind == STEP_APPEND && rng_percent(random, 3))
+    if ((next.kind == STEP_APPEND && rng_percent(random, 3)) ||
+        (next.kind == STEP_GC && rng_percent(random, 25)))
         next.edits[0].flags |= KVK_DRY_RUN;
     return next;
+}
+
+step script_next(script *writer, const model *now)
+{
+    for (;;) {
+        step next = draw(writer, now);
+        if ((next.kind != STEP_SAVE || choose_save(writer, now, &next)) &&
+            (next.kind != STEP_SQUEEZE || choose_squeeze(now, next.edits)))
+            return next;
+    }
 }
