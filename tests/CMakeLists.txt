@@ -48,7 +48,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET kvkeep::formats)
-  kvkeep_add_suites(crash kvkeep_objects kvkeep_formats_objects -Wl,--wrap=kvk_append_many)
+  kvkeep_add_suites(crash kvkeep_objects kvkeep_formats_objects
+    -Wl,--wrap=kvk_append_many,--wrap=kvk_save)
   add_subdirectory(fuzz)
 endif()
 
@@ -60,6 +61,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   kvkeep_add_suites(disk kvkeep_objects kvkeep_test_system)
   kvkeep_add_suites(sharing kvkeep_objects kvkeep_test_system)
   target_link_options(test_sharing_map PRIVATE LINKER:--wrap=mdb_env_set_mapsize)
+
+  set_property(TEST disk.full disk.network sharing.containers sharing.read_only
+    APPEND PROPERTY LABELS namespaces)
 
   # All that the tsan preset builds and runs.
   add_custom_target(threaded_tests)

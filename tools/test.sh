@@ -8,9 +8,22 @@ cd "$(dirname "$0")/.."
 bash tools/setup.sh test
 jobs=$(getconf _NPROCESSORS_ONLN)
 
+# CI runs everything, and fails if it cannot.
+leave_out=()
+if [[ -z ${CI-} ]]; then
+    if ! unshare --map-root-user --mount --pid --fork true 2>/dev/null; then
+        leave_out=(--label-exclude namespaces)
+        remark="the suites labelled namespaces, which need root or user namespaces"
+    elif [[ ! -w /dev/fuse ]]; then
+        leave_out=(--exclude-regex '^disk\.network$')
+        remark="disk.network, which needs access to /dev/fuse"
+    fi
+fi
+
 for preset; do
     echo "== $preset"
     cmake --preset "$preset" --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
-    ctest --preset "$preset" --parallel "$jobs"
+    ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
+((${#leave_out[@]} == 0)) || echo "Left out: $remark."
