@@ -5,7 +5,7 @@
 #include "session/match.h"
 #include "session/snapshot.h"
 
-/* The order of use is a hint, and not worth holding up an answer. */
+/* The order of use is a hint, and not worth holding up an answer for a writer or a second sync. */
 #define USE_WAIT_MS 100
 
 static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, int64_t spared,
@@ -47,6 +47,8 @@ static void record_use(const kvk_store *store, uint64_t id)
     kvk_store hasty = *store;
     if (hasty.options.timeout_ms == KVK_UNSET || hasty.options.timeout_ms > USE_WAIT_MS)
         hasty.options.timeout_ms = USE_WAIT_MS;
+    if (hasty.options.durability == KVK_DURABLE)
+        hasty.options.durability = KVK_RELAXED;
     (void)txn_write(&hasty, use_in, &id);
 }
 
