@@ -12,6 +12,9 @@ extern "C" {
 /* Bytes in a safetensors file's header. Every export fits. */
 #define KVK_MAX_FILE_HEADER (64 << 20)
 
+/* Tensors in a safetensors file. Every session without checkpoints fits. */
+#define KVK_MAX_FILE_TENSORS (KVK_MAX_LAYOUT_TENSORS + 64)
+
 typedef enum kvk_format {
     KVK_FORMAT_SAFETENSORS = 0 /* kvkeep's own form, which loses nothing */
 } kvk_format;
@@ -21,6 +24,8 @@ typedef struct kvk_import_options {
     const char *model; /* for a file that names no model; a file that names another is refused */
     bool replace;      /* a session that the file does not extend may be replaced */
     kvk_progress progress;
+    kvk_drops drops;   /* under the store's budget */
+    const char *scope; /* for a file that names no scope; a file that names another is refused */
 } kvk_import_options;
 
 static inline kvk_import_options kvk_import_options_init(void)
@@ -43,23 +48,27 @@ KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
  * store is opened or created for it. */
 KVK_API kvk_status kvk_file_check_model(const kvk_file *file, const char *model);
 
+/* The same for the `scope` option. */
+KVK_API kvk_status kvk_file_check_scope(const kvk_file *file, const char *scope);
+
 /* NULL is allowed. */
 KVK_API void kvk_file_close(kvk_file *file);
 
 /* Stores a file as `session`, all or nothing, in under 64 MiB of heap.
  *
- * The file extends an existing session if the model, the layout and all that
- * both hold agree, they hold something in common, and the file has every token
- * from the session's position to its own. Then only what is new is stored, and
- * the session keeps the positions that both keep. Otherwise the session is
- * refused, with the place where they differ.
+ * The file extends an existing session if the scope, the model, the layout and all
+ * that both hold agree, they hold something in common, and the file has every token
+ * from the session's position to its own. Then only what is new is stored. The
+ * session keeps its positions, its pin and its limit on checkpoints, and gains the
+ * file's pin and those of its checkpoints that it can take. Otherwise the session
+ * is refused, with the place where they differ.
  *
  * With `replace`, the session ends as the file has it, whatever it held and even
  * if it was damaged. Where extending it gives that, only what is new is stored.
  *
- * `options` and `change` may be NULL. Errors: KVK_WRONG_MODEL, KVK_WRONG_LAYOUT,
- * KVK_CONFLICT (any other difference, or another writer came first), and those
- * of kvk_append(). */
+ * `options` and `change` may be NULL. Errors: KVK_WRONG_MODEL (or scope),
+ * KVK_WRONG_LAYOUT, KVK_CONFLICT (any other difference, or another writer came
+ * first), and those of kvk_append(). */
 KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                               const kvk_import_options *options, kvk_change *change);
 
@@ -84,7 +93,7 @@ static inline kvk_export_options kvk_export_options_init(void)
  * symbolic link is followed. `options` may be NULL.
  * Errors: KVK_INVALID (a directory, a device or a store's own file),
  * KVK_NOT_FOUND (no such directory), KVK_IO, KVK_NO_SPACE, KVK_DAMAGED,
- * KVK_CANCELLED. */
+ * KVK_CANCELLED, KVK_LIMIT (its checkpoints take it past KVK_MAX_FILE_TENSORS). */
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
 

@@ -22,8 +22,8 @@ static kvk_status write_rows(kvf_export *job, const kvf_array *array, uint64_t r
 }
 
 /* A layer's tensors are read together, because they share a checksum. */
-static kvk_status copy_run(kvf_export *job, const kvk_layer *layer, const kvf_array *arrays,
-                           const kvk_range *run, uint64_t row)
+static kvk_status copy_run(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
+                           const kvf_array *arrays, const kvk_range *run, uint64_t row)
 {
     uint64_t rows = run ? (uint64_t)length_of(*run) : arrays[0].rows;
     kvk_output outputs[KVK_MAX_TENSORS];
@@ -34,16 +34,17 @@ static kvk_status copy_run(kvf_export *job, const kvk_layer *layer, const kvf_ar
                                   .head_stride = (ptrdiff_t)(rows * arrays[t].head_bytes)};
         next += arrays[t].heads * rows * arrays[t].head_bytes;
     }
-    TRY(kvk_read_layer(job->session, layer->number, run, outputs, layer->tensor_count));
+    TRY(kvk_read_layer(from, layer->number, run, outputs, layer->tensor_count));
     for (size_t t = 0; t < layer->tensor_count; t++)
         TRY(write_rows(job, &arrays[t], row, rows, outputs[t].data));
     return KVK_OK;
 }
 
-kvk_status kvf_export_layer(kvf_export *job, const kvk_layer *layer, const uint64_t *offsets)
+kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
+                            const uint64_t *offsets)
 {
     kvk_ranges held;
-    TRY(kvk_held(job->session, layer->number, &held));
+    TRY(kvk_held(from, layer->number, &held));
     int64_t rows = kvk_ranges_size(&held);
     if (layer->tensor_count == 0 || rows == 0)
         return KVK_OK;
@@ -53,10 +54,10 @@ kvk_status kvf_export_layer(kvf_export *job, const kvk_layer *layer, const uint6
                                 head_bytes_of(&layer->tensors[t])};
     int64_t step = (int64_t)(job->room / kvf_layer_bytes(layer));
     if (rows <= step)
-        return copy_run(job, layer, arrays, NULL, 0);
+        return copy_run(job, from, layer, arrays, NULL, 0);
     uint64_t row = 0;
     for (kvk_range run = {0}; kvf_next_run(&held, step, &run); row += (uint64_t)length_of(run))
-        TRY(copy_run(job, layer, arrays, &run, row));
+        TRY(copy_run(job, from, layer, arrays, &run, row));
     return KVK_OK;
 }
 
@@ -76,11 +77,12 @@ kvk_status kvf_export_integers(kvf_export *job, kvk_part part, uint64_t offset)
     return KVK_OK;
 }
 
-kvk_status kvf_export_state(kvf_export *job, size_t index, uint64_t bytes, uint64_t offset)
+kvk_status kvf_export_state(kvf_export *job, const kvk_session *from, size_t index, uint64_t bytes,
+                            uint64_t offset)
 {
     kvk_ranges all = {1, {{0, (int64_t)bytes}}};
     for (kvk_range run = {0}; kvf_next_run(&all, (int64_t)job->room, &run);) {
-        TRY(kvk_read_state(job->session, index, &run, job->buffer));
+        TRY(kvk_read_state(from, index, &run, job->buffer));
         TRY(kvf_export_bytes(job, offset + (uint64_t)run.begin, job->buffer,
                              (size_t)length_of(run)));
     }

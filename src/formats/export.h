@@ -15,13 +15,16 @@ typedef struct kvf_export {
 
 kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size);
 
-/* All that a layer holds, each tensor at its offset as [head][token][element]. */
-kvk_status kvf_export_layer(kvf_export *job, const kvk_layer *layer, const uint64_t *offsets);
+/* All that a layer holds, each tensor at its offset as [head][token][element]. `from` is the job's
+ * session, as it is now or at a checkpoint. */
+kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
+                            const uint64_t *offsets);
 
 /* The ids or the coordinates of all kept tokens. */
 kvk_status kvf_export_integers(kvf_export *job, kvk_part part, uint64_t offset);
 
 /* State tensor `index` in layout order. */
-kvk_status kvf_export_state(kvf_export *job, size_t index, uint64_t bytes, uint64_t offset);
+kvk_status kvf_export_state(kvf_export *job, const kvk_session *from, size_t index, uint64_t bytes,
+                            uint64_t offset);
 
 #endif

@@ -43,6 +43,8 @@ static kvk_status open_into(kvk_file *file, const char *path)
     TRY(kvf_input_open(&file->input, path));
     if (!(file->path = kvf_arena_text(&file->memory, path)))
         return FAIL_NO_MEMORY();
+    file->cache.scope = "";
+    file->cache.max_checkpoints = KVK_UNSET;
     TRY(read_by_content(file));
     return index_layers(file);
 }
@@ -72,18 +74,25 @@ void kvk_file_close(kvk_file *file)
     free(file);
 }
 
-kvk_status kvf_file_fetch(kvk_file *file, kvk_part part, size_t index, kvk_range range, void *out)
+kvk_ranges kvf_cache_holds(const kvf_cache *cache, const kvk_checkpoint *at, const kvk_layer *layer)
+{
+    if (!at)
+        return kvk_layer_holds(layer, &cache->history.kept, cache->position);
+    return kvf_checkpoint_holds(layer, &cache->history.kept, at->position);
+}
+
+kvk_status kvf_file_fetch(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
+                          kvk_range range, void *out)
 {
     if (part == KVK_PART_STATE)
-        return file->read(file, part, index, range, out);
+        return file->read(file, at, part, index, range, out);
     const kvf_cache *cache = &file->cache;
     kvk_ranges held = cache->history.kept;
     if (part == KVK_PART_ROWS)
-        held = kvk_layer_holds(&cache->layout.layers[file->layer_of[index]], &cache->history.kept,
-                               cache->position);
+        held = kvf_cache_holds(cache, at, &cache->layout.layers[file->layer_of[index]]);
     if (kvf_count_within(&held, range) != length_of(range))
         return FAIL(KVK_NOT_HELD, "the file does not hold positions %" PRId64 "-%" PRId64,
                     range.begin, range.end - 1);
     int64_t first = kvf_count_within(&held, (kvk_range){0, range.begin});
-    return file->read(file, part, index, (kvk_range){first, first + length_of(range)}, out);
+    return file->read(file, at, part, index, (kvk_range){first, first + length_of(range)}, out);
 }

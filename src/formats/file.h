@@ -20,6 +20,11 @@ typedef struct kvf_cache {
     size_t span_count;
     const kvk_field *metadata; /* sorted by key */
     size_t metadata_count;
+    const char *scope;
+    bool pinned;
+    int64_t max_checkpoints;           /* KVK_UNSET if the file does not say */
+    const kvk_checkpoint *checkpoints; /* ascending, with no sources */
+    size_t checkpoint_count;
 } kvf_cache;
 
 struct kvk_file {
@@ -28,14 +33,27 @@ struct kvk_file {
     kvf_arena memory;
     kvf_cache cache;
 
-    /* As kvk_source's fetch, but `rows` counts only those that the file holds. */
-    kvk_status (*read)(kvk_file *file, kvk_part part, size_t index, kvk_range rows, void *out);
+    /* As kvf_file_fetch(), but `rows` counts only those that the file holds. */
+    kvk_status (*read)(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
+                       kvk_range rows, void *out);
     void *reader;
 
     size_t *layer_of; /* the place in the layout of each per-token tensor's layer */
 };
 
+static inline int64_t checkpoint_limit_of(const kvf_cache *cache)
+{
+    return cache->max_checkpoints == KVK_UNSET ? KVK_DEFAULT_CHECKPOINTS : cache->max_checkpoints;
+}
+
+/* Below, `at` is one of the cache's own checkpoints, or NULL for the cache as it is now. A
+ * checkpoint has only sliding layers and state. */
+
+kvk_ranges kvf_cache_holds(const kvf_cache *cache, const kvk_checkpoint *at,
+                           const kvk_layer *layer);
+
 /* As kvk_source's fetch, for positions that the file holds, or bytes of its state. */
-kvk_status kvf_file_fetch(kvk_file *file, kvk_part part, size_t index, kvk_range range, void *out);
+kvk_status kvf_file_fetch(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
+                          kvk_range range, void *out);
 
 #endif

@@ -1,4 +1,5 @@
 /* Stores a file of any format: as a new session, an extension or a replacement. */
+#include "checkpoints.h"
 #include "overlap.h"
 
 typedef struct transfer {
@@ -7,6 +8,8 @@ typedef struct transfer {
     kvk_file *file;
     kvk_model model;
     bool replace;
+    const char *scope;
+    kvk_drops drops;
     kvf_meter meter; /* of the comparison */
     kvf_arena memory;
 } transfer;
@@ -19,10 +22,12 @@ typedef struct plan {
     int64_t state_position; /* of the state that the session has */
     const kvk_field *metadata;
     size_t metadata_count;
+    kvf_checkpoint_plan checkpoints;
 } plan;
 
 typedef struct feed {
     kvk_file *file;
+    const kvk_checkpoint *at;
     int64_t from;
 } feed;
 
@@ -30,7 +35,7 @@ static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range ra
 {
     const feed *source = context;
     int64_t shift = part == KVK_PART_STATE ? 0 : source->from;
-    return kvf_file_fetch(source->file, part, index,
+    return kvf_file_fetch(source->file, source->at, part, index,
                           (kvk_range){range.begin + shift, range.end + shift}, out);
 }
 
@@ -41,13 +46,42 @@ static bool report(void *context, uint64_t done, uint64_t total)
     return meter->progress.report(meter->progress.context, meter->done + done, meter->done + total);
 }
 
+typedef struct checkpoint_feeds {
+    feed feeds[KVK_MAX_CHECKPOINTS];
+    kvk_source sources[KVK_MAX_CHECKPOINTS];
+    kvk_checkpoint checkpoints[KVK_MAX_CHECKPOINTS];
+} checkpoint_feeds;
+
+static void add_checkpoints(kvk_file *file, const kvf_checkpoint_plan *how, checkpoint_feeds *room,
+                            kvk_update *update)
+{
+    for (size_t i = 0; i < file->cache.checkpoint_count; i++) {
+        const kvk_checkpoint *at = &file->cache.checkpoints[i];
+        if (!how->store[i])
+            continue;
+        room->feeds[i] = (feed){file, at, 0};
+        room->sources[i] = (kvk_source){.fetch = fetch, .context = &room->feeds[i]};
+        room->checkpoints[update->checkpoint_count++] =
+            (kvk_checkpoint){at->position, at->label, &room->sources[i]};
+    }
+    update->checkpoints = room->checkpoints;
+    update->max_checkpoints = how->limit;
+    update->drop_checkpoint = how->drop;
+}
+
 static kvk_status apply(transfer *job, plan how, kvk_change *change)
 {
     const kvf_cache *cache = &job->file->cache;
-    feed from = {job->file, how.from};
+    feed from = {job->file, NULL, how.from};
     kvk_source source = {fetch, &from, cache->has_ids, cache->state_position > how.state_position};
     kvk_update update = kvk_update_init(job->session);
     update.flags = how.revision == KVK_UNSET ? KVK_REPLACE : 0;
+    if (cache->pinned)
+        update.flags |= KVK_PIN;
+    else if (job->replace)
+        update.flags |= KVK_UNPIN;
+    update.scope = job->scope;
+    update.drops = job->drops;
     update.expect_revision = how.revision;
     update.model = &job->model;
     update.layout = &cache->layout;
@@ -64,6 +98,8 @@ static kvk_status apply(transfer *job, plan how, kvk_change *change)
     update.span_count = cache->span_count;
     for (; update.span_count > 0 && update.spans->positions.begin < how.from; update.span_count--)
         update.spans++;
+    checkpoint_feeds room;
+    add_checkpoints(job->file, &how.checkpoints, &room, &update);
     if (job->meter.progress.report)
         update.progress = (kvk_progress){report, &job->meter};
     return kvk_append(job->store, &update, change);
@@ -127,15 +163,21 @@ static kvk_status plan_extension(transfer *job, kvk_snapshot *snapshot, plan *ho
     const kvf_cache *cache = &job->file->cache;
     const kvk_session *session = NULL;
     TRY(kvk_find(snapshot, job->session, &session));
+    /* The message must not tell one tenant of another. */
+    if (strcmp(session->scope, job->scope) != 0)
+        return FAIL(KVK_WRONG_MODEL, "the session's scope is not \"%s\"", job->scope);
     TRY(kvk_check(session, &job->model, &cache->layout));
     if (job->replace && !can_become(session, cache))
         return KVK_CONFLICT;
+    if (job->replace)
+        TRY(kvf_checkpoints_match(cache, session, &how->checkpoints));
     TRY(kvf_check_extends(job->file, session, &job->meter));
     how->from = session->position;
     how->revision = session->revision;
     how->state_position = session->state_position;
     how->sinks = job->replace ? most(cache->sinks, 0) : sinks_after(cache, session);
-    return job->replace ? plan_removals(job, session, how) : KVK_OK;
+    return job->replace ? plan_removals(job, session, how)
+                        : kvf_checkpoints_add(cache, session, &how->checkpoints);
 }
 
 static bool replacing_helps(kvk_status status)
@@ -150,7 +192,8 @@ static kvk_status store_file(transfer *job, kvk_change *change)
     plan whole = {.revision = job->replace ? KVK_UNSET : 0,
                   .sinks = cache->sinks,
                   .metadata = cache->metadata,
-                  .metadata_count = cache->metadata_count};
+                  .metadata_count = cache->metadata_count,
+                  .checkpoints = kvf_checkpoints_all(cache)};
     plan how = whole;
     kvk_snapshot *snapshot = NULL;
     TRY(kvk_snapshot_begin(job->store, NULL, &snapshot));
@@ -180,6 +223,17 @@ kvk_status kvk_file_check_model(const kvk_file *file, const char *model)
     return KVK_OK;
 }
 
+kvk_status kvk_file_check_scope(const kvk_file *file, const char *scope)
+{
+    if (!file)
+        return FAIL(KVK_INVALID, "kvk_file_check_scope needs a file");
+    const char *in_file = file->cache.scope;
+    if (scope && in_file[0] && strcmp(scope, in_file) != 0)
+        return FAIL(KVK_WRONG_MODEL, "the file's scope is \"%s\", not \"%s\"; leave the scope out",
+                    in_file, scope);
+    return KVK_OK;
+}
+
 kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                       const kvk_import_options *options, kvk_change *change)
 {
@@ -194,10 +248,14 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                     file,
                     file->cache.model,
                     options->replace,
+                    .scope = options->scope ? options->scope : file->cache.scope,
+                    .drops = options->drops,
                     .meter = {options->progress, 0, file->input.size}};
     if (options->model)
         job.model.name = options->model;
     kvk_status status = kvk_file_check_model(file, options->model);
+    if (status == KVK_OK)
+        status = kvk_file_check_scope(file, options->scope);
     if (status == KVK_OK)
         status = store_file(&job, change);
     kvf_arena_free(&job.memory);

@@ -10,6 +10,7 @@
 #define NATIVE_VERSION 1
 
 #define LAYER_PREFIX "layers."
+#define CHECKPOINT_PREFIX "checkpoints."
 #define TENSOR_IDS "tokens"
 #define TENSOR_COORDS "coords"
 #define TENSOR_SPANS "spans"
@@ -28,15 +29,22 @@
 #define KEY_STATE_POSITION KEY_PREFIX "state_position"
 #define KEY_DIGEST_END KEY_PREFIX "digest_end"
 #define KEY_DIGEST KEY_PREFIX "digest"
+#define KEY_SCOPE KEY_PREFIX "scope"
+#define KEY_PINNED KEY_PREFIX "pinned"
+#define KEY_MAX_CHECKPOINTS KEY_PREFIX "max_checkpoints"
+#define KEY_CHECKPOINT KEY_PREFIX CHECKPOINT_PREFIX
 #define KEY_LAYER KEY_PREFIX LAYER_PREFIX
 
 typedef struct kvf_name {
     char text[64 + KVK_MAX_NAME];
 } kvf_name;
 
-kvf_name kvf_native_rows_name(uint32_t layer, const char *tensor);
-kvf_name kvf_native_state_name(uint32_t layer, const char *tensor);
+/* `at` is NULL for a tensor that is no checkpoint's. */
+kvf_name kvf_native_rows_name(const kvk_checkpoint *at, uint32_t layer, const char *tensor);
+kvf_name kvf_native_state_name(const kvk_checkpoint *at, uint32_t layer, const char *tensor);
+
 kvf_name kvf_native_layer_key(uint32_t layer);
+kvf_name kvf_native_checkpoint_key(int64_t position);
 
 /* How a tensor appears in a file. A dtype that safetensors lacks goes as bytes. */
 kvf_st_shape kvf_native_rows_shape(const kvk_tensor *tensor, int64_t rows);

@@ -2,17 +2,32 @@
 
 #include <stdio.h>
 
-kvf_name kvf_native_rows_name(uint32_t layer, const char *tensor)
+static kvf_name tensor_name(const kvk_checkpoint *at, uint32_t layer, const char *kind,
+                            const char *tensor)
 {
+    char prefix[40] = "";
+    if (at)
+        (void)snprintf(prefix, sizeof prefix, CHECKPOINT_PREFIX "%" PRId64 ".", at->position);
     kvf_name name;
-    (void)snprintf(name.text, sizeof name.text, LAYER_PREFIX "%" PRIu32 ".%s", layer, tensor);
+    (void)snprintf(name.text, sizeof name.text, "%s" LAYER_PREFIX "%" PRIu32 ".%s%s", prefix, layer,
+                   kind, tensor);
     return name;
 }
 
-kvf_name kvf_native_state_name(uint32_t layer, const char *tensor)
+kvf_name kvf_native_rows_name(const kvk_checkpoint *at, uint32_t layer, const char *tensor)
+{
+    return tensor_name(at, layer, "", tensor);
+}
+
+kvf_name kvf_native_state_name(const kvk_checkpoint *at, uint32_t layer, const char *tensor)
+{
+    return tensor_name(at, layer, "state.", tensor);
+}
+
+kvf_name kvf_native_checkpoint_key(int64_t position)
 {
     kvf_name name;
-    (void)snprintf(name.text, sizeof name.text, LAYER_PREFIX "%" PRIu32 ".state.%s", layer, tensor);
+    (void)snprintf(name.text, sizeof name.text, KEY_CHECKPOINT "%" PRId64, position);
     return name;
 }
 

@@ -28,9 +28,16 @@ static kvk_status narrow_ids(kvk_file *file, const kvf_array *ids, kvk_range row
     return KVK_OK;
 }
 
-static kvk_status read_part(kvk_file *file, kvk_part part, size_t index, kvk_range rows, void *out)
+static kvk_status read_part(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
+                            kvk_range rows, void *out)
 {
     const native_places *places = file->reader;
+    if (at) {
+        const native_checkpoint *then = &places->checkpoints[at - file->cache.checkpoints];
+        const kvf_array *array = part == KVK_PART_STATE ? &then->states[index]
+                                                        : &then->rows[places->sliding_index[index]];
+        return kvf_input_rows(&file->input, array, rows, out);
+    }
     switch (part) {
     case KVK_PART_ROWS:
         return kvf_input_rows(&file->input, &places->rows[index], rows, out);
@@ -138,6 +145,7 @@ static kvk_status read_header(native_reading *r, lists *found)
     TRY(kvf_native_read_tensors(r));
     TRY(find_ids(r));
     if (r->described) {
+        TRY(kvf_native_read_checkpoints(r));
         TRY(find_coords(r));
         TRY(find_list(r, TENSOR_SPANS, KVK_I64, 2, "I64 [spans, 2]", &found->spans));
         TRY(find_list(r, TENSOR_SPAN_DIGESTS, KVK_U8, KVK_DIGEST_BYTES, "U8 [spans, 32]",

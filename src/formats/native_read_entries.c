@@ -141,10 +141,23 @@ static kvk_status read_positions(native_reading *r, kvf_cache *cache)
     return KVK_OK;
 }
 
+static kvk_status read_settings(native_reading *r, kvf_cache *cache)
+{
+    int64_t pinned = 0;
+    TRY(read_number(r, KEY_PINNED, 0, 1, &pinned));
+    cache->pinned = pinned != 0;
+    TRY(read_number(r, KEY_MAX_CHECKPOINTS, 2, KVK_MAX_CHECKPOINTS, &cache->max_checkpoints));
+    const char *scope = kvf_st_take_entry(&r->header, KEY_SCOPE);
+    if (scope && strlen(scope) > KVK_MAX_NAME)
+        return FAIL(KVK_LIMIT, KEY_SCOPE " is past the limit of %d bytes", KVK_MAX_NAME);
+    return scope ? keep_in_file(r->file, scope, &cache->scope) : KVK_OK;
+}
+
 kvk_status kvf_native_read_entries(native_reading *r)
 {
     r->cache->sinks = r->cache->inexact_from = KVK_UNSET;
     TRY(read_version(r));
     TRY(read_model(r, &r->cache->model));
+    TRY(read_settings(r, r->cache));
     return r->described ? read_positions(r, r->cache) : KVK_OK;
 }

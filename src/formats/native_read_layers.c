@@ -24,7 +24,7 @@ static bool declares_layer(const native_reading *r, size_t i, uint32_t *number)
         return parse_number(r->header.entries[i].key, KEY_LAYER, '\0', number);
     const char *name = r->header.tensors[i].name;
     return parse_number(name, LAYER_PREFIX, '.', number) &&
-           strcmp(name, kvf_native_rows_name(*number, "keys").text) == 0;
+           strcmp(name, kvf_native_rows_name(NULL, *number, "keys").text) == 0;
 }
 
 static int by_number(const void *left, const void *right)
@@ -55,7 +55,7 @@ static kvk_status assume_keys_and_values(native_reading *r, kvk_layer *layer)
     ALLOCATE(r->file, tensors, 2);
     tensors[0].name = "keys";
     tensors[1].name = "values";
-    kvf_name values = kvf_native_rows_name(layer->number, "values");
+    kvf_name values = kvf_native_rows_name(NULL, layer->number, "values");
     layer->tensors = tensors;
     layer->tensor_count = kvf_st_take_tensor(&r->header, values.text) ? 2 : 1;
     return KVK_OK;

@@ -57,7 +57,7 @@ static kvk_status check_tokens(native_reading *r, const kvk_layer *layer, const 
     kvk_ranges held = kvk_layer_holds(layer, &cache->history.kept, cache->position);
     if ((int64_t)array->rows == kvk_ranges_size(&held))
         return KVK_OK;
-    kvf_name first = kvf_native_rows_name(cache->layout.layers[0].number, "keys");
+    kvf_name first = kvf_native_rows_name(NULL, cache->layout.layers[0].number, "keys");
     return FAIL(KVK_INVALID, "tensor \"%s\" has %" PRIu64 " tokens, but %s %s %" PRId64, name,
                 array->rows, r->described ? "its metadata" : first.text,
                 r->described ? "says" : "has", kvk_ranges_size(&held));
@@ -69,7 +69,7 @@ static kvk_status read_rows(native_reading *r, const kvk_layer *layer, kvf_array
     kvk_tensor *tensors = (kvk_tensor *)layer->tensors;
     for (size_t t = 0; t < layer->tensor_count; t++) {
         const kvf_st_tensor *found = NULL;
-        TRY(take(r, kvf_native_rows_name(layer->number, tensors[t].name).text, &found));
+        TRY(take(r, kvf_native_rows_name(NULL, layer->number, tensors[t].name).text, &found));
         TRY(read_array(found, &arrays[t]));
         TRY(read_row_shape(found, &arrays[t], &tensors[t]));
         TRY(check_tokens(r, layer, found->name, &arrays[t]));
@@ -80,15 +80,24 @@ static kvk_status read_rows(native_reading *r, const kvk_layer *layer, kvf_array
     return KVK_OK;
 }
 
-static kvk_status read_states(native_reading *r, const kvk_layer *layer, kvf_array *arrays)
+kvk_status kvf_native_take_shaped(native_reading *r, const char *name, kvf_st_shape shape,
+                                  const kvf_st_tensor **found)
+{
+    TRY(take(r, name, found));
+    if (memcmp(&shape, &(*found)->shape, sizeof shape) != 0)
+        return FAIL(KVK_INVALID, "tensor \"%s\" is %s, but its metadata says %s", name,
+                    kvf_st_describe(&(*found)->shape).text, kvf_st_describe(&shape).text);
+    return KVK_OK;
+}
+
+kvk_status kvf_native_take_states(native_reading *r, const kvk_checkpoint *at,
+                                  const kvk_layer *layer, kvf_array *arrays)
 {
     for (size_t s = 0; s < layer->state_count; s++) {
         const kvf_st_tensor *found = NULL;
-        TRY(take(r, kvf_native_state_name(layer->number, layer->states[s].name).text, &found));
-        kvf_st_shape shape = kvf_native_state_shape(&layer->states[s]);
-        if (memcmp(&shape, &found->shape, sizeof shape) != 0)
-            return FAIL(KVK_INVALID, "tensor \"%s\" is %s, but its metadata says %s", found->name,
-                        kvf_st_describe(&found->shape).text, kvf_st_describe(&shape).text);
+        kvf_name name = kvf_native_state_name(at, layer->number, layer->states[s].name);
+        TRY(kvf_native_take_shaped(r, name.text, kvf_native_state_shape(&layer->states[s]),
+                                   &found));
         arrays[s] = (kvf_array){found->offset, 1, found->bytes, 1};
     }
     return KVK_OK;
@@ -105,7 +114,7 @@ kvk_status kvf_native_read_tensors(native_reading *r)
         const kvk_layer *layer = &layout->layers[i];
         TRY(read_rows(r, layer, r->places->rows + tensors));
         if (r->cache->state_position > 0)
-            TRY(read_states(r, layer, r->places->states + states));
+            TRY(kvf_native_take_states(r, NULL, layer, r->places->states + states));
         tensors += layer->tensor_count;
         states += layer->state_count;
     }

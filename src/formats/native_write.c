@@ -3,15 +3,21 @@
 
 #include <stdlib.h>
 
-/* The places in `offsets`. The per-token tensors follow, then the state tensors. */
+/* The places in `offsets`. The layers' tensors follow, moment by moment and layer by layer. */
 enum {
     AT_IDS,
     AT_COORDS,
     AT_SPANS,
     AT_SPAN_DIGESTS,
     AT_METADATA,
-    AT_ROWS
+    AT_LAYERS
 };
+
+/* The session as it is now, or at a checkpoint. */
+typedef struct moment {
+    const kvk_checkpoint *at;
+    const kvk_session *session;
+} moment;
 
 typedef struct writing {
     kvf_export *job;
@@ -19,7 +25,10 @@ typedef struct writing {
     const kvk_span *spans;
     const kvk_field *metadata;
     size_t span_count, metadata_count;
+    moment moments[1 + KVK_MAX_CHECKPOINTS];
+    size_t moment_count;
     uint64_t *offsets;
+    size_t places;
     uint64_t element_bytes; /* of the tensors that are being placed */
     kvf_st_writer writer;
 } writing;
@@ -31,20 +40,29 @@ static kvk_status place(writing *w, size_t at, const char *name, kvf_st_shape sh
     return kvf_st_add_tensor(&w->writer, name, &shape, &w->offsets[at]);
 }
 
-static kvk_status place_layers(writing *w)
+static size_t tensors_of(moment when, const kvk_layer *layer)
 {
-    const kvk_session *session = w->session;
-    size_t rows_at = AT_ROWS, state_at = AT_ROWS + session->tensor_count;
+    return !when.at || layer->sliding ? layer->tensor_count : 0;
+}
+
+static size_t states_of(moment when, const kvk_layer *layer)
+{
+    return when.session->state_position > 0 ? layer->state_count : 0;
+}
+
+static kvk_status place_layers(writing *w, moment when, size_t *at)
+{
+    const kvk_session *session = when.session;
     for (size_t i = 0; i < session->layout.layer_count; i++) {
         const kvk_layer *layer = &session->layout.layers[i];
         kvk_ranges held = kvk_layer_holds(layer, &session->history.kept, session->position);
-        for (size_t t = 0; t < layer->tensor_count; t++)
-            TRY(place(w, rows_at++,
-                      kvf_native_rows_name(layer->number, layer->tensors[t].name).text,
+        for (size_t t = 0; t < tensors_of(when, layer); t++)
+            TRY(place(w, (*at)++,
+                      kvf_native_rows_name(when.at, layer->number, layer->tensors[t].name).text,
                       kvf_native_rows_shape(&layer->tensors[t], kvk_ranges_size(&held))));
-        for (size_t s = 0; session->state_position > 0 && s < layer->state_count; s++)
-            TRY(place(w, state_at++,
-                      kvf_native_state_name(layer->number, layer->states[s].name).text,
+        for (size_t s = 0; s < states_of(when, layer); s++)
+            TRY(place(w, (*at)++,
+                      kvf_native_state_name(when.at, layer->number, layer->states[s].name).text,
                       kvf_native_state_shape(&layer->states[s])));
     }
     return KVK_OK;
@@ -72,32 +90,34 @@ static kvk_status place_others(writing *w)
 }
 
 /* The widest elements go first, which aligns every tensor with no padding. */
-static kvk_status write_header(writing *w, size_t places)
+static kvk_status write_header(writing *w)
 {
     kvf_st_begin(&w->writer, &w->job->output);
     TRY(kvf_native_write_entries(&w->writer, w->session));
     for (w->element_bytes = 8; w->element_bytes > 0; w->element_bytes /= 2) {
         TRY(place_others(w));
-        TRY(place_layers(w));
+        for (size_t i = 0, at = AT_LAYERS; i < w->moment_count; i++)
+            TRY(place_layers(w, w->moments[i], &at));
     }
     uint64_t data_offset = 0;
     TRY(kvf_st_end(&w->writer, &data_offset));
-    for (size_t i = 0; i < places; i++)
+    for (size_t i = 0; i < w->places; i++)
         w->offsets[i] += data_offset;
     w->job->meter.total = w->writer.data_bytes;
     return KVK_OK;
 }
 
-static kvk_status write_layers(const writing *w)
+static kvk_status write_layers(const writing *w, moment when, size_t *at)
 {
-    const kvk_session *session = w->session;
-    const uint64_t *rows = w->offsets + AT_ROWS, *states = rows + session->tensor_count;
+    const kvk_session *session = when.session;
     for (size_t i = 0, index = 0; i < session->layout.layer_count; i++) {
         const kvk_layer *layer = &session->layout.layers[i];
-        TRY(kvf_export_layer(w->job, layer, rows));
-        rows += layer->tensor_count;
-        for (size_t s = 0; session->state_position > 0 && s < layer->state_count; s++, index++)
-            TRY(kvf_export_state(w->job, index, kvk_state_bytes(&layer->states[s]), states[index]));
+        if (tensors_of(when, layer) > 0)
+            TRY(kvf_export_layer(w->job, session, layer, w->offsets + *at));
+        *at += tensors_of(when, layer);
+        for (size_t s = 0; s < states_of(when, layer); s++)
+            TRY(kvf_export_state(w->job, session, index++, kvk_state_bytes(&layer->states[s]),
+                                 w->offsets[(*at)++]));
     }
     return KVK_OK;
 }
@@ -152,26 +172,59 @@ static kvk_status write_metadata(const writing *w)
     return flush(&b);
 }
 
-static kvk_status write_all(writing *w, size_t places)
+static kvk_status find_moments(writing *w)
+{
+    const kvk_checkpoint *listed = NULL;
+    size_t count = 0;
+    TRY(kvk_read_checkpoints(w->session, &listed, &count));
+    w->moments[0].session = w->session;
+    for (size_t i = 0; i < count; i++) {
+        w->moments[1 + i].at = &listed[i];
+        TRY(kvk_find_at(w->session, listed[i].position, &w->moments[1 + i].session));
+    }
+    w->moment_count = 1 + count;
+    return KVK_OK;
+}
+
+static kvk_status count_places(writing *w)
+{
+    const kvk_session *session = w->session;
+    size_t own = session->tensor_count + (session->state_position > 0 ? session->state_count : 0);
+    size_t each = kvf_sliding_tensor_count(&session->layout) + session->state_count;
+    size_t room = KVK_MAX_FILE_TENSORS - AT_LAYERS - own, checkpoints = w->moment_count - 1;
+    if (each > 0 && checkpoints > room / each)
+        return FAIL(KVK_LIMIT,
+                    "its checkpoints have %zu tensors each, so a file of at most %d tensors has "
+                    "room for %zu of its %zu; remove some, or export a fork that has fewer",
+                    each, KVK_MAX_FILE_TENSORS, room / each, checkpoints);
+    w->places = AT_LAYERS + own + checkpoints * each;
+    return KVK_OK;
+}
+
+static kvk_status write_all(writing *w)
 {
     TRY(kvk_read_spans(w->session, &w->spans, &w->span_count));
     TRY(kvk_read_metadata(w->session, &w->metadata, &w->metadata_count));
-    TRY(write_header(w, places));
+    TRY(write_header(w));
     if (w->session->has_ids)
         TRY(kvf_export_integers(w->job, KVK_PART_IDS, w->offsets[AT_IDS]));
     if (w->session->layout.coords > 0)
         TRY(kvf_export_integers(w->job, KVK_PART_COORDS, w->offsets[AT_COORDS]));
     TRY(write_spans(w));
     TRY(write_metadata(w));
-    return write_layers(w);
+    for (size_t i = 0, at = AT_LAYERS; i < w->moment_count; i++)
+        TRY(write_layers(w, w->moments[i], &at));
+    return KVK_OK;
 }
 
 kvk_status kvf_native_write(kvf_export *job)
 {
-    size_t places = AT_ROWS + job->session->tensor_count + job->session->state_count;
-    uint64_t *offsets = calloc(places, sizeof *offsets);
-    writing w = {.job = job, .session = job->session, .offsets = offsets};
-    kvk_status status = offsets ? write_all(&w, places) : FAIL_NO_MEMORY();
+    writing w = {.job = job, .session = job->session};
+    TRY(find_moments(&w));
+    TRY(count_places(&w));
+    uint64_t *offsets = calloc(w.places, sizeof *offsets);
+    w.offsets = offsets;
+    kvk_status status = offsets ? write_all(&w) : FAIL_NO_MEMORY();
     free(offsets);
     return status;
 }

@@ -70,6 +70,28 @@ static json_t *describe_layer(const kvk_layer *layer)
                      (json_int_t)layer->window, "sinks", (json_int_t)layer->sinks);
 }
 
+static kvk_status add_settings(kvf_st_writer *writer, const kvk_session *session)
+{
+    if (session->scope[0])
+        TRY(kvf_st_add_entry(writer, KEY_SCOPE, session->scope));
+    if (session->pinned)
+        TRY(add_number(writer, KEY_PINNED, 1));
+    if (session->max_checkpoints != KVK_DEFAULT_CHECKPOINTS)
+        TRY(add_number(writer, KEY_MAX_CHECKPOINTS, (int64_t)session->max_checkpoints));
+    return KVK_OK;
+}
+
+static kvk_status add_checkpoints(kvf_st_writer *writer, const kvk_session *session)
+{
+    const kvk_checkpoint *listed = NULL;
+    size_t count = 0;
+    TRY(kvk_read_checkpoints(session, &listed, &count));
+    for (size_t i = 0; i < count; i++)
+        TRY(kvf_st_add_entry(writer, kvf_native_checkpoint_key(listed[i].position).text,
+                             listed[i].label));
+    return KVK_OK;
+}
+
 kvk_status kvf_native_write_entries(kvf_st_writer *writer, const kvk_session *session)
 {
     TRY(add_number(writer, KEY_VERSION, NATIVE_VERSION));
@@ -83,6 +105,8 @@ kvk_status kvf_native_write_entries(kvf_st_writer *writer, const kvk_session *se
         TRY(add_number(writer, KEY_INEXACT_FROM, session->inexact_from));
     if (session->state_position > 0)
         TRY(add_number(writer, KEY_STATE_POSITION, session->state_position));
+    TRY(add_settings(writer, session));
+    TRY(add_checkpoints(writer, session));
     for (size_t i = 0; i < session->layout.layer_count; i++) {
         const kvk_layer *layer = &session->layout.layers[i];
         TRY(add_json(writer, kvf_native_layer_key(layer->number).text, describe_layer(layer)));

@@ -6,6 +6,7 @@ typedef struct comparison {
     kvk_file *file;
     const kvk_session *session;
     kvf_meter *meter;
+    const kvk_checkpoint *at;  /* the file's checkpoint that is compared, or NULL */
     kvk_ranges common;         /* the positions that both have kept */
     uint8_t *stored, *in_file; /* `room` bytes each */
     size_t room;
@@ -63,7 +64,7 @@ static kvk_status compare_digests(const comparison *c)
     kvk_ranges rest = {behind.digest_end < ahead->digest_end,
                        {{behind.digest_end, ahead->digest_end}}};
     for (kvk_range run = {0}; kvf_next_run(&rest, (int64_t)(c->room / sizeof *ids), &run);) {
-        TRY(file_behind ? kvf_file_fetch(c->file, KVK_PART_IDS, 0, run, ids)
+        TRY(file_behind ? kvf_file_fetch(c->file, c->at, KVK_PART_IDS, 0, run, ids)
                         : kvk_read_ids(c->session, &run, ids));
         kvk_history_extend(&behind, ids, (size_t)length_of(run), spans, span_count);
     }
@@ -109,7 +110,7 @@ static kvk_status compare_run(const comparison *c, kvk_part part, size_t index, 
                               const uint8_t *stored, size_t row_bytes, int64_t *where)
 {
     size_t size = (size_t)length_of(range) * row_bytes;
-    TRY(kvf_file_fetch(c->file, part, index, range, c->in_file));
+    TRY(kvf_file_fetch(c->file, c->at, part, index, range, c->in_file));
     if (memcmp(stored, c->in_file, size) == 0)
         return kvf_meter_add(c->meter, size);
     size_t byte = 0;
@@ -162,8 +163,7 @@ static kvk_status compare_layer(const comparison *c, const kvk_layer *layer, siz
 {
     if (layer->tensor_count == 0)
         return KVK_OK;
-    const kvf_cache *cache = &c->file->cache;
-    kvk_ranges in_file = kvk_layer_holds(layer, &cache->history.kept, cache->position);
+    kvk_ranges in_file = kvf_cache_holds(&c->file->cache, c->at, layer);
     kvk_ranges stored, both;
     TRY(kvk_held(c->session, layer->number, &stored));
     TRY(intersect(&stored, &in_file, &both));
@@ -189,6 +189,38 @@ static kvk_status compare_state(const comparison *c, const kvk_layer *layer, siz
     return KVK_OK;
 }
 
+static kvk_status compare_layers(const comparison *c)
+{
+    const kvk_session *session = c->session;
+    int64_t taken_at = c->at ? c->at->position : c->file->cache.state_position;
+    bool same_state = session->state_position > 0 && session->state_position == taken_at;
+    for (size_t i = 0, tensors = 0, states = 0; i < session->layout.layer_count; i++) {
+        const kvk_layer *layer = &session->layout.layers[i];
+        TRY(compare_layer(c, layer, tensors));
+        tensors += layer->tensor_count;
+        for (size_t s = 0; same_state && s < layer->state_count; s++)
+            TRY(compare_state(c, layer, s, states++));
+    }
+    return KVK_OK;
+}
+
+/* A session that cannot go back to a checkpoint may still hold some of its rows. */
+static kvk_status compare_checkpoint(comparison c, const kvk_checkpoint *at)
+{
+    const kvk_session *earlier = NULL;
+    kvk_status status = at->position <= c.session->position
+                            ? kvk_find_at(c.session, at->position, &earlier)
+                            : KVK_NOT_HELD;
+    if (status != KVK_NOT_HELD)
+        TRY(status);
+    c.at = at;
+    c.session = earlier ? earlier : c.session;
+    status = compare_layers(&c);
+    if (status == KVK_CONFLICT)
+        return FAIL(status, "in the checkpoint at %" PRId64 ", %s", at->position, kvk_error());
+    return status;
+}
+
 static kvk_status compare_data(const comparison *c)
 {
     const kvk_session *session = c->session;
@@ -199,15 +231,10 @@ static kvk_status compare_data(const comparison *c)
         TRY(compare_digests(c));
     if (session->layout.coords > 0)
         TRY(compare_integers(c, KVK_PART_COORDS, session->layout.coords));
-    bool same_state =
-        session->state_position > 0 && session->state_position == c->file->cache.state_position;
-    for (size_t i = 0, tensors = 0, states = 0; i < session->layout.layer_count; i++) {
-        const kvk_layer *layer = &session->layout.layers[i];
-        TRY(compare_layer(c, layer, tensors));
-        tensors += layer->tensor_count;
-        for (size_t s = 0; same_state && s < layer->state_count; s++)
-            TRY(compare_state(c, layer, s, states++));
-    }
+    TRY(compare_layers(c));
+    const kvf_cache *cache = &c->file->cache;
+    for (size_t i = 0; i < cache->checkpoint_count; i++)
+        TRY(compare_checkpoint(*c, &cache->checkpoints[i]));
     return KVK_OK;
 }
 

@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-/* Together these bound the heap. The export of the largest session fits each. */
+/* Together these bound the heap. Every export fits each. */
 enum {
     MAX_TEXT = 28 * MIB,
-    MAX_TENSORS = KVK_MAX_LAYOUT_TENSORS + 64,
+    MAX_TENSORS = KVK_MAX_FILE_TENSORS,
     MAX_ENTRIES = 65536
 };
 

@@ -20,6 +20,16 @@ bool kvf_next_run(const kvk_ranges *set, int64_t step, kvk_range *run)
     return false;
 }
 
+kvk_ranges kvf_checkpoint_holds(const kvk_layer *layer, const kvk_ranges *kept, int64_t position)
+{
+    kvk_ranges then = {0};
+    if (!layer->sliding)
+        return then;
+    for (size_t i = 0; i < kept->count && kept->at[i].begin < position; i++)
+        then.at[then.count++] = (kvk_range){kept->at[i].begin, least(kept->at[i].end, position)};
+    return kvk_layer_holds(layer, &then, position);
+}
+
 size_t kvf_layer_bytes(const kvk_layer *layer)
 {
     size_t bytes = 0;
@@ -50,5 +60,13 @@ size_t kvf_state_count(const kvk_layout *layout)
     size_t count = 0;
     for (size_t i = 0; i < layout->layer_count; i++)
         count += layout->layers[i].state_count;
+    return count;
+}
+
+size_t kvf_sliding_tensor_count(const kvk_layout *layout)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < layout->layer_count; i++)
+        count += layout->layers[i].sliding ? layout->layers[i].tensor_count : 0;
     return count;
 }

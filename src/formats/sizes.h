@@ -41,6 +41,15 @@ int64_t kvf_count_within(const kvk_ranges *set, kvk_range range);
 /* Moves `run`, which starts as {0, 0}, on through `set` by at most `step` positions. */
 bool kvf_next_run(const kvk_ranges *set, int64_t step, kvk_range *run);
 
+/* What a checkpoint at `position` has of a layer, in a session that has kept `kept`. */
+kvk_ranges kvf_checkpoint_holds(const kvk_layer *layer, const kvk_ranges *kept, int64_t position);
+
+/* Whether a session that has kept `kept` can have a checkpoint at `position`. */
+static inline bool keeps_token_before(const kvk_ranges *kept, int64_t position)
+{
+    return kvf_count_within(kept, (kvk_range){position - 1, position}) > 0;
+}
+
 /* Of one token, over all the layer's tensors. */
 size_t kvf_layer_bytes(const kvk_layer *layer);
 
@@ -50,5 +59,6 @@ size_t kvf_buffer_bytes(const kvk_layout *layout);
 /* Over all layers. */
 size_t kvf_tensor_count(const kvk_layout *layout);
 size_t kvf_state_count(const kvk_layout *layout);
+size_t kvf_sliding_tensor_count(const kvk_layout *layout);
 
 #endif
