@@ -23,6 +23,9 @@
             "'," PLAIN_LAYER)                                                                      \
     "}", 8
 #define WITH(layer, tensors, bytes) ENTRIES(POSITIONS layer) "," tensors "}", bytes
+#define CHECKPOINT ",'kvkeep.checkpoints.1':'label'"
+#define SLIDING_LAYER LAYER("`states`:[],`window`:4,`sinks`:0")
+#define EARLIER_KEYS(dtype, shape, end) TENSOR("checkpoints.1.layers.0.keys", dtype, shape, 8, end)
 
 typedef struct sample {
     const char *header;
@@ -37,6 +40,7 @@ static const sample good[] = {
     {BESIDE_KEYS("tokens", "I32", "1,2"), ""},
     {DESCRIBED(PLAIN_LAYER), ""},
     {WITH(STATE_LAYER, TENSOR("layers.0.state.conv", "F32", "2", 8, 16), 16), ""},
+    {WITH(SLIDING_LAYER CHECKPOINT, EARLIER_KEYS("U8", "1,1,4", 12), 12), ""},
 };
 
 static const sample invalid[] = {
@@ -83,6 +87,24 @@ static const sample invalid[] = {
     {ALSO("'kvkeep.digest_end':'1','kvkeep.digest':'abc'"), "64 hexadecimal digits"},
     {ALSO("'kvkeep.inexact_from':'3'"), "from 0 to 2"},
     {ALSO("'kvkeep.state_position':'1'"), "no layer has state"},
+    {ALSO("'kvkeep.pinned':'2'"), "from 0 to 1"},
+    {ALSO("'kvkeep.max_checkpoints':'1'"), "from 2 to 64"},
+    {ALSO("'kvkeep.max_checkpoints':'65'"), "from 2 to 64"},
+    {ALSO("'kvkeep.checkpoints.0':''"), "position above 0"},
+    {ALSO("'kvkeep.checkpoints.01':''"), "position above 0"},
+    {ALSO("'kvkeep.checkpoints.99999999999999999999':''"), "position above 0"},
+    {ALSO("'kvkeep.checkpoints.3':''"), "lacks the token before"},
+    {ALSO("'kvkeep.max_checkpoints':'2','kvkeep.checkpoints.2':'','kvkeep.checkpoints.3':'"
+          "'" CHECKPOINT),
+     "more checkpoints than the 2"},
+    {DESCRIBED(SLIDING_LAYER CHECKPOINT), "\"checkpoints.1.layers.0.keys\" that it lacks"},
+    {WITH(SLIDING_LAYER CHECKPOINT, EARLIER_KEYS("U8", "1,2,4", 16), 16), "says U8 [1, 1, 4]"},
+    {WITH(SLIDING_LAYER CHECKPOINT, EARLIER_KEYS("I8", "1,1,4", 12), 12), "says U8 [1, 1, 4]"},
+    {WITH(SLIDING_LAYER, EARLIER_KEYS("U8", "1,1,4", 12), 12), "would not be stored"},
+    {WITH(PLAIN_LAYER CHECKPOINT, EARLIER_KEYS("U8", "1,1,4", 12), 12), "would not be stored"},
+    {DESCRIBED(LAYER("`states`:[[`conv`,`f32`,[2]]]") CHECKPOINT), "no kvkeep.state_position"},
+    {WITH(STATE_LAYER CHECKPOINT, TENSOR("layers.0.state.conv", "F32", "2", 8, 16), 16),
+     "\"checkpoints.1.layers.0.state.conv\" that it lacks"},
     {ALSO("'kvkeep.surprise':'1'"), "unexpected key kvkeep.surprise"},
     {ALSO("'kvkeep.layers.1':'{`tensors`:[[`keys`,`u8`]],`states`:[]}'"), "\"layers.1.keys\" that"},
     {DESCRIBED(LAYER("`states`:[],`window`:0,`sinks`:0")), "window above 0"},

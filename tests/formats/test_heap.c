@@ -99,6 +99,25 @@ START_TEST(large_cache_takes_bounded_heap)
 }
 END_TEST
 
+START_TEST(large_checkpoints_take_bounded_heap)
+{
+    static shape built;
+    shape_add_attention(&built, 1, KVK_F16, 8, 128);
+    shape_slide(&built, 2048, 4);
+    shape_add_state(&built, KVK_U8, 3, MIB);
+    for (int64_t first = 0; first < 20000; first += 2500) {
+        kvk_update update =
+            planned((batch_plan){"chat", &built.layout, first, 2500, .from_source = true,
+                                 .state_position = first + 2500})
+                ->update;
+        update.flags = KVK_CHECKPOINT;
+        apply(&update);
+    }
+    assert_bounded_round_trip();
+    assert_that(file_size("file") > 96 * MIB, "the checkpoints are too small to show anything");
+}
+END_TEST
+
 /* Control characters, which JSON writes in six bytes, after a number. */
 static char *awkward_text(char *text, size_t length, size_t number)
 {
@@ -237,6 +256,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("heap");
     TCase *tests = add_store_case(suite, "large");
     tcase_add_test(tests, large_cache_takes_bounded_heap);
+    tcase_add_test(tests, large_checkpoints_take_bounded_heap);
     tests = add_store_case(suite, "heap");
     tcase_set_timeout(tests, 600); /* the largest layout is slow under a sanitizer */
     tcase_add_test(tests, largest_description_fits_the_header_and_the_heap);

@@ -67,6 +67,20 @@ static void assert_same_lists(const kvk_session *a, const kvk_session *b)
     assert_bytes(a_spans, b_spans, a_count * sizeof *a_spans);
 }
 
+static void assert_same_checkpoints(const kvk_session *a, const kvk_session *b)
+{
+    const kvk_checkpoint *in_a = NULL, *in_b = NULL;
+    size_t a_count = 0, b_count = 0;
+    assert_equal(a->max_checkpoints, b->max_checkpoints);
+    assert_ok(kvk_read_checkpoints(a, &in_a, &a_count));
+    assert_ok(kvk_read_checkpoints(b, &in_b, &b_count));
+    assert_equal(a_count, b_count);
+    for (size_t i = 0; i < a_count; i++) {
+        assert_equal(in_a[i].position, in_b[i].position);
+        ck_assert_str_eq(in_a[i].label, in_b[i].label);
+    }
+}
+
 void assert_described_alike(const char *name, const char *other)
 {
     kvk_snapshot *snapshot = begin_snapshot(store);
@@ -86,7 +100,10 @@ void assert_described_alike(const char *name, const char *other)
     assert_equal(a->history.digest_end, b->history.digest_end);
     if (a->history.digest_end > 0)
         assert_bytes(a->history.digest, b->history.digest, KVK_DIGEST_BYTES);
+    assert_equal(a->pinned, b->pinned);
+    ck_assert_str_eq(a->scope, b->scope);
     assert_same_lists(a, b);
+    assert_same_checkpoints(a, b);
     kvk_snapshot_end(snapshot);
 }
 
