@@ -110,13 +110,13 @@ static kvk_status note_base(txn *in, attempt *made)
 static kvk_status apply_all(txn *in, append *work, const totals *before)
 {
     attempt *made = &work->current;
-    int64_t first_use = INT64_MAX;
+    uint64_t *written = NULL;
+    ALLOC(&made->memory, written, work->count);
     for (size_t i = 0; i < work->count; i++) {
         TRY(plan_apply(in, &made->plans[i]));
-        first_use = min64(first_use, made->plans[i].session.header.used);
+        written[i] = made->plans[i].session.id;
     }
-    TRY(budget_enforce(in, before, max64(before->revision, first_use - 1), &made->memory,
-                       &made->drops));
+    TRY(budget_enforce(in, before, (spared){written, work->count}, &made->memory, &made->drops));
     made->plans[0].change.dropped_sessions = made->drops.count;
     return work->wants_base ? note_base(in, made) : KVK_OK;
 }

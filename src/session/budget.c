@@ -14,7 +14,7 @@ typedef struct drop {
 typedef struct sweep {
     uint64_t max_bytes;
     int64_t unused_since_ms; /* those last used at or before this date go, whatever the size */
-    int64_t spared_after;
+    spared written;
     arena *memory;
     drop_log *log;
 } sweep;
@@ -33,6 +33,14 @@ static kvk_status drop_session(txn *in, const sweep *work, const char *name)
     return KVK_OK;
 }
 
+static bool is_spared(const sweep *work, uint64_t id)
+{
+    for (size_t i = 0; i < work->written.count; i++)
+        if (work->written.ids[i] == id)
+            return true;
+    return false;
+}
+
 /* Deals with the session at one place in the order of use. */
 static kvk_status consider(txn *in, const sweep *work, const key *place)
 {
@@ -44,8 +52,7 @@ static kvk_status consider(txn *in, const sweep *work, const key *place)
         return table_delete(in, place);
     TRY(header_load(in, &found));
     TRY(name_find(in, filed.name, &named));
-    if (named != found.id || (found.header.flags & SESSION_PINNED) ||
-        found.header.used > work->spared_after)
+    if (named != found.id || (found.header.flags & SESSION_PINNED) || is_spared(work, found.id))
         return KVK_OK;
     /* Filing it again keeps the order true, so that it is met once more in its turn. */
     if (found.header.used > filed.filed) {
@@ -88,14 +95,14 @@ kvk_status budget_check(const txn *in, uint64_t new_bytes)
                                                                    : KVK_OK;
 }
 
-kvk_status budget_enforce(txn *in, const totals *before, int64_t spared_after, arena *memory,
+kvk_status budget_enforce(txn *in, const totals *before, spared written, arena *memory,
                           drop_log *log)
 {
     uint64_t budget = in->totals.budget;
     uint64_t used = budget_used(&in->totals);
     if (budget == 0 || used <= budget || used <= budget_used(before))
         return KVK_OK;
-    TRY(sweep_sessions(in, &(sweep){budget, INT64_MIN, spared_after, memory, log}));
+    TRY(sweep_sessions(in, &(sweep){budget, INT64_MIN, written, memory, log}));
     used = budget_used(&in->totals);
     return used <= budget ? KVK_OK : fail_budget(in, used);
 }
@@ -132,7 +139,7 @@ static kvk_status collect_in(txn *in, void *context)
 {
     collection *work = context;
     const kvk_gc_options *options = &work->options;
-    sweep plan = {UINT64_MAX, INT64_MIN, INT64_MAX, &work->memory, &work->log};
+    sweep plan = {UINT64_MAX, INT64_MIN, {0}, &work->memory, &work->log};
     if (options->max_bytes != KVK_UNSET || in->totals.budget != 0)
         plan.max_bytes =
             options->max_bytes != KVK_UNSET ? (uint64_t)options->max_bytes : in->totals.budget;

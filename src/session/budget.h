@@ -20,9 +20,15 @@ static inline uint64_t budget_used(const totals *sums)
 /* Refuses at once what could never fit. */
 kvk_status budget_check(const txn *in, uint64_t new_bytes);
 
+/* The ids of the sessions that a transaction writes. */
+typedef struct spared {
+    const uint64_t *ids;
+    size_t count;
+} spared;
+
 /* Makes room, if the transaction has made the store grow past its budget since the totals were
- * `before`. Sessions that were used after revision `spared_after` stay. */
-kvk_status budget_enforce(txn *in, const totals *before, int64_t spared_after, arena *memory,
+ * `before`. */
+kvk_status budget_enforce(txn *in, const totals *before, spared written, arena *memory,
                           drop_log *log);
 
 void drops_report(const drop_log *log, const kvk_drops *to);
