@@ -9,7 +9,8 @@ typedef struct recovery {
     kvk_store *survivor; /* a handle that was open all along, or NULL */
     const world *allowed[3];
     size_t allowed_count; /* oldest first */
-    bool check_export;    /* the file, too, must be as in one of them */
+    const action *last;   /* the file or the backup that it wrote is checked too */
+    bool acknowledged;    /* it had returned */
 } recovery;
 
 typedef struct recovered {

@@ -23,9 +23,11 @@ enum {
 
 /* Some kinds come twice, for their many moments. */
 static const action_kind targets[] = {
-    ACTION_APPEND, ACTION_STAGED, ACTION_OPEN,        ACTION_TRIM,   ACTION_EXPORT,
-    ACTION_IMPORT, ACTION_APPEND, ACTION_APPEND_MANY, ACTION_REWIND, ACTION_STAGED,
-    ACTION_RENAME, ACTION_IMPORT, ACTION_DELETE,
+    ACTION_APPEND,  ACTION_STAGED, ACTION_OPEN,        ACTION_TRIM,   ACTION_EXPORT,
+    ACTION_IMPORT,  ACTION_APPEND, ACTION_APPEND_MANY, ACTION_REWIND, ACTION_STAGED,
+    ACTION_RENAME,  ACTION_IMPORT, ACTION_DELETE,      ACTION_KEEP,   ACTION_FORK,
+    ACTION_COMPACT, ACTION_SAVE,   ACTION_SQUEEZE,     ACTION_BACKUP, ACTION_GC,
+    ACTION_COMPACT,
 };
 
 /* What a victim leaves behind in shared memory. */
@@ -125,7 +127,8 @@ static void trial(campaign *run, action_kind target)
         action_apply(&run->next, last);
         after.allowed_count = 2;
     }
-    after.check_export = last->kind == ACTION_EXPORT;
+    after.last = last;
+    after.acknowledged = notes->begun == notes->acknowledged;
     /* An open store is not always left to its survivor. */
     if (rng_percent(&run->random, 30))
         after.survivor = NULL;
@@ -149,6 +152,7 @@ static void close_or_open_survivor(campaign *run)
     options.durability = KVK_NO_SYNC;
     kvk_store *open = run->survivor;
     run->survivor = NULL;
+    run->now.open_elsewhere = !open;
     if (open)
         kvk_close(open);
     else
@@ -168,9 +172,11 @@ static void wear_out_store(campaign *run, int64_t seed)
         trial(run, ACTION_CREATE);
     }
     for (int round = 0; round < KILLS_PER_STORE; round++) {
-        if (rng_percent(&run->random, 25))
+        action_kind target = targets[run->turn++ % COUNT(targets)];
+        /* A compaction needs the store to itself. */
+        if (target == ACTION_COMPACT ? run->survivor != NULL : rng_percent(&run->random, 35))
             close_or_open_survivor(run);
-        trial(run, targets[run->turn++ % COUNT(targets)]);
+        trial(run, target);
     }
     /* It comes last, because a large store makes every check slow. */
     if (seed % 2)
@@ -185,7 +191,8 @@ static bool hit_everything(const campaign *run)
     bool hit = run->kinds[ACTION_CREATE].kills && run->kinds[ACTION_LARGE].staged &&
                run->kinds[ACTION_STAGED].staged && run->kinds[ACTION_IMPORT].staged;
     for (size_t i = 0; i < COUNT(targets); i++)
-        hit = hit && run->kinds[targets[i]].kills && run->kinds[targets[i]].shared;
+        hit = hit && run->kinds[targets[i]].kills &&
+              (run->kinds[targets[i]].shared || targets[i] == ACTION_COMPACT);
     return hit;
 }
 

@@ -22,8 +22,12 @@
 
 enum {
     DEFAULT_IMAGES = 400,
-    ACTIONS_PER_STORE = 30
+    ACTIONS_PER_STORE = 20
 };
+
+/* Chance alone would leave these out of a short run. */
+static const action_kind rare[] = {ACTION_IMPORT, ACTION_KEEP,    ACTION_SAVE,   ACTION_SQUEEZE,
+                                   ACTION_FORK,   ACTION_COMPACT, ACTION_BACKUP, ACTION_GC};
 
 /* What the process that checks an image leaves in shared memory. */
 typedef struct verdict {
@@ -74,7 +78,7 @@ static bool image_recovers(campaign *run, const recovery *after, bool may_fail)
 static void cut_power(campaign *run, const action *taken, bool acknowledged)
 {
     bool unsynced = run->actor.durability == KVK_NO_SYNC;
-    recovery after = {.site = IMAGE, .check_export = taken->kind == ACTION_EXPORT};
+    recovery after = {.site = IMAGE, .last = taken, .acknowledged = acknowledged};
     if (run->commit_pending)
         after.allowed[after.allowed_count++] = &run->previous;
     if (!acknowledged)
@@ -104,7 +108,9 @@ static void note_commits(campaign *run, const action *taken, const event *events
         run->commit_pending = run->actor.durability == KVK_NO_SYNC;
     } else if (taken->kind == ACTION_SYNC) {
         run->commit_pending = false;
-    } else if (wrote) {
+    } else if (taken->kind == ACTION_COMPACT) {
+        run->commit_pending = run->commit_pending && run->actor.durability == KVK_NO_SYNC;
+    } else if (wrote && taken->kind != ACTION_BACKUP) {
         run->previous = run->before;
         run->commit_pending = run->actor.durability != KVK_DURABLE;
     }
@@ -134,6 +140,18 @@ static void play(campaign *run, action taken, int64_t cuts)
         run->lost_last += run->commit_pending && run->verdict->found.world == 0;
     }
     free(events);
+}
+
+/* It may take a few other actions to make this one possible. */
+static void play_kind(campaign *run, script *writer, action_kind kind)
+{
+    for (int attempt = 0; attempt < 5; attempt++) {
+        action next = action_of_kind(writer, &run->after, kind);
+        bool rewrites = next.kind == ACTION_COMPACT || next.kind == ACTION_BACKUP;
+        play(run, next, next.kind != kind ? 0 : 2 + 3 * rewrites);
+        if (next.kind == kind)
+            return;
+    }
 }
 
 /* LMDB writes to its lock file through a map, and needs none of it after a reboot. */
@@ -178,6 +196,8 @@ static void wear_out_store(campaign *run, int64_t seed)
     play(run, (action){.kind = ACTION_CREATE}, 8);
     for (int i = 0; i < ACTIONS_PER_STORE; i++)
         play(run, action_at_random(writer, &run->after), 1);
+    for (size_t i = 0; i < COUNT(rare); i++)
+        play_kind(run, writer, rare[i]);
     /* It comes last, because a large store makes every image slow. */
     if (seed % 3 == 1)
         play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);

@@ -4,7 +4,9 @@
 #include "support/model_store.h"
 #include "support/suite.h"
 
+#include <inttypes.h>
 #include <kvkeep_formats.h>
+#include <stdio.h>
 
 enum {
     DRAWS = 500
@@ -34,9 +36,21 @@ static action_kind kind_of(const step *taken)
         return ACTION_RENAME;
     case STEP_DELETE:
         return ACTION_DELETE;
+    case STEP_FORK:
+        return ACTION_FORK;
+    case STEP_SAVE:
+        return ACTION_SAVE;
+    case STEP_GC:
+        return ACTION_GC;
+    case STEP_SQUEEZE:
+        return ACTION_SQUEEZE;
     default:
         if (taken->count > 1)
             return ACTION_APPEND_MANY;
+        if (!taken->edits[0].from_source &&
+            (taken->edits[0].drop_checkpoint ||
+             taken->edits[0].flags & (KVK_CHECKPOINT | KVK_PIN | KVK_UNPIN)))
+            return ACTION_KEEP;
         return taken->edits[0].from_source ? ACTION_STAGED : ACTION_APPEND;
     }
 }
@@ -46,6 +60,12 @@ static action_kind kind_of(const step *taken)
 static bool names_fit(const model *store, const step *taken)
 {
     const model_session *sessions = store->sessions;
+    if (taken->kind == STEP_FORK)
+        return sessions[taken->source].layout && !sessions[taken->edits[0].session].layout;
+    if (taken->kind == STEP_GC || taken->kind == STEP_SQUEEZE)
+        return model_droppable(store, taken).count > 0;
+    if (taken->kind == STEP_SAVE)
+        return true;
     if (taken->kind == STEP_RENAME && sessions[taken->edits[1].session].layout)
         return false;
     for (size_t i = 1; taken->kind == STEP_DELETE && i < taken->count; i++)
@@ -103,7 +123,17 @@ static bool choose_export(script *writer, const world *now, action *made)
 static bool choose_import(script *writer, const world *now, action *made)
 {
     made->session = (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1);
-    return now->exported.layout;
+    const model_session *target = &now->store.sessions[made->session];
+    /* With no token to add it might change nothing, and the model cannot tell. */
+    return now->exported.layout &&
+           (target->layout != now->exported.layout || target->position != now->exported.position);
+}
+
+static bool choose_backup(script *writer, const world *now, action *made)
+{
+    (void)now;
+    snprintf(made->backup, sizeof made->backup, "backup-%" PRIx64, rng_next(&writer->random));
+    return true;
 }
 
 /* ---- The model's side ---- */
@@ -129,7 +159,14 @@ static uint32_t apply_export(world *expected, const action *taken)
 static uint32_t apply_import(world *expected, const action *taken)
 {
     expected->store.sessions[taken->session] = expected->exported;
+    model_touch(&expected->store, taken->session);
     return 0;
+}
+
+static uint32_t apply_compact(world *expected, const action *taken)
+{
+    (void)taken;
+    return expected->open_elsewhere ? UINT32_C(1) << KVK_BUSY : 0;
 }
 
 /* ---- The library's side ---- */
@@ -183,6 +220,23 @@ static kvk_status run_sync(actor *self, const action *taken)
     return kvk_sync(self->store);
 }
 
+static kvk_status run_compact(actor *self, const action *taken)
+{
+    kvk_close(self->store);
+    self->store = NULL;
+    kvk_status status = kvk_compact(SITE "/" STORE_NAME, NULL, NULL);
+    if (status == KVK_OK || status == KVK_BUSY)
+        CHECKED(run_open(self, taken));
+    return status;
+}
+
+static kvk_status run_backup(actor *self, const action *taken)
+{
+    char path[sizeof SITE + sizeof taken->backup];
+    snprintf(path, sizeof path, SITE "/%s", taken->backup);
+    return kvk_backup(self->store, path, NULL);
+}
+
 static const struct {
     const char *name;
     int percent; /* of random actions; the script's own mixture of steps has the rest */
@@ -196,13 +250,20 @@ static const struct {
     [ACTION_APPEND_MANY] = {"append many", 0, choose_step, apply_step, run_step},
     [ACTION_STAGED] = {"staged append", 4, choose_step, apply_step, run_step},
     [ACTION_LARGE] = {"large append", 0, choose_large, apply_step, run_step},
-    [ACTION_TRIM] = {"trim", 8, choose_step, apply_step, run_step},
-    [ACTION_REWIND] = {"rewind", 8, choose_step, apply_step, run_step},
+    [ACTION_TRIM] = {"trim", 5, choose_step, apply_step, run_step},
+    [ACTION_REWIND] = {"rewind", 5, choose_step, apply_step, run_step},
     [ACTION_RENAME] = {"rename", 2, choose_step, apply_step, run_step},
     [ACTION_DELETE] = {"delete", 3, choose_step, apply_step, run_step},
     [ACTION_EXPORT] = {"export", 6, choose_export, apply_export, run_export},
     [ACTION_IMPORT] = {"import", 6, choose_import, apply_import, run_import},
     [ACTION_SYNC] = {"sync", 4, NULL, NULL, run_sync},
+    [ACTION_KEEP] = {"checkpoint/pin", 0, choose_step, apply_step, run_step},
+    [ACTION_FORK] = {"fork", 2, choose_step, apply_step, run_step},
+    [ACTION_SAVE] = {"save", 2, choose_step, apply_step, run_step},
+    [ACTION_GC] = {"gc", 1, choose_step, apply_step, run_step},
+    [ACTION_SQUEEZE] = {"over budget", 1, choose_step, apply_step, run_step},
+    [ACTION_COMPACT] = {"compact", 2, NULL, apply_compact, run_compact},
+    [ACTION_BACKUP] = {"backup", 1, choose_backup, NULL, run_backup},
 };
 
 const char *action_name(action_kind kind)
@@ -227,7 +288,8 @@ action action_of_kind(script *writer, const world *now, action_kind kind)
     action made;
     if (choose(writer, now, kind, &made) ||
         (kind == ACTION_IMPORT && choose(writer, now, ACTION_EXPORT, &made)) ||
-        (kind == ACTION_RENAME && choose(writer, now, ACTION_DELETE, &made)))
+        ((kind == ACTION_RENAME || kind == ACTION_FORK) &&
+         choose(writer, now, ACTION_DELETE, &made)))
         return made;
     return scripted(writer, now);
 }
@@ -246,8 +308,8 @@ uint32_t action_apply(world *expected, const action *taken)
     return kinds[taken->kind].apply ? kinds[taken->kind].apply(expected, taken) : 0;
 }
 
-/* A scripted append first makes up its data, and that must not count as inside the library. So
- * the linker's --wrap finds where its call begins. */
+/* A scripted append or save first makes up its data, and that must not count as inside the library.
+ * So the linker's --wrap finds where its call begins. */
 static void (*watch_append)(bool inside);
 
 kvk_status __real_kvk_append_many(kvk_store *, const kvk_update *, size_t, kvk_change *);
@@ -265,9 +327,27 @@ kvk_status __wrap_kvk_append_many(kvk_store *store, const kvk_update *updates, s
     return status;
 }
 
+kvk_status __real_kvk_save(kvk_store *, const kvk_prompt *, kvk_base *, const kvk_update *,
+                           kvk_change *);
+kvk_status __wrap_kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
+                           const kvk_update *update, kvk_change *change);
+
+kvk_status __wrap_kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
+                           const kvk_update *update, kvk_change *change)
+{
+    if (watch_append)
+        watch_append(true);
+    kvk_status status = __real_kvk_save(store, prompt, base, update, change);
+    if (watch_append)
+        watch_append(false);
+    return status;
+}
+
 kvk_status action_run(actor *self, const action *taken, uint32_t refusals)
 {
-    bool appends = kinds[taken->kind].run == run_step && taken->step.kind == STEP_APPEND;
+    bool appends = kinds[taken->kind].run == run_step &&
+                   (taken->step.kind == STEP_APPEND || taken->step.kind == STEP_SQUEEZE ||
+                    taken->step.kind == STEP_SAVE);
     watch_append = appends ? self->watch : NULL;
     if (self->watch && !appends)
         self->watch(true);

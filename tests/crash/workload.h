@@ -24,18 +24,27 @@ typedef enum action_kind {
     ACTION_EXPORT,
     ACTION_IMPORT,
     ACTION_SYNC,
+    ACTION_KEEP, /* an append that takes or drops a checkpoint, or sets a pin */
+    ACTION_FORK,
+    ACTION_SAVE,
+    ACTION_GC,
+    ACTION_SQUEEZE, /* an append that drops a session to stay within a budget */
+    ACTION_COMPACT,
+    ACTION_BACKUP,
     ACTION_KINDS
 } action_kind;
 
 typedef struct action {
     action_kind kind;
     step step;
-    int session; /* of an export or an import */
+    int session;     /* of an export or an import */
+    char backup[24]; /* a backup's name in the site */
 } action;
 
 /* What the site should hold. Start from zeros, on the heap; assignment copies it. */
 typedef struct world {
     bool has_store;
+    bool open_elsewhere;
     model store;
     model_session exported;
 } world;
