@@ -14,7 +14,7 @@ def counts(change):
 
 def test_first_append_creates_store_and_session(store):
     change = store.json("append", "s", stdin=line([1], [10]))
-    assert list(change) == ["seq_len", "evicted_count", "position", "revision"]
+    assert list(change) == ["seq_len", "evicted_count", "position", "revision", "dropped_sessions"]
     assert counts(change) == (1, 0, 1)
     assert store.json("dump", "s") == {
         "keys": [[1]],

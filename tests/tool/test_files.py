@@ -13,7 +13,7 @@ from harness import Store, command_line, file_size_limit, line
 
 def test_file_comes_back_as_it_went_in(store, cache_file, layers, tmp_path):
     change = store.json("import", "s", cache_file(layers), "--model", "m")
-    assert list(change) == ["seq_len", "evicted_count", "position", "revision"]
+    assert list(change) == ["seq_len", "evicted_count", "position", "revision", "dropped_sessions"]
     assert (change["seq_len"], store.json("ls")[0]["model"]) == (5, "m")
     out = tmp_path / "out.safetensors"
     assert store.json("export", "s", out, "--format", "safetensors")["bytes"] == out.stat().st_size

@@ -100,7 +100,10 @@ def test_salvage_copies_what_is_sound_and_names_the_rest(damaged, new):
     assert "position 3" in result["lost"][0]["message"]
     assert f"copied 1 session into {new.path}, and lost 1" in message
     assert damaged.data() == before
-    assert new.json("ls") == damaged.json("ls")[1:]
+    copies, originals = (
+        [entry | {"used_ms": None} for entry in store.json("ls")] for store in (new, damaged)
+    )
+    assert copies == originals[1:]
     assert new.ok("dump", "chat") == damaged.ok("dump", "chat")
     assert stat.S_IMODE((new.path / "data.mdb").stat().st_mode) == 0o640
 

@@ -11,17 +11,20 @@ def test_ls_lists_sessions_by_name(chat):
     chat.ok("append", "a", "--window", 1, stdin=line([1]) * 2)
     first, second = chat.json("ls")
     assert second.pop("bytes") > first.pop("bytes") > 0
-    assert first == {"name": "a", "seq_len": 1, "position": 2, "model": ""}
-    assert second == {"name": "chat", "seq_len": 10, "position": 10, "model": "tiny"}
+    assert first.pop("used_ms") == chat.json("show", "a")["used_ms"] > 0
+    assert second.pop("used_ms") == chat.json("show", "chat")["used_ms"] > 0
+    plain = {"shared_bytes": 0, "pinned": False, "scope": "", "checkpoint_count": 0}
+    assert first == {"name": "a", "seq_len": 1, "position": 2, "model": ""} | plain
+    assert second == {"name": "chat", "seq_len": 10, "position": 10, "model": "tiny"} | plain
 
 
 def test_ls_aligns_wide_characters_and_makes_sizes_readable(chat):
     chat.ok("append", "日本語", stdin=line([1] * 96))
     heading, first, second = chat.ok("ls").splitlines()
     age = r"(just now|\d+ \w+ ago) +"
-    assert re.fullmatch(r"NAME    TOKENS  POSITION     SIZE  CHANGED +MODEL", heading)
-    assert re.fullmatch(rf"chat        10        10    160 B  {age}tiny", first)
-    assert re.fullmatch(rf"日本語       1         1  1.5 KiB  {age}-", second)
+    assert re.fullmatch(r"NAME    TOKENS  POSITION      OWN  SHARED  USED +MODEL  NOTES", heading)
+    assert re.fullmatch(rf"chat        10        10    160 B       -  {age}tiny", first)
+    assert re.fullmatch(rf"日本語       1         1  1.5 KiB       -  {age}-", second)
 
 
 def test_show_describes_the_store(chat):
@@ -69,7 +72,20 @@ def test_rename_keeps_the_rows_and_overwrites_nothing(chat):
 
 @pytest.mark.parametrize(
     "words",
-    ["dump", "show", "verify", "rm", "trim --keep 1", "rename other", "export out.safetensors"],
+    [
+        "dump",
+        "show",
+        "verify",
+        "rm",
+        "trim --keep 1",
+        "rename other",
+        "export out.safetensors",
+        "fork other",
+        "pin",
+        "unpin",
+        "checkpoint",
+        "checkpoints",
+    ],
 )
 def test_mistyped_session_suggests_the_nearest(chat, tmp_path, words):
     command, *rest = words.split()

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import command_line, counting, ok, refused
+from harness import Store, command_line, counting, ok, refused
 
 COMMANDS = ["append", "dump", "trim", "verify", "ls", "show", "rm", "rename", "import", "export"]
+COMMANDS += ["fork", "match", "checkpoint", "checkpoints", "budget", "pin", "unpin", "gc"]
+COMMANDS += ["compact", "backup"]
 MANUAL = Path(__file__).parents[2] / "docs" / "tool.md"
 
 
@@ -35,11 +37,14 @@ def test_help_has_an_example_and_fits_a_terminal(command):
 def test_examples_in_the_help_work(tmp_path):
     examples = {topic["name"]: topic["example"] for topic in json.loads(ok("help", "--json"))}
     path = f"{Path(command_line()[0]).parent}{os.pathsep}{os.environ['PATH']}"
-    order = "append dump trim verify ls show export import rename append rm help"
+    order = (
+        "append fork match checkpoint checkpoints budget pin unpin gc compact backup "
+        "dump trim verify ls show export import rename append rm help"
+    )
     assert set(order.split()) == set(examples)
     script = "\n".join(examples[name] for name in order.split())
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
-    assert re.findall(r"^\w+", ok("ls", tmp_path / "cache"), re.M) == ["NAME", "copy", "monday"]
+    assert Store(tmp_path / "cache").names() == ["copy", "monday", "retry"]
 
 
 def test_manual_mentions_every_option():
@@ -98,6 +103,18 @@ def test_no_command_is_wrong_usage():
         ("dump s --range a:2", "not a whole number"),
         ("ls --durability none", "no option --durability"),
         ("verify --into new", "--into goes with --repair"),
+        ("fork a", "missing its TO"),
+        ("match", "needs --model"),
+        ("match --model m --field rope", "not KEY=VALUE"),
+        ("gc --older-than 30", "not an age"),
+        ("gc --max-size 1GB", "powers of 1024"),
+        ("gc --max-size -1", "not a size"),
+        ("gc --max-size 1.5", "not a size"),
+        ("budget 0x10", "not a size"),
+        ("budget 99999999T", "too large"),
+        ("budget 0", '"none" lifts it'),
+        ("checkpoint s --max 1", "2 to 64"),
+        ("checkpoint s --drop 1 --label a", "--drop makes none"),
         ("rm", "missing its SESSION"),
         ("export s f --format pickle", "safetensors"),
         ("export s -", "standard output"),

@@ -3,11 +3,20 @@ add_executable(
   main.c
   commands.c
   cmd_append.c
+  cmd_backup.c
+  cmd_budget.c
+  cmd_checkpoint.c
+  cmd_checkpoints.c
+  cmd_compact.c
   cmd_dump.c
   cmd_export.c
+  cmd_fork.c
+  cmd_gc.c
   cmd_help.c
   cmd_import.c
   cmd_ls.c
+  cmd_match.c
+  cmd_pin.c
   cmd_rename.c
   cmd_rm.c
   cmd_show.c
@@ -15,11 +24,14 @@ add_executable(
   cmd_verify.c
   arguments.c
   change.c
+  checkpoints.c
   crash.c
+  dropped.c
   dump_follow.c
   dump_print.c
   findings.c
   human.c
+  ids.c
   isolate.c
   lines.c
   memory.c

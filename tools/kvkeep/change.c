@@ -1,18 +1,26 @@
 #include "change.h"
 
+#include "dropped.h"
 #include "human.h"
 #include "output.h"
 
 #include <inttypes.h>
 
-static void print_json(const kvk_change *change, change_kind kind)
+static bool is_trim(change_kind kind)
+{
+    return kind == CHANGE_TRIMMED || kind == CHANGE_DRY_TRIM;
+}
+
+static void print_json(const kvk_change *change, change_kind kind, json_t *dropped)
 {
     json_t *result =
         json_pack("{sI sI sI sI}", "seq_len", (json_int_t)change->seq_len, "evicted_count",
                   (json_int_t)change->evicted_count, "position", (json_int_t)change->position,
                   "revision", (json_int_t)change->revision);
-    if (kind != CHANGE_ADDED)
+    if (is_trim(kind))
         json_object_set_new(result, "dropped_count", json_integer(change->dropped_count));
+    else
+        json_object_set(result, "dropped_sessions", dropped);
     output_json(result);
 }
 
@@ -21,7 +29,7 @@ static void print_text(const char *session, const kvk_change *change, change_kin
     output_escaped(session);
     output_format(": %s held, %" PRId64 " evicted, ", human_count(change->seq_len, "token").text,
                   change->evicted_count);
-    if (kind != CHANGE_ADDED)
+    if (is_trim(kind))
         output_format("%" PRId64 " dropped, ", change->dropped_count);
     output_format("position %" PRId64, change->position);
     if (kind == CHANGE_DRY_TRIM)
@@ -32,10 +40,12 @@ static void print_text(const char *session, const kvk_change *change, change_kin
 
 void change_print(const invocation *call, const kvk_change *change, change_kind kind)
 {
+    json_t *dropped = dropped_report();
     if (call->json)
-        print_json(change, kind);
+        print_json(change, kind, dropped);
     else
-        print_text(call->operands[1], change, kind);
+        print_text(call->operands[kind == CHANGE_FORKED ? 2 : 1], change, kind);
+    json_decref(dropped);
 }
 
 kvk_status change_refused(kvk_status status)

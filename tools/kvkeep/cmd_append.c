@@ -1,4 +1,5 @@
 #include "change.h"
+#include "dropped.h"
 #include "human.h"
 #include "lines.h"
 #include "output.h"
@@ -16,6 +17,7 @@ static struct {
     int64_t window, sinks, expect_position, expect_revision;
     kvk_dtype dtype;
     kvk_model model;
+    const char *scope;
     bool stream;
 } flags = {
     .window = KVK_NO_WINDOW,
@@ -39,6 +41,8 @@ static kvk_update update_from_flags(const char *session, const shape *wanted)
     kvk_update update = kvk_update_init(session);
     update.layout = &wanted->layout;
     update.model = flags.model.name ? &flags.model : NULL;
+    update.scope = flags.scope;
+    update.drops = dropped_collector();
     update.window = flags.window;
     update.sinks = flags.sinks;
     update.expect_position = flags.expect_position;
@@ -59,7 +63,7 @@ static kvk_status adopt_session(appender *job, kvk_snapshot *snapshot)
 /* Learns what the lines must look like, and creates nothing. */
 static kvk_status look_at_store(appender *job)
 {
-    TRY(store_check_names(job->update.session, flags.model.name));
+    TRY(store_check_names(job->update.session, flags.model.name, flags.scope));
     kvk_open_options options = job->call->open;
     options.access = KVK_WRITE;
     kvk_status status = kvk_open(job->call->operands[0], &options, &job->store);
@@ -207,6 +211,8 @@ const command append_command = {
              "f64 (default if new), f32, f16, bf16, q8_0, ..."},
             {"model", "NAME", parse_text, &flags.model.name,
              "the model; refused if the session has another"},
+            {"scope", "NAME", parse_text, &flags.scope,
+             "its tenant; refused if the session has another"},
             {"expect", "POSITION", parse_natural, &flags.expect_position,
              "fail unless the session is at this position"},
             {"expect-revision", "R", parse_natural, &flags.expect_revision,

@@ -1,4 +1,5 @@
 #include "change.h"
+#include "dropped.h"
 #include "progress.h"
 #include "store.h"
 #include "values.h"
@@ -6,7 +7,7 @@
 #include <kvkeep_formats.h>
 
 static struct {
-    const char *model;
+    const char *model, *scope;
     bool replace;
 } flags;
 
@@ -17,6 +18,8 @@ static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change
     TRY(kvk_open(call->operands[0], &call->open, &store));
     kvk_import_options options = kvk_import_options_init();
     options.model = flags.model;
+    options.scope = flags.scope;
+    options.drops = dropped_collector();
     options.replace = flags.replace;
     options.progress = progress_begin("importing");
     kvk_status status = progress_end(kvk_import(store, call->operands[1], file, &options, change));
@@ -28,7 +31,7 @@ static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change
 static kvk_status import_path(const invocation *call, kvk_change *change)
 {
     const char *path = call->operands[2];
-    TRY(store_check_names(call->operands[1], flags.model));
+    TRY(store_check_names(call->operands[1], flags.model, flags.scope));
     kvk_file *file = NULL;
     TRY(kvk_file_open(strcmp(path, "-") == 0 ? "/dev/stdin" : path, &file));
     kvk_status status = import_file(call, file, change);
@@ -56,6 +59,8 @@ const command import_command = {
     .flags =
         {
             {"model", "NAME", parse_text, &flags.model, "the model, for a file that names none"},
+            {"scope", "NAME", parse_text, &flags.scope,
+             "its tenant; prefixes are reused only within one"},
             {"replace", NULL, parse_switch, &flags.replace,
              "replace a session that the file does not extend"},
         },

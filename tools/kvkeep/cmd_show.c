@@ -14,6 +14,8 @@ static kvk_status show_session(const invocation *call, kvk_snapshot *snapshot)
     TRY(store_find(snapshot, call->operands[1], &about.session));
     TRY(kvk_read_spans(about.session, &about.spans, &about.span_count));
     TRY(kvk_read_metadata(about.session, &about.metadata, &about.metadata_count));
+    TRY(kvk_read_checkpoints(about.session, &about.checkpoints.at, &about.checkpoints.count));
+    TRY(kvk_shared_bytes(about.session, &about.shared_bytes));
     if (call->json)
         show_json(&about);
     else
@@ -30,9 +32,9 @@ const command show_command = {
     .name = "show",
     .operands = {"STORE", "[SESSION]"},
     .summary = "Describe a store or a session",
-    .details = "For a store, its sizes and the other processes that have it open. For a session,\n"
-               "its model, its layers and the positions that each holds, its spans and its\n"
-               "metadata.",
+    .details = "For a store, its sizes, its budget and the other processes that have it open.\n"
+               "For a session, its model, its layers and the positions that each holds, its\n"
+               "checkpoints, its spans and its metadata.",
     .example = "kvkeep show cache chat",
     .access = KVK_INSPECT,
     .run = run,

@@ -1,4 +1,5 @@
 #include "change.h"
+#include "dropped.h"
 #include "store.h"
 #include "values.h"
 
@@ -14,6 +15,8 @@ static kvk_status trim(const invocation *call, kvk_store *store)
     update.sinks = flags.sinks;
     update.rewind_to = flags.rewind_to;
     update.flags = flags.dry_run ? KVK_DRY_RUN : 0;
+    if (!flags.dry_run)
+        update.drops = dropped_collector();
     kvk_change change;
     TRY(store_explain(kvk_append(store, &update, &change), store, &update.session, 1));
     change_print(call, &change, flags.dry_run ? CHANGE_DRY_TRIM : CHANGE_TRIMMED);

@@ -42,14 +42,16 @@ typedef struct command {
     const char *details;
     const char *example;
     kvk_access access;      /* also decides which of the shared flags it takes */
-    const bool *changes_if; /* optional: a switch that makes a reading command write */
+    const bool *changes_if; /* optional: whether it writes, if `access` does not tell */
     flag flags[MAX_OWN_FLAGS];
     kvk_status (*check)(const invocation *call); /* optional; a failure is wrong usage */
     kvk_status (*run)(const invocation *call);
 } command;
 
-extern const command append_command, dump_command, export_command, help_command, import_command,
-    ls_command, rename_command, rm_command, show_command, trim_command, verify_command;
+extern const command append_command, backup_command, budget_command, checkpoint_command,
+    checkpoints_command, compact_command, dump_command, export_command, fork_command, gc_command,
+    help_command, import_command, ls_command, match_command, pin_command, rename_command,
+    rm_command, show_command, trim_command, unpin_command, verify_command;
 
 /* In the order of the help; ends with NULL. */
 extern const command *const commands[];

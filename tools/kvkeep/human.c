@@ -29,6 +29,11 @@ phrase human_size(uint64_t bytes)
     return words;
 }
 
+phrase human_budget(uint64_t bytes)
+{
+    return bytes ? human_size(bytes) : (phrase){"none"};
+}
+
 phrase human_count(int64_t count, const char *noun)
 {
     phrase words = {""};

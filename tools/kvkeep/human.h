@@ -13,6 +13,7 @@ typedef struct phrase {
 void phrase_add(phrase *words, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 phrase human_size(uint64_t bytes);                   /* 1.5 MiB */
+phrase human_budget(uint64_t bytes);                 /* the same, or "none" for 0 */
 phrase human_count(int64_t count, const char *noun); /* 1 token, 2 tokens */
 phrase human_age(int64_t time_ms);                   /* 3 hours ago */
 phrase human_time(int64_t time_ms);                  /* 2025-01-31 12:00:00 UTC (3 hours ago) */

@@ -79,6 +79,19 @@ kvk_status lines_next(lines *input)
     return KVK_OK;
 }
 
+kvk_status lines_read_all(lines *input)
+{
+    input->length = fread(input->buffer, 1, MAX_LINE_BYTES + 1, input->file);
+    if (ferror(input->file))
+        return kvk_fail(KVK_IO, "cannot read %s: %s", input->name, strerror(errno));
+    if (input->length > MAX_LINE_BYTES)
+        return kvk_fail(KVK_LIMIT, "%s is longer than the limit of %d MiB", input->name,
+                        MAX_LINE_BYTES >> 20);
+    input->buffer[input->length] = '\0';
+    input->text = input->buffer;
+    return skip_byte_order_mark(input);
+}
+
 kvk_status lines_blame(const lines *input, kvk_status status)
 {
     if (status == KVK_OK)

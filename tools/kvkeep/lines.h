@@ -25,6 +25,9 @@ void lines_close(lines *input);
 /* Moves to the next line that is not blank, without waiting for more than it. */
 kvk_status lines_next(lines *input);
 
+/* Takes the whole input as one line instead. */
+kvk_status lines_read_all(lines *input);
+
 /* Returns `status`, putting the file and line before a failure's message. */
 kvk_status lines_blame(const lines *input, kvk_status status);
 

@@ -54,8 +54,7 @@ static int dispatch(const command *chosen, const invocation *call)
     }
     if (chosen->check && chosen->check(call) != KVK_OK)
         return wrong_usage(chosen);
-    bool changes_store =
-        chosen->access != KVK_INSPECT || (chosen->changes_if && *chosen->changes_if);
+    bool changes_store = chosen->changes_if ? *chosen->changes_if : chosen->access != KVK_INSPECT;
     if (command_opens_store(chosen))
         crash_guard(call->operands[0], changes_store);
     return finish(chosen->run(call), changes_store);

@@ -71,6 +71,22 @@ void output_json(json_t *value)
     output_text("\n");
 }
 
+void output_names(const char *verb, const char *const *names, size_t count, bool json)
+{
+    if (json) {
+        json_t *array = json_array();
+        for (size_t i = 0; i < count; i++)
+            json_array_append_new(array, text_json(names[i]));
+        output_json(json_pack("{so}", verb, array));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        output_format("%s ", verb);
+        output_escaped(names[i]);
+        output_text("\n");
+    }
+}
+
 size_t output_pending(void)
 {
     return pending.size;

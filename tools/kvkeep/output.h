@@ -16,6 +16,9 @@ void output_escaped(const char *text);
 /* Prints a value on one line, and releases it. */
 void output_json(json_t *value);
 
+/* What was done to sessions: a line for each, or {"verb": [names]}. */
+void output_names(const char *verb, const char *const *names, size_t count, bool json);
+
 size_t output_pending(void);
 void output_discard(void);
 kvk_status output_flush(void);

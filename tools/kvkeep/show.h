@@ -2,6 +2,7 @@
 #ifndef TOOL_SHOW_H
 #define TOOL_SHOW_H
 
+#include "checkpoints.h"
 #include "command.h"
 
 kvk_status show_store(const invocation *call, kvk_snapshot *snapshot);
@@ -12,6 +13,8 @@ typedef struct description {
     size_t span_count;
     const kvk_field *metadata;
     size_t metadata_count;
+    checkpoint_list checkpoints;
+    uint64_t shared_bytes;
 } description;
 
 void show_json(const description *about);

@@ -103,6 +103,8 @@ static void add_counts(json_t *object, const kvk_session *session)
     set_integer(object, "coords", session->layout.coords);
     set_integer(object, "created_ms", session->created_ms);
     set_integer(object, "changed_ms", session->changed_ms);
+    set_integer(object, "used_ms", session->used_ms);
+    set_integer(object, "max_checkpoints", (int64_t)session->max_checkpoints);
 }
 
 void show_json(const description *about)
@@ -115,6 +117,11 @@ void show_json(const description *about)
     json_object_set_new(object, "model_fields", fields_json(model->fields, model->field_count));
     json_object_set_new(object, "model_notes", fields_json(model->notes, model->note_count));
     add_counts(object, session);
+    set_integer(object, "shared_bytes", (int64_t)about->shared_bytes);
+    json_object_set_new(object, "scope", text_json(session->scope));
+    json_object_set_new(object, "pinned", json_boolean(session->pinned));
+    json_object_set_new(object, "unnamed", json_boolean(session->unnamed));
+    json_object_set_new(object, "checkpoints", checkpoints_json(about->checkpoints));
     json_object_set_new(object, "has_ids", json_boolean(session->has_ids));
     json_object_set_new(object, "kept", ranges_json(session->history.kept));
     json_object_set_new(object, "layers", layers_json(session));

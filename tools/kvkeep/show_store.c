@@ -26,10 +26,11 @@ static void print_json(const overview *about)
     json_t *processes = json_array();
     for (size_t i = 0; i < about->process_count; i++)
         json_array_append_new(processes, process_json(about->processes[i]));
-    output_json(json_pack("{sI sI sI sI so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
-                          (json_int_t)usage->live_bytes, "file_bytes",
-                          (json_int_t)usage->file_bytes, "format_version",
-                          (json_int_t)usage->format_version, "processes", processes));
+    output_json(
+        json_pack("{sI sI sI so sI so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
+                  (json_int_t)usage->live_bytes, "file_bytes", (json_int_t)usage->file_bytes,
+                  "budget", usage->budget ? json_integer((json_int_t)usage->budget) : json_null(),
+                  "format_version", (json_int_t)usage->format_version, "processes", processes));
 }
 
 static phrase process_text(const kvk_process *process)
@@ -60,6 +61,7 @@ static void print_text(const char *path, const overview *about)
     table_cell(&facts, "%" PRIu64, about->usage->sessions);
     table_row(&facts, (const char *[]){"live data", human_size(about->usage->live_bytes).text});
     table_row(&facts, (const char *[]){"file size", human_size(about->usage->file_bytes).text});
+    table_row(&facts, (const char *[]){"budget", human_budget(about->usage->budget).text});
     table_cell(&facts, "format");
     table_cell(&facts, "%" PRIu32, about->usage->format_version);
     for (size_t i = 0; i < about->process_count; i++)

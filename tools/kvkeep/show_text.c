@@ -22,11 +22,24 @@ static void add_number(table *facts, const char *name, const char *before, int64
     table_cell(facts, "%s%" PRId64, before, number);
 }
 
-static void print_facts(const kvk_session *session)
+static phrase size_of(const description *about)
 {
+    uint64_t bytes = about->session->bytes;
+    phrase words = human_size(bytes);
+    if (about->shared_bytes)
+        phrase_add(&words, " (%s its own, %s shared)", human_size(bytes - about->shared_bytes).text,
+                   human_size(about->shared_bytes).text);
+    return words;
+}
+
+static void print_facts(const description *about)
+{
+    const kvk_session *session = about->session;
     table facts = {.columns = "ll"};
     add_fact(&facts, "session", session->name);
     add_fact(&facts, "model", *session->model.name ? session->model.name : "unknown");
+    if (*session->scope)
+        add_fact(&facts, "scope", session->scope);
     add_number(&facts, "tokens held", "", session->seq_len);
     add_number(&facts, "position", "", session->position);
     add_number(&facts, "sinks", "", session->sinks);
@@ -39,10 +52,14 @@ static void print_facts(const kvk_session *session)
         add_number(&facts, "exact", "until position ", session->inexact_from);
     if (session->state_count)
         add_number(&facts, "resumes at", "position ", session->resume_position);
-    add_fact(&facts, "size", human_size(session->bytes).text);
+    add_fact(&facts, "size", size_of(about).text);
+    add_fact(&facts, "pinned", session->pinned ? "yes" : "no");
+    table_cell(&facts, "checkpoints");
+    table_cell(&facts, "%zu of at most %zu", session->checkpoint_count, session->max_checkpoints);
     add_number(&facts, "revision", "", session->revision);
     add_fact(&facts, "created", human_time(session->created_ms).text);
     add_fact(&facts, "changed", human_time(session->changed_ms).text);
+    add_fact(&facts, "last used", human_time(session->used_ms).text);
     table_print(&facts);
 }
 
@@ -167,8 +184,11 @@ static void print_spans(const description *about)
 void show_text(const description *about)
 {
     const kvk_model *model = &about->session->model;
-    print_facts(about->session);
+    print_facts(about);
     print_layers(about->session);
+    if (about->checkpoints.count)
+        output_text("\n");
+    checkpoints_print(about->checkpoints);
     print_fields("model fields", model->fields, model->field_count);
     print_fields("model notes", model->notes, model->note_count);
     print_spans(about);

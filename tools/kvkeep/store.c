@@ -4,7 +4,9 @@
 #include "suggest.h"
 #include "text.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 kvk_status store_use(const invocation *call,
                      kvk_status (*work)(const invocation *call, kvk_store *store))
@@ -16,18 +18,32 @@ kvk_status store_use(const invocation *call,
     return status;
 }
 
+static kvk_status with_snapshot(const invocation *call, kvk_store *store,
+                                kvk_status (*work)(const invocation *call, kvk_snapshot *snapshot))
+{
+    kvk_snapshot *snapshot = NULL;
+    TRY(kvk_snapshot_begin(store, NULL, &snapshot));
+    kvk_status status = work(call, snapshot);
+    kvk_snapshot_end(snapshot);
+    return status;
+}
+
 kvk_status store_read(const invocation *call,
                       kvk_status (*work)(const invocation *call, kvk_snapshot *snapshot))
 {
     kvk_store *store = NULL;
     TRY(kvk_open(call->operands[0], &call->open, &store));
-    kvk_snapshot *snapshot = NULL;
-    kvk_status status = kvk_snapshot_begin(store, NULL, &snapshot);
-    if (status == KVK_OK)
-        status = work(call, snapshot);
-    kvk_snapshot_end(snapshot);
+    kvk_status status = with_snapshot(call, store, work);
     kvk_close(store);
     return status;
+}
+
+kvk_status store_read_back(const invocation *call, kvk_store *store,
+                           kvk_status (*work)(const invocation *call, kvk_snapshot *snapshot))
+{
+    kvk_status status = with_snapshot(call, store, work);
+    return status == KVK_OK ? status
+                            : kvk_fail(status, "%s; the change itself was made", kvk_error());
 }
 
 /* The guess for the first of `wanted` that does not exist. */
@@ -92,10 +108,22 @@ static kvk_status check_name(const char *owner, const char *name)
     return KVK_OK;
 }
 
-kvk_status store_check_names(const char *session, const char *model)
+kvk_status store_check_names(const char *session, const char *model, const char *scope)
 {
     if (!*session)
         return kvk_fail(KVK_INVALID, "the session's name is empty");
     TRY(check_name("session", session));
+    if (scope)
+        TRY(check_name("scope", scope));
     return model ? check_name("model", model) : KVK_OK;
+}
+
+uint64_t store_file_bytes(const char *path)
+{
+    char *file = NULL;
+    int length = asprintf(&file, "%s/data.mdb", path);
+    struct stat about;
+    bool found = stat(must(length < 0 ? NULL : file), &about) == 0;
+    free(file);
+    return found ? (uint64_t)about.st_size : 0;
 }

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 static const double MAX_SECONDS = 1e9;
 
@@ -72,6 +73,54 @@ kvk_status parse_seconds(const char *text, void *target)
         return kvk_fail(KVK_INVALID, "\"%s\" is not a number of seconds, such as 0 or 2.5", text);
     *(int64_t *)target = (int64_t)ceil(seconds * 1000);
     return KVK_OK;
+}
+
+/* Plain digits with an optional fraction, since strtod() also takes signs, "0x1p3" and "inf".
+ * Returns what follows them, or NULL. */
+static const char *read_decimal(const char *text, double *number)
+{
+    char *end = NULL;
+    *number = strtod(text, &end);
+    return end > text && end == text + strspn(text, "0123456789.") ? end : NULL;
+}
+
+static kvk_status set_amount(const char *text, double amount, int64_t *target)
+{
+    if (amount >= 0x1p62)
+        return kvk_fail(KVK_INVALID, "%s is too large", text);
+    *target = (int64_t)ceil(amount);
+    return KVK_OK;
+}
+
+/* The unit is required: 30 meant as days and taken as seconds would drop every session. */
+kvk_status parse_age(const char *text, void *target)
+{
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"s", 1e3}, {"m", 60e3}, {"h", 3600e3}, {"d", 86400e3}};
+    double number = 0;
+    const char *unit = read_decimal(text, &number);
+    for (size_t i = 0; unit && i < COUNT(units); i++)
+        if (strcmp(unit, units[i].name) == 0)
+            return set_amount(text, number * units[i].ms, target);
+    return kvk_fail(KVK_INVALID, "\"%s\" is not an age such as 90s, 15m, 12h or 30d", text);
+}
+
+kvk_status parse_size(const char *text, void *target)
+{
+    static const char *const units[][2] = {
+        {"", "B"}, {"K", "KiB"}, {"M", "MiB"}, {"G", "GiB"}, {"T", "TiB"}};
+    double number = 0;
+    const char *unit = read_decimal(text, &number);
+    for (size_t i = 0; unit && i < COUNT(units); i++) {
+        bool named = strcasecmp(unit, units[i][0]) == 0 || strcasecmp(unit, units[i][1]) == 0;
+        if (named && (i > 0 || number == floor(number)))
+            return set_amount(text, ldexp(number, 10 * (int)i), target);
+    }
+    return kvk_fail(
+        KVK_INVALID,
+        "\"%s\" is not a size such as 4096, 500M or 1.5G (K, M, G and T are powers of 1024)", text);
 }
 
 kvk_status parse_mode(const char *text, void *target)
