@@ -8,13 +8,19 @@ from functools import cache
 import varied
 from harness import CRASH, Store
 
-SESSIONS = ["chat", "hybrid", "model", "window", varied.LONG_NAME]
+SESSIONS = ["branch", "chat", "hybrid", "model", "sliding", "window", varied.LONG_NAME]
 LAYERS = {"hybrid": ("--layer", 2), "model": ("--layer", 3, "--head", 1)}
 LIST = ("ls", "--json")
+TO_CHECKPOINT = ("trim", "sliding", "--rewind-to", 4)
+MATCH = ("match", "--model", "tiny", "--json")
 
 
 def dump(name):
     return ("dump", name, "--csv", *LAYERS.get(name, ()))
+
+
+def without_sharing(shown):
+    return json.loads(shown) | {"shared_bytes": None}
 
 
 def observe(store, words, scratch, stdin=""):
@@ -31,6 +37,10 @@ def observe(store, words, scratch, stdin=""):
         assert not any(target.parent.iterdir())
     if words == ("show", "--json") and done.stdout:
         done.stdout = str(json.loads(done.stdout) | {"file_bytes": None})
+    if words == LIST and done.stdout:
+        done.stdout = json.dumps([entry | {"used_ms": None} for entry in json.loads(done.stdout)])
+    if words == ("compact",) and done.returncode == 0:
+        done.stdout = "compacted"
     return done
 
 
@@ -56,7 +66,11 @@ class Campaign:
             (("trim", "chat", "--rewind-to", 7, "--json"), "", "chat"),
             (("import", "hybrid", scratch / "model", "--replace"), "", "hybrid"),
             (("rename", "window", "other"), "", "other"),
-            (("rm", "model"), "", "chat"),
+            (("rm", "model"), "", "branch"),
+            (("fork", "model", "new", "--at", 80, "--json"), "", "new"),
+            (("fork", "sliding", "new", "--at", 4, "--json"), "", "new"),
+            (("checkpoint", "sliding", "--json"), "", "sliding"),
+            (("compact",), "", "branch"),
         ]
 
     def ask_twin(self, words, stdin="", after=None):
@@ -88,9 +102,9 @@ class Campaign:
         else:
             assert done.stdout == "", words
 
-    def read(self, words):
-        done = self.run(words)
-        self.judge(words, done, self.truths(words))
+    def read(self, words, stdin=""):
+        done = self.run(words, stdin)
+        self.judge(words, done, self.truths(words, stdin))
         return done.returncode == 0
 
     def verify(self, *words):
@@ -109,12 +123,28 @@ class Campaign:
         damaged = self.file.read_bytes()
         queries = [dump("chat"), dump(one), ("export", other), ("show", one, "--json")]
         answered = [self.read(words) for words in [*queries, ("show", "--json")]]
+        answered.append(self.read(MATCH, str([*range(random.choice((70, 100))), -1])))
         self.verify(other)
         result, _ = self.verify()
         assert all(answered) or not (result and result["ok"]), "verify missed the damage"
         assert self.file.read_bytes() == damaged
 
+    def try_gc(self, random):
+        """It passes over sessions that it cannot read, so what goes may differ from the twin's."""
+        done = self.run(("gc", "--max-size", "30K", "--json"))
+        dropped = json.loads(done.stdout)["dropped"] if done.returncode == 0 else []
+        gone = {entry["name"] for entry in dropped}
+        assert gone <= set(SESSIONS) - {"branch"}
+        for name in ("branch", random.choice(SESSIONS)):
+            if name in gone:
+                assert self.run(("export", name)).returncode == 1
+            else:
+                self.read(("export", name))
+
     def try_writing(self, random):
+        if random.randrange(len(self.writes)) == 0:
+            self.try_gc(random)
+            return
         words, stdin, name = random.choice(self.writes)
         done = self.run(words, stdin)
         self.judge(words, done, self.truths(words, stdin))
@@ -137,11 +167,17 @@ class Campaign:
         unnamed = sum("deleted" in finding["message"] for finding in result["repaired"])
         assert len(set(SESSIONS) - left) <= unnamed
         for name in left - mended:
-            assert self.read(("show", name, "--json")), "a sound session was touched"
+            # What a session shares depends on what was left of the others.
+            shown = without_sharing(self.store.ok("show", name, "--json"))
+            truths = map(without_sharing, self.truths(("show", name, "--json")))
+            assert shown in truths, "a sound session was touched"
             assert self.read(("export", name)), "a sound session was touched"
         for name in left & mended:
             rest = self.store.ok(*dump(name))
-            assert any(truth.startswith(rest) for truth in self.truths(dump(name)))
+            truths = self.truths(dump(name))
+            if name == "sliding":
+                truths = truths + self.truths(dump(name), after=(TO_CHECKPOINT, ""))
+            assert any(truth.startswith(rest) for truth in truths)
         self.file.write_bytes(damaged)
         for name in mended | (set(SESSIONS) - left):
             assert self.run(("verify", name)).returncode == 1, "a sound session was touched"

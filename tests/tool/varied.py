@@ -49,6 +49,28 @@ def hybrid_file(metadata):
     return tensors, {f"kvkeep.{key}": value for key, value in entries.items()}
 
 
+def sliding_file(position):
+    """The same for one layer with a window of 2. Token p has the id p and the key [p]."""
+    tensors = {
+        "layers.0.keys": rows(position)[:, -2:],
+        "tokens": np.arange(position, dtype=np.int32),
+    }
+    entries = {
+        "version": "1",
+        "model": "tiny",
+        "position": str(position),
+        "sinks": "0",
+        "kept": f"[[0,{position}]]",
+        "digest_end": "0",
+        "layers.0": layer("keys", window=2, sinks=0),
+    }
+    return tensors, {f"kvkeep.{key}": value for key, value in entries.items()}
+
+
+def sliding_steps(begin, end):
+    return "".join(json.dumps({"key": [p], "token": p}) + "\n" for p in range(begin, end))
+
+
 def steps(begin, end, width, ids=False):
     """No two rows are alike, so one from the wrong place shows."""
     return "".join(
@@ -69,6 +91,8 @@ def fill(store, scratch):
     save_file(model | {"tokens": np.arange(100, dtype=np.int32)}, scratch / "model")
     tensors, header = hybrid_file({f"key{i:02}": f"{i} " * 100 for i in range(20)})
     save_file(tensors, scratch / "hybrid", header)
+    tensors, header = sliding_file(4)
+    save_file(tensors, scratch / "sliding", header)
 
     store.ok("append", "gone", stdin=steps(0, 40, 64))
     store.ok("import", "model", scratch / "model", "--model", "tiny")
@@ -80,6 +104,12 @@ def fill(store, scratch):
         store.ok("append", LONG_NAME, "--dtype", "q8_0", stdin=steps(at, at + 8, 32))
     store.ok("rename", "first name", "hybrid")
     store.ok("trim", "chat", "--rewind-to", 40)
+    store.ok("checkpoint", "hybrid", "--label", "end")
+    store.ok("fork", "model", "branch", "--at", 60)
+    store.ok("pin", "branch")
+    store.ok("import", "sliding", scratch / "sliding")
+    store.ok("checkpoint", "sliding", "--label", "prompt")
+    store.ok("append", "sliding", stdin=sliding_steps(4, 10))
     store.ok("rm", "gone")
     store.ok("append", "chat", "--stream", stdin=steps(100, 105, 8))
     store.ok("append", "window", "--stream", "--window", 20, stdin=steps(48, 51, 16, ids=True))
