@@ -777,7 +777,8 @@ KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
  * that also lets it change its model or layout. With no name, the result is an
  * unnamed session. Only a budget, kvk_gc() or kvk_delete() removes those.
  *
- * KVK_BASE_GONE: call it again with a zeroed base and all the tokens. */
+ * KVK_BASE_GONE: call it again with a zeroed base and all the tokens. If what was
+ * resumed was inexact, pass its `inexact_from` too, or others will reuse it. */
 KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
                             const kvk_update *update, kvk_change *change);
 

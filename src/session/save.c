@@ -32,6 +32,10 @@ static kvk_status find_base(txn *in, const save *work, arena *memory, match *fou
         return KVK_OK;
     TRY(error_in_session(shape_compare(&of->shape, prompt->scope, prompt->model, prompt->layout),
                          found->name));
+    /* A trim keeps the epoch, but only the trimmed conversation itself asked to lose its front. */
+    bool own = prompt->session && strcmp(prompt->session, found->name) == 0;
+    if (!own && !work->base.opaque[BASE_INEXACT] && retention_exact_front(&of->extent) < position)
+        return KVK_OK;
     if (position == of->extent.position ||
         position ==
             retention_nearest_resume(&of->shape, &of->extent, &of->checkpoints, position + 1))
@@ -59,8 +63,11 @@ static kvk_status find_contents(txn *in, const save *work, plan *made, match *fo
     if (found->position < work->base.position)
         return FAIL(KVK_BASE_GONE,
                     "the %" PRId64 " tokens that were resumed from \"%.255s\" are no longer "
-                    "stored; save all of the prompt, on a zeroed base",
-                    work->base.position, work->base.session);
+                    "stored; save all of the prompt, on a zeroed base%s",
+                    work->base.position, work->base.session,
+                    work->base.opaque[BASE_INEXACT]
+                        ? ", and set inexact_from, since those tokens were not exact"
+                        : "");
     if (found->position == 0) {
         found->session = (stored_session){.extent = EXTENT_EMPTY};
         return shape_make(prompt->scope, prompt->model, prompt->layout, made->memory,
