@@ -1,5 +1,5 @@
 /* Repairing sessions, copying them, and salvaging them from a store that no longer opens. */
-#include "support/fixture.h"
+#include "session/talk.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,6 +70,47 @@ START_TEST(session_goes_back_to_its_newest_sound_position)
     assert_equal(describe(store, "other").revision, revision);
     grow("chat", &wide.layout, 2);
     assert_intact("chat");
+}
+END_TEST
+
+static const struct {
+    int64_t state, position;
+    const char *checkpoints;
+} damaged_states[] = {{30, 20, "10 20"}, {20, 30, "10"}};
+
+START_TEST(damaged_state_costs_only_what_depends_on_it)
+{
+    talk *chat = talk_new("chat", &hybrid_layout, 0);
+    talk_save(chat, 10, KVK_CHECKPOINT);
+    talk_save(chat, 20, KVK_CHECKPOINT);
+    talk_save(chat, 30, 0);
+    uint8_t bytes[32];
+    pattern_state(0, 1, damaged_states[_i].state, (kvk_range){0, sizeof bytes}, bytes);
+    damage(bytes, sizeof bytes);
+    assert_ok(repair(NULL));
+    assert_checkpoints("chat", damaged_states[_i].checkpoints);
+    assert_equal(describe(store, "chat").position, damaged_states[_i].position);
+    assert_equal(talk_match(talk_new(NULL, NULL, 40)), damaged_states[_i].position);
+}
+END_TEST
+
+START_TEST(all_that_share_a_damaged_row_go_back_to_a_checkpoint)
+{
+    shape_add_bytes(&wide, ROW_BYTES);
+    shape_add_bytes(&wide, 64);
+    shape_slide(&wide, 2, 0);
+    talk *chat = talk_new("chat", &wide.layout, 0);
+    talk_save(chat, 4, KVK_CHECKPOINT);
+    talk_save(chat, 8, KVK_CHECKPOINT);
+    talk_save(chat, 12, 0);
+    assert_ok(kvk_fork(store, "chat", "fork", 8, NULL, NULL));
+    damage_row(6);
+    assert_ok(repair(NULL));
+    assert_holds(store, "chat", 1, "2-3");
+    assert_holds(store, "fork", 1, "2-3");
+    assert_checkpoints("chat", "4");
+    assert_intact("fork");
+    assert_equal(talk_match(talk_new(NULL, NULL, 40)), 4);
 }
 END_TEST
 
@@ -189,6 +230,9 @@ Suite *test_suite(void)
     Suite *suite = suite_create("repair");
     TCase *tests = add_store_case(suite, "repair");
     tcase_add_loop_test(tests, session_goes_back_to_its_newest_sound_position, 0, COUNT(losses));
+    tcase_add_loop_test(tests, damaged_state_costs_only_what_depends_on_it, 0,
+                        COUNT(damaged_states));
+    tcase_add_test(tests, all_that_share_a_damaged_row_go_back_to_a_checkpoint);
     tcase_add_test(tests, sound_store_is_left_as_it_is);
     tcase_add_test(tests, only_the_named_session_is_repaired);
     tcase_add_test(tests, damaged_metadata_costs_only_its_key);
