@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <kvkeep_formats.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum {
     DRAWS = 500
@@ -17,6 +18,7 @@ script *workload_new(uint64_t seed)
     static const kvk_range sizes[SCRIPT_SHAPES] = {
         {1, 12}, {12, KIB}, {KIB, 8 * KIB}, {8 * KIB, 70 * KIB}};
     script *writer = script_new(seed, 200 * KIB);
+    writer->makes_room = true;
     memset(writer->shapes, 0, sizeof writer->shapes);
     for (uint32_t i = 0; i < SCRIPT_SHAPES; i++) {
         int64_t bytes = rng_between(&writer->random, sizes[i].begin, sizes[i].end);
@@ -132,7 +134,8 @@ static bool choose_import(script *writer, const world *now, action *made)
 static bool choose_backup(script *writer, const world *now, action *made)
 {
     (void)now;
-    snprintf(made->backup, sizeof made->backup, "backup-%" PRIx64, rng_next(&writer->random));
+    snprintf(made->backup, sizeof made->backup, "backup-%d-%" PRIu32, (int)getpid(),
+             ++writer->salt);
     return true;
 }
 

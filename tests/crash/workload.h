@@ -38,7 +38,7 @@ typedef struct action {
     action_kind kind;
     step step;
     int session;     /* of an export or an import */
-    char backup[24]; /* a backup's name in the site */
+    char backup[32]; /* a backup's name in the site */
 } action;
 
 /* What the site should hold. Start from zeros, on the heap; assignment copies it. */

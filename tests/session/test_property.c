@@ -322,6 +322,7 @@ START_TEST(random_steps_agree_with_the_model)
     int64_t seed = setting("KVKEEP_TEST_SEED", 1) + _i;
     int64_t rounds = setting("KVKEEP_TEST_ROUNDS", 250);
     script *writer = script_new((uint64_t)seed, seed % 4 ? 3 * MIB : 24 * MIB);
+    writer->makes_room = true;
     game *state = allocate(sizeof *state);
     state->random.state = mix((uint64_t)seed, 1);
     for (int64_t round = 0; round < rounds; round++) {

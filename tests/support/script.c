@@ -313,6 +313,8 @@ step script_next(script *writer, const model *now)
 {
     for (;;) {
         step next = draw(writer, now);
+        if ((next.kind == STEP_GC || next.kind == STEP_SQUEEZE) && !writer->makes_room)
+            continue;
         if ((next.kind != STEP_SAVE || choose_save(writer, now, &next)) &&
             (next.kind != STEP_SQUEEZE || choose_squeeze(now, next.edits)))
             return next;
