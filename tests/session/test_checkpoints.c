@@ -1,7 +1,9 @@
 /* Checkpoints let sliding windows and state go back. */
 #include "session/talk.h"
 
-static const kvk_layout *const forgetful[] = {&sliding_layout, &hybrid_layout};
+static const struct {
+    const kvk_layout *layout;
+} forgetful[] = {{&sliding_layout}, {&hybrid_layout}};
 
 static void grow_to(int64_t position, const kvk_layout *layout, uint32_t flags, const char *label)
 {
@@ -23,9 +25,9 @@ static kvk_status set_limit(int64_t limit)
 
 START_TEST(rewind_goes_back_to_a_checkpoint_and_drops_later_ones)
 {
-    grow_to(20, forgetful[_i], KVK_CHECKPOINT, "system");
-    grow_to(40, forgetful[_i], KVK_CHECKPOINT, NULL);
-    grow_to(60, forgetful[_i], 0, NULL);
+    grow_to(20, forgetful[_i].layout, KVK_CHECKPOINT, "system");
+    grow_to(40, forgetful[_i].layout, KVK_CHECKPOINT, NULL);
+    grow_to(60, forgetful[_i].layout, 0, NULL);
     assert_checkpoints("chat", "20:system 40");
     assert_refused(kvk_rewind(store, "chat", 39, NULL), KVK_NOT_HELD, "works is 20");
     for (int round = 0; round < 2; round++) {
@@ -33,7 +35,7 @@ START_TEST(rewind_goes_back_to_a_checkpoint_and_drops_later_ones)
         assert_checkpoints("chat", "20:system");
         assert_equal(describe(store, "chat").resume_position, 20);
         assert_intact("chat");
-        grow_to(50, forgetful[_i], 0, NULL);
+        grow_to(50, forgetful[_i].layout, 0, NULL);
         assert_intact("chat");
     }
 }
@@ -41,8 +43,8 @@ END_TEST
 
 START_TEST(checkpoint_is_read_without_changing_anything)
 {
-    grow_to(20, forgetful[_i], KVK_CHECKPOINT, NULL);
-    grow_to(60, forgetful[_i], 0, NULL);
+    grow_to(20, forgetful[_i].layout, KVK_CHECKPOINT, NULL);
+    grow_to(60, forgetful[_i].layout, 0, NULL);
     remember_store();
     kvk_snapshot *snapshot = begin_snapshot(store);
     const kvk_session *now = find_session(snapshot, "chat");
@@ -89,12 +91,12 @@ END_TEST
 START_TEST(thinning_keeps_the_earliest_the_newest_and_then_labelled_ones)
 {
     for (int64_t position = 10; position <= 300; position += 10)
-        grow_to(position, forgetful[_i], KVK_CHECKPOINT, position == 20 ? "tools" : NULL);
+        grow_to(position, forgetful[_i].layout, KVK_CHECKPOINT, position == 20 ? "tools" : NULL);
     assert_equal(describe(store, "chat").checkpoint_count, KVK_DEFAULT_CHECKPOINTS);
     assert_ok(set_limit(3));
     assert_checkpoints("chat", "10 20:tools 300");
     assert_ok(set_limit(2));
-    grow_to(310, forgetful[_i], KVK_CHECKPOINT, NULL);
+    grow_to(310, forgetful[_i].layout, KVK_CHECKPOINT, NULL);
     assert_checkpoints("chat", "10 310");
     assert_refused(set_limit(1), KVK_INVALID, NULL);
     remember_store();
@@ -118,7 +120,7 @@ END_TEST
 START_TEST(checkpoint_goes_with_the_token_before_it)
 {
     for (int64_t position = 10; position <= 40; position += 10)
-        grow_to(position, forgetful[_i], KVK_CHECKPOINT, NULL);
+        grow_to(position, forgetful[_i].layout, KVK_CHECKPOINT, NULL);
     assert_ok(kvk_trim(store, "chat", 11, 10, NULL));
     assert_checkpoints("chat", "10 30 40");
     assert_ok(kvk_rewind(store, "chat", 30, NULL));
@@ -141,8 +143,8 @@ END_TEST
 
 START_TEST(copy_has_the_checkpoints_and_the_pin)
 {
-    grow_to(20, forgetful[_i], KVK_CHECKPOINT | KVK_PIN, "system");
-    grow_to(60, forgetful[_i], 0, NULL);
+    grow_to(20, forgetful[_i].layout, KVK_CHECKPOINT | KVK_PIN, "system");
+    grow_to(60, forgetful[_i].layout, 0, NULL);
     kvk_snapshot *snapshot = begin_snapshot(store);
     assert_ok(kvk_copy(find_session(snapshot, "chat"), store, "copy", NULL));
     kvk_snapshot_end(snapshot);

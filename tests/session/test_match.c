@@ -142,20 +142,22 @@ START_TEST(only_the_exact_and_untrimmed_front_is_offered)
 }
 END_TEST
 
-static const kvk_layout *const forgetful[] = {&sliding_layout, &hybrid_layout};
+static const struct {
+    const kvk_layout *layout;
+} forgetful[] = {{&sliding_layout}, {&hybrid_layout}};
 
 START_TEST(windows_and_state_match_only_where_they_were_kept)
 {
-    talk *stored = talk_new("chat", forgetful[_i], 0);
+    talk *stored = talk_new("chat", forgetful[_i].layout, 0);
     talk_save(stored, 48, KVK_CHECKPOINT);
     talk_save(stored, 70, KVK_CHECKPOINT);
     talk_save(stored, 100, 0);
-    int64_t sinks = forgetful[_i]->layers[1].sinks;
+    int64_t sinks = forgetful[_i].layout->layers[1].sinks;
     for (int64_t position = 0; position <= 101; position++) {
         set_context("position %d", (int)position);
         int64_t expected = position < sinks ? position : sinks;
         expected = position >= 100 ? 100 : position >= 70 ? 70 : position >= 48 ? 48 : expected;
-        talk *asked = talk_part(talk_new(NULL, forgetful[_i], 200), position, 1);
+        talk *asked = talk_part(talk_new(NULL, forgetful[_i].layout, 200), position, 1);
         assert_equal(talk_match(asked), expected);
         bool more_agrees = expected < position && position <= 100;
         assert_equal(asked->reason, more_agrees ? KVK_CANNOT_GO_BACK : KVK_NEW_TOKENS);

@@ -1,7 +1,9 @@
 /* Resuming and saving, as an engine does. */
 #include "session/talk.h"
 
-static const kvk_layout *const layouts[] = {&plain_layout, &sliding_layout, &hybrid_layout};
+static const struct {
+    const kvk_layout *layout;
+} layouts[] = {{&plain_layout}, {&sliding_layout}, {&hybrid_layout}};
 static const char *const maybe_named[] = {"other", NULL};
 
 static kvk_status save_under(talk *of, int64_t count, int64_t window, int64_t inexact_from)
@@ -78,10 +80,10 @@ END_TEST
 
 START_TEST(short_side_request_costs_a_conversation_nothing)
 {
-    talk *chat = talk_new("chat", layouts[_i], 0);
+    talk *chat = talk_new("chat", layouts[_i].layout, 0);
     talk_save(chat, 20, KVK_CHECKPOINT);
     talk_save(chat, 5000, 0);
-    talk *aside = talk_part(talk_new("chat", layouts[_i], 30), 20, 1);
+    talk *aside = talk_part(talk_new("chat", layouts[_i].layout, 30), 20, 1);
     assert_equal(talk_resume(aside), 20);
     assert_equal(describe(store, "chat").position, 5000);
     talk_save(aside, 30, 0);
@@ -209,18 +211,18 @@ END_TEST
 START_TEST(stateless_chat_stays_one_session)
 {
     for (int64_t count = 30; count <= 150; count += 30) {
-        talk *turn = talk_new(NULL, layouts[_i], count);
+        talk *turn = talk_new(NULL, layouts[_i].layout, count);
         assert_equal(talk_resume(turn), count - 30);
         talk_save(turn, count, 0);
-        talk_save(talk_new(NULL, layouts[_i], 0), count, 0);
+        talk_save(talk_new(NULL, layouts[_i].layout, 0), count, 0);
         assert_equal(usage_of(store).sessions, 1);
         assert_intact(turn->base.session);
     }
-    talk *regenerated = talk_part(talk_new(NULL, layouts[_i], 140), 120, 1);
+    talk *regenerated = talk_part(talk_new(NULL, layouts[_i].layout, 140), 120, 1);
     assert_equal(talk_resume(regenerated), 120);
     talk_save(regenerated, 140, 0);
     assert_talk(regenerated->base.session, regenerated);
-    assert_equal(talk_match(talk_new(NULL, layouts[_i], 200)), 150);
+    assert_equal(talk_match(talk_new(NULL, layouts[_i].layout, 200)), 150);
 }
 END_TEST
 
