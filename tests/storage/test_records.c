@@ -18,7 +18,28 @@ typedef enum spoiling {
     SPOILINGS
 } spoiling;
 
-static const char *const names[] = {"rich", "wide"};
+static const char *const names[] = {"rich", "wide", "chat", "fork"};
+static const char *const kept[] = {"0-4999", "4-7", "0-59", "0-51"};
+static int64_t revisions[COUNT(names)];
+static const kvk_model model = {.name = "model"};
+
+/* These two are in the prefix index, and share blocks with each other and with checkpoints. */
+static void populate_reusable(void)
+{
+    static shape both;
+    shape_add_attention(&both, 2, KVK_F16, 1, 8);
+    shape_slide(&both, 8, 4);
+    shape_add_state(&both, KVK_F32, 4, 4);
+    kvk_update update =
+        planned((batch_plan){"chat", &both.layout, .tokens = 52, .state_position = 52})->update;
+    update.model = &model;
+    update.flags = KVK_CHECKPOINT | KVK_PIN;
+    update.checkpoint_label = "system";
+    apply(&update);
+    apply(&planned((batch_plan){"chat", &both.layout, 52, 8, .state_position = 60})->update);
+    assert_ok(kvk_fork(store, "chat", "fork", 52, NULL, NULL));
+    assert_ok(kvk_set_budget(store, 100 * MIB));
+}
 
 /* Rows are multiples of 16 bytes and come in fours, so no record has padding to flip. */
 static void populate(void)
@@ -38,6 +59,9 @@ static void populate(void)
     shape_add_bytes(&wide, 80 * KIB);
     shape_add_bytes(&wide, 80 * KIB);
     grow_under("wide", &wide.layout, 8, 4, KVK_UNSET);
+    populate_reusable();
+    for (size_t i = 0; i < COUNT(names); i++)
+        revisions[i] = describe(store, names[i]).revision;
 }
 
 static void spoil_record(MDB_txn *txn, MDB_dbi dbi, MDB_val key, MDB_val value, spoiling how)
@@ -97,15 +121,15 @@ static bool spoil(int index, spoiling how)
     return index < 0;
 }
 
-static kvk_status read_session(kvk_snapshot *snapshot, const char *name)
+static kvk_status read_session(kvk_snapshot *snapshot, size_t index)
 {
-    bool rich = name == names[0];
+    bool rich = index == 0;
     const kvk_session *session = NULL;
     const kvk_field *metadata = NULL;
     const kvk_span *spans = NULL;
     size_t count = 0;
-    CHECKED(kvk_find(snapshot, name, &session));
-    assert_ranges(&session->history.kept, rich ? "0-4999" : "4-7");
+    CHECKED(kvk_find(snapshot, names[index], &session));
+    assert_ranges(&session->history.kept, kept[index]);
     CHECKED(compare_content(session, NULL, 0));
     CHECKED(kvk_read_metadata(session, &metadata, &count));
     assert_that(count == rich && (!rich || !strcmp(metadata->value, "ann")), "wrong metadata");
@@ -114,16 +138,30 @@ static kvk_status read_session(kvk_snapshot *snapshot, const char *name)
     return KVK_OK;
 }
 
+static kvk_status read_match(kvk_snapshot *snapshot)
+{
+    int32_t ids[56];
+    for (size_t i = 0; i < COUNT(ids); i++)
+        ids[i] = pattern_id(0, (int64_t)i);
+    kvk_prompt prompt = kvk_prompt_init(&model, ids, COUNT(ids));
+    const kvk_reuse *reuse = NULL;
+    CHECKED(kvk_match(snapshot, &prompt, &reuse));
+    assert_that(reuse->tokens == 52 || reuse->tokens == 0, "a wrong match");
+    return reuse->session ? compare_content(reuse->session, NULL, 0) : KVK_OK;
+}
+
 /* A session whose name is lost is not found. Verify is what reports that. */
 static void assert_no_wrong_reads(void)
 {
     kvk_snapshot *snapshot = NULL;
     kvk_status begun = kvk_snapshot_begin(store, NULL, &snapshot);
     for (size_t i = 0; i < COUNT(names); i++) {
-        kvk_status status = begun == KVK_OK ? read_session(snapshot, names[i]) : begun;
+        kvk_status status = begun == KVK_OK ? read_session(snapshot, i) : begun;
         assert_that(status == KVK_OK || status == KVK_DAMAGED || status == KVK_NOT_FOUND, "%s",
                     kvk_error());
     }
+    kvk_status status = begun == KVK_OK ? read_match(snapshot) : begun;
+    assert_that(status == KVK_OK || status == KVK_DAMAGED, "%s", kvk_error());
     kvk_snapshot_end(snapshot);
 }
 
@@ -144,7 +182,7 @@ static void count_report(void *count, const char *session, const char *message)
     *(int *)count += message[0] != '\0';
 }
 
-/* One record was spoiled, so one session at least is untouched, and the other has a sound start. */
+/* One record was spoiled, so two sessions at least are untouched, and all have a sound start. */
 static void assert_repairs(void)
 {
     int reports = 0;
@@ -160,10 +198,11 @@ static void assert_repairs(void)
         const kvk_session *session = NULL;
         if (kvk_find(snapshot, names[i], &session) == KVK_NOT_FOUND)
             continue;
-        untouched += session->revision == (int64_t)i + 1;
+        untouched += session->revision == revisions[i];
         assert_ok(compare_content(session, NULL, 0));
     }
-    assert_that(untouched > 0, "the repair changed a sound session");
+    assert_ok(read_match(snapshot));
+    assert_that(untouched >= 2, "the repair changed a sound session");
     kvk_snapshot_end(snapshot);
 }
 
@@ -192,8 +231,18 @@ START_TEST(every_spoiled_record_is_found_and_none_is_believed)
         ck_assert_int_eq(remove(DATA_PATH), 0);
         write_file(DATA_PATH, image, size);
     }
-    ck_assert_int_gt(index, 20);
+    ck_assert_int_gt(index, 60);
     free(image);
+}
+END_TEST
+
+START_TEST(deleting_every_session_leaves_only_the_record_of_the_store)
+{
+    populate();
+    assert_ok(kvk_delete(store, names, COUNT(names)));
+    close_store();
+    ck_assert(!spoil(1, REMOVE));
+    ck_assert(spoil(0, REMOVE));
 }
 END_TEST
 
@@ -203,5 +252,6 @@ Suite *test_suite(void)
     TCase *tests = add_store_case(suite, "records");
     tcase_add_loop_test(tests, every_spoiled_record_is_found_and_none_is_believed, 0,
                         2 * SPOILINGS);
+    tcase_add_test(tests, deleting_every_session_leaves_only_the_record_of_the_store);
     return suite;
 }
