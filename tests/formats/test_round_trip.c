@@ -102,7 +102,15 @@ END_TEST
 static void assert_content(const char *name, const model_session *expected)
 {
     kvk_snapshot *snapshot = begin_snapshot(store);
-    assert_ok(compare_content(find_session(snapshot, name), expected->salts, expected->state_salt));
+    const kvk_session *session = find_session(snapshot, name), *earlier = NULL;
+    const kvk_checkpoint *checkpoints = NULL;
+    size_t count = 0;
+    assert_ok(compare_content(session, expected->salts, expected->state_salt));
+    assert_ok(kvk_read_checkpoints(session, &checkpoints, &count));
+    for (size_t i = 0; i < count; i++) {
+        assert_ok(kvk_find_at(session, checkpoints[i].position, &earlier));
+        assert_ok(compare_earlier(expected, earlier));
+    }
     kvk_snapshot_end(snapshot);
 }
 
@@ -121,6 +129,9 @@ static void check_copies(const char *name, const model_session *expected)
     assert_ok(import_over("mirror", "file"));
     assert_described_alike("mirror", name);
     assert_content("mirror", expected);
+    revision = imported.revision;
+    assert_ok(import_over("mirror", "file"));
+    assert_equal(imported.revision, revision);
 }
 
 START_TEST(random_sessions_lose_nothing)
