@@ -102,10 +102,23 @@ class Campaign:
         else:
             assert done.stdout == "", words
 
-    def read(self, words, stdin=""):
-        done = self.run(words, stdin)
-        self.judge(words, done, self.truths(words, stdin))
+    def read(self, words):
+        done = self.run(words)
+        self.judge(words, done, self.truths(words))
         return done.returncode == 0
+
+    def match(self, length):
+        """An index entry that cannot be found looks absent, so a shorter match is no lie."""
+        prompt = str([*range(length), -1])
+        done, truths = self.run(MATCH, prompt), self.truths(MATCH, prompt)
+        if done.returncode != 0 or done.stdout in truths:
+            self.judge(MATCH, done, truths)
+            return done.returncode == 0
+        found = json.loads(done.stdout)
+        offers = {None: [0], "model": range(length), "branch": range(61), "sliding": [4, 10]}
+        assert found["tokens"] in offers.get(found["session"], []), "a match that is not there"
+        self.tally["matches cut short"] += 1
+        return False
 
     def verify(self, *words):
         done = self.run(("verify", "--json", *words))
@@ -123,7 +136,7 @@ class Campaign:
         damaged = self.file.read_bytes()
         queries = [dump("chat"), dump(one), ("export", other), ("show", one, "--json")]
         answered = [self.read(words) for words in [*queries, ("show", "--json")]]
-        answered.append(self.read(MATCH, str([*range(random.choice((70, 100))), -1])))
+        answered.append(self.match(random.choice((70, 100))))
         self.verify(other)
         result, _ = self.verify()
         assert all(answered) or not (result and result["ok"]), "verify missed the damage"
