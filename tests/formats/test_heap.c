@@ -245,9 +245,25 @@ START_TEST(failed_allocation_changes_nothing)
     spare_jansson();
     sweep(import_as, "extended");
     sweep(import_as, "new");
-    assert_described_alike("extended", "chat");
+    assert_holds(store, "extended", 2, "0-2 15-59");
+    assert_intact("extended");
     assert_described_alike("new", "chat");
     assert_intact("new");
+}
+END_TEST
+
+START_TEST(failed_allocation_among_checkpoints_changes_nothing)
+{
+    for (int i = 0; i < 3; i++) {
+        kvk_update update = next_tokens("chat", &sliding_layout, 10);
+        update.flags = KVK_CHECKPOINT;
+        apply(&update);
+    }
+    grow("extended", &sliding_layout, 20);
+    sweep(export_to, "chat");
+    spare_jansson();
+    sweep(import_as, "extended");
+    assert_described_alike("extended", "chat");
 }
 END_TEST
 
@@ -261,6 +277,8 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 600); /* the largest layout is slow under a sanitizer */
     tcase_add_test(tests, largest_description_fits_the_header_and_the_heap);
     tcase_add_loop_test(tests, flooded_header_is_refused_in_bounded_heap, 0, COUNT(floods));
+    tests = add_store_case(suite, "allocation");
     tcase_add_test(tests, failed_allocation_changes_nothing);
+    tcase_add_test(tests, failed_allocation_among_checkpoints_changes_nothing);
     return suite;
 }
