@@ -98,6 +98,98 @@ static void two_sessions(void)
     updates[1] = rich_tokens("new", 0, 30, false);
 }
 
+static void checkpoint(void)
+{
+    updates[0] = rich_tokens("rich", 4300, 10, false);
+    updates[0].flags = KVK_CHECKPOINT | KVK_PIN;
+}
+
+/* The operations on prefixes run on a short session, since its index costs calls. */
+static int32_t ids[70];
+static kvk_prompt prompt;
+
+static void short_chat(void)
+{
+    assert_ok(kvk_delete(store, (const char *[]){"wide", "rich", "small"}, 3));
+    kvk_update update = rich_tokens("chat", 0, 50, false);
+    update.flags = KVK_CHECKPOINT;
+    apply(&update);
+    apply(&planned((batch_plan){"chat", &rich.layout, 50, 30, .state_position = 80})->update);
+    for (size_t i = 0; i < COUNT(ids); i++)
+        ids[i] = pattern_id(0, (int64_t)i);
+    prompt = kvk_prompt_init(&model, ids, COUNT(ids));
+    prompt.layout = &rich.layout;
+    prompt.spans = spans;
+    prompt.span_count = 1;
+    updates[0] = planned((batch_plan){NULL, &rich.layout, .tokens = COUNT(ids), .no_ids = true,
+                                      .state_position = COUNT(ids)})
+                     ->update;
+    updates[0].layout = NULL;
+}
+
+static void over_budget(void)
+{
+    short_chat();
+    assert_ok(kvk_set_budget(store, usage_of(store).live_bytes));
+    updates[0] = next_tokens("small", &plain_layout, 30);
+}
+
+static void short_named_chat(void)
+{
+    short_chat();
+    prompt.session = "chat";
+}
+
+static kvk_status run_save(void)
+{
+    return kvk_save(store, &prompt, &(kvk_base){0}, updates, NULL);
+}
+
+static kvk_status run_match(void)
+{
+    kvk_snapshot *snapshot = NULL;
+    const kvk_reuse *reuse = NULL;
+    uint64_t shared = 0;
+    CHECKED(kvk_snapshot_begin(store, NULL, &snapshot));
+    kvk_status status = kvk_match(snapshot, &prompt, &reuse);
+    if (status == KVK_OK) {
+        assert_equal(reuse->tokens, 50);
+        status = kvk_shared_bytes(reuse->session, &shared);
+    }
+    kvk_snapshot_end(snapshot);
+    return status;
+}
+
+static kvk_status run_fork(void)
+{
+    return kvk_fork(store, "chat", "new", 50, NULL, NULL);
+}
+
+static kvk_status run_rewind_to_checkpoint(void)
+{
+    return kvk_rewind(store, "chat", 50, NULL);
+}
+
+static kvk_status run_set_budget(void)
+{
+    return kvk_set_budget(store, 100 * MIB);
+}
+
+static kvk_status run_gc(void)
+{
+    kvk_gc_options options = kvk_gc_options_init();
+    options.max_bytes = 0;
+    return kvk_gc(store, &options, NULL);
+}
+
+static kvk_status run_backup(void)
+{
+    kvk_status status = kvk_backup(store, "copy", NULL);
+    assert_equal(exists("copy"), status == KVK_OK);
+    assert_that(status != KVK_OK || remove_tree("copy"), "cannot remove the copy");
+    return status;
+}
+
 static kvk_status run_append(void)
 {
     return kvk_append(store, updates, NULL);
@@ -209,9 +301,19 @@ static const operation operations[] = {
     {"a rewind", NULL, run_rewind},
     {"a rename", NULL, run_rename},
     {"a delete", NULL, run_delete},
+    {"a checkpoint", checkpoint, run_append},
+    {"an append over the budget", over_budget, run_append},
+    {"a save with no name", short_chat, run_save},
+    {"a save that displaces tokens", short_named_chat, run_save},
+    {"a match", short_named_chat, run_match},
+    {"a fork", short_chat, run_fork},
+    {"a rewind to a checkpoint", short_chat, run_rewind_to_checkpoint},
+    {"setting the budget", NULL, run_set_budget},
+    {"a collection", short_chat, run_gc},
     {"a sync", NULL, run_sync},
     {"a verify", NULL, run_verify},
     {"reading", NULL, run_reads},
+    {"a backup", short_chat, run_backup},
 };
 
 /* What is the same each time that an operation succeeds, unlike times and revisions. */
@@ -294,6 +396,37 @@ START_TEST(fault_in_an_operation_changes_nothing_and_leaks_nothing)
     for (int64_t nth = 1; nth <= calls; nth++)
         ck_assert_int_ge(run_with_fault(&state, nth), nth);
     free(state.image);
+}
+END_TEST
+
+/* Recording the use is only a hint, so a resume gets past a fault there. */
+START_TEST(fault_in_a_resume_gives_an_error_or_the_whole_answer)
+{
+    populate();
+    short_chat();
+    remember_store();
+    close_store();
+    for (int64_t nth = 0, calls = 0; nth <= calls; nth++) {
+        kvk_snapshot *snapshot = NULL;
+        const kvk_reuse *reuse = NULL;
+        leaks_begin();
+        reopen_store();
+        fault_arm((fault)_i, nth, false);
+        kvk_status status = kvk_resume(store, &prompt, NULL, &snapshot, &reuse);
+        int64_t made = fault_disarm();
+        calls = nth == 0 ? made : calls;
+        assert_that(nth > 0 || status == KVK_OK, "%s", kvk_error());
+        set_context("call %" PRId64 " (%s) failing", nth, fault_site());
+        if (status == KVK_OK)
+            assert_equal(reuse->tokens, 50);
+        else
+            assert_reported(status, (fault)_i);
+        assert_equal(snapshot != NULL, status == KVK_OK);
+        kvk_snapshot_end(snapshot);
+        assert_store_unchanged();
+        close_store();
+        assert_equal(leaks_end(), 0);
+    }
 }
 END_TEST
 
@@ -380,8 +513,10 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("sweep");
     TCase *tests = add_store_case(suite, "sweep");
+    /* Not the last pair, a full map in a backup: a new store's first records always fit. */
     tcase_add_loop_test(tests, fault_in_an_operation_changes_nothing_and_leaks_nothing, 0,
-                        COUNT(operations) * FAULTS);
+                        COUNT(operations) * FAULTS - 1);
+    tcase_add_loop_test(tests, fault_in_a_resume_gives_an_error_or_the_whole_answer, 0, FAULTS);
     tcase_add_loop_test(tests, fault_in_opening_leaves_a_store_that_opens, 0, OPENINGS * 2);
     tcase_add_loop_test(tests, staged_blocks_that_could_not_be_removed_are_reclaimed_later, 0, 2);
     return suite;
