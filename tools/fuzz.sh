@@ -53,8 +53,8 @@ for target in "${targets[@]}"; do
         continue
     fi
     mkdir -p "$runs/corpus"
-    if "$program" -max_total_time="$seconds" -timeout=20 -max_len=8192 -artifact_prefix="$runs/" \
-        "$runs/corpus" seeds >"$runs/log" 2>&1; then
+    if "$program" -max_total_time="$seconds" -timeout=20 -max_len=8192 -len_control=0 \
+        -artifact_prefix="$runs/" "$runs/corpus" seeds >"$runs/log" 2>&1; then
         echo "$target: no finding: $(grep DONE "$runs/log")"
     else
         sed '/^#[0-9]/d' "$runs/log" >&2

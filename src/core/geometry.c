@@ -84,5 +84,5 @@ bool geometry_of_bulk(const lane *of, int64_t rows, int64_t window, size_t page_
 geometry geometry_of_state(size_t page_size)
 {
     const lane bytes = {.bytes = 1};
-    return geometry_with(&bytes, 1, rows_that_fill(RECORD_TARGET + page_size, 1, 1) / 8 * 8);
+    return geometry_with(&bytes, 1, max64(rows_that_fill(RECORD_TARGET + page_size, 1, 1), 1));
 }

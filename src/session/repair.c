@@ -215,7 +215,9 @@ static kvk_status mend_all(repair *work)
     }
     if (whole && work->patients)
         TRY(txn_write(work->store, reindex_in, NULL));
-    return txn_write(work->store, rebuild_in, work);
+    TRY(txn_write(work->store, rebuild_in, work));
+    report(work, NULL);
+    return KVK_OK;
 }
 
 static kvk_status pages_in(txn *in, void *context)
@@ -224,19 +226,34 @@ static kvk_status pages_in(txn *in, void *context)
     return txn_check_pages(in);
 }
 
-static kvk_status repair_all(repair *work)
+static kvk_status mend_until_sound(repair *work)
 {
-    TRY(txn_read(work->store, pages_in, NULL));
-    stage_reclaim(work->store);
     for (int round = 0;; round++) {
         kvk_status status = examine(work);
-        /* A session that was named may just have been deleted. */
-        if (status == KVK_NOT_FOUND && round > 0)
-            return KVK_OK;
         if (status != KVK_DAMAGED || round == ROUNDS)
             return status;
         TRY(mend_all(work));
     }
+}
+
+static kvk_status repair_all(repair *work)
+{
+    const kvk_verify_options given = work->options;
+    TRY(txn_read(work->store, pages_in, NULL));
+    stage_reclaim(work->store);
+    if (!given.sessions)
+        return mend_until_sound(work);
+    /* A missing name is refused before any change. Afterwards it is one that had to be deleted. */
+    kvk_status status = examine(work);
+    if (status != KVK_DAMAGED)
+        return status;
+    work->options.session_count = 1;
+    for (size_t i = 0; i < given.session_count; i++) {
+        work->options.sessions = &given.sessions[i];
+        status = mend_until_sound(work);
+        TRY(status == KVK_NOT_FOUND ? KVK_OK : status);
+    }
+    return KVK_OK;
 }
 
 kvk_status kvk_repair(kvk_store *store, const kvk_verify_options *options)

@@ -169,18 +169,32 @@ static kvk_status fill_lock_file(const env *shared, int fd)
     return error == 0 ? KVK_OK : env_fail(shared, error, "complete the lock file in");
 }
 
+/* One lock.mdb must not serve two data files either, as it would if one were restored under its
+ * users. */
+static kvk_status claim_data_file(const env *shared)
+{
+    int64_t own = lock_of_table(shared->inode);
+    lock_holder other;
+    if (lock_find(shared->lock_file, LOCK_TABLES, LOCK_TABLES, &other) && other.byte != own)
+        return FAIL(KVK_BUSY,
+                    "%s is busy: process %ld has it open with a data.mdb that has since been "
+                    "replaced; end that process first",
+                    shared->path, (long)other.pid);
+    int error = lock_try(shared->lock_file, own, true);
+    return error == 0 ? KVK_OK : env_fail(shared, error, "lock");
+}
+
 /* An opener that dies or fails loses LOCK_OPENING a moment before its lock on lock.mdb. In that
  * moment LMDB would take the half-made file for one in use. */
-static kvk_status prepare_lock_file(const env *shared, int64_t deadline)
+static kvk_status prepare_lock_file(env *shared, int64_t deadline)
 {
-    int fd = openat(shared->directory, LOCK_FILE, O_RDWR | O_CLOEXEC);
+    int fd = shared->lock_file = openat(shared->directory, LOCK_FILE, O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return env_fail(shared, errno, "write to");
-    kvk_status status = lock_take(fd, LMDB_USERS, true, deadline, "opening it", shared->path);
-    if (status == KVK_OK)
-        status = fill_lock_file(shared, fd);
-    close(fd);
-    return status;
+    TRY(lock_take(fd, LMDB_USERS, true, deadline, "opening it", shared->path));
+    TRY(fill_lock_file(shared, fd));
+    lock_release(fd, LMDB_USERS);
+    return claim_data_file(shared);
 }
 
 static kvk_status open_locked(env *shared, int64_t deadline)
@@ -306,6 +320,8 @@ void detach(env *shared)
         close(shared->file);
     free(shared->unused.bits);
     shared->unused.bits = NULL;
+    if (shared->lock_file >= 0)
+        close(shared->lock_file);
     shared->lmdb = NULL;
-    shared->file = -1;
+    shared->file = shared->lock_file = -1;
 }

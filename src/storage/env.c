@@ -166,6 +166,7 @@ kvk_status env_open(const char *path, kvk_store *store)
                   .pid = getpid(),
                   .salvaged = store->options.access == KVK_SALVAGE,
                   .file = -1,
+                  .lock_file = -1,
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER};
     store->env = NULL;

@@ -26,6 +26,7 @@ typedef struct env {
 
     /* Set by attach.c, while no transaction is open. */
     int file; /* data.mdb, for the locks of lock.h */
+    int lock_file;
     struct MDB_env *lmdb;
     unsigned tables[TABLE_COUNT];
     size_t page_size;

@@ -34,7 +34,8 @@ static inline int64_t lock_process_of(int64_t byte)
     return (byte - LOCK_PROCESSES) / 4;
 }
 
-/* Shared by the processes that use the lock.mdb with this inode. */
+/* Shared by the processes that use the lock.mdb with this inode. On lock.mdb, the same bytes stand
+ * for inodes of data.mdb. */
 #define LOCK_TABLES ((int64_t)1 << 40U)
 
 static inline int64_t lock_of_table(uint64_t inode)

@@ -73,7 +73,7 @@ kvk_status trie_descend(txn *in, const placing *wanted, uint64_t node, int64_t d
         TRY(follow(in, &root, make, &node));
     }
     for (;; depth += TRIE_STEP) {
-        uint32_t words[TRIE_STEP];
+        uint32_t words[TRIE_STEP] = {0};
         kvk_range next = {depth, min64(depth + TRIE_STEP, wanted->position)};
         if (range_size(next) > 0)
             TRY(wanted->words.read(wanted->words.context, next, words));

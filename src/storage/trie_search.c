@@ -63,7 +63,7 @@ static kvk_status session_below(txn *in, const key *start, uint64_t *session)
 static kvk_status search_trie(search *work, uint64_t node, const word_source *source, int64_t count)
 {
     for (int64_t depth = 0; node != 0; depth += TRIE_STEP) {
-        uint32_t words[TRIE_STEP];
+        uint32_t words[TRIE_STEP] = {0};
         kvk_range next = {depth, min64(depth + TRIE_STEP, count)};
         if (range_size(next) > 0)
             TRY(source->read(source->context, next, words));

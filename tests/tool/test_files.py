@@ -87,3 +87,10 @@ def test_import_under_another_model_creates_no_store(chat, tmp_path):
     chat.ok("export", "chat", tmp_path / "file")
     missing = Store(tmp_path / "missing")
     assert '"tiny"' in missing.refused("import", "s", tmp_path / "file", "--model", "other")
+
+
+def test_import_under_another_scope_creates_no_store(store, tmp_path):
+    store.ok("append", "chat", "--scope", "ours", stdin=line([1]))
+    store.ok("export", "chat", tmp_path / "file")
+    missing = Store(tmp_path / "missing")
+    assert "scope" in missing.refused("import", "s", tmp_path / "file", "--scope", "theirs")

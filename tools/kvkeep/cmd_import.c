@@ -15,6 +15,7 @@ static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change
 {
     kvk_store *store = NULL;
     TRY(kvk_file_check_model(file, flags.model));
+    TRY(kvk_file_check_scope(file, flags.scope));
     TRY(kvk_open(call->operands[0], &call->open, &store));
     kvk_import_options options = kvk_import_options_init();
     options.model = flags.model;
