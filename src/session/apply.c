@@ -11,11 +11,15 @@
 #include "storage/lane.h"
 #include "storage/tail.h"
 
-static kvk_status back_up(txn *in, const stored_session *of, arena *memory)
+static kvk_status back_up(txn *in, stored_session *of, arena *memory)
 {
     stored_session copy;
     TRY(session_create(in, NULL, &copy));
     copy.header.max_checkpoints = of->header.max_checkpoints;
+    if (!prefixes_offer_all(of)) {
+        copy.header.displaced = of->header.displaced;
+        of->header.displaced = copy.id;
+    }
     TRY(session_fill(in, &copy, of, memory));
     TRY(prefixes_update(in, &copy, 0, true));
     return session_touch(in, &copy);

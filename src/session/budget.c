@@ -47,11 +47,16 @@ static kvk_status consider(txn *in, const sweep *work, const key *place)
     listing filed;
     stored_session found = {.id = key_number(place, KEY_ID_END)};
     uint64_t named = 0;
-    TRY(catalog_find(in, found.id, &filed));
-    if (filed.id == 0)
+    kvk_status status = catalog_find(in, found.id, &filed);
+    if (status == KVK_OK && filed.id == 0)
         return table_delete(in, place);
-    TRY(header_load(in, &found));
-    TRY(name_find(in, filed.name, &named));
+    if (status == KVK_OK)
+        status = header_load(in, &found);
+    if (status == KVK_OK)
+        status = name_find(in, filed.name, &named);
+    /* A session that cannot be read may be pinned. */
+    if (status != KVK_OK)
+        return status == KVK_DAMAGED ? KVK_OK : status;
     if (named != found.id || (found.header.flags & SESSION_PINNED) || is_spared(work, found.id))
         return KVK_OK;
     /* Filing it again keeps the order true, so that it is met once more in its turn. */
@@ -72,9 +77,7 @@ static kvk_status sweep_sessions(txn *in, const sweep *work)
     TRY(scan_begin(in, &at, &order));
     while (at.value.data &&
            (budget_used(&in->totals) > work->max_bytes || work->unused_since_ms != INT64_MIN)) {
-        /* A session that cannot be read may be pinned. */
-        kvk_status status = consider(in, work, &at.key);
-        TRY(status == KVK_DAMAGED ? KVK_OK : status);
+        TRY(consider(in, work, &at.key));
         TRY(scan_next(in, &at));
     }
     return KVK_OK;

@@ -8,6 +8,8 @@
 #include "session/prefixes.h"
 #include "session/spans.h"
 
+#define MOST_DISPLACED 8
+
 kvk_status prompt_take(const kvk_prompt *given, kvk_prompt *prompt)
 {
     if (!given)
@@ -157,6 +159,26 @@ static kvk_status match_own(txn *in, const kvk_prompt *prompt, int64_t limit, ar
     return explain_length(found, outside_spans(prompt, agreed), limit, memory);
 }
 
+/* A side request that was saved under a conversation's name has displaced it. */
+static kvk_status match_displaced(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory,
+                                  match *best)
+{
+    uint64_t id = best->session.header.displaced;
+    for (int i = 0; i < MOST_DISPLACED && id != 0 && best->reason != KVK_ALL_REUSED; i++) {
+        match former = {.session.id = id};
+        listing filed;
+        TRY(catalog_find(in, id, &filed));
+        if (filed.id == 0)
+            break;
+        TRY(arena_text(memory, filed.name, strlen(filed.name), &former.name));
+        TRY(error_in_session(match_own(in, prompt, limit, memory, &former), former.name));
+        if (former.position > best->position)
+            *best = former;
+        id = former.session.header.displaced;
+    }
+    return KVK_OK;
+}
+
 kvk_status match_best(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory, match *found)
 {
     match own = {0};
@@ -165,6 +187,7 @@ kvk_status match_best(txn *in, const kvk_prompt *prompt, int64_t limit, arena *m
     if (own.session.id != 0) {
         TRY(arena_text(memory, prompt->session, strlen(prompt->session), &own.name));
         TRY(error_in_session(match_own(in, prompt, limit, memory, &own), own.name));
+        TRY(match_displaced(in, prompt, limit, memory, &own));
     }
     *found = own;
     if (own.session.id != 0 && own.reason == KVK_ALL_REUSED)

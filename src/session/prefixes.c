@@ -70,6 +70,11 @@ static offers offers_of(const stored_session *of)
     return made;
 }
 
+bool prefixes_offer_all(const stored_session *of)
+{
+    return offers_of(of).reach == of->extent.position;
+}
+
 typedef struct visit {
     kvk_status (*place)(txn *in, const placing *wanted, struct visit *self);
     int64_t unchanged;

@@ -9,6 +9,9 @@
  * are only likely to be equal. */
 void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span);
 
+/* Whether the index leads to all that a session could go on from. */
+bool prefixes_offer_all(const stored_session *of);
+
 /* Brings the terminals of a session, with its checkpoints loaded, up to date. Its tokens before
  * `unchanged` are as they were. The checkpoints' are looked at only with `checkpoints_too`. */
 kvk_status prefixes_update(txn *in, const stored_session *of, int64_t unchanged,

@@ -14,6 +14,11 @@ typedef struct save {
     kvk_base base;
 } save;
 
+static bool is_own(const kvk_prompt *prompt, const match *found)
+{
+    return prompt->session && found->name && strcmp(prompt->session, found->name) == 0;
+}
+
 /* The base, if its session still has it. */
 static kvk_status find_base(txn *in, const save *work, arena *memory, match *found)
 {
@@ -33,8 +38,8 @@ static kvk_status find_base(txn *in, const save *work, arena *memory, match *fou
     TRY(error_in_session(shape_compare(&of->shape, prompt->scope, prompt->model, prompt->layout),
                          found->name));
     /* A trim keeps the epoch, but only the trimmed conversation itself asked to lose its front. */
-    bool own = prompt->session && strcmp(prompt->session, found->name) == 0;
-    if (!own && !work->base.opaque[BASE_INEXACT] && retention_exact_front(&of->extent) < position)
+    if (!is_own(prompt, found) && !work->base.opaque[BASE_INEXACT] &&
+        retention_exact_front(&of->extent) < position)
         return KVK_OK;
     if (position == of->extent.position ||
         position ==
@@ -50,8 +55,10 @@ static kvk_status find_contents(txn *in, const save *work, plan *made, match *fo
     const kvk_prompt *prompt = &work->prompt;
     TRY(find_base(in, work, made->memory, found));
     bool gone = found->position != work->base.position;
-    if (!work->base.opaque[BASE_INEXACT] &&
-        (gone || update->tokens * SEARCH_RATIO >= prompt->count)) {
+    /* Moving to another session's longer prefix would cost a conversation its checkpoints. */
+    bool keeps_own = is_own(prompt, found) && found->session.checkpoints.count > 0;
+    bool worth_it = !keeps_own && update->tokens * SEARCH_RATIO >= prompt->count;
+    if (!work->base.opaque[BASE_INEXACT] && (gone || worth_it)) {
         int64_t exact = update->inexact_from == KVK_UNSET ? prompt->count : update->inexact_from;
         match other;
         TRY(match_any(in, prompt, min64(exact, prompt->count), made->memory, &other));

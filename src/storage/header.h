@@ -41,6 +41,7 @@ typedef struct header_fields {
     int64_t used; /* the store's revision when it was last changed or resumed */
     int64_t used_ms;
     uint64_t flags;
+    uint64_t displaced; /* an unnamed session that it once was, and that no index leads to; or 0 */
     uint64_t shape_checksum;
     uint64_t max_checkpoints;
     uint64_t checkpoints_seal; /* with its lowest bit set; 0 if it has none */

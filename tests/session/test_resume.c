@@ -97,6 +97,34 @@ START_TEST(short_side_request_costs_a_conversation_nothing)
 }
 END_TEST
 
+START_TEST(side_requests_cost_a_windowed_conversation_nothing)
+{
+    talk *chat = talk_new("chat", &plain_layout, 0);
+    assert_ok(save_under(chat, 100, 8, KVK_UNSET));
+    for (uint32_t salt = 1; salt <= 3; salt++) {
+        talk *aside = talk_part(talk_new("chat", &plain_layout, 30), 2, salt);
+        assert_equal(talk_resume(aside), 2);
+        assert_ok(save_under(aside, 30, salt == 2 ? 8 : KVK_NO_WINDOW, KVK_UNSET));
+    }
+    chat->prompt.count = 110;
+    assert_equal(talk_resume(chat), 100);
+    assert_ok(save_under(chat, 110, 8, KVK_UNSET));
+    assert_holds(store, "chat", 0, "0-3 102-109");
+    assert_intact("chat");
+}
+END_TEST
+
+START_TEST(conversation_keeps_its_checkpoints_when_another_is_ahead)
+{
+    talk *chat = talk_new("chat", &hybrid_layout, 0);
+    talk_save(chat, 20, KVK_CHECKPOINT);
+    talk_save(talk_new("other", &hybrid_layout, 0), 50, 0);
+    talk_save(chat, 60, 0);
+    assert_checkpoints("chat", "20");
+    assert_intact("chat");
+}
+END_TEST
+
 START_TEST(replacing_save_keeps_the_metadata_but_no_other_tokens)
 {
     talk *chat = talk_new("chat", &plain_layout, 50);
@@ -289,6 +317,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, save_never_takes_over_a_name_of_another_scope, 0, 2);
     tcase_add_loop_test(tests, save_says_when_its_base_has_gone, 0, COUNT(losses));
     tcase_add_loop_test(tests, lost_base_is_found_again_in_another_session, 0, COUNT(losses));
+    tcase_add_test(tests, side_requests_cost_a_windowed_conversation_nothing);
+    tcase_add_test(tests, conversation_keeps_its_checkpoints_when_another_is_ahead);
     tcase_add_test(tests, conversation_goes_on_after_trimming_itself);
     tcase_add_loop_test(tests, two_workers_store_their_common_prefix_once, 0, COUNT(maybe_named));
     tcase_add_loop_test(tests, stateless_chat_stays_one_session, 0, COUNT(layouts));
