@@ -116,9 +116,9 @@ END_TEST
 
 START_TEST(conversation_keeps_its_checkpoints_when_another_is_ahead)
 {
+    talk_save(talk_new("other", &hybrid_layout, 0), 50, 0);
     talk *chat = talk_new("chat", &hybrid_layout, 0);
     talk_save(chat, 20, KVK_CHECKPOINT);
-    talk_save(talk_new("other", &hybrid_layout, 0), 50, 0);
     talk_save(chat, 60, 0);
     assert_checkpoints("chat", "20");
     assert_intact("chat");
