@@ -39,7 +39,8 @@ static void add_rich(kvk_store *handle)
         made->update.span_count = 1;
         made->update.metadata = fields;
         made->update.metadata_count = 2;
-        made->update.flags = KVK_CHECKPOINT;
+        /* Only one: where every checksum is 0, a second would pass for no change to the list. */
+        made->update.flags = first == 4 ? KVK_CHECKPOINT : 0;
         made->update.checkpoint_label = "turn";
         made->update.window = 7;
         made->update.sinks = 2;
