@@ -113,6 +113,7 @@ static kvk_status totals_rebuild(txn *in, const census *taken)
 
 kvk_status bookkeeping_rebuild(txn *in, bool whole)
 {
+    in->counts_in_doubt = false;
     census taken;
     kvk_status status = census_take(in, &taken);
     if (status == KVK_OK)

@@ -3,6 +3,7 @@
 #include "session/checkpoint.h"
 #include "session/lookup.h"
 #include "session/spans.h"
+#include "session/verify.h"
 #include "storage/lane.h"
 #include "storage/platform.h"
 
@@ -100,7 +101,8 @@ kvk_status session_delete(txn *in, const char *name)
         TRY(table_delete_prefix(in, &metadata));
     }
     in->totals.sessions--;
-    return catalog_remove(in, status == KVK_OK ? id : 0, name);
+    TRY(catalog_remove(in, status == KVK_OK ? id : 0, name));
+    return in->counts_in_doubt ? bookkeeping_rebuild(in, false) : KVK_OK;
 }
 
 static void note_use(txn *in, header_fields *header)

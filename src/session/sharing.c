@@ -4,24 +4,12 @@
 #include "session/snapshot.h"
 #include "storage/block.h"
 
-static kvk_status list_blocks(txn *in, uint64_t owner, id_list *blocks)
-{
-    key prefix = key_id(KIND_ENTRY, owner);
-    scan at;
-    TRY(scan_begin(in, &at, &prefix));
-    while (at.value.data) {
-        entry found;
-        TRY(entry_parse(&at, &found));
-        TRY(ids_add(blocks, found.block));
-        TRY(scan_next(in, &at));
-    }
-    return KVK_OK;
-}
-
-static kvk_status weigh_lane(txn *in, const stored_session *of, const lane *which,
-                             const id_list *own, uint64_t *bytes)
+/* Adds a lane's blocks to `own`; or, given `bytes`, adds up the rows in blocks that others use. */
+static kvk_status walk_lane(txn *in, const stored_session *of, const lane *which, id_list *own,
+                            uint64_t *bytes)
 {
     kvk_ranges held = retention_holds(&of->shape, &of->extent, which);
+    int64_t missing = kvk_ranges_size(&held);
     key prefix = key_lane(KIND_ENTRY, lane_owner(of, which), which->number);
     scan at;
     TRY(scan_begin(in, &at, &prefix));
@@ -29,12 +17,23 @@ static kvk_status weigh_lane(txn *in, const stored_session *of, const lane *whic
         entry found;
         uint64_t references = 0;
         TRY(entry_parse(&at, &found));
-        TRY(block_references(in, found.block, &references));
+        TRY(bytes ? block_references(in, found.block, &references) : ids_add(own, found.block));
         kvk_ranges rows = ranges_within(&held, found.positions);
-        if (references > ids_count(own, found.block))
+        if (bytes && references > ids_count(own, found.block))
             *bytes += (uint64_t)kvk_ranges_size(&rows) * which->bytes;
+        missing -= kvk_ranges_size(&rows);
         TRY(scan_next(in, &at));
     }
+    /* A damaged key can end the walk early, and then the count would be wrong. */
+    return missing == 0 ? KVK_OK : FAIL_DAMAGED("an index entry");
+}
+
+/* Of a checkpoint, only the lanes that are its own, unless they are being weighed. */
+static kvk_status walk_lanes(txn *in, const stored_session *of, id_list *own, uint64_t *bytes)
+{
+    for (size_t i = 0; i < of->shape.lane_count; i++)
+        if (bytes || of->checkpoint_owner == 0 || lane_forgets(&of->shape.lanes[i]))
+            TRY(walk_lane(in, of, &of->shape.lanes[i], own, bytes));
     return KVK_OK;
 }
 
@@ -42,17 +41,15 @@ static kvk_status weigh_lane(txn *in, const stored_session *of, const lane *whic
 static kvk_status weigh(const found_session *found, id_list *own, uint64_t *bytes)
 {
     txn *in = &found->snapshot->txn;
-    const stored_session *of = &found->stored;
-    checkpoint_list all;
-    uint64_t seal = 0;
-    TRY(checkpoints_get(in, of->id, &found->snapshot->memory, &all, &seal));
-    TRY(list_blocks(in, of->id, own));
-    for (size_t i = 0; i < all.count; i++)
-        TRY(list_blocks(in, all.at[i].owner, own));
+    stored_session whole = {.id = found->stored.id};
+    TRY(session_load_all(in, &found->snapshot->memory, &whole));
+    TRY(walk_lanes(in, &whole, own, NULL));
+    for (size_t i = 0; i < whole.checkpoints.count; i++) {
+        stored_session then = session_at_checkpoint(&whole, &whole.checkpoints.at[i]);
+        TRY(walk_lanes(in, &then, own, NULL));
+    }
     ids_sort(own);
-    for (size_t i = 0; i < of->shape.lane_count; i++)
-        TRY(weigh_lane(in, of, &of->shape.lanes[i], own, bytes));
-    return KVK_OK;
+    return walk_lanes(in, &found->stored, own, bytes);
 }
 
 kvk_status kvk_shared_bytes(const kvk_session *session, uint64_t *bytes)

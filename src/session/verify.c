@@ -86,10 +86,11 @@ static kvk_status verify_range(verifier *work, const char *name, lane_place *pla
     return KVK_OK;
 }
 
-/* Each entry must be of use, apart from the others, and counted by its block. */
+/* Each entry must be apart from the others, counted by its block, and of use, unless it is a
+ * checkpoint's that a later trim has passed. */
 static kvk_status verify_entries(txn *in, const stored_session *of)
 {
-    key prefix = key_id(KIND_ENTRY, of->id);
+    key prefix = key_id(KIND_ENTRY, of->checkpoint_owner != 0 ? of->checkpoint_owner : of->id);
     entry before = {0};
     scan at;
     TRY(scan_begin(in, &at, &prefix));
@@ -101,10 +102,11 @@ static kvk_status verify_entries(txn *in, const stored_session *of)
         kvk_ranges held = {0};
         if (found.lane < of->shape.lane_count)
             held = retention_holds(&of->shape, &of->extent, &of->shape.lanes[found.lane]);
-        if (!ranges_touch(&held, found.positions) ||
-            (before.lane == found.lane && before.positions.end > found.positions.begin) ||
-            (entry_is_tail(&found) ? references != 1
-                                   : found.positions.end > held.at[held.count - 1].end))
+        bool of_use = ranges_touch(&held, found.positions) &&
+                      (entry_is_tail(&found) ? references == 1
+                                             : found.positions.end <= held.at[held.count - 1].end);
+        if ((!of_use && (of->checkpoint_owner == 0 || entry_is_tail(&found))) ||
+            (before.lane == found.lane && before.positions.end > found.positions.begin))
             return FAIL_DAMAGED("the index of its blocks");
         before = found;
         TRY(scan_next(in, &at));
@@ -141,6 +143,8 @@ static kvk_status verify_checkpoints(verifier *work, const char *name, stored_se
         uint64_t earlier = work->problems;
         stored_session then = session_at_checkpoint(of, &of->checkpoints.at[i]);
         TRY(verify_lanes(work, name, &then));
+        if (work->problems == earlier)
+            TRY(verifier_note(work, name, verify_entries(work->in, &then)));
         work->damage.checkpoints |= (uint64_t)(work->problems > earlier) << i;
     }
     return KVK_OK;

@@ -127,6 +127,7 @@ kvk_status entries_release(txn *in, const key *prefix)
         kvk_status status = entry_parse(&at, &found);
         if (status == KVK_OK)
             status = entry_release(in, &found);
+        in->counts_in_doubt |= status == KVK_DAMAGED;
         TRY(status == KVK_DAMAGED ? table_delete(in, &at.key) : status);
         TRY(scan_next(in, &at));
     }

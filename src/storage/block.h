@@ -46,7 +46,7 @@ kvk_status entry_set_end(txn *in, entry *changed, int64_t end);
 /* Removes an entry, and its block if no other names that. */
 kvk_status entry_release(txn *in, const entry *released);
 
-/* Releases the entries whose keys begin so. Damaged ones go too, and leave their blocks behind. */
+/* Releases the entries whose keys begin so. Damaged ones go too, and leave the counts in doubt. */
 kvk_status entries_release(txn *in, const key *prefix);
 
 kvk_status entries_drop_damaged(txn *in, const key *prefix);

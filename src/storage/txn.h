@@ -10,6 +10,7 @@ typedef struct txn {
     struct MDB_cursor *cursors[TABLE_COUNT];
     totals totals;
     bool changed;
+    bool counts_in_doubt; /* an entry went without its block's count being lowered */
     bool map_full;
     bool disk_full; /* and the commit surely did not happen */
 } txn;
