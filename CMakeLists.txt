@@ -24,6 +24,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/support EXCLUDE_FROM_ALL)
 if(KVKEEP_TOOL)
   add_subdirectory(src/formats)
   add_subdirectory(tools/kvkeep)

@@ -322,6 +322,9 @@ KVK_API kvk_status kvk_open(const char *path, const kvk_open_options *options, k
  * stay valid until they are ended. It does not sync. */
 KVK_API void kvk_close(kvk_store *store);
 
+/* The store's directory, as an absolute path that lasts as long as the handle. */
+KVK_API const char *kvk_store_path(const kvk_store *store);
+
 /* Makes every change so far survive a power cut, for the two faster modes. */
 KVK_API kvk_status kvk_sync(kvk_store *store);
 
@@ -445,9 +448,9 @@ typedef struct kvk_update {
     int64_t max_checkpoints;
     int64_t drop_checkpoint; /* the position of one to remove */
 
-    /* For copying a session from elsewhere. `source` stands in for inputs, ids,
-     * coords and state. `history` stands in for a window: only its positions are
-     * kept, and its digest covers the ids that it leaves out. */
+    /* For copying a session from elsewhere. `source` stands in for inputs, and for
+     * ids, coords and state where those are NULL. `history` stands in for a window:
+     * only its positions are kept, and its digest covers the ids that it leaves out. */
     const kvk_source *source;
     const kvk_history *history;
     const kvk_checkpoint *checkpoints; /* ascending */
@@ -769,8 +772,8 @@ KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
 /* Stores a prompt's tokens from base->position on, atomically, and moves *base to
  * the result. `update` has their number and rows, and anything else that
  * kvk_append() takes, except what the prompt says (name, model, layout, scope, ids
- * and spans), a rewind or a source. Tokens that the store has gained meanwhile are
- * shared, not stored again.
+ * and spans), a rewind, a history or a source of ids or state. Tokens that the store
+ * has gained meanwhile are shared, not stored again.
  *
  * With a name, that session becomes the prompt and keeps its metadata. If it held
  * other tokens, they live on in an unnamed session, unless KVK_REPLACE is set;

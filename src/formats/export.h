@@ -3,7 +3,7 @@
 #define KVF_EXPORT_H
 
 #include "output.h"
-#include "sizes.h"
+#include "support/sizes.h"
 
 typedef struct kvf_export {
     const kvk_session *session;

@@ -3,8 +3,9 @@
 #ifndef KVF_FILE_H
 #define KVF_FILE_H
 
-#include "arena.h"
-#include "input.h"
+#include "kvkeep_formats.h"
+#include "support/arena.h"
+#include "support/input.h"
 
 /* The fields mean what they do in kvk_session. */
 typedef struct kvf_cache {

@@ -2,7 +2,8 @@
 #ifndef KVF_JSON_H
 #define KVF_JSON_H
 
-#include "support.h"
+#include "kvkeep_formats.h"
+#include "support/failure.h"
 
 #include <jansson.h>
 

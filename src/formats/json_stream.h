@@ -3,8 +3,9 @@
 #ifndef KVF_JSON_STREAM_H
 #define KVF_JSON_STREAM_H
 
-#include "input.h"
 #include "json.h"
+#include "kvkeep_formats.h"
+#include "support/input.h"
 
 #define KVF_JSON_MAX_VALUE MIB
 

@@ -2,7 +2,8 @@
 #ifndef KVF_OUTPUT_H
 #define KVF_OUTPUT_H
 
-#include "support.h"
+#include "kvkeep_formats.h"
+#include "support/failure.h"
 
 #include <limits.h>
 

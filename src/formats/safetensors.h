@@ -3,9 +3,10 @@
 #ifndef KVF_SAFETENSORS_H
 #define KVF_SAFETENSORS_H
 
-#include "arena.h"
-#include "input.h"
+#include "kvkeep_formats.h"
 #include "output.h"
+#include "support/arena.h"
+#include "support/input.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "safetensors files are little-endian, and this library does not swap bytes"

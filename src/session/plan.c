@@ -14,17 +14,19 @@ static kvk_status buffers_check(const shape *of, const kvk_update *update)
     for (size_t i = 0; update->state && i < update->state_count; i++)
         if (!update->state[i])
             return FAIL(KVK_INVALID, "state tensor %zu is NULL; give all of them, or none", i);
-    if (update->source || update->tokens == 0)
+    if (update->tokens == 0)
+        return KVK_OK;
+    if (of->layout.coords == 0 ? update->coords != NULL : !update->coords && !update->source)
+        return FAIL(KVK_WRONG_LAYOUT,
+                    "it has %" PRIu32 " coordinates per token, but the update has %s",
+                    of->layout.coords, update->coords ? "some" : "none");
+    if (update->source)
         return KVK_OK;
     if (update->input_count != of->tensor_count)
         return FAIL(KVK_WRONG_LAYOUT, "it has %zu per-token tensors, but the update has %zu inputs",
                     of->tensor_count, update->input_count);
     if (of->tensor_count > 0)
         REQUIRE(update->inputs);
-    if ((of->layout.coords > 0) != (update->coords != NULL))
-        return FAIL(KVK_WRONG_LAYOUT,
-                    "it has %" PRIu32 " coordinates per token, but the update has %s",
-                    of->layout.coords, update->coords ? "some" : "none");
     return KVK_OK;
 }
 

@@ -68,6 +68,15 @@ static kvk_status runs_of_checkpoint(plan *made, const kvk_checkpoint *copied, s
     return KVK_OK;
 }
 
+/* The source gives what the update has no buffer for. */
+static feed feed_of(const kvk_update *given, const lane *of)
+{
+    bool buffered = (of->part == KVK_PART_IDS && given->ids) ||
+                    (of->part == KVK_PART_COORDS && given->coords) ||
+                    (of->part == KVK_PART_STATE && given->state);
+    return (feed){.update = given, .lane = of, .source = buffered ? NULL : given->source};
+}
+
 kvk_status plan_runs(plan *made, size_t page_size)
 {
     const shape *of = &made->session.shape;
@@ -77,13 +86,13 @@ kvk_status plan_runs(plan *made, size_t page_size)
     size_t most = of->lane_count * (one_row ? 1 : 2 * (made->after.kept.count + 1)) +
                   (states ? of->state_count : 0);
     ALLOC(made->memory, made->runs, most * (1 + update->checkpoint_count));
-    run model = {.feed = {.update = made->given, .source = update->source},
-                 .origin = made->rewound.position - made->skipped};
+    run model = {.origin = made->rewound.position - made->skipped};
     for (size_t i = 0; i < of->lane_count; i++) {
-        model.feed.lane = &of->lanes[i];
+        model.feed = feed_of(made->given, &of->lanes[i]);
         if (i != LANE_STATE)
             TRY(runs_of_lane(made, model, &made->after, made->rewound.position, page_size));
     }
+    model.feed = feed_of(made->given, &of->lanes[LANE_STATE]);
     if (update_has_state(update))
         runs_of_state(made, model, page_size);
     for (size_t i = 0; i < update->checkpoint_count; i++)

@@ -189,8 +189,10 @@ static kvk_status save_check(const save *work, const kvk_update *update)
         update->spans)
         return FAIL(KVK_INVALID, "a save takes its name, model, layout, scope, ids and spans from "
                                  "the prompt; leave them out of the update");
-    if (update->source || update->history || update->checkpoints || update->rewind_to != KVK_UNSET)
-        return FAIL(KVK_INVALID, "a save takes no source, history, copied checkpoints or rewind");
+    if ((update->source && update->source->has_state) || update->history || update->checkpoints ||
+        update->rewind_to != KVK_UNSET)
+        return FAIL(KVK_INVALID,
+                    "a save takes no source of state, history, copied checkpoints or rewind");
     if (!prompt->session &&
         ((update->flags & KVK_EXPECT_NEW) || update->expect_position != KVK_UNSET ||
          update->expect_revision != KVK_UNSET))

@@ -52,6 +52,11 @@ void kvk_close(kvk_store *store)
     free(store);
 }
 
+const char *kvk_store_path(const kvk_store *store)
+{
+    return store ? store->env->path : NULL;
+}
+
 kvk_status kvk_sync(kvk_store *store)
 {
     REQUIRE(store);

@@ -40,8 +40,9 @@ static kvk_status source_check(const kvk_update *update)
     if (!update->source)
         return KVK_OK;
     REQUIRE(update->source->fetch);
-    if (update->inputs || update->ids || update->coords || update->state)
-        return FAIL(KVK_INVALID, "give a source, or inputs, ids, coords and state, not both");
+    if (update->inputs || (update->ids && update->source->has_ids) ||
+        (update->state && update->source->has_state))
+        return FAIL(KVK_INVALID, "give rows, ids and state in buffers or from a source, not both");
     if (update->source->has_ids && windowed)
         return FAIL(KVK_INVALID,
                     "a source with ids takes no window; give a history, or trim later");

@@ -2,7 +2,7 @@
 #ifndef KVF_SIZES_H
 #define KVF_SIZES_H
 
-#include "support.h"
+#include "support/failure.h"
 
 static inline int64_t least(int64_t a, int64_t b)
 {

@@ -3,7 +3,7 @@
 #ifndef KVF_INPUT_H
 #define KVF_INPUT_H
 
-#include "sizes.h"
+#include "support/sizes.h"
 
 typedef struct kvf_input {
     int fd; /* -1 if not open */

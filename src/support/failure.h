@@ -1,8 +1,8 @@
-/* What every file of the formats library uses. */
-#ifndef KVF_SUPPORT_H
-#define KVF_SUPPORT_H
+/* How the optional libraries fail, and are cancelled. */
+#ifndef KVF_FAILURE_H
+#define KVF_FAILURE_H
 
-#include "kvkeep_formats.h"
+#include "kvkeep.h"
 
 #include <inttypes.h>
 

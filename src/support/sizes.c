@@ -1,4 +1,4 @@
-#include "sizes.h"
+#include "support/sizes.h"
 
 int64_t kvf_count_within(const kvk_ranges *set, kvk_range range)
 {

@@ -1,4 +1,4 @@
-#include "support.h"
+#include "support/failure.h"
 
 #include <errno.h>
 

@@ -1,0 +1,207 @@
+/* kvkeep's optional library for llama.cpp: resume a sequence, and save what it gains.
+ * Link with kvkeep-llama. The conventions of kvkeep.h apply.
+ *
+ *     kvk_llama_resume(llama, 0, &prompt, &reused);    load the longest stored prefix
+ *     kvk_llama_decode(llama, 0, &prompt);             compute the rest
+ *     ... sample a token, add it to the prompt, decode, and so on ...
+ *     kvk_llama_save(llama, 0, &prompt, KVK_LLAMA_TURN, NULL, NULL);
+ *
+ * Caveats
+ * - llama.cpp cannot be asked how a context was set up. Say so in the options, and
+ *   open the adapter again after changing a LoRA adapter or a control vector.
+ * - You may call llama_decode() yourself, and remove tokens from the front or the middle
+ *   of a sequence. But shift only with kvk_llama_evict(): llama_memory_seq_add() leaves
+ *   nothing by which to notice it. To take back tokens that were saved, resume.
+ * - An adapter is for one thread at a time, as its context is. Text only: a sequence
+ *   that holds an image or other embeddings must not be saved.
+ */
+#ifndef KVKEEP_LLAMA_H
+#define KVKEEP_LLAMA_H
+
+#include "kvkeep.h"
+
+#include <llama.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- An adapter for a context ------------------------------------------- */
+
+typedef struct kvk_llama kvk_llama;
+
+typedef struct kvk_llama_lora {
+    const char *path;
+    float scale;
+} kvk_llama_lora;
+
+/* How a sequence that has filled its context makes room. Both ways drop tokens after
+ * the sinks, and leave the session inexact: only its own conversation can resume it. */
+typedef enum kvk_llama_room {
+    KVK_LLAMA_AUTO = 0,  /* evict; shift if it can, once positions would pass the trained length */
+    KVK_LLAMA_EVICT = 1, /* later tokens keep their positions */
+    KVK_LLAMA_SHIFT = 2, /* later tokens close the gap. Their keys turn, so all are saved anew */
+    KVK_LLAMA_REFUSE = 3 /* fail with KVK_LIMIT */
+} kvk_llama_room;
+
+typedef struct kvk_llama_options {
+    size_t size;
+
+    /* What the model and the context were made from. With the digests of the files, these
+     * are the fingerprint. model_params may be NULL if it has no kv_overrides. */
+    const char *model_path;
+    const struct llama_model_params *model_params;
+    const struct llama_context_params *context_params;
+    const kvk_llama_lora *loras;
+    size_t lora_count;
+    const kvk_field *fields; /* anything else that changes the cache, such as a control vector */
+    size_t field_count;
+
+    /* A sequence that you never use, or -1. With one, and kv_unified, a save takes only the
+     * new tokens out of llama.cpp. Otherwise it takes all, and stores only the new. */
+    llama_seq_id scratch;
+
+    int64_t state_interval;   /* see KVK_LLAMA_TOKEN; 256 by default */
+    kvk_llama_room when_full; /* in kvk_llama_decode(), which then drops half of the tokens */
+} kvk_llama_options;
+
+static inline kvk_llama_options kvk_llama_options_init(const char *model_path,
+                                                       const struct llama_context_params *params)
+{
+    kvk_llama_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.model_path = model_path;
+    options.context_params = params;
+    options.scratch = -1;
+    options.state_interval = 256;
+    return options;
+}
+
+/* Joins a context to a store, and keeps both pointers. Call it before the context is used: it
+ * decodes one token in an empty sequence to learn the layout of the state, and removes it again.
+ *
+ * It reads a model's file once, and remembers the digest in the store's directory until the
+ * file changes. On failure *llama is NULL.
+ * Errors: KVK_INVALID (also a file that is not the context's model), KVK_NOT_FOUND,
+ * KVK_UNSUPPORTED (an encoder, or a state whose layout is not recognised). */
+KVK_API kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
+                                  const kvk_llama_options *options, kvk_llama **llama);
+
+/* Saves nothing, and leaves the context as it is. NULL is allowed. */
+KVK_API void kvk_llama_close(kvk_llama *llama);
+
+/* The fingerprint and the layout that its sessions have. They belong to the adapter. */
+KVK_API const kvk_model *kvk_llama_model(const kvk_llama *llama);
+KVK_API const kvk_layout *kvk_llama_layout(const kvk_llama *llama);
+
+/* ---- Resuming, decoding and saving a sequence --------------------------- */
+
+/* A whole conversation, from its first token, also those that have been evicted. */
+typedef struct kvk_llama_prompt {
+    size_t size;
+    const char *session; /* as in kvk_prompt; both may be NULL */
+    const char *scope;
+    const llama_token *ids;
+    int64_t count;
+
+    /* Ascending positions at which later prompts may part from this one. */
+    const int64_t *checkpoints;
+    size_t checkpoint_count;
+
+    int64_t sinks; /* first tokens that a full context keeps, up to half of it; 4 by default */
+    bool replace;  /* saves have KVK_REPLACE: see kvk_save() */
+} kvk_llama_prompt;
+
+static inline kvk_llama_prompt kvk_llama_prompt_init(const char *session, const llama_token *ids,
+                                                     int64_t count)
+{
+    kvk_llama_prompt prompt;
+    memset(&prompt, 0, sizeof prompt);
+    prompt.size = sizeof prompt;
+    prompt.session = session;
+    prompt.ids = ids;
+    prompt.count = count;
+    prompt.sinks = 4;
+    return prompt;
+}
+
+/* It belongs to the adapter until its next call, and may gain fields. */
+typedef struct kvk_llama_reuse {
+    int64_t tokens;      /* of the prompt, that need no computing */
+    int64_t held;        /* how many of those are in the cache, and not evicted */
+    const char *session; /* that they came from; "" if there are none */
+    kvk_reason reason;   /* why no more was reused */
+    const char *why;
+} kvk_llama_reuse;
+
+/* Empties a sequence and loads the longest stored prefix of the prompt into it, short of the
+ * last token. Finding nothing is no error, and neither is a prefix that is too long for this
+ * context: nothing is loaded then. After a failure the sequence is empty, and can be used.
+ * `reused` may be NULL.
+ * Errors: KVK_DAMAGED, KVK_NO_SPACE (other sequences fill the cache), KVK_UNSUPPORTED. */
+KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
+                                    const kvk_llama_prompt *prompt, const kvk_llama_reuse **reused);
+
+/* Decodes the prompt's tokens that the sequence does not have yet, and makes room as it goes.
+ * The last one's logits are then at llama_get_logits_ith(context, -1). For a model that cannot
+ * go back, it saves a checkpoint at each of the prompt's that it reaches.
+ *
+ * After a failure the sequence has a prefix of the prompt, and another call goes on from there.
+ * Errors: KVK_CONFLICT (the prompt does not begin with the sequence's tokens: resume it),
+ * KVK_LIMIT, KVK_NO_SPACE, KVK_CANCELLED (by the context's abort callback), and a save's. */
+KVK_API kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence,
+                                    const kvk_llama_prompt *prompt);
+
+/* When a save is made. It matters only to models that cannot go back. */
+typedef enum kvk_llama_moment {
+    KVK_LLAMA_TURN = 0,      /* at a pause: everything is stored */
+    KVK_LLAMA_TOKEN = 1,     /* more follows at once. Recurrent state is large, so a model with
+                                it stores its cache only every state_interval tokens */
+    KVK_LLAMA_CHECKPOINT = 2 /* everything, and later prompts may part here */
+} kvk_llama_moment;
+
+/* Stores what a sequence has gained since it was resumed or saved, atomically. The prompt has
+ * exactly the tokens that have been decoded. If what it was building on has left the store, it
+ * stores all again.
+ *
+ * `also` may be NULL. Its metadata, expectations, KVK_PIN, KVK_UNPIN, KVK_EXPECT_NEW,
+ * checkpoint_label, max_checkpoints, progress and drops join the same transaction; leave the
+ * rest as kvk_update_init(NULL) has it. `change` may be NULL.
+ * Errors: KVK_INVALID (the count is not the sequence's), KVK_CONFLICT (as in
+ * kvk_llama_decode()), KVK_BUSY (a shift awaits the next decode), KVK_UNSUPPORTED (the sequence
+ * has holes other than one after its sinks), and those of kvk_save(). */
+KVK_API kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence,
+                                  const kvk_llama_prompt *prompt, kvk_llama_moment moment,
+                                  const kvk_update *also, kvk_change *change);
+
+/* Keeps a sequence's first `sinks` and newest `window` tokens. The next save does the same to
+ * the session. After a shift, llama.cpp's positions are below the prompt's, and a token must be
+ * decoded before the next save, because only then are the keys turned.
+ * Errors: KVK_UNSUPPORTED (this context cannot shift); nothing has changed then. */
+KVK_API kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int64_t sinks,
+                                   int64_t window, kvk_llama_room how);
+
+/* ---- From messages to a prompt ------------------------------------------ */
+
+/* Applies a chat template and tokenises. `chat_template` is a name or a template that
+ * llama_chat_apply_template() knows, or NULL for the model's own. With `answer`, the prompt ends
+ * in the header of the next answer. What the messages say stays text, even if it spells a
+ * control token.
+ *
+ * The checkpoints are after the system prompt and before the headers of the latest answers, and
+ * the sinks cover the system prompt. Set the other fields as you like, or copy the struct to
+ * give it other ids. On failure *prompt is NULL.
+ * Errors: KVK_UNSUPPORTED (no template, or an unknown one), KVK_INVALID. */
+KVK_API kvk_status kvk_llama_render(const struct llama_model *model, const char *chat_template,
+                                    const struct llama_chat_message *messages, size_t count,
+                                    bool answer, kvk_llama_prompt **prompt);
+
+/* Frees what kvk_llama_render() made. NULL is allowed. */
+KVK_API void kvk_llama_prompt_free(kvk_llama_prompt *prompt);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

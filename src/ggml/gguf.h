@@ -1,0 +1,27 @@
+/* What a GGUF file says of a model's cache, read without llama.cpp. */
+#ifndef KVG_GGUF_H
+#define KVG_GGUF_H
+
+#include "support/arena.h"
+#include "support/failure.h"
+
+typedef struct kvg_layer {
+    bool attends, slides, recurs; /* which sections of a state have it */
+    uint32_t heads;               /* of K and V; 0 if unknown */
+} kvg_layer;
+
+typedef struct kvg_model {
+    const char *name; /* general.name, or else the architecture; fit for a kvk_model */
+    const char *architecture;
+    const kvg_layer *layers;
+    uint32_t layer_count;
+    int64_t window;           /* llama.cpp's n_swa; 0 if the file does not say */
+    uint64_t parameters;      /* in all its tensors, over all parts of a split model */
+    const char *const *paths; /* of all those parts */
+    size_t path_count;
+} kvg_model;
+
+/* Reads only the headers. A failure names the file. */
+kvk_status kvg_model_read(const char *path, kvf_arena *memory, kvg_model *model);
+
+#endif
