@@ -15,6 +15,20 @@ if(KVKEEP_TOOL)
   kvkeep_require(JANSSON jansson libjansson-dev)
 endif()
 
+# Name a conda prefix in llama_ROOT. In CMAKE_PREFIX_PATH, it would supply the libraries above too.
+set(with_llama OFF)
+if(KVKEEP_LLAMA)
+  find_package(llama CONFIG QUIET)
+  if(llama_FOUND)
+    set(with_llama ON)
+  elseif(NOT KVKEEP_LLAMA STREQUAL AUTO)
+    message(FATAL_ERROR
+      "KVKEEP_LLAMA needs llama.cpp. Run tools/setup.sh llama and use a preset, or set llama_ROOT "
+      "to the prefix that it is installed in.")
+  endif()
+endif()
+message(STATUS "kvkeep's llama.cpp adapter: ${with_llama}")
+
 if(LMDB_VERSION VERSION_GREATER_EQUAL 1.0)
   message(WARNING
     "kvkeep is tested with LMDB 0.9. LMDB ${LMDB_VERSION} has another file format, so this "

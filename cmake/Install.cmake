@@ -14,11 +14,11 @@ else()
   set(origin $ORIGIN)
 endif()
 
-function(kvkeep_install_library target)
+function(kvkeep_install_library target export)
   get_target_property(file_name ${target} OUTPUT_NAME)
-  install(TARGETS ${target} EXPORT kvkeep-shared
+  install(TARGETS ${target} EXPORT ${export}-shared
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(TARGETS ${target}_static EXPORT kvkeep-static
+  install(TARGETS ${target}_static EXPORT ${export}-static
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(FILES include/${target}.h TYPE INCLUDE)
   configure_file(cmake/${file_name}.pc.in ${file_name}.pc @ONLY)
@@ -26,12 +26,25 @@ function(kvkeep_install_library target)
     DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-kvkeep_install_library(kvkeep)
+kvkeep_install_library(kvkeep kvkeep)
 if(KVKEEP_TOOL)
-  kvkeep_install_library(kvkeep_formats)
+  kvkeep_install_library(kvkeep_formats kvkeep)
   set_property(TARGET kvkeep_formats APPEND PROPERTY INSTALL_RPATH ${origin})
   set_property(TARGET kvkeep_tool APPEND PROPERTY INSTALL_RPATH ${origin}/${bin_to_lib})
   install(TARGETS kvkeep_tool)
+endif()
+
+# llama.cpp stays where it was found, which is seldom a place that the loader searches.
+if(with_llama)
+  kvkeep_install_library(kvkeep_llama kvkeep-llama)
+  install(EXPORT kvkeep-llama-shared NAMESPACE kvkeep:: DESTINATION ${package_dir})
+  install(EXPORT kvkeep-llama-static NAMESPACE kvkeep:: DESTINATION ${package_dir})
+  set_property(TARGET kvkeep_llama APPEND PROPERTY INSTALL_RPATH ${origin} ${LLAMA_LIB_DIR})
+endif()
+if(TARGET kvkeep_chat)
+  set_property(TARGET kvkeep_chat APPEND PROPERTY
+    INSTALL_RPATH ${origin}/${bin_to_lib} ${LLAMA_LIB_DIR})
+  install(TARGETS kvkeep_chat)
 endif()
 
 install(EXPORT kvkeep-shared NAMESPACE kvkeep:: DESTINATION ${package_dir})

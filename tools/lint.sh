@@ -15,6 +15,9 @@ c_sources=({src,tests,tools}/**/*.c)
 c_headers=({include,src,tests,tools}/**/*.h)
 failed=()
 
+llama=ON untidied='^$'
+[[ -d .deps/llama ]] || llama=AUTO untidied='llama|^tools/chat/'
+
 # Every linter runs, so that one pass shows all there is to fix.
 lint() {
     echo "== $1"
@@ -22,8 +25,8 @@ lint() {
 }
 
 tidy() {
-    cmake --preset debug --log-level=WARNING >/dev/null || return
-    printf '%s\0' "${c_sources[@]}" |
+    cmake --preset debug -DKVKEEP_LLAMA="$llama" --log-level=WARNING >/dev/null || return
+    printf '%s\0' "${c_sources[@]}" | grep -zvE "$untidied" |
         xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/debug 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
@@ -40,6 +43,8 @@ lint ruff .venv/bin/ruff check --quiet .
 lint mypy .venv/bin/mypy --no-error-summary tools/**/*.py
 lint shellcheck shellcheck .ci/run tools/**/*.sh
 lint clang-tidy tidy
+[[ $llama == ON ]] ||
+    echo "Left out: clang-tidy on the C that uses llama.cpp, which needs micromamba, mamba or conda."
 
 if ((${#failed[@]})); then
     printf 'lint: %s failed\n' "${failed[@]}" >&2

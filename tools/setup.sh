@@ -1,9 +1,14 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|test|lint
+# Usage: tools/setup.sh build|test|lint|llama|model
+#   llama   conda-forge's llama.cpp, in .deps/llama
+#   model   a small chat model from Hugging Face, in .deps/models
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+llama_version=9222
+model=.deps/models/smollm2-135m-instruct.gguf
+conda=$(type -P micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}" | sed -n 1p) || true
 missing=()
 
 # need PACKAGE COMMAND...: the package is missing unless the command succeeds.
@@ -57,12 +62,37 @@ need_for_lint() {
     need shellcheck command -v shellcheck
 }
 
-make_venv() {
-    cmp -s tools/requirements.txt .venv/requirements.txt && return 0
-    echo "setup: installing tools/requirements.txt into .venv"
+# install_python NAME: tools/NAME.txt goes into .venv, unless it is there already.
+install_python() {
+    cmp -s "tools/$1.txt" ".venv/$1.txt" && return 0
+    echo "setup: installing tools/$1.txt into .venv"
     python3 -m venv .venv
-    .venv/bin/python -m pip install --quiet -r tools/requirements.txt
-    cp tools/requirements.txt .venv/requirements.txt
+    .venv/bin/python -m pip install --quiet -r "tools/$1.txt"
+    cp "tools/$1.txt" ".venv/$1.txt"
+}
+
+has_llama() {
+    [[ -e .deps/llama/installed-$llama_version ]]
+}
+
+install_llama() {
+    has_llama && return 0
+    if [[ -z $conda ]]; then
+        echo "setup: llama.cpp comes from conda-forge; install micromamba, mamba or conda first" >&2
+        exit 1
+    fi
+    echo "setup: installing llama.cpp $llama_version into .deps/llama"
+    rm -rf .deps/llama
+    "$conda" create --yes --quiet --prefix "$PWD/.deps/llama" --override-channels \
+        --channel conda-forge "llama.cpp=$llama_version=cpu*" >/dev/null
+    touch ".deps/llama/installed-$llama_version"
+}
+
+install_model() {
+    [[ -e $model ]] && return 0
+    install_python requirements-models
+    echo "setup: making $model"
+    .venv/bin/python tools/models/smollm2.py "$model"
 }
 
 case "${1-}" in
@@ -73,10 +103,23 @@ build)
 test | lint)
     "need_for_$1"
     install_missing
-    make_venv
+    install_python requirements-models
+    install_python requirements
+    # CI runs everything, and fails if it cannot.
+    if [[ -n $conda || -n ${CI-} ]]; then
+        install_llama
+    fi
+    ;;
+llama)
+    install_llama
+    ;;
+model)
+    need python3-venv python3 -c 'import ensurepip'
+    install_missing
+    install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|test|lint" >&2
+    echo "usage: tools/setup.sh build|test|lint|llama|model" >&2
     exit 2
     ;;
 esac

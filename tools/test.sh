@@ -20,10 +20,18 @@ if [[ -z ${CI-} ]]; then
     fi
 fi
 
+llama=AUTO
+if [[ -d .deps/llama ]]; then
+    llama=ON
+    bash tools/setup.sh model
+fi
+
 for preset; do
     echo "== $preset"
-    cmake --preset "$preset" --log-level=WARNING >/dev/null
+    cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
     ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
 ((${#leave_out[@]} == 0)) || echo "Left out: $remark."
+[[ $llama == ON ]] ||
+    echo "Left out: the suites labelled llama, which need micromamba, mamba or conda for llama.cpp."
