@@ -52,7 +52,10 @@ if(KVKEEP_TOOL AND PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(KVKEEP_TESTS AND PROJECT_IS_TOP_LEVEL)
+  set(KVKEEP_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH
+    "A Python with tools/requirements.txt installed; tools/setup.sh makes the default one")
   enable_testing()
+  include(cmake/Models.cmake)
   add_subdirectory(tests)
   if(KVKEEP_TOOL)
     include(cmake/EndToEndTests.cmake)

@@ -1,8 +1,5 @@
 # The tests that drive the built programs from outside: the pytest suites and the demo.
 
-set(KVKEEP_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH
-  "A Python with tools/requirements.txt installed; tools/setup.sh makes the default one")
-
 function(kvkeep_add_end_to_end_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   # A sanitizer's usual exit status is 1, which a test would take for the tool's own refusal.
@@ -19,12 +16,27 @@ function(kvkeep_add_pytest suite)
     tests/${suite})
 endfunction()
 
+function(kvkeep_add_llama_pytest suite)
+  kvkeep_add_pytest(${suite})
+  kvkeep_use_models(pytest.${suite})
+  set_property(TEST pytest.${suite} APPEND PROPERTY ENVIRONMENT
+    KVKEEP_CHAT=$<$<TARGET_EXISTS:kvkeep_chat>:$<TARGET_FILE:kvkeep_chat>>
+    KVKEEP_REAL_MODEL=${KVKEEP_REAL_MODEL}
+    LLAMA_BIN=${LLAMA_BIN_DIR})
+endfunction()
+
 kvkeep_add_pytest(tool)
 kvkeep_add_pytest(formats)
 
 # This suite makes builds of its own, which a sanitizer here would not change.
 if(NOT KVKEEP_SANITIZE)
   kvkeep_add_pytest(install)
+endif()
+
+# These spend their time in llama.cpp, which no sanitizer sees into.
+if(with_llama AND NOT KVKEEP_SANITIZE)
+  kvkeep_add_llama_pytest(chat)
+  kvkeep_add_llama_pytest(slots)
 endif()
 
 kvkeep_add_end_to_end_test(demo

@@ -36,6 +36,12 @@ kvkeep_add_suites(session kvkeep_objects)
 if(TARGET kvkeep::formats)
   kvkeep_add_suites(formats kvkeep::formats kvkeep::kvkeep)
 endif()
+if(TARGET kvkeep::llama)
+  kvkeep_add_suites(llama kvkeep::llama kvkeep::kvkeep m)
+  get_directory_property(llama_tests TESTS)
+  list(FILTER llama_tests INCLUDE REGEX "^llama\\.")
+  kvkeep_use_models(${llama_tests})
+endif()
 
 # Apple's linker has no --wrap.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
