@@ -6,8 +6,9 @@
 #include "support/failure.h"
 
 typedef struct kvg_layer {
-    bool attends, slides, recurs; /* which sections of a state have it */
-    uint32_t heads;               /* of K and V; 0 if unknown */
+    bool attends, slides,
+        recurs;     /* whether the first, the second and the recurrent section have it */
+    uint32_t heads; /* of K and V; 0 if unknown */
 } kvg_layer;
 
 typedef struct kvg_model {

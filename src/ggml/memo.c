@@ -1,0 +1,121 @@
+#include "ggml/memo.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+#define MEMO "weights"
+#define DRAFT "weights.new"
+
+enum {
+    MAX_ENTRIES = 256
+};
+
+typedef struct entry {
+    kvg_stamp stamp;
+    kvg_hash hash;
+    uint64_t check;
+} entry;
+
+kvg_stamp kvg_stamp_of(const struct stat *file)
+{
+    return (kvg_stamp){(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
+                       file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
+}
+
+static uint64_t check_of(const entry *one)
+{
+    return XXH3_64bits(one, offsetof(entry, check));
+}
+
+static bool path_of(const kvk_store *store, const char *name, char path[PATH_MAX])
+{
+    return snprintf(path, PATH_MAX, "%s/%s", kvk_store_path(store), name) < PATH_MAX;
+}
+
+static int open_directory(const kvk_store *store)
+{
+    char path[PATH_MAX];
+    if (!path_of(store, KVG_MEMO_DIRECTORY, path))
+        return -1;
+    return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static size_t load(int directory, entry *entries, size_t room)
+{
+    int fd = openat(directory, MEMO, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    ssize_t got = read(fd, entries, room * sizeof *entries);
+    close(fd);
+    return got > 0 ? (size_t)got / sizeof *entries : 0;
+}
+
+bool kvg_memo_recall(const kvk_store *store, const kvg_stamp *stamp, kvg_hash *hash)
+{
+    int directory = open_directory(store);
+    if (directory < 0)
+        return false;
+    entry entries[MAX_ENTRIES];
+    size_t count = load(directory, entries, MAX_ENTRIES);
+    close(directory);
+    for (size_t i = 0; i < count; i++) {
+        if (memcmp(&entries[i].stamp, stamp, sizeof *stamp) == 0 &&
+            entries[i].check == check_of(&entries[i])) {
+            *hash = entries[i].hash;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whoever can use the store can use this, also if root made it. */
+static bool share_like(int fd, const struct stat *data, mode_t mode)
+{
+    bool root = geteuid() == 0;
+    bool owned = fchown(fd, root ? data->st_uid : (uid_t)-1, data->st_gid) == 0;
+    return fchmod(fd, owned ? mode : mode & ~(mode_t)S_IRWXG) == 0;
+}
+
+static void put_first(int directory, const struct stat *data, const entry *newest)
+{
+    entry entries[MAX_ENTRIES] = {*newest};
+    size_t size = (1 + load(directory, entries + 1, MAX_ENTRIES - 1)) * sizeof *entries;
+    (void)unlinkat(directory, DRAFT, 0);
+    int fd = openat(directory, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return;
+    bool written =
+        share_like(fd, data, data->st_mode & 0666U) && write(fd, entries, size) == (ssize_t)size;
+    if (close(fd) != 0 || !written || renameat(directory, DRAFT, directory, MEMO) != 0)
+        (void)unlinkat(directory, DRAFT, 0);
+}
+
+void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_hash *hash)
+{
+    char path[PATH_MAX];
+    struct stat data;
+    if (!path_of(store, "data.mdb", path) || stat(path, &data) != 0 ||
+        !path_of(store, KVG_MEMO_DIRECTORY, path))
+        return;
+    bool made = mkdir(path, 0700) == 0;
+    int directory = open_directory(store);
+    if (directory < 0)
+        return;
+    entry newest = {*stamp, *hash, 0};
+    newest.check = check_of(&newest);
+    mode_t mode = (data.st_mode & 0666U) | (data.st_mode & 0444U) >> 2U;
+    if ((!made || share_like(directory, &data, mode)) && flock(directory, LOCK_EX | LOCK_NB) == 0)
+        put_first(directory, &data, &newest);
+    close(directory);
+}
