@@ -32,6 +32,7 @@ typedef struct header {
     uint32_t part, part_count;
     kvg_numbers keys[KVG_KEY_COUNT];
     uint64_t parameters;
+    bool long_rope;
 } header;
 
 static kvk_status read_start(header *h)
@@ -113,6 +114,7 @@ static kvk_status read_tensor(header *h, uint64_t *offset)
     uint32_t rank = 0, type = 0;
     uint64_t shape[MAX_DIMENSIONS], elements = 1;
     TRY(kvg_take_text(&h->cursor, name, sizeof name));
+    h->long_rope |= strstr(name, "rope_factors_long") != NULL;
     TRY(kvg_take(&h->cursor, &rank, sizeof rank));
     bool wrong = rank > MAX_DIMENSIONS;
     if (!wrong)
@@ -222,12 +224,14 @@ kvk_status kvg_model_read(const char *path, kvf_arena *memory, kvg_model *model)
     *model = (kvg_model){0};
     kvk_status status = read_first(path, memory, &h, model);
     model->parameters = h.parameters;
+    model->long_rope = h.long_rope;
     for (size_t i = 1; i < model->path_count && status == KVK_OK; i++) {
         path = model->paths[i];
         status = read_header(path, memory, &h);
         if (status == KVK_OK && h.part != i)
             status = FAIL(KVK_INVALID, "it is not part %zu of a split model", i + 1);
         model->parameters += h.parameters;
+        model->long_rope |= h.long_rope;
     }
     if (status != KVK_OK)
         return FAIL(status, "cannot read the model %s: %s", path, kvk_error());

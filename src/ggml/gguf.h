@@ -20,6 +20,7 @@ typedef struct kvg_model {
     uint64_t parameters;      /* in all its tensors, over all parts of a split model */
     const char *const *paths; /* of all those parts */
     size_t path_count;
+    bool long_rope; /* it has one set of RoPE frequencies for short contexts and one for long */
 } kvg_model;
 
 /* Reads only the headers. A failure names the file. */

@@ -1,0 +1,106 @@
+/* Making room in a sequence. */
+#include "llama/sequence.h"
+
+static int64_t trained_length(const kvk_llama *llama)
+{
+    return llama_model_n_ctx_train(llama_get_model(llama->context));
+}
+
+/* Without RoPE, positions may be rows of a table, and llama.cpp aborts past its end. */
+static int64_t last_position(const kvk_llama *llama)
+{
+    bool rotates = llama_model_rope_type(llama_get_model(llama->context)) != LLAMA_ROPE_TYPE_NONE;
+    return rotates || llama->mapping.state_count > 0 ? INT32_MAX : trained_length(llama);
+}
+
+static int64_t capacity(const kvk_llama *llama)
+{
+    return kvl_attends(llama) ? least(llama_n_ctx_seq(llama->context), last_position(llama))
+                              : INT32_MAX;
+}
+
+int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of)
+{
+    return least(capacity(llama) - kvl_held(of),
+                 last_position(llama) - kvl_cell_position(of, of->position));
+}
+
+/* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
+static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
+{
+    return llama_memory_can_shift(llama->cache) && of->position - gap.end >= llama->window;
+}
+
+/* Evicting costs less, since what is stored stays valid. */
+static bool needs_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
+{
+    int64_t free_cells = capacity(llama) - (of->position - length_of(gap));
+    return kvl_cell_position(of, of->position) + free_cells > trained_length(llama);
+}
+
+static void close_gap(kvk_llama *llama, kvl_sequence *of)
+{
+    llama_pos after = kvl_cell_position(of, of->gap.end);
+    if (after == of->gap.begin)
+        return;
+    llama_memory_seq_add(llama->cache, of->id, after, -1, (llama_pos)of->gap.begin - after);
+    of->shift = length_of(of->gap);
+    of->shifted_at = of->position;
+    /* Turning rounds every key again, even those of the sinks. */
+    of->base = (kvk_base){0};
+    kvl_sequence_mark_inexact(of, 0);
+}
+
+static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64_t window,
+                        kvk_llama_room how)
+{
+    kvk_range gap = {sinks, most(of->gap.end, of->position - window)};
+    if (!kvl_attends(llama) || length_of(gap) <= 0)
+        return KVK_OK;
+    if (how == KVK_LLAMA_SHIFT && !can_shift(llama, of, gap))
+        return FAIL(KVK_UNSUPPORTED,
+                    "this context cannot shift; evict instead. A sliding-window model can only "
+                    "with swa_full, and if its whole window is kept");
+    if (!llama_memory_seq_rm(llama->cache, of->id, (llama_pos)sinks,
+                             kvl_cell_position(of, gap.end)))
+        return FAIL(KVK_UNSUPPORTED,
+                    "llama.cpp cannot evict from this cache; use a larger context");
+    if (length_of(gap) > length_of(of->gap)) {
+        of->gap = gap;
+        of->gap_is_new = true;
+        kvl_sequence_mark_inexact(of, of->position);
+    }
+    if (how == KVK_LLAMA_SHIFT ||
+        (how == KVK_LLAMA_AUTO && can_shift(llama, of, gap) && needs_shift(llama, of, gap)))
+        close_gap(llama, of);
+    return KVK_OK;
+}
+
+kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *of, int64_t sinks)
+{
+    int64_t cells = capacity(llama);
+    sinks = least(sinks, of->gap.end > 0 ? least(of->gap.begin, cells / 2) : cells / 2);
+    if (llama->when_full != KVK_LLAMA_REFUSE)
+        TRY(evict(llama, of, sinks, most((cells - sinks) / 2, 1), llama->when_full));
+    if (kvl_room(llama, of) > 0)
+        return KVK_OK;
+    return FAIL(KVK_LIMIT,
+                "sequence %d has filled its context at %" PRId64
+                " tokens; use a larger context, or let it shift",
+                of->id, of->position);
+}
+
+kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int64_t sinks, int64_t window,
+                           kvk_llama_room how)
+{
+    kvl_sequence *of = NULL;
+    TRY(kvl_sequence_find(llama, sequence, &of));
+    TRY(kvl_sequence_check(of));
+    if (sinks < 0 || window <= 0 || (unsigned)how > KVK_LLAMA_SHIFT)
+        return FAIL(KVK_INVALID, "evicting needs sinks of 0 or more, a window above 0, and "
+                                 "KVK_LLAMA_AUTO, KVK_LLAMA_EVICT or KVK_LLAMA_SHIFT");
+    if (of->gap.end > 0 && sinks > of->gap.begin)
+        return FAIL(KVK_NOT_HELD, "sequence %d has only %" PRId64 " sinks left; ask for no more",
+                    sequence, of->gap.begin);
+    return evict(llama, of, sinks, window, how);
+}

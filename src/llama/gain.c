@@ -1,0 +1,191 @@
+#include "llama/gain.h"
+
+#include "llama/sequence.h"
+
+static int64_t position_of(const kvl_sequence *of, const kvg_state *state, size_t section,
+                           size_t cell)
+{
+    return kvl_prompt_position(of, state->sections[section].cells[cell * state->coords]);
+}
+
+/* The first section of a whole state has every token that is held. */
+static kvk_status notice_gap(kvl_sequence *of, kvl_blob *whole)
+{
+    const kvg_state *state = &whole->state;
+    size_t held = state->sections[0].cell_count;
+    if ((int64_t)held == kvl_held(of))
+        return KVK_OK;
+    bool *seen = kvf_arena_array(&whole->memory, held + 1, sizeof *seen);
+    if (!seen)
+        return FAIL_NO_MEMORY();
+    for (size_t i = 0; i < held; i++)
+        seen[least(position_of(of, state, 0, i), (int64_t)held)] = true;
+    kvk_range gap = {0};
+    while (gap.begin < (int64_t)held && seen[gap.begin])
+        gap.begin++;
+    gap.end = gap.begin + of->position - (int64_t)held;
+    bool single = (int64_t)held < kvl_held(of);
+    for (size_t i = 0; single && i < held; i++) {
+        int64_t position = position_of(of, state, 0, i);
+        single = position < gap.begin || position >= gap.end;
+    }
+    if (!single)
+        return FAIL(KVK_UNSUPPORTED,
+                    "sequence %d holds other than its first and its newest tokens, a cell for "
+                    "each; evict with kvk_llama_evict(), or resume the prompt",
+                    of->id);
+    of->gap = gap;
+    of->gap_is_new = true;
+    /* It happened at some time since the last save. */
+    kvl_sequence_mark_inexact(of, of->base.position);
+    return KVK_OK;
+}
+
+static kvk_status take_state(kvl_sequence *of, kvl_gain *gain)
+{
+    const kvk_llama *llama = gain->llama;
+    bool as_known = !kvl_attends(llama) || kvl_has_cells(llama, of->id, kvl_held(of));
+    if (as_known && gain->begin == of->position)
+        return KVK_OK;
+    bool in_part = as_known && gain->begin >= of->gap.end;
+    TRY(kvl_blob_take(llama, of->id, in_part ? kvl_cell_position(of, gain->begin) : 0,
+                      &gain->blob));
+    return as_known ? KVK_OK : notice_gap(of, &gain->blob);
+}
+
+static kvk_status index_cells(const kvl_sequence *of, kvl_gain *gain, size_t section)
+{
+    const kvg_state *state = &gain->blob.state;
+    const int32_t *cells = state->sections[section].cells;
+    size_t count = (size_t)(of->position - gain->begin);
+    int32_t *cell_of = kvf_arena_array(&gain->blob.memory, count, sizeof *cell_of);
+    if (!(gain->cell_of[section] = cell_of))
+        return FAIL_NO_MEMORY();
+    memset(cell_of, 0xff, count * sizeof *cell_of);
+    for (size_t i = 0; i < state->sections[section].cell_count; i++, cells += state->coords) {
+        int64_t position = position_of(of, state, section, i);
+        if (position >= of->position || cells[state->coords / 2] != cells[0] ||
+            cells[state->coords - 1] != cells[0])
+            return FAIL(KVK_UNSUPPORTED,
+                        "sequence %d has cells that are not text, or are left from a failed "
+                        "decode; resume the prompt",
+                        of->id);
+        if (position >= gain->begin)
+            cell_of[position - gain->begin] = (int32_t)i;
+    }
+    return KVK_OK;
+}
+
+/* Checks that a section has the cells that are needed, and tells whether they are one run. */
+static kvk_status check_cells(const kvl_sequence *of, const kvl_gain *gain, size_t section,
+                              bool *in_order)
+{
+    kvk_ranges needs = kvl_section_needs(gain->llama, of, section, gain->begin);
+    *in_order &= needs.count == 1;
+    for (const kvk_range *range = needs.at; range < needs.at + needs.count; range++)
+        for (int64_t at = range->begin; at < range->end; at++) {
+            const int32_t *cell = &gain->cell_of[section][at - gain->begin];
+            if (*cell < 0)
+                return FAIL(KVK_UNSUPPORTED,
+                            "llama.cpp no longer has position %" PRId64
+                            " of sequence %d in its sliding layers; resume the prompt",
+                            at, of->id);
+            *in_order &= at == range->begin || *cell == cell[-1] + 1;
+        }
+    return KVK_OK;
+}
+
+static kvk_status fetch_rows(void *context, kvk_part part, size_t index, kvk_range range, void *out)
+{
+    (void)part;
+    const kvl_gain *gain = context;
+    const kvg_place *place = &gain->llama->mapping.tensors[index];
+    const kvg_tensor *tensor = kvl_tensor_at(&gain->blob, place);
+    size_t piece = tensor->element_bytes != 0 ? tensor->element_bytes : tensor->row_bytes;
+    uint8_t *to = out;
+    for (int64_t row = range.begin; row < range.end; row++) {
+        int32_t cell = gain->cell_of[place->section][row];
+        if (cell < 0)
+            return FAIL(KVK_NOT_HELD,
+                        "the session needs position %" PRId64 ", which llama.cpp has "
+                        "evicted; resume the prompt",
+                        gain->begin + row);
+        kvk_output from = kvl_blob_rows(gain->llama, &gain->blob, index, cell);
+        for (size_t i = 0; i < tensor->row_bytes / piece; i++, to += piece)
+            memcpy(to, (const uint8_t *)from.data + (ptrdiff_t)i * from.element_stride, piece);
+    }
+    return KVK_OK;
+}
+
+static kvk_status point_at_rows(const kvl_sequence *of, kvl_gain *gain, kvk_update *update)
+{
+    const kvg_mapping *mapping = &gain->llama->mapping;
+    kvk_input *inputs = kvf_arena_array(&gain->blob.memory, mapping->tensor_count, sizeof *inputs);
+    if (!inputs)
+        return FAIL_NO_MEMORY();
+    for (size_t i = 0; i < mapping->tensor_count; i++) {
+        size_t section = mapping->tensors[i].section;
+        kvk_range needs = kvl_section_needs(gain->llama, of, section, gain->begin).at[0];
+        kvk_output rows = kvl_blob_rows(gain->llama, &gain->blob, i,
+                                        gain->cell_of[section][needs.begin - gain->begin]);
+        inputs[i] = (kvk_input){rows.data, rows.token_stride, rows.head_stride, rows.element_stride,
+                                length_of(needs)};
+    }
+    update->inputs = inputs;
+    update->input_count = mapping->tensor_count;
+    return KVK_OK;
+}
+
+static kvk_status give_rows(const kvl_sequence *of, kvl_gain *gain, kvk_update *update)
+{
+    const kvg_state *state = &gain->blob.state;
+    bool in_order = true;
+    for (size_t i = 0; i < state->section_count && !state->sections[i].recurrent; i++) {
+        TRY(index_cells(of, gain, i));
+        TRY(check_cells(of, gain, i, &in_order));
+    }
+    if (in_order)
+        return point_at_rows(of, gain, update);
+    gain->source = (kvk_source){.fetch = fetch_rows, .context = gain};
+    update->source = &gain->source;
+    return KVK_OK;
+}
+
+static kvk_status give_state(const kvl_sequence *of, kvl_gain *gain, kvk_update *update)
+{
+    const kvg_mapping *mapping = &gain->llama->mapping;
+    if (mapping->state_count == 0)
+        return KVK_OK;
+    if (position_of(of, &gain->blob.state, mapping->states[0].section, 0) != of->position - 1)
+        return FAIL(
+            KVK_UNSUPPORTED,
+            "the recurrent state of sequence %d is not of its last token; resume the prompt",
+            of->id);
+    const void **state = kvf_arena_array(&gain->blob.memory, mapping->state_count, sizeof *state);
+    if (!state)
+        return FAIL_NO_MEMORY();
+    for (size_t i = 0; i < mapping->state_count; i++)
+        state[i] = gain->blob.bytes + kvl_tensor_at(&gain->blob, &mapping->states[i])->offset;
+    update->state = state;
+    update->state_count = mapping->state_count;
+    return KVK_OK;
+}
+
+kvk_status kvl_gain_take(const kvk_llama *llama, kvl_sequence *of, kvl_gain *gain,
+                         kvk_update *update)
+{
+    gain->llama = llama;
+    gain->begin = of->base.position;
+    TRY(take_state(of, gain));
+    update->tokens = of->position - gain->begin;
+    if (update->tokens == 0)
+        return KVK_OK;
+    size_t width = llama->form.coords;
+    int32_t *coords =
+        kvf_arena_array(&gain->blob.memory, (size_t)update->tokens, width * sizeof *coords);
+    if (!(update->coords = coords))
+        return FAIL_NO_MEMORY();
+    kvl_fill_coords(of, (kvk_range){gain->begin, of->position}, width, coords);
+    TRY(give_rows(of, gain, update));
+    return give_state(of, gain, update);
+}

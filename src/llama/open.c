@@ -1,0 +1,181 @@
+/* Learning what a context's state looks like. */
+#include "llama/blob.h"
+#include "llama/sequence.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static kvk_status options_check(struct llama_context *context, const kvk_llama_options *options)
+{
+    TRY(kvf_check_options(options->size, sizeof *options));
+    if (!options->model_path || !options->context_params)
+        return FAIL(KVK_INVALID, "the options need the model's path and the context's parameters");
+    if ((options->lora_count > 0 && !options->loras) ||
+        (options->field_count > 0 && !options->fields))
+        return FAIL(KVK_INVALID, "the options have a count, but not their LoRAs or their fields");
+    if (options->scratch < -1 || options->scratch >= (int64_t)llama_n_seq_max(context))
+        return FAIL(KVK_INVALID, "the scratch sequence must be -1, or below n_seq_max, %" PRIu32,
+                    llama_n_seq_max(context));
+    if (options->state_interval < 1 || (unsigned)options->when_full > KVK_LLAMA_REFUSE)
+        return FAIL(KVK_INVALID, "state_interval must be above 0, and when_full a kvk_llama_room");
+    return KVK_OK;
+}
+
+static bool model_says(const struct llama_model *model, const char *key, const char *value)
+{
+    char said[KVK_MAX_NAME + 1];
+    return llama_model_meta_val_str(model, key, said, sizeof said) >= 0 && strcmp(said, value) == 0;
+}
+
+static kvk_status model_check(const kvk_llama *llama, const kvk_llama_options *options,
+                              const kvg_model *file)
+{
+    const struct llama_model *model = llama_get_model(llama->context);
+    const struct llama_context_params *params = options->context_params;
+    if (!model_says(model, "general.architecture", file->architecture) ||
+        llama_model_n_params(model) != file->parameters)
+        return FAIL(KVK_INVALID, "%s is not the context's model; give the file that was loaded",
+                    options->model_path);
+    char causal[KVK_MAX_NAME + 32];
+    (void)snprintf(causal, sizeof causal, "%s.attention.causal", file->architecture);
+    if (!llama->cache || llama_model_has_encoder(model) || llama_model_is_diffusion(model) ||
+        model_says(model, causal, "false") ||
+        params->attention_type == LLAMA_ATTENTION_TYPE_NON_CAUSAL ||
+        params->ctx_type != LLAMA_CONTEXT_TYPE_DEFAULT)
+        return FAIL(KVK_UNSUPPORTED, "this context's cache does not follow from its tokens alone; "
+                                     "only causal decoders can be resumed");
+    return KVK_OK;
+}
+
+static kvk_status make_buffers(kvk_llama *llama)
+{
+    size_t most_tokens = llama_n_batch(llama->context);
+    kvf_arena *memory = &llama->memory;
+    llama_batch *batch = &llama->batch;
+    uint32_t count = llama_n_seq_max(llama->context);
+    llama->sequences = kvf_arena_array(memory, count, sizeof *llama->sequences);
+    batch->pos = kvf_arena_array(memory, most_tokens, sizeof *batch->pos);
+    batch->n_seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->n_seq_id);
+    batch->seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->seq_id);
+    batch->logits = kvf_arena_array(memory, most_tokens, sizeof *batch->logits);
+    if (!llama->sequences || !batch->pos || !batch->n_seq_id || !batch->seq_id || !batch->logits)
+        return FAIL_NO_MEMORY();
+    for (; llama->sequence_count < count; llama->sequence_count++) {
+        llama->sequences[llama->sequence_count].id = (llama_seq_id)llama->sequence_count;
+        kvl_sequence_reset(&llama->sequences[llama->sequence_count]);
+    }
+    return KVK_OK;
+}
+
+/* An empty sequence's state does not show its layers. */
+static kvk_status probe(kvk_llama *llama, kvl_blob *blob)
+{
+    llama_seq_id id = 0;
+    while (llama_memory_seq_pos_max(llama->cache, id) >= 0)
+        if ((uint32_t)++id == llama->sequence_count)
+            return FAIL(KVK_INVALID, "the context has no empty sequence; open the adapter before "
+                                     "decoding, or give the context a scratch sequence");
+    kvk_status status = kvl_decode_batch(llama, id, &(llama_token){0}, 1, 0, true);
+    if (status == KVK_OK)
+        status = kvl_blob_take(llama, id, 0, blob);
+    llama_memory_seq_rm(llama->cache, id, -1, -1);
+    return status;
+}
+
+static kvk_status keep_form(kvk_llama *llama, const kvg_state *probed)
+{
+    kvg_state *form = &llama->form;
+    *form = *probed;
+    for (kvg_section *to = form->sections; to < form->sections + form->section_count; to++) {
+        const kvg_tensor *tensors = to->tensors;
+        if (to->cell_count != 1 || to->cells[0] != 0)
+            return FAIL(KVK_UNSUPPORTED, "the layout of llama.cpp's state is not recognised: one "
+                                         "token did not make one cell in each of its sections");
+        if (!(to->tensors = kvf_arena_array(&llama->memory, to->tensor_count, sizeof *tensors)))
+            return FAIL_NO_MEMORY();
+        memcpy(to->tensors, tensors, to->tensor_count * sizeof *tensors);
+        to->cells = NULL;
+    }
+    return KVK_OK;
+}
+
+static kvk_status interpret_form(kvk_llama *llama, const kvg_model *file)
+{
+    const struct llama_model *model = llama_get_model(llama->context);
+    const kvg_state *form = &llama->form;
+    bool recurs = form->sections[form->section_count - 1].recurrent;
+    bool slides = form->section_count > 1 && !form->sections[1].recurrent;
+    /* The next token sees this many, and llama.cpp may give an older cell to another sequence. */
+    llama->window = slides ? llama_model_n_swa(model) - 1 : 0;
+    if (recurs != (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)) ||
+        (slides && llama->window < 1))
+        return FAIL(KVK_UNSUPPORTED,
+                    "the layout of llama.cpp's state is not recognised: the sections of \"%s\" are "
+                    "not those of full, sliding or recurrent layers",
+                    file->architecture);
+    /* Copying part of a sequence to another stream aborts. */
+    llama->takes_deltas =
+        llama->scratch >= 0 && kvl_attends(llama) && form->sections[0].streams == 1;
+    return kvg_map(form, file, llama->window, &llama->memory, &llama->mapping);
+}
+
+static kvk_status learn(kvk_llama *llama, const kvk_llama_options *options)
+{
+    kvg_model file;
+    TRY(kvg_model_read(options->model_path, &llama->memory, &file));
+    TRY(model_check(llama, options, &file));
+    TRY(make_buffers(llama));
+    kvl_blob blob = {0};
+    kvk_status status = probe(llama, &blob);
+    if (status == KVK_OK)
+        status = keep_form(llama, &blob.state);
+    kvl_blob_free(&blob);
+    TRY(status);
+    TRY(interpret_form(llama, &file));
+    return kvl_fingerprint(llama, options, &file);
+}
+
+kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
+                          const kvk_llama_options *options, kvk_llama **llama)
+{
+    if (llama)
+        *llama = NULL;
+    if (!store || !context || !options || !llama)
+        return FAIL(KVK_INVALID, "an adapter needs a store, a context, options and a place to go");
+    TRY(options_check(context, options));
+    kvk_llama *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL_NO_MEMORY();
+    made->store = store;
+    made->context = context;
+    made->cache = llama_get_memory(context);
+    made->scratch = options->scratch;
+    made->state_interval = options->state_interval;
+    made->when_full = options->when_full;
+    kvk_status status = learn(made, options);
+    if (status == KVK_OK)
+        *llama = made;
+    else
+        kvk_llama_close(made);
+    return status;
+}
+
+void kvk_llama_close(kvk_llama *llama)
+{
+    if (!llama)
+        return;
+    for (uint32_t i = 0; i < llama->sequence_count; i++)
+        free(llama->sequences[i].ids);
+    kvf_arena_free(&llama->memory);
+    free(llama);
+}
+
+const kvk_model *kvk_llama_model(const kvk_llama *llama)
+{
+    return llama ? &llama->model : NULL;
+}
+
+const kvk_layout *kvk_llama_layout(const kvk_llama *llama)
+{
+    return llama ? &llama->mapping.layout : NULL;
+}

@@ -1,0 +1,90 @@
+/* From a sequence to a stored session. */
+#include "llama/gain.h"
+#include "llama/sequence.h"
+
+static kvk_status also_check(const kvk_update *also)
+{
+    TRY(kvf_check_options(also->size, sizeof *also));
+    if (also->tokens != 0 || also->inputs || also->coords || also->state || also->source ||
+        also->window != KVK_NO_WINDOW || also->sinks != KVK_UNSET ||
+        also->inexact_from != KVK_UNSET ||
+        (also->flags & ~(uint32_t)(KVK_PIN | KVK_UNPIN | KVK_EXPECT_NEW)))
+        return FAIL(KVK_INVALID, "a save takes its tokens, state and window from the sequence, and "
+                                 "no flags but KVK_PIN, KVK_UNPIN and KVK_EXPECT_NEW");
+    return KVK_OK;
+}
+
+static kvk_status save_update(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *given,
+                              kvk_update *update, kvk_change *change)
+{
+    kvk_prompt prompt = kvl_prompt_for_store(llama, given, of->base.position + update->tokens);
+    update->flags |= given->replace || of->other_layout ? KVK_REPLACE : 0U;
+    return kvk_save(llama->store, &prompt, &of->base, update, change);
+}
+
+static kvk_status save_gain(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
+                            kvk_update update, kvk_change *change)
+{
+    kvl_gain gain = {0};
+    kvk_status status = kvl_gain_take(llama, of, &gain, &update);
+    update.inexact_from = of->inexact_from;
+    if (of->gap.end > 0 && (of->gap_is_new || of->base.position == 0)) {
+        update.sinks = of->gap.begin;
+        update.window = of->position - of->gap.end;
+    }
+    if (status == KVK_OK)
+        status = save_update(llama, of, prompt, &update, change);
+    if (status == KVK_OK)
+        of->gap_is_new = of->other_layout = false;
+    kvl_blob_free(&gain.blob);
+    return status;
+}
+
+/* Rows are of no use without the state that goes with them, so they wait for it. */
+static bool can_wait(const kvk_llama *llama, const kvl_sequence *of, kvk_llama_moment moment)
+{
+    return moment == KVK_LLAMA_TOKEN && llama->mapping.state_count > 0 && of->base.position > 0 &&
+           of->position - of->base.position < llama->state_interval;
+}
+
+kvk_status kvl_save(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
+                    kvk_llama_moment moment, const kvk_update *also, kvk_change *change)
+{
+    if (of->position <= of->shifted_at)
+        return FAIL(KVK_BUSY,
+                    "sequence %d was shifted, and llama.cpp turns its keys only when it next "
+                    "decodes; save after that",
+                    of->id);
+    kvl_sequence_learn(of, prompt);
+    kvk_update update = also ? *also : kvk_update_init(NULL);
+    update.flags |= moment == KVK_LLAMA_CHECKPOINT ? KVK_CHECKPOINT : 0U;
+    kvk_status status = can_wait(llama, of, moment)
+                            ? save_update(llama, of, prompt, &update, change)
+                            : save_gain(llama, of, prompt, update, change);
+    /* The second means that somebody has trimmed the sinks away. */
+    if (of->base.position == 0 || (status != KVK_BASE_GONE && status != KVK_NOT_HELD))
+        return status;
+    of->base = (kvk_base){0};
+    return save_gain(llama, of, prompt, update, change);
+}
+
+kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
+                          kvk_llama_moment moment, const kvk_update *also, kvk_change *change)
+{
+    kvl_sequence *of = NULL;
+    TRY(kvl_sequence_find(llama, sequence, &of));
+    TRY(kvl_prompt_check(prompt));
+    if ((unsigned)moment > KVK_LLAMA_CHECKPOINT)
+        return FAIL(KVK_INVALID, "the moment must be KVK_LLAMA_TURN, KVK_LLAMA_TOKEN or "
+                                 "KVK_LLAMA_CHECKPOINT");
+    if (also)
+        TRY(also_check(also));
+    TRY(kvl_sequence_check(of));
+    if (prompt->count != of->position)
+        return FAIL(KVK_INVALID,
+                    "the prompt has %" PRId64 " tokens, but sequence %d has decoded %" PRId64
+                    "; give exactly those, with any that were evicted",
+                    prompt->count, sequence, of->position);
+    TRY(kvl_sequence_follows(of, prompt));
+    return kvl_save(llama, of, prompt, moment, also, change);
+}
