@@ -25,9 +25,13 @@ int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of)
                  last_position(llama) - kvl_cell_position(of, of->position));
 }
 
-/* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
 static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
 {
+    /* llama.cpp aborts when it turns the keys of a section that has no layers. */
+    for (size_t i = 0; i < llama->form.section_count; i++)
+        if (llama->form.sections[i].tensor_count == 0)
+            return false;
+    /* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
     return llama_memory_can_shift(llama->cache) && of->position - gap.end >= llama->window;
 }
 
