@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|test|lint|llama|model
+# Usage: tools/setup.sh build|test|lint|llama|model|torch
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   model   a small chat model from Hugging Face, in .deps/models
+#   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -44,6 +45,7 @@ need_for_build() {
     need libmd-dev pkg-config --exists libmd
     need libxxhash-dev pkg-config --exists libxxhash
     need libjansson-dev pkg-config --exists jansson
+    need libedit-dev pkg-config --exists libedit
 }
 
 need_for_test() {
@@ -88,6 +90,20 @@ install_llama() {
     touch ".deps/llama/installed-$llama_version"
 }
 
+# PyPI's PyTorch for Linux is the CUDA build, which is several times the size.
+install_torch() {
+    cmp -s tools/requirements-torch.txt .deps/torch/installed && return 0
+    if [[ -z $conda ]]; then
+        echo "setup: PyTorch comes from conda-forge; install micromamba, mamba or conda first" >&2
+        exit 1
+    fi
+    echo "setup: installing tools/requirements-torch.txt into .deps/torch"
+    rm -rf .deps/torch
+    "$conda" create --yes --quiet --prefix "$PWD/.deps/torch" --override-channels \
+        --channel conda-forge --file tools/requirements-torch.txt >/dev/null
+    cp tools/requirements-torch.txt .deps/torch/installed
+}
+
 install_model() {
     [[ -e $model ]] && return 0
     install_python requirements-models
@@ -113,13 +129,16 @@ test | lint)
 llama)
     install_llama
     ;;
+torch)
+    install_torch
+    ;;
 model)
     need python3-venv python3 -c 'import ensurepip'
     install_missing
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|test|lint|llama|model" >&2
+    echo "usage: tools/setup.sh build|test|lint|llama|model|torch" >&2
     exit 2
     ;;
 esac
