@@ -15,8 +15,12 @@ extern "C" {
 /* Tensors in a safetensors file. Every session without checkpoints fits. */
 #define KVK_MAX_FILE_TENSORS (KVK_MAX_LAYOUT_TENSORS + 64)
 
+#define KVK_MAX_SLOT_TOKENS (1 << 21) /* in a llama.cpp file */
+#define KVK_MAX_STREAMS 4096          /* of its cache */
+
 typedef enum kvk_format {
-    KVK_FORMAT_SAFETENSORS = 0 /* kvkeep's own form, which loses nothing */
+    KVK_FORMAT_SAFETENSORS = 0, /* kvkeep's own form, which loses nothing */
+    KVK_FORMAT_LLAMA_SLOT = 1   /* llama-server's, for a session that came from llama.cpp */
 } kvk_format;
 
 typedef struct kvk_import_options {
@@ -39,10 +43,16 @@ static inline kvk_import_options kvk_import_options_init(void)
 /* A cache file that is open for import, for one thread at a time. */
 typedef struct kvk_file kvk_file;
 
-/* Recognises a file by its content and checks its structure. On failure *file
- * is NULL. Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED,
- * KVK_IO. */
+/* Recognises a file by its content and checks its structure: safetensors, or a slot or a prompt
+ * cache of llama.cpp's. On failure *file is NULL.
+ * Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED, KVK_IO. */
 KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
+
+/* Names the model that computed one of llama.cpp's files, which say nothing of it. The session then
+ * has the model's name, a digest of its weights, and its true layers and heads, so that the
+ * llama.cpp adapter can resume it. Other weights of the same shape cannot be noticed.
+ * Errors: KVK_WRONG_MODEL (its layers do not fit), and those of kvk_file_open(). */
+KVK_API kvk_status kvk_file_use_gguf(kvk_file *file, const char *path);
 
 /* Checks that an import with this `model` option would be allowed, before any
  * store is opened or created for it. */
@@ -63,6 +73,10 @@ KVK_API void kvk_file_close(kvk_file *file);
  * file's pin and those of its checkpoints that it can take. Otherwise the session
  * is refused, with the place where they differ.
  *
+ * A llama.cpp file may continue a session whose sliding layers cannot take it: it lacks rows that
+ * they need, or is in position order and has more than they keep. The session is then stored anew,
+ * with its metadata and its pin, but without its checkpoints.
+ *
  * With `replace`, the session ends as the file has it, whatever it held and even
  * if it was damaged. Where extending it gives that, only what is new is stored.
  *
@@ -72,11 +86,22 @@ KVK_API void kvk_file_close(kvk_file *file);
 KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                               const kvk_import_options *options, kvk_change *change);
 
+typedef enum kvk_flash_attention {
+    KVK_FLASH_AS_SAVED = 0, /* as in the file that was last imported; otherwise on */
+    KVK_FLASH_ON = 1,
+    KVK_FLASH_OFF = 2
+} kvk_flash_attention;
+
 typedef struct kvk_export_options {
     size_t size;
     kvk_format format;
     uint32_t mode; /* of the file, whatever the umask; 0600 by default */
     kvk_progress progress;
+
+    /* Of the server that is to read a slot file. It has one stream if its cache is unified, and
+     * otherwise one for each slot. 0 is as in the file that was last imported, or else 1. */
+    kvk_flash_attention flash_attention;
+    uint32_t streams;
 } kvk_export_options;
 
 static inline kvk_export_options kvk_export_options_init(void)
@@ -93,7 +118,8 @@ static inline kvk_export_options kvk_export_options_init(void)
  * symbolic link is followed. `options` may be NULL.
  * Errors: KVK_INVALID (a directory, a device or a store's own file),
  * KVK_NOT_FOUND (no such directory), KVK_IO, KVK_NO_SPACE, KVK_DAMAGED,
- * KVK_CANCELLED, KVK_LIMIT (its checkpoints take it past KVK_MAX_FILE_TENSORS). */
+ * KVK_CANCELLED, KVK_LIMIT (its checkpoints take it past KVK_MAX_FILE_TENSORS),
+ * KVK_UNSUPPORTED (a slot file that a server would misread). */
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
 

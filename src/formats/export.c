@@ -1,6 +1,7 @@
 #include "export.h"
 
 #include "native.h"
+#include "slot.h"
 
 #include <stdlib.h>
 
@@ -10,8 +11,8 @@ kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, 
     return kvf_meter_add(&job->meter, size);
 }
 
-static kvk_status write_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
-                             const uint8_t *from)
+kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
+                           const uint8_t *from)
 {
     size_t run = rows * array->head_bytes;
     if (rows == array->rows)
@@ -36,7 +37,7 @@ static kvk_status copy_run(kvf_export *job, const kvk_session *from, const kvk_l
     }
     TRY(kvk_read_layer(from, layer->number, run, outputs, layer->tensor_count));
     for (size_t t = 0; t < layer->tensor_count; t++)
-        TRY(write_rows(job, &arrays[t], row, rows, outputs[t].data));
+        TRY(kvf_export_rows(job, &arrays[t], row, rows, outputs[t].data));
     return KVK_OK;
 }
 
@@ -94,16 +95,22 @@ static kvk_status write_file(kvf_export *job, const char *path, const kvk_export
     TRY(kvf_output_open(&job->output, path, options->mode));
     if (!(job->buffer = malloc(job->room)))
         return FAIL_NO_MEMORY();
-    TRY(kvf_native_write(job));
+    TRY(options->format == KVK_FORMAT_LLAMA_SLOT ? kvf_slot_write(job, options)
+                                                 : kvf_native_write(job));
     return kvf_output_commit(&job->output);
 }
 
 static kvk_status check_options(const kvk_export_options *options)
 {
     TRY(kvf_check_options(options->size, sizeof *options));
-    if (options->format != KVK_FORMAT_SAFETENSORS)
+    if (options->format != KVK_FORMAT_SAFETENSORS && options->format != KVK_FORMAT_LLAMA_SLOT)
         return FAIL(KVK_UNSUPPORTED, "kvkeep %s has no export format number %d", KVK_VERSION,
                     (int)options->format);
+    if ((unsigned)options->flash_attention > KVK_FLASH_OFF)
+        return FAIL(KVK_INVALID, "flash_attention is not a kvk_flash_attention");
+    if (options->streams > KVK_MAX_STREAMS)
+        return FAIL(KVK_LIMIT, "%" PRIu32 " streams are past the limit of %d", options->streams,
+                    KVK_MAX_STREAMS);
     if (options->mode > 0777)
         return FAIL(KVK_INVALID, "the mode %#o has more than permission bits", options->mode);
     return KVK_OK;

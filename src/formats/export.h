@@ -15,6 +15,10 @@ typedef struct kvf_export {
 
 kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size);
 
+/* `rows` rows of an array from `row` on, which are packed as [head][row][head_bytes]. */
+kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
+                           const uint8_t *from);
+
 /* All that a layer holds, each tensor at its offset as [head][token][element]. `from` is the job's
  * session, as it is now or at a checkpoint. */
 kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_layer *layer,

@@ -1,6 +1,7 @@
 #include "file.h"
 
 #include "native.h"
+#include "slot.h"
 
 #include <stdlib.h>
 
@@ -10,6 +11,7 @@ typedef struct format {
 } format;
 
 static const format formats[] = {
+    {kvf_slot_recognise, kvf_slot_open},
     {kvf_st_recognise, kvf_native_open},
 };
 
@@ -23,10 +25,11 @@ static kvk_status read_by_content(kvk_file *file)
             return formats[i].open(file);
     if (size <= KVF_ST_LENGTH_BYTES)
         return FAIL(KVK_INVALID, "it has only %zu bytes, so it is truncated or not a cache", size);
-    return FAIL(KVK_INVALID, "it is not a safetensors file, which is the format that kvkeep reads");
+    return FAIL(KVK_INVALID, "it is not a safetensors file, nor a slot or a prompt cache of "
+                             "llama.cpp's, which are the formats that kvkeep reads");
 }
 
-static kvk_status index_layers(kvk_file *file)
+kvk_status kvf_file_index_layers(kvk_file *file)
 {
     const kvk_layout *layout = &file->cache.layout;
     file->layer_of = kvf_arena_array(&file->memory, kvf_tensor_count(layout), sizeof(size_t));
@@ -46,7 +49,7 @@ static kvk_status open_into(kvk_file *file, const char *path)
     file->cache.scope = "";
     file->cache.max_checkpoints = KVK_UNSET;
     TRY(read_by_content(file));
-    return index_layers(file);
+    return kvf_file_index_layers(file);
 }
 
 kvk_status kvk_file_open(const char *path, kvk_file **file)
@@ -74,8 +77,17 @@ void kvk_file_close(kvk_file *file)
     free(file);
 }
 
+static int by_number(const void *a, const void *b)
+{
+    uint32_t left = ((const kvk_layer *)a)->number, right = ((const kvk_layer *)b)->number;
+    return (left > right) - (left < right);
+}
+
 kvk_ranges kvf_cache_holds(const kvf_cache *cache, const kvk_checkpoint *at, const kvk_layer *layer)
 {
+    if (cache->held)
+        layer =
+            bsearch(layer, cache->held->layers, cache->held->layer_count, sizeof *layer, by_number);
     if (!at)
         return kvk_layer_holds(layer, &cache->history.kept, cache->position);
     return kvf_checkpoint_holds(layer, &cache->history.kept, at->position);

@@ -11,6 +11,7 @@
 typedef struct kvf_cache {
     kvk_model model;
     kvk_layout layout;
+    const kvk_layout *held; /* if not NULL, these windows say which rows the file holds */
     int64_t position;
     int64_t sinks; /* KVK_UNSET if the file does not say */
     int64_t inexact_from;
@@ -39,6 +40,12 @@ struct kvk_file {
                        kvk_range rows, void *out);
     void *reader;
 
+    /* Both may be NULL. The first completes the model, before an import into `store`. The second is
+     * for a file that leaves its windows open. It gives the layout those of a session, or with NULL
+     * its own, and returns whether the file can be added under them. */
+    kvk_status (*prepare)(kvk_file *file, const kvk_store *store);
+    bool (*take_shape)(kvk_file *file, const kvk_session *session);
+
     size_t *layer_of; /* the place in the layout of each per-token tensor's layer */
 };
 
@@ -46,6 +53,9 @@ static inline int64_t checkpoint_limit_of(const kvf_cache *cache)
 {
     return cache->max_checkpoints == KVK_UNSET ? KVK_DEFAULT_CHECKPOINTS : cache->max_checkpoints;
 }
+
+/* Call it again if the layout's tensors change. */
+kvk_status kvf_file_index_layers(kvk_file *file);
 
 /* Below, `at` is one of the cache's own checkpoints, or NULL for the cache as it is now. A
  * checkpoint has only sliding layers and state. */

@@ -16,8 +16,9 @@ typedef struct transfer {
 
 /* What a file adds to a session. */
 typedef struct plan {
-    int64_t from;     /* the session's position */
-    int64_t revision; /* to expect; 0 for a new session, or KVK_UNSET to replace one */
+    int64_t from;      /* the session's position */
+    int64_t revision;  /* to expect; 0 for a new session, or KVK_UNSET to replace one */
+    bool rewrite, pin; /* the file continues the session, but cannot be added to it */
     int64_t sinks;
     int64_t state_position; /* of the state that the session has */
     const kvk_field *metadata;
@@ -75,8 +76,8 @@ static kvk_status apply(transfer *job, plan how, kvk_change *change)
     feed from = {job->file, NULL, how.from};
     kvk_source source = {fetch, &from, cache->has_ids, cache->state_position > how.state_position};
     kvk_update update = kvk_update_init(job->session);
-    update.flags = how.revision == KVK_UNSET ? KVK_REPLACE : 0;
-    if (cache->pinned)
+    update.flags = how.revision == KVK_UNSET || how.rewrite ? KVK_REPLACE : 0;
+    if (cache->pinned || how.pin)
         update.flags |= KVK_PIN;
     else if (job->replace)
         update.flags |= KVK_UNPIN;
@@ -135,7 +136,8 @@ static bool can_become(const kvk_session *session, const kvf_cache *cache)
     return !less_exact && !lost_digest && session->state_position <= cache->state_position;
 }
 
-static kvk_status plan_removals(transfer *job, const kvk_session *session, plan *how)
+/* Keeps, or else removes, the session's metadata that the file does not set. */
+static kvk_status plan_metadata(transfer *job, const kvk_session *session, bool keep, plan *how)
 {
     const kvk_field *held = NULL, *given = how->metadata;
     size_t held_count = 0, given_count = how->metadata_count;
@@ -151,10 +153,29 @@ static kvk_status plan_removals(transfer *job, const kvk_session *session, plan 
             j++;
         if (j < given_count && strcmp(given[j].key, held[i].key) == 0)
             continue;
-        if (!(changes[how->metadata_count++].key = kvf_arena_text(&job->memory, held[i].key)))
+        kvk_field *change = &changes[how->metadata_count++];
+        change->key = kvf_arena_text(&job->memory, held[i].key);
+        change->value = keep ? kvf_arena_text(&job->memory, held[i].value) : NULL;
+        if (!change->key || (keep && !change->value))
             return FAIL_NO_MEMORY();
     }
     return KVK_OK;
+}
+
+static bool take_shape(kvk_file *file, const kvk_session *session)
+{
+    return !file->take_shape || file->take_shape(file, session);
+}
+
+static kvk_status plan_rewrite(transfer *job, const kvk_session *session, plan *how)
+{
+    take_shape(job->file, NULL);
+    how->rewrite = true;
+    how->revision = session->revision;
+    how->pin = session->pinned;
+    how->sinks = sinks_after(&job->file->cache, session);
+    how->checkpoints.limit = (int64_t)session->max_checkpoints;
+    return plan_metadata(job, session, true, how);
 }
 
 /* With `replace` the session must end as the file has it, so extending is only a short cut. */
@@ -166,17 +187,20 @@ static kvk_status plan_extension(transfer *job, kvk_snapshot *snapshot, plan *ho
     /* The message must not tell one tenant of another. */
     if (strcmp(session->scope, job->scope) != 0)
         return FAIL(KVK_WRONG_MODEL, "the session's scope is not \"%s\"", job->scope);
+    bool can_add = job->replace || take_shape(job->file, session);
     TRY(kvk_check(session, &job->model, &cache->layout));
     if (job->replace && !can_become(session, cache))
         return KVK_CONFLICT;
     if (job->replace)
         TRY(kvf_checkpoints_match(cache, session, &how->checkpoints));
     TRY(kvf_check_extends(job->file, session, &job->meter));
+    if (!can_add)
+        return plan_rewrite(job, session, how);
     how->from = session->position;
     how->revision = session->revision;
     how->state_position = session->state_position;
     how->sinks = job->replace ? most(cache->sinks, 0) : sinks_after(cache, session);
-    return job->replace ? plan_removals(job, session, how)
+    return job->replace ? plan_metadata(job, session, false, how)
                         : kvf_checkpoints_add(cache, session, &how->checkpoints);
 }
 
@@ -209,6 +233,17 @@ static kvk_status store_file(transfer *job, kvk_change *change)
     if (replacing_helps(status))
         return FAIL(status, "%s; to overwrite the session, import with --replace", kvk_error());
     return status;
+}
+
+static kvk_status prepare(transfer *job, const char *model)
+{
+    if (job->file->prepare)
+        TRY(job->file->prepare(job->file, job->store));
+    take_shape(job->file, NULL);
+    job->model = job->file->cache.model;
+    if (model)
+        job->model.name = model;
+    return KVK_OK;
 }
 
 kvk_status kvk_file_check_model(const kvk_file *file, const char *model)
@@ -246,16 +281,15 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
     transfer job = {store,
                     session,
                     file,
-                    file->cache.model,
-                    options->replace,
+                    .replace = options->replace,
                     .scope = options->scope ? options->scope : file->cache.scope,
                     .drops = options->drops,
                     .meter = {options->progress, 0, file->input.size}};
-    if (options->model)
-        job.model.name = options->model;
     kvk_status status = kvk_file_check_model(file, options->model);
     if (status == KVK_OK)
         status = kvk_file_check_scope(file, options->scope);
+    if (status == KVK_OK)
+        status = prepare(&job, options->model);
     if (status == KVK_OK)
         status = store_file(&job, change);
     kvf_arena_free(&job.memory);

@@ -1,6 +1,7 @@
 #include "ggml/mapping.h"
 
 #include "ggml/types.h"
+#include "support/sizes.h"
 
 typedef struct builder {
     const kvg_state *state;
@@ -36,6 +37,24 @@ static bool accounts_for(const kvg_model *model, const kvg_state *state)
             return false;
     }
     return true;
+}
+
+bool kvg_could_compute(const kvg_model *model, const kvg_state *state)
+{
+    const kvg_section *last = &state->sections[state->section_count - 1];
+    size_t attention = state->section_count - last->recurrent;
+    int64_t cached = 0, largest = 0, sum = 0;
+    for (uint32_t i = 0; i < model->layer_count; i++) {
+        const kvg_layer *layer = &model->layers[i];
+        if ((layer->recurs && !last->recurrent) || (layer->slides && attention < 2))
+            return false;
+        cached += layer->attends || layer->slides || layer->recurs;
+    }
+    for (size_t s = 0; s < state->section_count; s++) {
+        largest = most(largest, (int64_t)layers_in(&state->sections[s]));
+        sum += (int64_t)layers_in(&state->sections[s]);
+    }
+    return largest <= cached && cached <= sum;
 }
 
 static kvk_status measure(const kvg_tensor *tensor, kvk_dtype *dtype, uint64_t *elements)

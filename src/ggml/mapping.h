@@ -26,6 +26,10 @@ typedef struct kvg_mapping {
 kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window,
                    kvf_arena *memory, kvg_mapping *mapping);
 
+/* False only where the model is plainly another: an unfamiliar architecture may have sections
+ * that its file does not tell of. */
+bool kvg_could_compute(const kvg_model *model, const kvg_state *state);
+
 /* The name, the fields "architecture", "weights" (a digest) and "cache_types", then `fields`; and
  * the notes that an export needs to lay the session out as llama.cpp does. */
 kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, const kvg_model *model,

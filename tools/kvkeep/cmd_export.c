@@ -12,13 +12,26 @@
 static struct {
     kvk_format format;
     uint32_t mode; /* 0 leaves it to the library */
+    kvk_flash_attention flash_attention;
+    int64_t streams;
 } flags = {.format = KVK_FORMAT_SAFETENSORS};
 
 static kvk_status parse_format(const char *text, void *target)
 {
-    if (strcmp(text, "safetensors") != 0)
-        return kvk_fail(KVK_INVALID, "this version writes only safetensors, not \"%s\"", text);
-    *(kvk_format *)target = KVK_FORMAT_SAFETENSORS;
+    bool slot = strcmp(text, "llama-slot") == 0;
+    if (!slot && strcmp(text, "safetensors") != 0)
+        return kvk_fail(KVK_INVALID,
+                        "this version writes only safetensors and llama-slot, not \"%s\"", text);
+    *(kvk_format *)target = slot ? KVK_FORMAT_LLAMA_SLOT : KVK_FORMAT_SAFETENSORS;
+    return KVK_OK;
+}
+
+static kvk_status parse_flash_attention(const char *text, void *target)
+{
+    bool on = strcmp(text, "on") == 0;
+    if (!on && strcmp(text, "off") != 0)
+        return kvk_fail(KVK_INVALID, "give on or off, not \"%s\"", text);
+    *(kvk_flash_attention *)target = on ? KVK_FLASH_ON : KVK_FLASH_OFF;
     return KVK_OK;
 }
 
@@ -47,6 +60,8 @@ static kvk_status export_session(const invocation *call, kvk_snapshot *snapshot)
     TRY(store_find(snapshot, call->operands[1], &session));
     kvk_export_options options = kvk_export_options_init();
     options.format = flags.format;
+    options.flash_attention = flags.flash_attention;
+    options.streams = (uint32_t)flags.streams;
     if (flags.mode)
         options.mode = flags.mode;
     options.progress = progress_begin("exporting");
@@ -58,6 +73,11 @@ static kvk_status check(const invocation *call)
 {
     if (strcmp(call->operands[2], "-") == 0)
         return kvk_fail(KVK_INVALID, "export needs a file, and cannot write to standard output");
+    bool names_server = flags.flash_attention != KVK_FLASH_AS_SAVED || flags.streams > 0;
+    if (names_server && flags.format != KVK_FORMAT_LLAMA_SLOT)
+        return kvk_fail(KVK_INVALID, "--flash-attn and --streams need --format llama-slot");
+    if (flags.streams > KVK_MAX_STREAMS)
+        return kvk_fail(KVK_INVALID, "--streams is past the limit of %d", KVK_MAX_STREAMS);
     return KVK_OK;
 }
 
@@ -71,12 +91,19 @@ const command export_command = {
     .operands = {"STORE", "SESSION", "FILE"},
     .summary = "Write a session to a file",
     .details = "FILE is replaced atomically: after a failure, what was there is still there.\n"
-               "Importing it again loses nothing.",
+               "As safetensors, importing it again loses nothing. A llama-slot file must suit\n"
+               "the server. By default it is laid out as the file that was last imported, or\n"
+               "else for flash attention and one stream.",
     .example = "kvkeep export cache chat chat.safetensors",
     .access = KVK_INSPECT,
     .flags =
         {
-            {"format", "NAME", parse_format, &flags.format, "safetensors (the default)"},
+            {"format", "NAME", parse_format, &flags.format,
+             "safetensors (the default) or llama-slot"},
+            {"flash-attn", "on|off", parse_flash_attention, &flags.flash_attention,
+             "the server's flash attention"},
+            {"streams", "N", parse_positive, &flags.streams,
+             "its --parallel, or 1 if its cache is unified"},
             {"mode", "OCTAL", parse_mode, &flags.mode, "permissions of the file (default 600)"},
         },
     .check = check,

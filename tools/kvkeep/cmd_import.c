@@ -7,13 +7,15 @@
 #include <kvkeep_formats.h>
 
 static struct {
-    const char *model, *scope;
+    const char *model, *scope, *gguf;
     bool replace;
 } flags;
 
 static kvk_status import_file(const invocation *call, kvk_file *file, kvk_change *change)
 {
     kvk_store *store = NULL;
+    if (flags.gguf)
+        TRY(kvk_file_use_gguf(file, flags.gguf));
     TRY(kvk_file_check_model(file, flags.model));
     TRY(kvk_file_check_scope(file, flags.scope));
     TRY(kvk_open(call->operands[0], &call->open, &store));
@@ -53,13 +55,15 @@ const command import_command = {
     .operands = {"STORE", "SESSION", "FILE"},
     .summary = "Store a cache file as a session",
     .details = "FILE is safetensors, with layers.N.keys and layers.N.values of shape\n"
-               "[heads, tokens, head size]. If it extends the session, only what is new is\n"
-               "stored. The store is created if need be.",
+               "[heads, tokens, head size], or a slot or prompt-cache file of llama.cpp's.\n"
+               "If it extends the session, only what is new is stored.\n"
+               "The store is created if need be.",
     .example = "kvkeep import cache copy chat.safetensors",
     .access = KVK_CREATE,
     .flags =
         {
             {"model", "NAME", parse_text, &flags.model, "the model, for a file that names none"},
+            {"gguf", "FILE", parse_text, &flags.gguf, "the model that computed a llama.cpp file"},
             {"scope", "NAME", parse_text, &flags.scope,
              "its tenant; prefixes are reused only within one"},
             {"replace", NULL, parse_switch, &flags.replace,

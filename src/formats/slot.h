@@ -1,0 +1,62 @@
+/* llama.cpp's files: llama-server's slots, and prompt caches. Each is a magic number, a version,
+ * a count of tokens, the tokens, and a state. A prompt cache names its architecture before that. */
+#ifndef KVF_SLOT_H
+#define KVF_SLOT_H
+
+#include "export.h"
+#include "file.h"
+#include "ggml/mapping.h"
+
+enum {
+    KVF_SLOT_MAGIC = 0x67677371,
+    KVF_SLOT_VERSION = 2,
+    KVF_PROMPT_CACHE_MAGIC = 0x6767736e,
+    KVF_PROMPT_CACHE_VERSION = 9,
+    KVF_SLOT_TOKENS_AT = 12
+};
+
+/* Metadata, in the order of its keys: what an export needs to give the same file again. */
+#define KVF_SLOT_SEQUENCE "llama.sequence"
+#define KVF_SLOT_STREAM "llama.stream"
+#define KVF_SLOT_STREAMS "llama.streams"
+#define KVF_SLOT_UNREAD "llama.unread_tokens" /* the position, then the ids that have no cells */
+#define KVF_SLOT_TRANSPOSED "llama.v_trans"
+#define KVF_SLOT_WINDOW_CELLS "llama.window_cells" /* unless that section had every token */
+
+/* The `reader` of such a file. */
+typedef struct kvf_slot {
+    bool prompt_cache;
+    uint32_t token_count;
+    char architecture[64]; /* "" if the file does not say */
+    kvg_state state;
+    uint32_t *cell_of[KVG_MAX_SECTIONS]; /* an attention section's cells, by position */
+
+    const kvg_model *model; /* from a GGUF file, or NULL */
+    const char *weights;    /* its digest, once it is known */
+    kvg_mapping mapping;    /* its windows are what the file holds */
+    kvk_layer *layers;      /* the same, with the windows that are stored */
+} kvf_slot;
+
+/* The section of the layers that slide, or NULL. */
+static inline const kvg_section *window_section_of(const kvg_state *state)
+{
+    return state->section_count > 1 && !state->sections[1].recurrent ? &state->sections[1] : NULL;
+}
+
+/* A transposed tensor is an array whose heads are single elements. */
+static inline kvf_array array_of(const kvg_section *section, const kvg_tensor *tensor)
+{
+    uint64_t piece = tensor->element_bytes != 0 ? tensor->element_bytes : tensor->row_bytes;
+    return (kvf_array){tensor->offset, tensor->row_bytes / piece, section->cell_count, piece};
+}
+
+bool kvf_slot_recognise(const uint8_t *start, size_t size);
+kvk_status kvf_slot_open(kvk_file *file);
+
+/* Each sets a part of an open file's cache: the metadata; the model and the layout. */
+kvk_status kvf_slot_annotate(kvk_file *file);
+kvk_status kvf_slot_describe(kvk_file *file);
+
+kvk_status kvf_slot_write(kvf_export *job, const kvk_export_options *options);
+
+#endif

@@ -1,0 +1,130 @@
+/* The model and the layout under which a llama.cpp file is stored. The file does not say how wide
+ * its window is, and each save may hold another number of its rows. */
+#include "slot.h"
+
+#include "ggml/digest.h"
+
+static kvk_status identify(kvk_file *file)
+{
+    const kvf_slot *slot = file->reader;
+    const kvk_field rotation = {KVG_ROTATION, "unknown"};
+    return kvg_identify(&slot->state, &slot->mapping, slot->model, slot->weights, &rotation,
+                        kvg_is_quantised(&slot->state) ? 1 : 0, &file->memory, &file->cache.model);
+}
+
+/* The window that keeps just what the file holds; 0 for none. */
+static int64_t own_window(const kvk_file *file)
+{
+    const kvg_section *section = window_section_of(&((const kvf_slot *)file->reader)->state);
+    return section && section->cell_count < file->cache.position ? section->cell_count : 0;
+}
+
+static void store_window(kvf_slot *slot, int64_t window)
+{
+    for (size_t i = 0; i < slot->mapping.tensor_count; i++) {
+        const kvg_place *place = &slot->mapping.tensors[i];
+        kvk_layer *layer = &slot->layers[place->layer - slot->mapping.layout.layers];
+        layer->window = place->section > 0 ? window : 0;
+        layer->sliding = layer->window > 0;
+    }
+}
+
+static int64_t window_of(const kvk_layout *layout)
+{
+    int64_t window = 0;
+    for (size_t i = 0; i < layout->layer_count; i++)
+        window = most(window, layout->layers[i].window);
+    return window;
+}
+
+static bool in_position_order(const kvf_slot *slot)
+{
+    for (size_t s = 0; s < 2; s++)
+        for (uint32_t i = 0; i < slot->state.sections[s].cell_count; i++)
+            if (slot->cell_of[s][i] != i)
+                return false;
+    return true;
+}
+
+static bool take_shape(kvk_file *file, const kvk_session *session)
+{
+    kvf_slot *slot = file->reader;
+    const kvg_section *section = window_section_of(&slot->state);
+    int64_t window = session ? window_of(&session->layout) : own_window(file);
+    store_window(slot, window);
+    if (!section || !session)
+        return true;
+    int64_t added = file->cache.position - session->position;
+    bool has_rows = (window > 0 ? least(window, added) : added) <= section->cell_count;
+    /* An export must give a file in position order again, so all of its rows are kept. */
+    bool loses_rows = window > 0 && window < section->cell_count && in_position_order(slot);
+    return has_rows && !loses_rows;
+}
+
+static kvk_status digest_weights(kvk_file *file, const kvk_store *store)
+{
+    kvf_slot *slot = file->reader;
+    if (!slot->model || slot->weights)
+        return KVK_OK;
+    kvg_digest digest;
+    TRY(kvg_digest_files(store, slot->model->paths, slot->model->path_count, &digest));
+    if (!(slot->weights = kvf_arena_text(&file->memory, digest.hex)))
+        return FAIL_NO_MEMORY();
+    return identify(file);
+}
+
+kvk_status kvf_slot_describe(kvk_file *file)
+{
+    kvf_slot *slot = file->reader;
+    TRY(kvg_map(&slot->state, slot->model, own_window(file), &file->memory, &slot->mapping));
+    const kvk_layout *held = &slot->mapping.layout;
+    if (!(slot->layers = kvf_arena_array(&file->memory, held->layer_count, sizeof *slot->layers)))
+        return FAIL_NO_MEMORY();
+    memcpy(slot->layers, held->layers, held->layer_count * sizeof *slot->layers);
+    file->cache.layout = (kvk_layout){slot->layers, held->layer_count, held->coords};
+    file->cache.held = held;
+    file->prepare = digest_weights;
+    file->take_shape = take_shape;
+    return identify(file);
+}
+
+static kvk_status use_gguf(kvk_file *file, const char *path)
+{
+    if (file->prepare != digest_weights)
+        return FAIL(KVK_INVALID, "a GGUF file describes only llama.cpp's files; leave it out");
+    kvf_slot *slot = file->reader;
+    kvg_model *model = kvf_arena_array(&file->memory, 1, sizeof *model);
+    if (!model)
+        return FAIL_NO_MEMORY();
+    TRY(kvg_model_read(path, &file->memory, model));
+    if (slot->architecture[0] != '\0' && strcmp(slot->architecture, model->architecture) != 0)
+        return FAIL(KVK_WRONG_MODEL, "its architecture is \"%s\", but that of %s is \"%s\"",
+                    slot->architecture, path, model->architecture);
+    if (!kvg_could_compute(model, &slot->state))
+        return FAIL(KVK_WRONG_MODEL,
+                    "its layers are not those of %s; name the model that computed it", path);
+
+    kvk_file file_before = *file;
+    kvf_slot slot_before = *slot;
+    slot->model = model;
+    slot->weights = NULL;
+    kvk_status status = kvf_slot_describe(file);
+    if (status == KVK_OK)
+        status = kvf_file_index_layers(file);
+    if (status != KVK_OK) {
+        file_before.memory = file->memory;
+        *file = file_before;
+        *slot = slot_before;
+    }
+    return status;
+}
+
+kvk_status kvk_file_use_gguf(kvk_file *file, const char *path)
+{
+    if (!file || !path)
+        return FAIL(KVK_INVALID, "kvk_file_use_gguf needs a file and a path");
+    kvk_status status = use_gguf(file, path);
+    if (status != KVK_OK)
+        return FAIL(status, "cannot import %s: %s", file->path, kvk_error());
+    return KVK_OK;
+}
