@@ -148,6 +148,7 @@ KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
  * go back, it saves a checkpoint at each of the prompt's that it reaches.
  *
  * After a failure the sequence has a prefix of the prompt, and another call goes on from there.
+ * Recurrent state does not survive a cancelled call: the sequence is then empty, so resume it.
  * Errors: KVK_CONFLICT (the prompt does not begin with the sequence's tokens: resume it),
  * KVK_LIMIT, KVK_NO_SPACE, KVK_CANCELLED (by the context's abort callback), and a save's. */
 KVK_API kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence,

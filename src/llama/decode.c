@@ -14,6 +14,9 @@ kvk_status kvl_decode_batch(kvk_llama *llama, llama_seq_id id, const llama_token
         batch.logits[i] = (int8_t)(wants_logits && i == count - 1);
     }
     int32_t result = llama_decode(llama->context, batch);
+    /* A batch that stops midway has advanced the state of only some layers, beyond recall. */
+    if ((result == 2 || result < -1) && llama->mapping.state_count > 0)
+        llama_memory_seq_rm(llama->cache, id, -1, -1);
     switch (result) {
     case 0:
         return KVK_OK;
