@@ -15,7 +15,7 @@
 
 enum {
     MAX_OPERAND_NAMES = 4,
-    MAX_OWN_FLAGS = 16
+    MAX_OWN_FLAGS = 24
 };
 
 typedef struct flag {

@@ -4,25 +4,13 @@
 #include "output.h"
 #include "text.h"
 
-#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     EXIT_USAGE = 2
 };
-
-/* If a standard descriptor were closed, a file of the store would take its
- * number and receive our output. The stand-in fails when it is used. */
-static bool occupy_standard_descriptors(void)
-{
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 &&
-            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
-            return false;
-    return true;
-}
 
 static int wrong_usage(const command *chosen)
 {
@@ -93,7 +81,7 @@ static kvk_status choose(const char *word, const command **chosen)
 
 int main(int argc, char **argv)
 {
-    if (!occupy_standard_descriptors())
+    if (!output_occupy_descriptors())
         return EXIT_FAILURE;
     /* Both become errors of the write that caused them. */
     signal(SIGXFSZ, SIG_IGN);

@@ -6,6 +6,10 @@
 #include <jansson.h>
 #include <kvkeep.h>
 
+/* If a standard descriptor were closed, a file of the store would take its
+ * number and receive our output. The stand-in fails when it is used. */
+bool output_occupy_descriptors(void);
+
 void output_text(const char *text);
 void output_spaces(size_t count);
 void output_format(const char *format, ...) __attribute__((format(printf, 1, 2)));

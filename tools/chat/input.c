@@ -1,0 +1,123 @@
+#include "input.h"
+
+#include "answer.h"
+#include "command.h"
+#include "lines.h"
+#include "memory.h"
+
+#include <histedit.h>
+#include <signal.h>
+#include <stdlib.h>
+
+enum {
+    HISTORY_LINES = 1000
+};
+
+static bool continuing;
+
+static void note_interrupt(int number)
+{
+    (void)number;
+    answer_stop = true;
+}
+
+static void set_handler(int flags)
+{
+    struct sigaction handler = {.sa_handler = note_interrupt, .sa_flags = flags};
+    sigemptyset(&handler.sa_mask);
+    sigaction(SIGINT, &handler, NULL);
+}
+
+void input_catch_interrupts(void)
+{
+    set_handler(SA_RESTART);
+}
+
+char *input_tidy(const char *text)
+{
+    static const char blanks[] = " \t\r\n";
+    /* The first line keeps its indentation. */
+    size_t skipped = strspn(text, blanks);
+    while (skipped > 0 && text[skipped - 1] != '\n')
+        skipped--;
+    char *tidy = must(strdup(text + skipped));
+    size_t length = 0;
+    for (const char *at = text + skipped; *at; at++)
+        if (at[0] != '\r' || at[1] != '\n')
+            tidy[length++] = *at;
+    while (length > 0 && strchr(blanks, tidy[length - 1]))
+        length--;
+    tidy[length] = '\0';
+    return tidy;
+}
+
+kvk_status input_read_all(char **message)
+{
+    lines input;
+    TRY(lines_open(&input, NULL));
+    kvk_status status = lines_read_all(&input);
+    if (status == KVK_OK && strlen(input.text) != input.length)
+        status = kvk_fail(KVK_INVALID, "standard input is not text: it has a NUL byte");
+    if (status == KVK_OK)
+        *message = input_tidy(input.text);
+    lines_close(&input);
+    return status;
+}
+
+static const char *line_prompt(EditLine *editor)
+{
+    (void)editor;
+    return continuing ? "  " : "> ";
+}
+
+void keyboard_open(keyboard *keys)
+{
+    HistEvent event;
+    keys->editor = must(el_init("kvkeep-chat", stdin, stdout, stderr));
+    keys->history = must(history_init());
+    history(keys->history, &event, H_SETSIZE, HISTORY_LINES);
+    el_set(keys->editor, EL_EDITOR, "emacs");
+    el_set(keys->editor, EL_PROMPT, line_prompt);
+    el_set(keys->editor, EL_HIST, history, keys->history);
+    el_set(keys->editor, EL_SIGNAL, 1);
+    el_set(keys->editor, EL_BIND, "^I", "ed-insert", NULL);
+}
+
+void keyboard_close(keyboard *keys)
+{
+    el_end(keys->editor);
+    history_end(keys->history);
+}
+
+/* Adds a line to `message`. Returns false at the end of input. */
+static bool read_line(keyboard *keys, FILE *message)
+{
+    int count = 0;
+    const char *line = el_gets(keys->editor, &count);
+    if (!line)
+        return false;
+    size_t length = strcspn(line, "\n");
+    continuing = length > 0 && line[length - 1] == '\\';
+    fprintf(message, "%.*s\n", (int)(length - continuing), line);
+    return true;
+}
+
+char *keyboard_read(keyboard *keys)
+{
+    char *typed = NULL;
+    size_t length = 0;
+    FILE *message = must(open_memstream(&typed, &length));
+    answer_stop = continuing = false;
+    set_handler(0);
+    bool whole = read_line(keys, message);
+    while (whole && continuing)
+        whole = read_line(keys, message);
+    input_catch_interrupts();
+    must(fclose(message) == 0 ? typed : NULL);
+    char *tidy = whole || answer_stop ? input_tidy(whole ? typed : "") : NULL;
+    free(typed);
+    if (whole && *tidy)
+        history(keys->history, &(HistEvent){0}, H_ENTER, tidy);
+    answer_stop = false;
+    return tidy;
+}
