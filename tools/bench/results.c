@@ -45,9 +45,9 @@ void results_add(figure subject, figure reference, bound limit, double target, c
     va_start(arguments, workload);
     (void)vsnprintf(added->workload, sizeof added->workload, workload, arguments);
     va_end(arguments);
-    printf("%-44s  %-32s  %-32s  %6.2f  %s %-4g %s\n", added->workload, figure_text(&subject).text,
-           figure_text(&reference).text, row_ratio(added), limit == AT_MOST ? "<=" : ">=", target,
-           row_is_met(added) ? "met" : "MISSED");
+    printf("%-44s  %-32s  %-32s  %6.*f  %s %-4g %s\n", added->workload, figure_text(&subject).text,
+           figure_text(&reference).text, row_ratio(added) < 2 ? 3 : 2, row_ratio(added),
+           limit == AT_MOST ? "<=" : ">=", target, row_is_met(added) ? "met" : "MISSED");
     (void)fflush(stdout);
 }
 
