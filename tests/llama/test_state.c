@@ -27,7 +27,7 @@ INTERPOSED size_t llama_state_seq_get_data(struct llama_context *context, uint8_
     size_t written = real(context, state, size, sequence);
     bytes_taken += written;
     if (changed_field)
-        state[*changed_field] += 2;
+        state[*changed_field] += 3;
     return written;
 }
 
