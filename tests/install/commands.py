@@ -1,10 +1,12 @@
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parents[1]
+LLAMA = Path(os.environ["LLAMA_BIN"]).parent if "LLAMA_BIN" in os.environ else None
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
 
 
@@ -25,3 +27,19 @@ def pkg_config(prefix: Path, *arguments: str) -> list[str]:
 def needed_libraries(binary: Path) -> list[str]:
     lines = run("objdump", "-p", binary).splitlines()
     return [line.split()[1] for line in lines if "NEEDED" in line]
+
+
+def declared_functions(header: Path) -> set[str]:
+    return set(re.findall(r"^KVK_API [^(;]*?(\w+)\(", header.read_text(), re.MULTILINE))
+
+
+def defined_symbols(*arguments: str | Path) -> set[str]:
+    rows = (line.split() for line in run("nm", "--defined-only", *arguments).splitlines())
+    return {row[2] for row in rows if len(row) == 3}
+
+
+def build_with_cmake(build: Path, **settings: str | Path) -> Path:
+    definitions = [f"-D{name}={value}" for name, value in settings.items()]
+    run("cmake", "-S", HERE / "user", "-B", build, *definitions)
+    run("cmake", "--build", build, "--parallel", str(os.cpu_count()))
+    return build / "program"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import REPOSITORY, run
+from commands import LLAMA, REPOSITORY, run
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +17,7 @@ def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
         *("-S", REPOSITORY, "-B", build),
         "-DKVKEEP_TESTS=OFF",
         "-DCMAKE_INSTALL_LIBDIR=lib",
+        f"-Dllama_ROOT={LLAMA}" if LLAMA else "-DKVKEEP_LLAMA=OFF",
     )
     run("cmake", "--build", build, "--parallel", str(os.cpu_count()))
     run("cmake", "--install", build, "--prefix", root / "first")

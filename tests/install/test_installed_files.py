@@ -1,22 +1,19 @@
 """What an installed prefix holds, and what its libraries show to a linker."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-from commands import REPOSITORY, needed_libraries, pkg_config, run
+from commands import (
+    REPOSITORY,
+    declared_functions,
+    defined_symbols,
+    needed_libraries,
+    pkg_config,
+    run,
+)
 
 LIBRARIES = [("kvkeep", "kvkeep.h"), ("kvkeep-formats", "kvkeep_formats.h")]
-
-
-def declared_functions(header: Path) -> set[str]:
-    return set(re.findall(r"^KVK_API [^(;]*?(\w+)\(", header.read_text(), re.MULTILINE))
-
-
-def defined_symbols(*arguments: str | Path) -> set[str]:
-    rows = (line.split() for line in run("nm", "--defined-only", *arguments).splitlines())
-    return {row[2] for row in rows if len(row) == 3}
 
 
 @pytest.mark.parametrize(("library", "header"), LIBRARIES)

@@ -1,14 +1,13 @@
 """Programs build and run against kvkeep by each route that the docs give."""
 
 import json
-import os
 import re
 from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
 
-from commands import HERE, REPOSITORY, STRICT, needed_libraries, pkg_config, run
+from commands import HERE, REPOSITORY, STRICT, build_with_cmake, needed_libraries, pkg_config, run
 
 EXPORT = HERE / "export.c"
 
@@ -25,13 +24,6 @@ def assert_resumes(program: Path, **variables: Path) -> None:
 def assert_exports(program: Path, **variables: Path) -> None:
     run(program, cwd=program.parent, **variables)
     assert load_file(program.parent / "chat.safetensors")["layers.0.values"].tolist() == [[[10]]]
-
-
-def build_with_cmake(build: Path, **settings: str | Path) -> Path:
-    definitions = [f"-D{name}={value}" for name, value in settings.items()]
-    run("cmake", "-S", HERE / "user", "-B", build, *definitions)
-    run("cmake", "--build", build, "--parallel", str(os.cpu_count()))
-    return build / "program"
 
 
 def test_readme_program_links_through_pkg_config(prefix, example, tmp_path):

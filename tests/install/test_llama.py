@@ -1,0 +1,62 @@
+"""The installed adapter and chat, with a llama.cpp that the system does not know of."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from commands import (
+    HERE,
+    LLAMA,
+    STRICT,
+    build_with_cmake,
+    declared_functions,
+    defined_symbols,
+    needed_libraries,
+    pkg_config,
+    run,
+)
+
+SOURCE = HERE / "resume_llama.c"
+MODEL = Path(os.environ["KVKEEP_MODELS"]) / "llama.gguf"
+
+
+def assert_resumes(program):
+    assert [run(program, MODEL, cwd=program.parent) for _ in range(2)] == ["0\n", "3\n"]
+
+
+@pytest.mark.parametrize(("suffix", "visible"), [("so", "--dynamic"), ("a", "--extern-only")])
+def test_adapter_exports_just_what_its_header_declares(prefix, suffix, visible):
+    symbols = defined_symbols(visible, prefix / f"lib/libkvkeep-llama.{suffix}")
+    assert symbols == declared_functions(prefix / "include/kvkeep_llama.h")
+
+
+@pytest.mark.parametrize(
+    ("components", "library"),
+    [("llama", "kvkeep::llama"), ("llama;static", "kvkeep::llama_static")],
+)
+def test_adapter_links_through_find_package(prefix, tmp_path, components, library):
+    program = build_with_cmake(
+        tmp_path, CMAKE_PREFIX_PATH=prefix, SOURCE=SOURCE, COMPONENTS=components, LIBRARY=library
+    )
+    assert ("libkvkeep-llama.so.0" in needed_libraries(program)) == (components == "llama")
+    assert_resumes(program)
+
+
+@pytest.mark.parametrize(("compiler", "language"), [("cc", "c"), ("c++", "c++")])
+def test_adapter_links_through_pkg_config(prefix, tmp_path, monkeypatch, compiler, language):
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(LLAMA / "lib/pkgconfig"), prepend=os.pathsep)
+    flags = pkg_config(prefix, "--cflags", "--libs", "kvkeep-llama")
+    flags += ["-isystem", LLAMA / "include", f"-Wl,-rpath,{prefix}/lib:{LLAMA}/lib"]
+    run(compiler, *STRICT, "-x", language, SOURCE, *flags, "-o", tmp_path / "program")
+    assert_resumes(tmp_path / "program")
+
+
+def test_only_the_adapter_and_the_chat_know_where_llama_cpp_is(prefix):
+    files = [*prefix.glob("bin/*"), *prefix.glob("lib/*.so")]
+    knowing = {file.name for file in files if str(LLAMA) in run("objdump", "-p", file)}
+    assert knowing == {"kvkeep-chat", "libkvkeep-llama.so"}
+
+
+def test_chat_runs_from_a_moved_prefix(prefix, tmp_path):
+    assert "Usage" in run(prefix / "bin/kvkeep-chat", "--help", cwd=tmp_path)
