@@ -1,0 +1,91 @@
+"""A durable store for the attention (KV) caches of language models. Start at `open`."""
+
+from ._native import VERSION as __version__  # noqa: N811
+from ._native import digest
+from .arrays import Kind, Order, dtype_of
+from .cache import CacheResult, update_kv_cache
+from .errors import (
+    BaseGoneError,
+    BusyError,
+    ClosedError,
+    ConflictError,
+    DamagedError,
+    Error,
+    InvalidError,
+    NotFoundError,
+    NotHeldError,
+    StorageError,
+    UnsupportedError,
+    WrongLayoutError,
+    WrongModelError,
+)
+from .layout import Layer, Layout, Model, State, Tensor
+from .records import (
+    Base,
+    Change,
+    Checkpoint,
+    Collected,
+    History,
+    Problem,
+    Process,
+    Progress,
+    Prompt,
+    Saved,
+    Source,
+    Span,
+    Usage,
+)
+from .session import Session
+from .snapshot import FrozenSession, Reuse, SessionInfo, Snapshot
+from .store import Store, compact, open
+from .update import Update
+
+__all__ = [
+    "Base",
+    "BaseGoneError",
+    "BusyError",
+    "CacheResult",
+    "Change",
+    "Checkpoint",
+    "ClosedError",
+    "Collected",
+    "ConflictError",
+    "DamagedError",
+    "Error",
+    "FrozenSession",
+    "History",
+    "InvalidError",
+    "Kind",
+    "Layer",
+    "Layout",
+    "Model",
+    "NotFoundError",
+    "NotHeldError",
+    "Order",
+    "Problem",
+    "Process",
+    "Progress",
+    "Prompt",
+    "Reuse",
+    "Saved",
+    "Session",
+    "SessionInfo",
+    "Snapshot",
+    "Source",
+    "Span",
+    "State",
+    "StorageError",
+    "Store",
+    "Tensor",
+    "UnsupportedError",
+    "Update",
+    "Usage",
+    "WrongLayoutError",
+    "WrongModelError",
+    "__version__",
+    "compact",
+    "digest",
+    "dtype_of",
+    "open",
+    "update_kv_cache",
+]

@@ -1,0 +1,169 @@
+"""The plain values that calls take and return. All of them pickle."""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from . import _native
+from .layout import Layout, Model, layout_to_wire, model_to_wire
+from .lists import int32s
+
+Progress = Callable[[int, int], object]
+"""Told the bytes done and the total. An exception from it cancels the call, which raises it."""
+
+
+class Span(NamedTuple):
+    """Tokens whose ids do not determine their content, with up to 32 bytes of its digest."""
+
+    positions: range
+    digest: bytes
+
+
+class History(NamedTuple):
+    """The positions that windows and trims have left, and a digest of the ids before them.
+
+    `digest_end` is 0 if no id was dropped, and None if that is unknown.
+    """
+
+    kept: tuple[range, ...] = ()
+    digest_end: int | None = 0
+    digest: bytes = bytes(32)
+
+    def extended(self, ids: Any, spans: Sequence[Span] = ()) -> "History":
+        """This history with the ids from `digest_end` on taken into its digest."""
+        return History(*_native.history_extend(self, int32s(ids), spans))
+
+
+class Source(NamedTuple):
+    """Supplies an update piece by piece, for data that is not in memory.
+
+    `fetch(part, index, range)` returns the packed bytes of that range of a part: tokens, counted
+    from the update's first, or bytes of a state. `index` is the tensor's in layout order.
+    """
+
+    fetch: Callable[[Literal["rows", "ids", "coords", "state"], int, range], Any]
+    has_ids: bool = False
+    has_state: bool = False
+
+
+class Checkpoint(NamedTuple):
+    """A kept copy of the sliding windows and the state. Only an update gives it a `source`."""
+
+    position: int
+    label: str = ""
+    source: Source | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Change(Mapping[str, Any]):
+    """What a change did. Read it as `change.seq_len` or as `change["seq_len"]`."""
+
+    seq_len: int
+    evicted_count: int
+    position: int
+    revision: int
+    dropped_count: int = 0
+    """Kept tokens that a rewind took from the end."""
+    dropped_sessions: dict[str, int] = field(default_factory=dict)
+    """The sessions that went to stay within the budget, and the bytes that each freed."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return (item.name for item in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Prompt:
+    """The tokens that an engine is about to read, or has read: all of them, from position 0.
+
+    `ids` is a list, an array or a tensor. `session` is the conversation's name, if it has one.
+    Prefixes are reused only within one `scope`. Saving needs a `layout`.
+    """
+
+    ids: "array[int]"
+    model: Model | str
+    layout: Layout | None
+    session: str | None
+    scope: str
+    spans: tuple[Span, ...]
+
+    def __init__(
+        self,
+        ids: Any,
+        model: Model | str,
+        layout: Layout | None = None,
+        *,
+        session: str | None = None,
+        scope: str = "",
+        spans: Iterable[Span] = (),
+    ) -> None:
+        vars(self).update(ids=int32s(ids), model=model, layout=layout)
+        vars(self).update(session=session, scope=scope, spans=tuple(spans))
+
+    def _wire(self) -> dict[str, Any]:
+        described = {"model": model_to_wire(self.model), "layout": layout_to_wire(self.layout)}
+        return vars(self) | described
+
+    def __repr__(self) -> str:
+        name = self.model.name if isinstance(self.model, Model) else self.model
+        return f"<kvkeep.Prompt of {len(self.ids)} tokens for {name!r}, session {self.session!r}>"
+
+
+@dataclass(frozen=True)
+class Base:
+    """What an engine's cache is built on. It outlives its snapshot. `Base()` is nothing."""
+
+    position: int = 0
+    session: str = ""
+    opaque: bytes = field(default=bytes(32), repr=False)
+
+    def _wire(self) -> tuple[int, str, bytes]:
+        return self.position, self.session, self.opaque
+
+
+class Saved(NamedTuple):
+    """The base for the next save, and what this one did."""
+
+    base: Base
+    change: Change
+
+
+class Collected(NamedTuple):
+    """The sessions that were dropped, with the bytes that each freed, and what is left."""
+
+    dropped: dict[str, int]
+    live_bytes: int
+
+
+class Problem(NamedTuple):
+    """Damage that was found, or what a repair lost. `session` is None if it belongs to none."""
+
+    session: str | None
+    message: str
+
+
+class Usage(NamedTuple):
+    """The size of a store. `budget` is 0 if there is none."""
+
+    sessions: int
+    live_bytes: int
+    file_bytes: int
+    format_version: int
+    budget: int
+
+
+class Process(NamedTuple):
+    """Another process that has the store open; see kvk_process in kvkeep.h."""
+
+    pid: int
+    own_pid: int
+    writing: bool
+    unregistered: bool
+    snapshots: int
+    commits_behind: int

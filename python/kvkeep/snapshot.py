@@ -1,0 +1,336 @@
+"""Reading: one committed state of a store, and the sessions in it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+
+from . import _native, arrays
+from .arrays import Kind, Order
+from .errors import InvalidError, NotFoundError, choose
+from .layout import Layout, Model, State, Tensor, layout_from_wire, layout_to_wire, model_to_wire
+from .records import Base, Checkpoint, History, Process, Progress, Prompt, Span, Usage
+from .update import Tensors, in_layout_order
+
+if TYPE_CHECKING:
+    from .store import Store
+
+StrPath = str | os.PathLike[str]
+Format = Literal["safetensors", "llama-slot"]
+Reason = Literal["all_reused", "new_tokens", "other_model", "cannot_go_back", "evicted"]
+_REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+class SessionInfo:
+    """What a session was like at one moment. It pins nothing. See kvk_session in kvkeep.h."""
+
+    name: str
+    seq_len: int
+    position: int
+    revision: int
+    epoch: int
+    sinks: int
+    inexact_from: int | None
+    state_position: int
+    resume_position: int
+    has_ids: bool
+    bytes: int
+    created_ms: int
+    changed_ms: int
+    used_ms: int
+    scope: str
+    pinned: bool
+    unnamed: bool
+    checkpoint_count: int
+    max_checkpoints: int
+
+    def __init__(self, described: dict[str, Any]) -> None:
+        self._described = described
+        vars(self).update(described["fields"])
+
+    @cached_property
+    def model(self) -> Model:
+        name, fields, notes = self._described["model"]
+        return Model(name, dict(fields), dict(notes))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_from_wire(self._described["layout"])
+
+    @cached_property
+    def history(self) -> History:
+        return History(*self._described["history"])
+
+    def __repr__(self) -> str:
+        return (
+            f"<kvkeep.{type(self).__name__} {self.name!r}: {self.seq_len} tokens held, "
+            f"position {self.position}, revision {self.revision}>"
+        )
+
+
+class FrozenSession(SessionInfo):
+    """A session in a snapshot. Its attributes outlive the snapshot; its methods need it open."""
+
+    def __init__(self, handle: _native.Session) -> None:
+        super().__init__(_native.describe(handle))
+        self._handle = handle
+
+    def at(self, position: int) -> "FrozenSession":
+        """The session as a rewind to `position` would leave it, windows and state included."""
+        return FrozenSession(_native.find_at(self._handle, position))
+
+    def check(self, model: Model | str | None = None, layout: Layout | None = None) -> None:
+        """Raises WrongModelError or WrongLayoutError unless the session has these."""
+        _native.check(self._handle, model_to_wire(model), layout_to_wire(layout))
+
+    def held(self, layer: int | None = None) -> tuple[range, ...]:
+        """The positions that a layer holds, by default the first."""
+        number = self.layout.layers[0].number if layer is None else layer
+        return _native.held(self._handle, number)
+
+    def row_counts(self) -> list[int]:
+        """How many tokens each per-token tensor holds, in layout order."""
+        return _native.row_counts(self._handle)
+
+    def read_into(
+        self, out: Tensors, positions: range | None = None, *, order: Order = "heads"
+    ) -> None:
+        """Copies rows straight into the caller's arrays or tensors, in one call.
+
+        Each has the stored dtype, any strides, and exactly the shape [heads, tokens, head_size]
+        or [tokens, heads * head_size], with or without a batch of 1 in front. None leaves a
+        tensor out. By default each layer gives all that it holds, with no gap after the sinks.
+        """
+        wanted = self.layout.tensors
+        staged: arrays.Staged = []
+        pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
+        targets = [arrays.target(value, place, False, staged) for value, place in pairs]
+        _native.read(self._handle, positions, targets, arrays.is_token_major(order))
+        arrays.deliver(staged)
+
+    def read(
+        self,
+        kind: Kind = "list",
+        positions: range | None = None,
+        *,
+        layers: Sequence[int] | None = None,
+        order: Order = "heads",
+        device: Any = None,
+    ) -> dict[int, dict[str, Any]]:
+        """Copies rows out, as {layer number: {name: [heads, tokens, head_size]}}."""
+        token_major = arrays.is_token_major(order)
+        counts = self.row_counts()
+        if positions is not None:
+            counts = [self._count(positions)] * len(counts)
+        for number in layers or ():
+            self.held(number)
+        out = [
+            arrays.empty(kind, tensor.dtype, arrays.shape_of(tensor, count, token_major))
+            if layers is None or number in layers
+            else None
+            for (number, tensor), count in zip(self.layout.tensors, counts, strict=True)
+        ]
+        self.read_into(out, positions, order=order)
+        return _by_layer(self.layout.tensors, out, device)
+
+    def read_state_into(self, out: Tensors) -> None:
+        """Copies the state into contiguous arrays or tensors. None leaves one out."""
+        wanted = self.layout.states
+        staged: arrays.Staged = []
+        pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
+        targets = [arrays.target(value, place, True, staged) for value, place in pairs]
+        _native.read_state(self._handle, targets)
+        arrays.deliver(staged)
+
+    def read_state(self, kind: Kind = "list", *, device: Any = None) -> dict[int, dict[str, Any]]:
+        """Copies the state out, as {layer number: {name: tensor}}."""
+        out = [arrays.empty(kind, state.dtype, state.shape) for _, state in self.layout.states]
+        self.read_state_into(out)
+        return _by_layer(self.layout.states, out, device)
+
+    def views(
+        self,
+        layer: int,
+        tensor: str = "keys",
+        kind: Literal["memoryview", "numpy"] = "memoryview",
+    ) -> Iterator[tuple[range, Any]]:
+        """Each stored run of a tensor's rows, with its positions, without a copy.
+
+        A run is read-only, is [tokens, heads, head_size], and keeps the snapshot's pages from
+        being reused for as long as it lives, even after the snapshot is closed.
+        """
+        choose("a view's kind", kind, ("memoryview", "numpy"))
+        held = self.held(layer)
+        tensors = {x.name: x for number, x in self.layout.tensors if number == layer}
+        if tensor not in tensors:
+            raise NotFoundError(f"layer {layer} has no tensor {tensor!r}, but {list(tensors)}")
+        return self._runs(layer, list(tensors).index(tensor), tensors[tensor], held, kind)
+
+    def ids(self, positions: range | None = None) -> list[int]:
+        """The token ids of `positions`, by default all that are kept."""
+        return memoryview(_native.read_ids(self._handle, positions, False)).cast("i").tolist()
+
+    def coords(self, positions: range | None = None) -> list[list[int]]:
+        """The engine's coordinates of each token."""
+        flat = memoryview(_native.read_ids(self._handle, positions, True)).cast("i").tolist()
+        width = self.layout.coords
+        return [flat[i : i + width] for i in range(0, len(flat), width)]
+
+    def spans(self) -> list[Span]:
+        """The spans that have a kept token, ascending."""
+        return [Span(*span) for span in _native.read_spans(self._handle)]
+
+    def metadata(self) -> dict[str, str]:
+        """A copy of the metadata."""
+        return dict(_native.read_metadata(self._handle))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The checkpoints, ascending."""
+        return [Checkpoint(*item) for item in _native.read_checkpoints(self._handle)]
+
+    def shared_bytes(self) -> int:
+        """How many of `bytes` are in blocks that other sessions use too."""
+        return _native.shared_bytes(self._handle)
+
+    def copy_to(
+        self, store: "Store", name: str | None = None, *, progress: Progress | None = None
+    ) -> None:
+        """Copies the session, as a new one, into any store."""
+        store._call(_native.copy, self._handle, self.name if name is None else name, progress)
+
+    def export(
+        self,
+        path: StrPath,
+        format: Format = "safetensors",
+        *,
+        mode: int = 0o600,
+        flash_attention: bool | None = None,
+        streams: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Writes a file, atomically. `flash_attention` and `streams` describe a llama-server."""
+        options = {
+            "format": choose("the format", format, ("safetensors", "llama-slot")),
+            "mode": mode,
+            "flash_attention": 0 if flash_attention is None else 1 if flash_attention else 2,
+            "streams": streams,
+        }
+        _native.export_file(self._handle, path, options, progress)
+
+    def _count(self, positions: range) -> int:
+        if not isinstance(positions, range) or positions.step != 1:
+            raise InvalidError(f"positions are a range with a step of 1, not {positions!r}")
+        # No layer holds more, so the read refuses the range before memory is spent on it.
+        return len(positions[: self.seq_len])
+
+    def _runs(
+        self, layer: int, index: int, tensor: Tensor, held: Sequence[range], kind: str
+    ) -> Iterator[tuple[range, Any]]:
+        for positions in held:
+            position = positions.start
+            while position < positions.stop:
+                run, memory = _native.view_rows(self._handle, layer, index, position)
+                shape = arrays.shape_of(tensor, len(run), token_major=True)
+                yield run, arrays.view(kind, memory, tensor.dtype, shape)
+                position = run.stop
+
+
+def _by_layer(
+    places: Sequence[tuple[int, Tensor | State]], values: Sequence[Any], device: Any
+) -> dict[int, dict[str, Any]]:
+    layers: dict[int, dict[str, Any]] = {}
+    for (number, tensor), value in zip(places, values, strict=True):
+        if value is not None:
+            layers.setdefault(number, {})[tensor.name] = arrays.finish(value, device)
+    return layers
+
+
+class Snapshot(Mapping[str, FrozenSession]):
+    """One committed state: a mapping of its sessions, and a context manager.
+
+    Close it soon, since space that is freed under it cannot be reused. Threads that share one
+    take turns.
+    """
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(self, handle: _native.Snapshot) -> None:
+        self._handle = handle
+
+    def close(self) -> None:
+        """Ends the snapshot, as soon as running calls and zero-copy views let go of it."""
+        _native.close(self._handle)
+
+    def usage(self) -> Usage:
+        """The size of the store."""
+        return Usage(**_native.usage(self._handle))
+
+    def processes(self) -> list[Process]:
+        """The other processes that have the store open now."""
+        return [Process(**item) for item in _native.processes(self._handle)]
+
+    def match(self, prompt: Prompt) -> "Reuse":
+        """The longest reusable prefix, which may be the whole prompt. It writes nothing."""
+        return reuse_from_wire(self, _native.match(self._handle, prompt._wire()))
+
+    def __getitem__(self, name: str) -> FrozenSession:
+        return FrozenSession(self._find(name))
+
+    def __contains__(self, name: object) -> bool:
+        try:
+            self._find(name)
+        except NotFoundError:
+            return False
+        return True
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_native.names(self._handle))
+
+    def __len__(self) -> int:
+        return self.usage().sessions
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<kvkeep.Snapshot, {'closed' if _native.is_closed(self._handle) else 'open'}>"
+
+    def _find(self, name: object) -> _native.Session:
+        if not isinstance(name, str):
+            raise NotFoundError(f"there is no session {name!r}; names are strings")
+        try:
+            return _native.find(self._handle, name)
+        except InvalidError as error:
+            raise NotFoundError(f"there is no such session: {error}") from None
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """The stored prefix of a prompt. As a context manager, it closes its snapshot."""
+
+    tokens: int
+    session: FrozenSession | None
+    """The prefix, ready to be read; None if there are no tokens."""
+    reason: Reason
+    why: str
+    """Why no more was reused, as a sentence."""
+    base: Base
+    """Keep this for `Store.save`."""
+    snapshot: Snapshot = field(repr=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.snapshot.close()
+
+
+def reuse_from_wire(snapshot: Snapshot, wire: tuple[Any, ...]) -> Reuse:
+    tokens, handle, reason, why, base = wire
+    session = None if handle is None else FrozenSession(handle)
+    return Reuse(tokens, session, _REASONS[reason], why, Base(*base), snapshot)

@@ -1,0 +1,263 @@
+"""A store: a directory of sessions."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, get_args
+
+from . import _native
+from .errors import BusyError, ClosedError, InvalidError, NotFoundError, choose
+from .layout import Layout
+from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
+from .session import Session
+from .snapshot import Reuse, Snapshot, StrPath, reuse_from_wire
+from .update import Tensors, Update, infer_layout, needs_layout, to_wire
+from .waiting import Patience, milliseconds
+
+Access = Literal["create", "write", "inspect", "salvage"]
+Durability = Literal["durable", "relaxed", "none"]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def open(
+    path: StrPath,
+    access: Access = "create",
+    *,
+    durability: Durability = "durable",
+    mode: int = 0o600,
+    timeout: float | None = None,
+    allow_network: bool = False,
+) -> "Store":
+    """Opens the store in the directory `path`, whose parent must exist.
+
+    "create" makes it if need be, "write" does not, and "inspect" only reads. A change survives
+    a kill with any `durability`. A power cut may lose the last one with "relaxed", and can
+    destroy the store with "none". `timeout` is the seconds to wait for another writer.
+    """
+    patience = Patience(timeout)
+    options = {
+        "access": choose("access", access, get_args(Access)),
+        "durability": choose("durability", durability, get_args(Durability)),
+        "mode": mode,
+        "timeout_ms": patience.slice_ms,
+        "allow_network": allow_network,
+    }
+    handle, absolute = patience.call(_native.open, path, options)
+    # A store that is reopened in another process must not be made anew if it has gone.
+    options["access"] = options["access"] or get_args(Access).index("write")
+    return Store(absolute, options, patience, handle)
+
+
+def compact(
+    path: StrPath, *, allow_network: bool = False, progress: Progress | None = None
+) -> None:
+    """Writes a store anew, giving free space back to the disk. Nobody may have it open."""
+    _native.compact(path, {"allow_network": allow_network}, progress)
+
+
+class Store(Mapping[str, Session]):
+    """A mapping of sessions, and a context manager. `kvkeep.open` makes one.
+
+    Threads may share it. It opens itself again after a fork, and after being unpickled.
+    """
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(
+        self,
+        path: str,
+        options: Mapping[str, Any],
+        patience: Patience,
+        handle: _native.Store | None = None,
+    ) -> None:
+        self.path = path
+        self.closed = False
+        self._options = options
+        self._patience = patience
+        self._handle = handle
+        self._pid = os.getpid()
+
+    def close(self) -> None:
+        """Closes the store, once running calls end. Snapshots stay valid. It does not sync."""
+        self.closed = True
+        if self._handle is not None:
+            _native.close(self._handle)
+
+    def sync(self) -> None:
+        """Makes every change so far survive a power cut, for the two faster modes."""
+        self._call(_native.sync)
+
+    def session(self, name: str) -> Session:
+        """The session of this name, which its first update creates."""
+        return Session(self, name)
+
+    def snapshot(
+        self, *, skip_checksums: bool = False, progress: Progress | None = None
+    ) -> Snapshot:
+        """Pins the latest committed state. `progress` follows each read of rows."""
+        return Snapshot(self._call(_native.snapshot, {"skip_checksums": skip_checksums}, progress))
+
+    def resume(
+        self, prompt: Prompt, *, skip_checksums: bool = False, progress: Progress | None = None
+    ) -> Reuse:
+        """Finds the longest stored prefix, leaving the last token for the engine to compute.
+
+        Use the result in a `with`: read its `session`, and keep its `base` for `save`.
+        """
+        options = {"skip_checksums": skip_checksums}
+        handle, found = self._call(_native.resume, prompt._wire(), options, progress)
+        return reuse_from_wire(Snapshot(handle), found)
+
+    def save(
+        self,
+        prompt: Prompt,
+        base: Base | None = None,
+        tensors: Tensors | None = None,
+        /,
+        **update: Unpack[Update],
+    ) -> Saved:
+        """Stores the prompt's tokens from `base.position` on, whose rows are `tensors`.
+
+        A sliding layer may give only its newest rows. `update` may add `state`, `checkpoint`,
+        `metadata` and so on, but not what the prompt says. If a named session held other
+        tokens, they live on unnamed, unless `replace` is set.
+
+        After BaseGoneError, call it again with no base and all the rows. If what was resumed
+        was inexact, pass its `inexact_from` too.
+        """
+        base = base or Base()
+        if tensors is not None:
+            update["rows"] = tensors
+        if update.get("layout") is not None:
+            raise InvalidError("a save takes its layout from the prompt; give it there")
+        update.setdefault("tokens", max(len(prompt.ids) - base.position, 0))
+        wire = to_wire(None, update, prompt.layout) | {"layout": None}
+        moved, change, dropped = self._call(_native.save, prompt._wire(), base._wire(), wire)
+        return Saved(Base(*moved), Change(**change, dropped_sessions=dropped))
+
+    def apply(self, updates: Mapping[str, Update]) -> dict[str, Change]:
+        """Changes several sessions in one transaction, such as a batched decode step.
+
+        The first update's `progress` and `dry_run` stand for all.
+        """
+        wires = [to_wire(name, x, self._layout_for(name, x)) for name, x in updates.items()]
+        changes, dropped = self._call(_native.append, wires)
+        return {
+            name: Change(**change, dropped_sessions=dropped)
+            for name, change in zip(updates, changes, strict=True)
+        }
+
+    def delete(self, *names: str) -> None:
+        """Deletes all these sessions, or none if one is missing."""
+        self._call(_native.delete, names)
+
+    def usage(self) -> Usage:
+        """The size of the store."""
+        with self.snapshot() as snapshot:
+            return snapshot.usage()
+
+    def set_budget(self, size: int | None) -> None:
+        """Limits the live bytes, for every process, by dropping least recently used sessions."""
+        self._call(_native.set_budget, 0 if size is None else size)
+
+    def gc(
+        self,
+        *,
+        max_bytes: int | None = None,
+        older_than: float | None = None,
+        dry_run: bool = False,
+    ) -> Collected:
+        """Drops sessions down to `max_bytes` or the budget, and those unused for so many seconds.
+
+        Pinned sessions stay.
+        """
+        age = milliseconds("older_than", older_than)
+        options = {"max_bytes": max_bytes, "older_than_ms": age, "dry_run": dry_run}
+        return Collected(*self._call(_native.gc, options))
+
+    def backup(self, path: StrPath, *, progress: Progress | None = None) -> None:
+        """Writes one committed state as a new store, while others go on working."""
+        self._call(_native.backup, path, progress)
+
+    def verify(
+        self, sessions: Iterable[str] | None = None, *, progress: Progress | None = None
+    ) -> list[Problem]:
+        """Checks every checksum and invariant. A sound store gives an empty list."""
+        return self._examine(sessions, False, progress)
+
+    def repair(
+        self, sessions: Iterable[str] | None = None, *, progress: Progress | None = None
+    ) -> list[Problem]:
+        """Rewinds damaged sessions to their newest sound position, and says what was lost."""
+        return self._examine(sessions, True, progress)
+
+    def __getitem__(self, name: str) -> Session:
+        with self.snapshot() as snapshot:
+            snapshot._find(name)
+        return Session(self, name)
+
+    def __delitem__(self, name: str) -> None:
+        self.delete(name)
+
+    def __contains__(self, name: object) -> bool:
+        with self.snapshot() as snapshot:
+            return name in snapshot
+
+    def __iter__(self) -> Iterator[str]:
+        with self.snapshot() as snapshot:
+            return iter(snapshot)
+
+    def __len__(self) -> int:
+        return self.usage().sessions
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._check_open()
+        return Store, (self.path, self._options, self._patience)
+
+    def __repr__(self) -> str:
+        return f"<kvkeep.Store {self.path!r}{', closed' if self.closed else ''}>"
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"the store {self.path!r} is closed; open it again")
+
+    def _own_handle(self) -> _native.Store:
+        self._check_open()
+        if self._handle is None or self._pid != os.getpid():
+            self._handle, _ = self._patience.call(_native.open, self.path, self._options)
+            self._pid = os.getpid()
+        return self._handle
+
+    def _call(
+        self,
+        function: Callable[Concatenate[_native.Store, _P], _T],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
+        return self._patience.call(function, self._own_handle(), *args, **kwargs)
+
+    def _layout_for(self, name: str, update: Update) -> Layout | None:
+        if not needs_layout(update):
+            return update.get("layout")
+        if not update.get("replace"):
+            with self.snapshot() as snapshot:
+                if (session := snapshot.get(name)) is not None:
+                    return session.layout
+        return infer_layout(update)
+
+    def _examine(
+        self, sessions: Iterable[str] | None, repair: bool, progress: Progress | None
+    ) -> list[Problem]:
+        if isinstance(sessions, str):
+            sessions = [sessions]
+        names = None if sessions is None else tuple(sessions)
+        return [Problem(*item) for item in self._call(_native.verify, names, repair, progress)]
