@@ -13,14 +13,14 @@ endfunction()
 function(kvkeep_add_pytest suite)
   kvkeep_add_end_to_end_test(pytest.${suite}
     ${KVKEEP_PYTHON} -m pytest -q -p no:cacheprovider -o tmp_path_retention_policy=failed
-    tests/${suite})
+    tests/${suite} ${ARGN})
 endfunction()
 
 function(kvkeep_add_llama_pytest suite)
   kvkeep_add_pytest(${suite})
   kvkeep_use_models(pytest.${suite})
   set_property(TEST pytest.${suite} APPEND PROPERTY ENVIRONMENT
-    KVKEEP_CHAT=$<$<TARGET_EXISTS:kvkeep_chat>:$<TARGET_FILE:kvkeep_chat>>
+    KVKEEP_CHAT=$<TARGET_FILE:kvkeep_chat>
     KVKEEP_REAL_MODEL=${KVKEEP_REAL_MODEL}
     LLAMA_BIN=${LLAMA_BIN_DIR})
 endfunction()
@@ -29,12 +29,14 @@ kvkeep_add_pytest(tool)
 kvkeep_add_pytest(formats)
 
 # This suite makes builds of its own, which a sanitizer here would not change.
-if(NOT KVKEEP_SANITIZE)
-  kvkeep_add_pytest(install)
+if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
+  kvkeep_add_llama_pytest(install)
+elseif(NOT KVKEEP_SANITIZE)
+  kvkeep_add_pytest(install --ignore=tests/install/test_llama.py)
 endif()
 
 # These spend their time in llama.cpp, which no sanitizer sees into.
-if(with_llama AND NOT KVKEEP_SANITIZE)
+if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_add_llama_pytest(chat)
   kvkeep_add_llama_pytest(slots)
 endif()

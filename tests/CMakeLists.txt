@@ -41,6 +41,10 @@ if(TARGET kvkeep::llama)
   get_directory_property(llama_tests TESTS)
   list(FILTER llama_tests INCLUDE REGEX "^llama\\.")
   kvkeep_use_models(${llama_tests})
+
+  # Never built: it tells clang-tidy how to read a program that tests/install compiles.
+  add_library(kvkeep_test_resume_llama OBJECT EXCLUDE_FROM_ALL install/resume_llama.c)
+  target_link_libraries(kvkeep_test_resume_llama PRIVATE kvkeep::llama)
 endif()
 
 # Apple's linker has no --wrap.

@@ -38,14 +38,13 @@ void chat_part(chat *talk, int64_t count)
         talk->checkpoint_count--;
 }
 
-kvk_llama_prompt *prompt_of(const chat *talk)
+kvk_llama_prompt chat_prompt(const chat *talk)
 {
-    static kvk_llama_prompt prompt;
-    prompt = kvk_llama_prompt_init(talk->session, talk->ids, talk->count);
+    kvk_llama_prompt prompt = kvk_llama_prompt_init(talk->session, talk->ids, talk->count);
     prompt.scope = talk->scope;
     prompt.checkpoints = talk->checkpoints;
     prompt.checkpoint_count = talk->checkpoint_count;
-    return &prompt;
+    return prompt;
 }
 
 logits decode_at(place at, const engine *running, chat *talk, int64_t tokens)

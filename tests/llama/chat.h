@@ -23,8 +23,9 @@ void chat_mark(chat *talk);
 /* Goes back to `count` tokens. What is said next is new. */
 void chat_part(chat *talk, int64_t count);
 
-/* It lasts until the next call. */
-kvk_llama_prompt *prompt_of(const chat *talk);
+/* A pointer to the chat's prompt, which lasts to the end of the block. */
+#define prompt_of(talk) ((kvk_llama_prompt[]){chat_prompt(talk)})
+kvk_llama_prompt chat_prompt(const chat *talk);
 
 /* Calls that must succeed. decode() first says `tokens` more. */
 #define decode(running, talk, tokens) decode_at(HERE, (running), (talk), (tokens))

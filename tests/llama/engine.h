@@ -13,7 +13,11 @@ enum {
     WINDOW = 16
 };
 
-typedef enum architecture {
+/* These two are ints, as the index of a loop test is. */
+typedef int architecture;
+typedef int sequences;
+
+enum {
     LLAMA,
     DEEPSEEK2,
     QWEN2VL,
@@ -25,15 +29,15 @@ typedef enum architecture {
     ATTENDING, /* those before this have keys */
     MAMBA = ATTENDING,
     ARCHITECTURES
-} architecture;
+};
 
-typedef enum sequences {
+enum {
     WITH_SCRATCH, /* three and a scratch one, in a unified cache */
     UNIFIED,      /* three */
     SEPARATE,     /* three and a useless scratch one, each with a cache of its own */
     SINGLE,
     SEQUENCE_KINDS
-} sequences;
+};
 
 /* Zeros give f16, flash attention, 512 cells for each sequence and a small window cache. */
 typedef struct setup {
