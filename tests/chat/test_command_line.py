@@ -1,6 +1,7 @@
 """Arguments, standard input and output, and exit statuses."""
 
 import pytest
+
 from chatting import Chat, run
 
 

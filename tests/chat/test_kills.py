@@ -7,8 +7,9 @@ import signal
 import time
 from contextlib import contextmanager
 
-from chatting import HEADER, PATIENCE, Chat, tiny
 from safetensors.numpy import load_file
+
+from chatting import HEADER, PATIENCE, Chat, tiny
 
 PAGE = 4096
 

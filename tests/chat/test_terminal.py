@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+
 from chatting import Chat, Terminal
 
 

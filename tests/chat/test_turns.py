@@ -1,6 +1,7 @@
 """What turns, undo, regenerate and fork say, and what they reuse."""
 
 import pytest
+
 from chatting import HEADER, Chat, tiny
 
 SYSTEM = "Answer at length. " * 3
