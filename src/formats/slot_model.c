@@ -102,7 +102,8 @@ static kvk_status use_gguf(kvk_file *file, const char *path)
                     slot->architecture, path, model->architecture);
     if (!kvg_could_compute(model, &slot->state))
         return FAIL(KVK_WRONG_MODEL,
-                    "its layers are not those of %s; name the model that computed it", path);
+                    "its layers are not those of %s; it is truncated, or another model computed it",
+                    path);
 
     kvk_file file_before = *file;
     kvf_slot slot_before = *slot;

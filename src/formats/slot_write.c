@@ -55,7 +55,7 @@ static kvk_status read_cells(writer *w)
             return FAIL(KVK_UNSUPPORTED,
                         "llama.cpp's positions have a hole at %" PRId64 ", where tokens were "
                         "evicted, and a server would misread those after it; export a session "
-                        "that was not trimmed",
+                        "that has all its tokens, or was shifted",
                         i);
     return KVK_OK;
 }

@@ -67,6 +67,11 @@ static uint32_t number_for(const kvg_numbers *numbers, uint32_t layer, uint32_t 
     return index < numbers->count ? numbers->at[index] : otherwise;
 }
 
+static bool is_latent(const kvg_numbers *keys)
+{
+    return number_for(&keys[KVG_LATENT_KEY], 0, 0) > 0;
+}
+
 static uint32_t window_of(const family *kind, const kvg_numbers *keys)
 {
     /* Other architectures state a window that llama.cpp ignores. */
@@ -107,7 +112,7 @@ static kvg_layer describe(const family *kind, const kvg_numbers *keys, uint32_t 
     uint32_t heads =
         number_for(&keys[KVG_KV_HEADS], number, number_for(&keys[KVG_HEADS], number, 0));
     kvg_layer layer = {.recurs = recurs(kind, keys, number, heads),
-                       .heads = number_for(&keys[KVG_LATENT_KEY], 0, 0) > 0 ? 1 : heads};
+                       .heads = is_latent(keys) ? 1 : heads};
     bool cached = heads > 0 && (!layer.recurs || kind->recurs == BESIDE_ATTENTION);
     layer.slides = cached && has_window && slides(kind, &keys[KVG_WINDOW_PATTERN], number);
     layer.attends = cached && !layer.slides;
@@ -135,6 +140,7 @@ kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], kvf_arena 
         cached = least(count, kind.own_caches);
     for (uint32_t i = 0; i < cached; i++)
         layers[i] = describe(&kind, keys, i, model->window > 0);
+    model->latent = is_latent(keys);
     model->layers = layers;
     model->layer_count = count;
     return KVK_OK;

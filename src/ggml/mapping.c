@@ -43,6 +43,10 @@ bool kvg_could_compute(const kvg_model *model, const kvg_state *state)
 {
     const kvg_section *last = &state->sections[state->section_count - 1];
     size_t attention = state->section_count - last->recurrent;
+    const kvg_section *first = state->sections;
+    if (attention > 0 && first->layers > 0 && first->tensor_count == first->layers &&
+        !model->latent)
+        return false;
     int64_t cached = 0, largest = 0, sum = 0;
     for (uint32_t i = 0; i < model->layer_count; i++) {
         const kvg_layer *layer = &model->layers[i];

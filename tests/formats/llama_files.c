@@ -1,0 +1,179 @@
+#include "llama_files.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static FILE *out;
+
+static void begin(const char *path)
+{
+    if (!(out = fopen(path, "wb")))
+        abort();
+}
+
+static void end(void)
+{
+    if (fclose(out) != 0)
+        abort();
+}
+
+static void put32(int64_t number)
+{
+    uint32_t word = (uint32_t)number;
+    fwrite(&word, sizeof word, 1, out);
+}
+
+static void put64(uint64_t number)
+{
+    fwrite(&number, sizeof number, 1, out);
+}
+
+uint8_t slot_byte(uint32_t salt, uint32_t section, uint32_t tensor, int32_t position, uint32_t byte)
+{
+    uint32_t mixed =
+        (((salt * 3 + section) * 67 + tensor) * 8191 + (uint32_t)position) * 4099 + byte;
+    return (uint8_t)((mixed * 2654435761U) >> 24U);
+}
+
+static int32_t position_of(const slot_plan *plan, int32_t cells, int32_t cell)
+{
+    return plan->tokens - cells + (cell + plan->turn) % cells;
+}
+
+static void put_tensor(const slot_plan *plan, uint32_t section, uint32_t tensor, int32_t cells,
+                       bool transposed)
+{
+    uint32_t row = plan->quantised ? plan->width / 32 * 34 : plan->width * 2;
+    uint32_t piece = transposed ? 2 : row;
+    put32(plan->quantised ? 8 : 1);
+    if (transposed) {
+        put32(piece);
+        put32(plan->width);
+    } else {
+        put64(row);
+    }
+    for (uint32_t first = 0; first < row; first += piece)
+        for (int32_t cell = 0; cell < cells; cell++)
+            for (uint32_t byte = first; byte < first + piece; byte++)
+                putc(slot_byte(plan->salt, section, tensor, position_of(plan, cells, cell), byte),
+                     out);
+}
+
+static void put_attention(const slot_plan *plan, uint32_t section, uint32_t layers, int32_t cells)
+{
+    put32(plan->streams);
+    for (uint32_t i = 0; i < plan->stream; i++)
+        put32(0);
+    put32(cells);
+    for (int32_t cell = 0; cell < cells; cell++) {
+        put32(position_of(plan, cells, cell));
+        put32(1);
+        for (int32_t axis = 1; plan->three_coords && axis < 3; axis++)
+            put32(position_of(plan, cells, cell) + 100 * axis);
+        put32(plan->stream);
+    }
+    put32(plan->transposed);
+    put32(layers);
+    for (uint32_t i = 0; i < layers * (plan->latent ? 1 : 2); i++)
+        put_tensor(plan, section, i, cells, plan->transposed && i >= layers);
+    for (uint32_t i = plan->stream + 1; i < plan->streams; i++)
+        put32(0);
+}
+
+static void put_recurrent(const slot_plan *plan)
+{
+    put32(1);
+    put32(plan->tokens - 1);
+    put32(plan->architecture != NULL);
+    if (plan->architecture)
+        put32(0);
+    put32(0);
+    put32(plan->full + plan->sliding + plan->recurrent);
+    for (uint32_t i = 0; i < 2 * plan->recurrent; i++) {
+        uint32_t bytes = i < plan->recurrent ? 48 : 128 * !plan->only_conv;
+        put32(0);
+        put64(bytes);
+        for (uint32_t byte = 0; byte < bytes; byte++)
+            putc(slot_byte(plan->salt, 2, i, plan->tokens, byte), out);
+    }
+}
+
+void write_slot(const char *path, slot_plan plan)
+{
+    plan.width = plan.width ? plan.width : 64;
+    plan.streams = plan.streams ? plan.streams : 1;
+    begin(path);
+    fputs(plan.architecture ? "nsgg" : "qsgg", out);
+    put32(plan.architecture ? 9 : 2);
+    put32(plan.tokens - plan.unlisted);
+    for (int32_t i = 0; i < plan.tokens - plan.unlisted; i++)
+        put32(1000 + i);
+    if (plan.architecture) {
+        put32((int64_t)strlen(plan.architecture));
+        fputs(plan.architecture, out);
+    }
+    if (plan.full + plan.sliding > 0)
+        put_attention(&plan, 0, plan.full, plan.tokens);
+    if (plan.sliding > 0)
+        put_attention(&plan, 1, plan.sliding, plan.window_cells ? plan.window_cells : plan.tokens);
+    if (plan.recurrent > 0)
+        put_recurrent(&plan);
+    end();
+}
+
+static void put_text(const char *text, size_t length)
+{
+    put64(length);
+    fwrite(text, 1, length, out);
+}
+
+static size_t count_of(const char *text, size_t length, char wanted)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += text[i] == wanted;
+    return count;
+}
+
+static void put_value(const char *value, size_t length)
+{
+    if (*value == '\'') {
+        put32(8);
+        put_text(value + 1, length - 1);
+        return;
+    }
+    size_t count = 1 + count_of(value, length, ' ');
+    if (*value == '[')
+        put32(9);
+    put32(5);
+    if (*value == '[')
+        put64(count);
+    for (char *next = (char *)value + (*value == '['); count > 0; count--)
+        put32(strtol(next, &next, 10));
+}
+
+void write_gguf(const char *path, const char *keys)
+{
+    begin(path);
+    fputs("GGUF", out);
+    put32(3);
+    put64(1);
+    put64(1 + count_of(keys, strlen(keys), '\n'));
+    for (const char *line = keys; *line != '\0'; line += *line == '\n') {
+        size_t key = strcspn(line, "="), length = strcspn(line, "\n");
+        put_text(line, key);
+        put_value(line + key + 1, length - key - 1);
+        line += length;
+    }
+    put_text("weights", 7);
+    put32(1);
+    put64(16);
+    put32(0);
+    put64(0);
+    while (ftell(out) % 32 != 0)
+        putc(0, out);
+    for (int i = 0; i < 16; i++)
+        put32(i);
+    end();
+}

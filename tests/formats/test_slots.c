@@ -1,0 +1,326 @@
+#include "llama_files.h"
+#include "transfer.h"
+
+#include <stdlib.h>
+
+static const slot_plan kinds[] = {
+    {.full = 2},
+    {.full = 2, .transposed = true},
+    {.full = 2, .quantised = true},
+    {.full = 3, .latent = true, .transposed = true},
+    {.full = 1, .sliding = 2},
+    {.full = 1, .sliding = 2, .window_cells = 12, .transposed = true},
+    {.recurrent = 3},
+    {.full = 1, .recurrent = 2, .streams = 4, .stream = 2},
+    {.sliding = 1, .recurrent = 1, .window_cells = 9, .only_conv = true},
+    {.full = 1, .three_coords = true},
+    {.full = 1, .unlisted = -3},
+};
+
+static slot_plan with_tokens(slot_plan plan, int32_t tokens)
+{
+    plan.tokens = tokens;
+    return plan;
+}
+
+static kvk_status import_slot(const char *name, slot_plan plan)
+{
+    write_slot("in", plan);
+    return import_as(name, "in");
+}
+
+static kvk_status export_for(const char *name, kvk_flash_attention flash, uint32_t streams)
+{
+    kvk_export_options options = kvk_export_options_init();
+    options.format = KVK_FORMAT_LLAMA_SLOT;
+    options.flash_attention = flash;
+    options.streams = streams;
+    return export_with(name, "out", &options);
+}
+
+static kvk_status export_slot(const char *name)
+{
+    return export_for(name, KVK_FLASH_AS_SAVED, 0);
+}
+
+static void assert_exported(slot_plan plan)
+{
+    size_t size = 0, expected_size = 0;
+    write_slot("expected", plan);
+    void *actual = read_file("out", &size), *expected = read_file("expected", &expected_size);
+    assert_equal(size, expected_size);
+    assert_bytes(actual, expected, size);
+    free(actual);
+    free(expected);
+}
+
+static void assert_exports_as(const char *name, slot_plan plan)
+{
+    assert_ok(export_slot(name));
+    assert_exported(plan);
+}
+
+static void set_word(const char *path, size_t offset, int32_t word)
+{
+    size_t size = 0;
+    char *bytes = read_file(path, &size);
+    memcpy(bytes + offset, &word, sizeof word);
+    write_file(path, bytes, size);
+    free(bytes);
+}
+
+START_TEST(later_save_extends_and_comes_back_exactly)
+{
+    assert_ok(import_slot("chat", with_tokens(kinds[_i], 20)));
+    assert_exports_as("chat", with_tokens(kinds[_i], 20));
+    int64_t epoch = describe(store, "chat").epoch;
+    assert_ok(import_slot("chat", with_tokens(kinds[_i], 27)));
+    assert_equal(describe(store, "chat").epoch, epoch);
+    assert_exports_as("chat", with_tokens(kinds[_i], 27));
+    remember_store();
+    assert_ok(import_as("chat", "in"));
+    assert_store_unchanged();
+}
+END_TEST
+
+START_TEST(cells_are_put_in_position_order)
+{
+    slot_plan plan = with_tokens(kinds[_i], 20), turned = plan;
+    turned.turn = 7;
+    assert_ok(import_slot("chat", turned));
+    assert_exports_as("chat", plan);
+}
+END_TEST
+
+START_TEST(safetensors_keep_what_a_slot_needs)
+{
+    assert_ok(import_slot("chat", with_tokens(kinds[_i], 20)));
+    assert_ok(export_to("chat", "file"));
+    assert_ok(import_as("copy", "file"));
+    assert_exports_as("copy", with_tokens(kinds[_i], 20));
+}
+END_TEST
+
+START_TEST(transposed_values_are_stored_as_rows)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 2, .transposed = true, .turn = 3}));
+    kvk_snapshot *snapshot = NULL;
+    const kvk_session *session = NULL;
+    uint8_t row[128];
+    kvk_output outputs[2] = {[1] = {.data = row}};
+    assert_ok(kvk_snapshot_begin(store, NULL, &snapshot));
+    assert_ok(kvk_find(snapshot, "chat", &session));
+    assert_ok(kvk_read_layer(session, 1, &(kvk_range){5, 6}, outputs, 2));
+    assert_equal(session->layout.layers[1].tensors[1].dtype, KVK_F16);
+    for (uint32_t byte = 0; byte < sizeof row; byte++)
+        assert_equal(row[byte], slot_byte(0, 0, 3, 5, byte));
+    kvk_snapshot_end(snapshot);
+}
+END_TEST
+
+START_TEST(file_larger_than_the_buffers_comes_back)
+{
+    slot_plan plan = {1300, .full = 1, .sliding = 1, .width = 1024, .transposed = _i == 1};
+    assert_ok(import_slot("chat", plan));
+    plan.tokens = 1400;
+    plan.window_cells = 700;
+    assert_ok(import_slot("chat", plan));
+    assert_exports_as("chat", plan);
+}
+END_TEST
+
+/* Each is the cells of the window at 20 tokens, then the tokens and cells of a later save. */
+static const struct {
+    int32_t cells, later_tokens, later_cells, turn;
+    bool extends;
+} windows[] = {{20, 30, 12, 0, true}, {20, 60, 12, 0, false}, {12, 60, 12, 0, true},
+               {12, 25, 8, 0, true},  {12, 60, 8, 0, false},  {12, 25, 16, 0, false},
+               {12, 25, 16, 5, true}};
+
+START_TEST(window_of_another_size_needs_no_replace)
+{
+    slot_plan plan = {20, .full = 1, .sliding = 1, .window_cells = windows[_i].cells};
+    assert_ok(import_slot("chat", plan));
+    kvk_update update = kvk_update_init("chat");
+    update.flags = KVK_PIN;
+    update.metadata = &(kvk_field){"title", "mine"};
+    update.metadata_count = 1;
+    apply(&update);
+    int64_t epoch = describe(store, "chat").epoch;
+
+    plan.tokens = windows[_i].later_tokens;
+    plan.window_cells = windows[_i].later_cells;
+    plan.turn = windows[_i].turn;
+    plan.salt = 1;
+    assert_refused(import_slot("chat", plan), KVK_CONFLICT, "differ", "--replace");
+    plan.salt = 0;
+    assert_ok(import_slot("chat", plan));
+    assert_equal(describe(store, "chat").epoch == epoch, windows[_i].extends);
+    assert_equal(describe(store, "chat").pinned, true);
+    remember_store();
+    apply(&update); /* the title is still there */
+    assert_store_unchanged();
+    plan.window_cells = plan.turn ? windows[_i].cells : plan.window_cells;
+    plan.turn = 0;
+    assert_exports_as("chat", plan);
+}
+END_TEST
+
+START_TEST(export_is_laid_out_for_the_server)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .sliding = 1, .recurrent = 1}));
+    assert_ok(export_for("chat", KVK_FLASH_OFF, 3));
+    assert_exported(
+        (slot_plan){20, .full = 1, .sliding = 1, .recurrent = 1, .transposed = true, .streams = 3});
+    assert_ok(import_as("chat", "out"));
+    assert_ok(export_for("chat", KVK_FLASH_ON, 1));
+    assert_exported((slot_plan){20, .full = 1, .sliding = 1, .recurrent = 1});
+}
+END_TEST
+
+START_TEST(tokens_without_cells_stay_with_their_position)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .unlisted = -2}));
+    assert_ok(kvk_fork(store, "chat", "fork", 15, NULL, NULL));
+    assert_exports_as("fork", (slot_plan){15, .full = 1});
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1}));
+    assert_exports_as("chat", (slot_plan){20, .full = 1});
+}
+END_TEST
+
+START_TEST(prompt_cache_becomes_a_slot_of_its_cached_tokens)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .recurrent = 1, .unlisted = -2,
+                                              .architecture = "jamba"}));
+    assert_exports_as("chat", (slot_plan){20, .full = 1, .recurrent = 1});
+}
+END_TEST
+
+START_TEST(file_without_a_token_list_has_no_ids)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .unlisted = 20}));
+    assert_equal(describe(store, "chat").has_ids, false);
+    assert_exports_as("chat", (slot_plan){20, .full = 1, .unlisted = 20});
+}
+END_TEST
+
+START_TEST(what_a_server_would_misread_is_not_exported)
+{
+    grow_rich("foreign", 20);
+    assert_fails(export_slot("foreign"), KVK_UNSUPPORTED, "did not come from llama.cpp");
+
+    assert_ok(import_slot("trimmed", (slot_plan){20, .full = 1}));
+    assert_ok(kvk_trim(store, "trimmed", 8, 4, NULL));
+    assert_fails(export_slot("trimmed"), KVK_UNSUPPORTED, "hole at 4");
+    assert_ok(kvk_rewind(store, "trimmed", 0, NULL));
+    assert_fails(export_slot("trimmed"), KVK_NOT_HELD, "no tokens");
+
+    assert_ok(import_slot("stale", (slot_plan){20, .recurrent = 1}));
+    kvk_update update = kvk_update_init("stale");
+    update.tokens = 1;
+    update.ids = update.coords = &(int32_t){20};
+    apply(&update);
+    assert_fails(export_slot("stale"), KVK_UNSUPPORTED, "older than its tokens", "fork it at 20");
+
+    assert_ok(import_slot("quantised", (slot_plan){20, .full = 1, .quantised = true}));
+    assert_fails(export_for("quantised", KVK_FLASH_OFF, 0), KVK_UNSUPPORTED, "flash attention");
+    assert_fails(export_for("quantised", KVK_FLASH_ON, KVK_MAX_STREAMS + 1), KVK_LIMIT, "streams");
+    assert_equal(exists("out"), false);
+}
+END_TEST
+
+START_TEST(shifted_session_is_exported_at_the_engines_positions)
+{
+    assert_ok(import_slot("chat", (slot_plan){4, .full = 1, .latent = true}));
+    static const uint8_t rows[6][128];
+    kvk_update update = kvk_update_init("chat");
+    update.tokens = 6;
+    update.inputs = &(kvk_input){.data = rows};
+    update.input_count = 1;
+    update.ids = (int32_t[]){1, 2, 3, 4, 5, 6};
+    update.coords = (int32_t[]){0, 0, 0, 0, 4, 5};
+    update.sinks = 4;
+    update.window = 2;
+    apply(&update);
+    assert_ok(export_slot("chat"));
+    size_t size = 0;
+    int32_t *words = read_file("out", &size);
+    const int32_t expected[] = {6, 1000, 1001, 1002, 1003, 5, 6};
+    assert_bytes(words + 2, expected, sizeof expected);
+    free(words);
+    assert_ok(import_as("again", "out"));
+    assert_equal(imported.position, 6);
+}
+END_TEST
+
+/* Offsets in a slot of 4 tokens, whose cells begin at 36. */
+static const struct {
+    size_t offset;
+    int32_t word;
+    kvk_status status;
+    const char *cause;
+} damages[] = {{4, 3, KVK_UNSUPPORTED, "version 3"},
+               {4, 1, KVK_UNSUPPORTED, "upgrade llama.cpp"},
+               {8, -1, KVK_INVALID, "ends in its tokens"},
+               {28, 0, KVK_UNSUPPORTED, "not recognised"},
+               {36, 1, KVK_UNSUPPORTED, "a gap or a repeat"},
+               {36, 4, KVK_UNSUPPORTED, "a gap or a repeat"},
+               {92, 8, KVK_UNSUPPORTED, "does not fit its type"}};
+
+START_TEST(damage_is_named)
+{
+    write_slot("in", (slot_plan){4, .full = 1});
+    set_word("in", damages[_i].offset, damages[_i].word);
+    assert_refused(import_as("chat", "in"), damages[_i].status, damages[_i].cause);
+}
+END_TEST
+
+START_TEST(too_few_tokens_are_refused)
+{
+    slot_plan plan = with_tokens(kinds[_i], 20);
+    plan.unlisted = 1;
+    assert_refused(import_slot("chat", plan), KVK_INVALID, "lists 19 tokens");
+}
+END_TEST
+
+/* Cut between its keys and its values, it is a sound file of another kind of model. */
+START_TEST(truncation_is_named)
+{
+    size_t size = 0, opened = 0;
+    write_slot("in", (slot_plan){3, .full = 2, .width = 4, .architecture = _i ? "llama" : NULL});
+    void *whole = read_file("in", &size);
+    for (size_t cut = 0; cut < size; cut++) {
+        kvk_file *file = NULL;
+        write_file("in", whole, cut);
+        if (kvk_file_open("in", &file) == KVK_OK)
+            opened++;
+        else
+            assert_that(strstr(kvk_error(), "truncated"), "at %zu: %s", cut, kvk_error());
+        kvk_file_close(file);
+    }
+    assert_equal(opened, 1);
+    free(whole);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("slots");
+    TCase *tests = add_store_case(suite, "slots");
+    tcase_add_loop_test(tests, later_save_extends_and_comes_back_exactly, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, cells_are_put_in_position_order, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, safetensors_keep_what_a_slot_needs, 0, COUNT(kinds));
+    tcase_add_test(tests, transposed_values_are_stored_as_rows);
+    tcase_add_loop_test(tests, file_larger_than_the_buffers_comes_back, 0, 2);
+    tcase_add_loop_test(tests, window_of_another_size_needs_no_replace, 0, COUNT(windows));
+    tcase_add_test(tests, export_is_laid_out_for_the_server);
+    tcase_add_test(tests, tokens_without_cells_stay_with_their_position);
+    tcase_add_test(tests, prompt_cache_becomes_a_slot_of_its_cached_tokens);
+    tcase_add_test(tests, file_without_a_token_list_has_no_ids);
+    tcase_add_test(tests, what_a_server_would_misread_is_not_exported);
+    tcase_add_test(tests, shifted_session_is_exported_at_the_engines_positions);
+    tcase_add_loop_test(tests, damage_is_named, 0, COUNT(damages));
+    tcase_add_loop_test(tests, too_few_tokens_are_refused, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, truncation_is_named, 0, 2);
+    return suite;
+}

@@ -1,0 +1,131 @@
+"""Runs kvkeep and llama.cpp's own programs as a user would."""
+
+import http.client
+import json
+import os
+import random
+import re
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+PATIENCE = 120  # seconds; only so that a hang fails instead of waiting for ever
+FIVE = ["llama", "gemma3", "deepseek2", "mamba", "jamba"]
+SMALL = ["--threads", "1", "--ctx-size", "2048", "--no-warmup", "--offline", "--fit", "off"]
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def model_path(name):
+    if name == "real":
+        return Path(os.environ["KVKEEP_REAL_MODEL"])
+    return Path(os.environ["KVKEEP_MODELS"], f"{name}.gguf")
+
+
+def tokens(count, seed=0):
+    """Ids that every model has."""
+    return random.Random(seed).choices(range(40, 120), k=count)
+
+
+def run(program, *words):
+    return subprocess.run(
+        [program, *map(str, words)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        env=ENVIRONMENT,
+        timeout=PATIENCE,
+        check=False,
+    )
+
+
+def result(program, *words):
+    done = run(program, *words, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def kvkeep(*words):
+    return result(os.environ["KVKEEP"], *words)
+
+
+def refused(*words, code=1):
+    done = run(os.environ["KVKEEP"], *words)
+    assert (done.returncode, done.stdout) == (code, ""), done.stderr
+    return done.stderr
+
+
+def chat(model, store, *words):
+    settings = ["--threads", 1, "--temperature", 0, "--max-tokens", 8]
+    return result(os.environ["KVKEEP_CHAT"], model_path(model), "--store", store, *settings, *words)
+
+
+def export_slot(store, session, path, *flags):
+    kvkeep("export", store, session, path, "--format", "llama-slot", *flags)
+    return path.read_bytes()
+
+
+def write_prompt_cache(model, path, prompt):
+    program = Path(os.environ["LLAMA_BIN"], "llama-completion")
+    words = ["--prompt-cache", path, "--prompt", prompt, "--predict", 1, "--no-conversation"]
+    done = run(program, "--model", model_path(model), *SMALL, *words)
+    assert done.returncode == 0, done.stderr
+
+
+class Server:
+    def __init__(self, port, directory):
+        self.port = port
+        self.directory = directory
+
+    def post(self, path, **body):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as link:
+            link.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            response = link.getresponse()
+            answer = json.load(response)
+        assert response.status == 200, answer
+        return answer
+
+    def complete(self, prompt, predict=4, slot=0):
+        """The greedy answer's tokens, and how many of the prompt's were cached."""
+        settings = {"temperature": 0, "ignore_eos": True, "return_tokens": True}
+        answer = self.post(
+            "/completion", prompt=prompt, n_predict=predict, id_slot=slot, **settings
+        )
+        return answer["tokens"], answer["timings"]["cache_n"]
+
+    def save(self, name, slot=0):
+        self.post(f"/slots/{slot}?action=save", filename=name)
+        return self.directory / name
+
+    def restore(self, path, slot=0):
+        return self.post(f"/slots/{slot}?action=restore", filename=path.name)["n_restored"]
+
+
+def wait_for_port(process, log):
+    deadline = time.monotonic() + PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        found = re.search(rb"server is listening on http://127\.0\.0\.1:(\d+)\s", log.read_bytes())
+        if found:
+            return int(found[1])
+        time.sleep(0.02)
+    raise AssertionError(log.read_text(errors="replace"))
+
+
+@contextmanager
+def serve(model, directory, *flags):
+    """A llama-server on a loopback port of its own choice, with its slot files in `directory`."""
+    program = Path(os.environ["LLAMA_BIN"], "llama-server")
+    words = ["--host", "127.0.0.1", "--port", 0, "--slot-save-path", directory, "--cache-ram", 0]
+    words += ["--model", model_path(model), "--threads-http", 2, *SMALL, *flags]
+    log = directory / "server.log"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            [program, *map(str, words)], stdout=output, stderr=output, env=ENVIRONMENT
+        ) as process,
+    ):
+        try:
+            yield Server(wait_for_port(process, log), directory)
+        finally:
+            process.kill()
