@@ -16,7 +16,7 @@ c_headers=({include,src,tests,tools}/**/*.h)
 failed=()
 
 llama=ON untidied='^$'
-[[ -d .deps/llama ]] || llama=AUTO untidied='llama|^tools/chat/'
+[[ -d .deps/llama ]] || llama=OFF untidied='llama|^tools/chat/'
 
 # Every linter runs, so that one pass shows all there is to fix.
 lint() {

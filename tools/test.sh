@@ -20,7 +20,7 @@ if [[ -z ${CI-} ]]; then
     fi
 fi
 
-llama=AUTO
+llama=OFF
 if [[ -d .deps/llama ]]; then
     llama=ON
     bash tools/setup.sh model
