@@ -18,6 +18,10 @@ static cell figure_text(const figure *of)
     if (of->unit == SECONDS) {
         scale = of->median < 1e-3 ? 1e6 : 1e3;
         suffix = of->median < 1e-3 ? "us" : "ms";
+        if (of->median >= 10) {
+            scale = 1;
+            suffix = "s";
+        }
     } else if (of->unit == BYTES_PER_SECOND) {
         scale = 1e-9;
         suffix = "GB/s";

@@ -9,6 +9,7 @@ typedef struct trial {
     kvk_llama_prompt prompt;
     float *logits; /* that recomputing gives */
     size_t logit_bytes;
+    double loading; /* of the latest resume, before its one token was decoded */
 } trial;
 
 void decode_plainly(const engine *model, llama_token *ids, int32_t count)
@@ -48,6 +49,7 @@ static double resume(void *context)
     empty_sequence(work->model);
     double start = seconds_now();
     must(kvk_llama_resume(work->model->adapter, 0, &work->prompt, &reused));
+    work->loading = seconds_now() - start;
     if (reused->tokens != work->prompt.count - 1)
         die("not all was resumed: %s", reused->why);
     must(kvk_llama_decode(work->model->adapter, 0, &work->prompt));
@@ -57,6 +59,11 @@ static double resume(void *context)
     if (memcmp(logits, (const void *)work->logits, work->logit_bytes) != 0)
         die("the logits after resuming differ from those after recomputing");
     return took;
+}
+
+static double its_loading(void *context)
+{
+    return ((const trial *)context)->loading;
 }
 
 static void store_prompt(const trial *work)
@@ -85,10 +92,12 @@ void bench_first_token(bench *run)
     work.prompt = kvk_llama_prompt_init("first token", work.ids, run->prompt_tokens);
     store_prompt(&work);
 
-    const rival rivals[] = {{"recompute", recompute, &work}, {"resume", resume, &work}};
+    const rival rivals[] = {
+        {"recompute", recompute, &work}, {"resume", resume, &work}, {"load", its_loading, &work}};
     figure figures[COUNT(rivals)];
     measure(rivals, COUNT(rivals), run->rounds, SECONDS, figures);
     results_add(figures[0], figures[1], AT_LEAST, 100, "First token after %d", run->prompt_tokens);
+    results_add(figures[0], figures[2], AT_LEAST, 100, "The same, less the last token's decoding");
     free(work.ids);
     free(work.logits);
 }
