@@ -121,7 +121,11 @@ static kvk_status take_from(builder *b, size_t s, kvk_layer *layer)
     kvg_place second = {s, first.tensor + layers_in(section), layer};
     if (section->recurrent) {
         TRY(add_state(b, layer, first, KVG_CONV));
-        return add_state(b, layer, second, KVG_RECURRENT);
+        TRY(add_state(b, layer, second, KVG_RECURRENT));
+        if (layer->state_count < 2 &&
+            section->tensors[first.tensor].type != section->tensors[second.tensor].type)
+            return FAIL(KVK_UNSUPPORTED, "it is damaged: an empty state has a type of its own");
+        return KVK_OK;
     }
     layer->sliding = s > 0 && b->window > 0;
     layer->window = layer->sliding ? b->window : 0;

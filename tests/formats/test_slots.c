@@ -275,6 +275,14 @@ START_TEST(damage_is_named)
 }
 END_TEST
 
+START_TEST(empty_state_of_another_type_is_refused)
+{
+    write_slot("in", (slot_plan){4, .recurrent = 1, .only_conv = true});
+    set_word("in", (size_t)file_size("in") - 12, 9);
+    assert_refused(import_as("chat", "in"), KVK_UNSUPPORTED, "an empty state");
+}
+END_TEST
+
 START_TEST(too_few_tokens_are_refused)
 {
     slot_plan plan = with_tokens(kinds[_i], 20);
@@ -320,6 +328,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, what_a_server_would_misread_is_not_exported);
     tcase_add_test(tests, shifted_session_is_exported_at_the_engines_positions);
     tcase_add_loop_test(tests, damage_is_named, 0, COUNT(damages));
+    tcase_add_test(tests, empty_state_of_another_type_is_refused);
     tcase_add_loop_test(tests, too_few_tokens_are_refused, 0, COUNT(kinds));
     tcase_add_loop_test(tests, truncation_is_named, 0, 2);
     return suite;
