@@ -1,13 +1,11 @@
 """A store: a directory of sessions."""
 
-import math
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, get_args
 
 from . import _native
-from .errors import BusyError, ClosedError, InvalidError, NotFoundError, choose
+from .errors import ClosedError, InvalidError, choose
 from .layout import Layout
 from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
 from .session import Session

@@ -1,0 +1,143 @@
+"""Hands lists, arrays and tensors to the extension, which checks their shapes and bounds.
+
+It takes a buffer with a shape and strides of its own; or (buffer, item size, shape) for packed
+memory; or (owner, item size, shape, strides in items, (address, bytes, offset in items)).
+"""
+
+import sys
+from typing import Any, Literal
+
+from . import lists, numpy_arrays, torch_tensors
+from .dtypes import LONG_NAMES, carrier, code_of
+from .errors import InvalidError, WrongLayoutError, choose
+from .layout import State, Tensor
+
+Kind = Literal["list", "numpy", "torch"]
+Order = Literal["heads", "tokens"]
+Place = tuple[int, Tensor | State]
+Staged = list[tuple[Any, Any]]
+
+_FAMILIES = dict.fromkeys("efd", "f") | dict.fromkeys("bhilq", "i") | dict.fromkeys("BHILQ", "u")
+
+
+def is_token_major(order: Order) -> bool:
+    return choose("the order", order, ("heads", "tokens")) == 1
+
+
+def shape_of(tensor: Tensor, tokens: int, token_major: bool) -> tuple[int, ...]:
+    if token_major:
+        return tokens, tensor.heads, tensor.head_size
+    return tensor.heads, tokens, tensor.head_size
+
+
+def dtype_of(value: Any) -> str:
+    """kvkeep's name, such as "bf16", for a NumPy or PyTorch dtype, or for that of an array."""
+    if _is(value, "torch", "dtype"):
+        return _supported(torch_tensors.dtype_name(value))
+    if _is(value, "numpy", "dtype"):
+        return _supported(numpy_arrays.dtype_name(value))
+    return describe(value)[0]
+
+
+def describe(value: Any) -> tuple[str, tuple[int, ...]]:
+    """The dtype and the shape. Lists are f64."""
+    if isinstance(value, list | tuple):
+        return "f64", lists.flatten(value)[1]
+    if _is(value, "torch", "Tensor") or _is(value, "numpy", "ndarray"):
+        return dtype_of(value.dtype), tuple(value.shape)
+    memory = _buffer(value)
+    return _supported(_buffer_dtype(memory)), memory.shape or ()
+
+
+def source(value: Any, place: Place, packed: bool) -> Any:
+    """Memory to store. It is copied only if the library cannot read it where it is."""
+    if isinstance(value, list | tuple):
+        return lists.pack(value, place[1].dtype)
+    if _is(value, "torch", "Tensor"):
+        _check(torch_tensors.dtype_name(value.dtype), place)
+        return torch_tensors.source(value, packed)
+    if _is(value, "numpy", "ndarray"):
+        _check(numpy_arrays.dtype_name(value.dtype), place)
+        return numpy_arrays.source(value, packed)
+    return _checked_buffer(value, place)
+
+
+def target(value: Any, place: Place, packed: bool, staged: Staged) -> Any:
+    """Memory to read into. What must go through a copy is added to `staged`, for `deliver`."""
+    if value is None:
+        return None
+    if _is(value, "torch", "Tensor"):
+        _check(torch_tensors.dtype_name(value.dtype), place)
+        return torch_tensors.target(value, packed, staged)
+    if _is(value, "numpy", "ndarray"):
+        _check(numpy_arrays.dtype_name(value.dtype), place)
+        return numpy_arrays.target(value)
+    if isinstance(value, lists.Pending):
+        return lists.strided(value.memory, value.dtype, value.shape)
+    return _checked_buffer(value, place)
+
+
+def deliver(staged: Staged) -> None:
+    for destination, copy in staged:
+        destination.copy_(copy)
+
+
+def empty(kind: Kind, dtype: str, shape: tuple[int, ...]) -> Any:
+    """Uninitialised memory to read into, which `finish` makes the result of."""
+    choose("the kind", kind, ("list", "numpy", "torch"))
+    if kind == "list":
+        return lists.Pending(dtype, shape)
+    library = numpy_arrays if kind == "numpy" else torch_tensors
+    return library.empty(carrier(dtype), lists.stored_shape(dtype, shape))
+
+
+def finish(value: Any, device: Any) -> Any:
+    if device is None:
+        return value.unpack() if isinstance(value, lists.Pending) else value
+    if not _is(value, "torch", "Tensor"):
+        raise InvalidError('only the kind "torch" has a device')
+    return value.to(device)
+
+
+def view(kind: str, memory: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+    shape = lists.stored_shape(dtype, shape)
+    if kind == "numpy":
+        return numpy_arrays.view(memory, carrier(dtype), shape)
+    return memoryview(memory).cast(code_of(dtype), shape)
+
+
+def _is(value: Any, library: str, class_name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(library), class_name, ()))
+
+
+def _buffer(value: Any) -> memoryview:
+    try:
+        return memoryview(value)
+    except TypeError:
+        raise TypeError(f"expected an array or a tensor, not {type(value).__name__}") from None
+
+
+def _buffer_dtype(memory: memoryview) -> str:
+    family = _FAMILIES.get(memory.format.lstrip("@=<" if sys.byteorder == "little" else "@=>"))
+    return f"{family}{8 * memory.itemsize}" if family else memory.format
+
+
+def _checked_buffer(value: Any, place: Place) -> memoryview:
+    memory = _buffer(value)
+    _check(_buffer_dtype(memory), place)
+    return memory
+
+
+def _supported(dtype: str) -> str:
+    if dtype not in LONG_NAMES:
+        raise InvalidError(f"kvkeep has no dtype {dtype}; convert it to one of {list(LONG_NAMES)}")
+    return dtype
+
+
+def _check(dtype: str, place: Place) -> None:
+    number, tensor = place
+    if dtype != tensor.dtype and dtype != carrier(tensor.dtype):
+        raise WrongLayoutError(
+            f"{tensor.name!r} of layer {number} is {tensor.dtype}, but the array is {dtype}; "
+            f"give one of {carrier(tensor.dtype)}"
+        )

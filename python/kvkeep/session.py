@@ -1,0 +1,184 @@
+"""A session by name: each call reads or changes its latest state."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Unpack
+
+from . import _native
+from .arrays import Kind, Order
+from .cache import CacheResult, checked_pair
+from .errors import WrongLayoutError
+from .layout import Layout
+from .records import Change, Progress
+from .snapshot import Format, FrozenSession, SessionInfo, StrPath
+from .update import Tensors, Update
+from .waiting import Patience
+
+if TYPE_CHECKING:
+    from .store import Store
+
+
+@dataclass(frozen=True, repr=False)
+class Session:
+    """A name in a store. It pins nothing, it pickles, and the session need not exist yet."""
+
+    store: "Store"
+    name: str
+
+    def update(self, new_key: Any, new_value: Any, window_size: int | None = None) -> CacheResult:
+        """`kvkeep.update_kv_cache` on the stored cache, with the same result and errors.
+
+        It reads the whole window back, which another writer may have changed by then. `append`
+        gives only the counts.
+        """
+        change = self.append(new_key, new_value, window_size)
+        with self.frozen() as session:
+            (layer,) = session.read(order="tokens").values()
+        keys, values = ([[x for head in row for x in head] for row in t] for t in layer.values())
+        return {
+            "keys": keys,
+            "values": values,
+            "seq_len": len(keys),
+            "evicted_count": change.evicted_count,
+        }
+
+    def append(
+        self,
+        new_key: Any,
+        new_value: Any,
+        window_size: int | None = None,
+        *,
+        sinks: int | None = None,
+    ) -> Change:
+        """Adds one key and one value to a session of one layer. A new session stores f64."""
+        key, value = checked_pair(new_key, new_value)
+        update: Update = {"rows": ([key], [value]), "window_size": window_size, "sinks": sinks}
+        try:
+            return self.extend(**update | {"layout": _vector_layout(len(key))})
+        except WrongLayoutError:
+            layout = self.info().layout
+            widths = [x.heads * x.head_size for _, x in layout.tensors]
+            if len(layout.layers) != 1 or widths != [len(key), len(value)]:
+                raise
+        return self.extend(**update | {"layout": layout})
+
+    def extend(self, tensors: Tensors | None = None, /, **update: Unpack[Update]) -> Change:
+        """Adds any number of tokens to every layer, with all else that `Update` has, atomically."""
+        if tensors is not None:
+            update["rows"] = tensors
+        return self.store.apply({self.name: update})[self.name]
+
+    def trim(self, keep: int, *, sinks: int | None = None) -> Change:
+        """Keeps the newest `keep` tokens and the sinks."""
+        return self.extend(window_size=keep, sinks=sinks)
+
+    def rewind(self, position: int) -> Change:
+        """Drops the tokens from `position` on. NotHeldError names a position that works."""
+        return self.extend(rewind_to=position)
+
+    def checkpoint(self, label: str = "") -> Change:
+        """Keeps a copy of the sliding windows and the state, to come back to."""
+        return self.extend(checkpoint=label or True)
+
+    def pin(self, pinned: bool = True) -> Change:
+        """A pinned session is never dropped to make room."""
+        return self.extend(pin=pinned)
+
+    def set_metadata(self, metadata: Mapping[str, str | None]) -> Change:
+        """Sets these keys. A value of None removes its key."""
+        return self.extend(metadata=metadata)
+
+    def fork(self, name: str, position: int | None = None) -> "Session":
+        """A new session that is this one as it was at `position`. No rows are copied."""
+        self.store._call(_native.fork, self.name, name, position)
+        return Session(self.store, name)
+
+    def rename(self, name: str) -> "Session":
+        """Gives the session another name, and returns it under that."""
+        self.store._call(_native.rename, self.name, name)
+        return Session(self.store, name)
+
+    def delete(self) -> None:
+        """Deletes the session, even a damaged one."""
+        self.store.delete(self.name)
+
+    def wait(self, revision: int, timeout: float | None = None) -> int:
+        """Returns the revision once it is no longer `revision`, or after `timeout` seconds.
+
+        A session that does not exist has revision 0.
+        """
+        patience = Patience(timeout)
+        for _ in range(patience.slices):
+            latest = self.store._call(_native.wait, self.name, revision, patience.slice_ms)
+            if latest != revision:
+                return latest
+        return revision
+
+    @contextmanager
+    def frozen(self) -> Iterator[FrozenSession]:
+        """The session in a snapshot of its own, for several reads that agree."""
+        with self.store.snapshot() as snapshot:
+            yield snapshot[self.name]
+
+    def info(self) -> SessionInfo:
+        """Its position, revision, layout, model and so on, as they are now."""
+        with self.frozen() as session:
+            return SessionInfo(session._described)
+
+    def read(
+        self,
+        kind: Kind = "list",
+        positions: range | None = None,
+        *,
+        layers: list[int] | None = None,
+        order: Order = "heads",
+        device: Any = None,
+    ) -> dict[int, dict[str, Any]]:
+        """Copies rows out, as {layer number: {name: [heads, tokens, head_size]}}."""
+        with self.frozen() as session:
+            return session.read(kind, positions, layers=layers, order=order, device=device)
+
+    def ids(self, positions: range | None = None) -> list[int]:
+        """The token ids of `positions`, by default all that are kept."""
+        with self.frozen() as session:
+            return session.ids(positions)
+
+    def metadata(self) -> dict[str, str]:
+        """A copy of the metadata."""
+        with self.frozen() as session:
+            return session.metadata()
+
+    def export(self, path: StrPath, format: Format = "safetensors", **options: Any) -> None:
+        """Writes a file, atomically. The options are those of `FrozenSession.export`."""
+        with self.frozen() as session:
+            session.export(path, format, **options)
+
+    def import_file(
+        self,
+        path: StrPath,
+        *,
+        model: str | None = None,
+        gguf: StrPath | None = None,
+        scope: str | None = None,
+        replace: bool = False,
+        progress: Progress | None = None,
+    ) -> Change:
+        """Stores a safetensors or llama.cpp file. If it extends the session, only what is new.
+
+        `gguf` is the model that computed a llama.cpp file.
+        """
+        options = {"model": model, "scope": scope, "replace": replace}
+        change, dropped = self.store._call(
+            _native.import_file, self.name, path, gguf, options, progress
+        )
+        return Change(**change, dropped_sessions=dropped)
+
+    def __repr__(self) -> str:
+        return f"<kvkeep.Session {self.name!r} in {self.store.path!r}>"
+
+
+@lru_cache(maxsize=32)
+def _vector_layout(dimension: int) -> Layout:
+    return Layout.uniform(1, "f64", 1, dimension)

@@ -1,0 +1,136 @@
+/* Beginning snapshots, and finding what is in them. */
+#include "callbacks.h"
+#include "from_python.h"
+#include "handles.h"
+#include "members.h"
+#include "module.h"
+#include "to_python.h"
+
+static bool read_options_from(call *c, PyObject *given, kvk_read_options *options)
+{
+    static const member table[] = {MEMBER(kvk_read_options, skip_checksums, BOOL), {0}};
+    *options = kvk_read_options_init();
+    options->progress = progress_of_call();
+    return members_from(c, given, table, options);
+}
+
+static PyObject *reuse_to_python(PyObject *snapshot, const kvk_reuse *reuse)
+{
+    PyObject *session =
+        reuse->session ? session_wrap(snapshot, reuse->session) : Py_NewRef(Py_None);
+    return Py_BuildValue("LNiNN", (long long)reuse->tokens, session, (int)reuse->reason,
+                         text_to_python(reuse->why), base_to_python(&reuse->base));
+}
+
+FUNCTION(snapshot)
+{
+    PyObject *object, *given, *progress;
+    kvk_store *store;
+    kvk_read_options options;
+    kvk_snapshot *snapshot = NULL;
+    if (!PyArg_ParseTuple(args, "OOO", &object, &given, &progress) ||
+        !(store = store_of(c, object)) || !read_options_from(c, given, &options) ||
+        !RUN(c, kvk_snapshot_begin(store, &options, &snapshot)))
+        return NULL;
+    return Py_XNewRef(snapshot_wrap(c, snapshot, progress));
+}
+
+FUNCTION(resume)
+{
+    PyObject *object, *given_prompt, *given, *progress, *wrapped;
+    kvk_store *store;
+    kvk_prompt prompt;
+    kvk_read_options options;
+    kvk_snapshot *snapshot = NULL;
+    const kvk_reuse *reuse = NULL;
+    if (!PyArg_ParseTuple(args, "OOOO", &object, &given_prompt, &given, &progress) ||
+        !(store = store_of(c, object)) || !prompt_from(c, given_prompt, &prompt) ||
+        !read_options_from(c, given, &options) ||
+        !RUN(c, kvk_resume(store, &prompt, &options, &snapshot, &reuse)) ||
+        !(wrapped = snapshot_wrap(c, snapshot, progress)))
+        return NULL;
+    return Py_BuildValue("ON", wrapped, reuse_to_python(wrapped, reuse));
+}
+
+FUNCTION(match)
+{
+    PyObject *object, *given;
+    kvk_snapshot *snapshot;
+    kvk_prompt prompt;
+    const kvk_reuse *reuse = NULL;
+    if (!PyArg_ParseTuple(args, "OO", &object, &given) || !prompt_from(c, given, &prompt) ||
+        !(snapshot = snapshot_of(c, object)) || !RUN(c, kvk_match(snapshot, &prompt, &reuse)))
+        return NULL;
+    return reuse_to_python(object, reuse);
+}
+
+static kvk_snapshot *only_snapshot(call *c, PyObject *args)
+{
+    PyObject *object;
+    return PyArg_ParseTuple(args, "O", &object) ? snapshot_of(c, object) : NULL;
+}
+
+FUNCTION(usage)
+{
+    static const member table[] = {
+        MEMBER(kvk_usage, sessions, U64),   MEMBER(kvk_usage, live_bytes, U64),
+        MEMBER(kvk_usage, file_bytes, U64), MEMBER(kvk_usage, format_version, U32),
+        MEMBER(kvk_usage, budget, U64),     {0}};
+    kvk_snapshot *snapshot = only_snapshot(c, args);
+    const kvk_usage *usage = NULL;
+    if (!snapshot || !RUN(c, kvk_store_usage(snapshot, &usage)))
+        return NULL;
+    return members_to_python(table, usage);
+}
+
+static PyObject *process_to_python(const void *item)
+{
+    static const member table[] = {MEMBER(kvk_process, pid, I64),
+                                   MEMBER(kvk_process, own_pid, I64),
+                                   MEMBER(kvk_process, writing, BOOL),
+                                   MEMBER(kvk_process, unregistered, BOOL),
+                                   MEMBER(kvk_process, snapshots, U64),
+                                   MEMBER(kvk_process, commits_behind, U64),
+                                   {0}};
+    return members_to_python(table, *(const kvk_process *const *)item);
+}
+
+FUNCTION(processes)
+{
+    kvk_snapshot *snapshot = only_snapshot(c, args);
+    const kvk_process *const *processes = NULL;
+    size_t count = 0;
+    if (!snapshot || !RUN(c, kvk_list_processes(snapshot, &processes, &count)))
+        return NULL;
+    return list_of(processes, count, sizeof(kvk_process *), process_to_python);
+}
+
+static PyObject *name_to_python(const void *item)
+{
+    return text_to_python(*(const char *const *)item);
+}
+
+FUNCTION(names)
+{
+    kvk_snapshot *snapshot = only_snapshot(c, args);
+    const char *const *names = NULL;
+    size_t count = 0;
+    if (!snapshot || !RUN(c, kvk_list(snapshot, &names, &count)))
+        return NULL;
+    return list_of(names, count, sizeof *names, name_to_python);
+}
+
+FUNCTION(find)
+{
+    PyObject *object, *given;
+    kvk_snapshot *snapshot;
+    const char *name = NULL;
+    const kvk_session *session = NULL;
+    if (!PyArg_ParseTuple(args, "OO", &object, &given) || !(snapshot = snapshot_of(c, object)) ||
+        !name_from(c, given, &name) || !RUN(c, kvk_find(snapshot, name, &session)))
+        return NULL;
+    return session_wrap(object, session);
+}
+
+PyMethodDef snapshot_functions[] = {METHOD(snapshot),  METHOD(resume), METHOD(match), METHOD(usage),
+                                    METHOD(processes), METHOD(names),  METHOD(find),  {0}};
