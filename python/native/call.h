@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <kvkeep.h>
+#include <stdio.h>
 
 typedef struct cleanup cleanup;
 

@@ -60,7 +60,7 @@ FUNCTION(fork)
         !optional_count_from(given_position, "the position", &position) ||
         !RUN(c, kvk_fork(store, from, to, position, NULL, NULL)))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(rename)
@@ -72,7 +72,7 @@ FUNCTION(rename)
         !(store = store_of(c, object)) || !name_from(c, given_from, &from) ||
         !name_from(c, given_to, &to) || !RUN(c, kvk_rename(store, from, to)))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(delete)
@@ -85,7 +85,7 @@ FUNCTION(delete)
         !(names = array_from(c, given, sizeof *names, name_from, &count)) ||
         (count > 0 && !RUN(c, kvk_delete(store, names, count))))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 PyMethodDef change_functions[] = {METHOD(append), METHOD(save),   METHOD(fork),

@@ -249,7 +249,7 @@ FUNCTION(close)
         return NULL;
     self->closed = true;
     settle(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(is_closed)

@@ -89,7 +89,7 @@ FUNCTION(read_state)
              !RUN(c, kvk_read_state(session, i, NULL, out)) || PyErr_CheckSignals() < 0))
             return NULL;
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(read_ids)

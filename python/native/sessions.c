@@ -57,7 +57,7 @@ FUNCTION(check)
         !model_from(c, given_model, &model) || !layout_from(c, given_layout, &layout) ||
         !(session = session_of(c, object)) || !RUN(c, kvk_check(session, model, layout)))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(held)

@@ -42,7 +42,7 @@ FUNCTION(sync)
     if (!PyArg_ParseTuple(args, "O", &object) || !(store = store_of(c, object)) ||
         !RUN(c, kvk_sync(store)))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(wait)
@@ -68,7 +68,7 @@ FUNCTION(set_budget)
     if (!PyArg_ParseTuple(args, "OO", &object, &given) || !(store = store_of(c, object)) ||
         !count_from(given, "the budget", &bytes) || !RUN(c, kvk_set_budget(store, (uint64_t)bytes)))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 FUNCTION(gc)

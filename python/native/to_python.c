@@ -25,7 +25,7 @@ PyObject *list_of(const void *array, size_t count, size_t size, builder *convert
 PyObject *text_to_python(const char *text)
 {
     if (!text)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
