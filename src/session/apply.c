@@ -2,6 +2,7 @@
 #include "session/plan.h"
 
 #include "core/ranges.h"
+#include "session/bookkeeping.h"
 #include "session/checkpoint.h"
 #include "session/digest.h"
 #include "session/lifetime.h"
@@ -229,7 +230,7 @@ static kvk_status apply(txn *in, plan *applied)
     if (changes || memcmp(&before, &of->header, sizeof before) != 0)
         TRY(session_touch(in, of));
     applied->change.revision = of->header.revision;
-    return KVK_OK;
+    return bookkeeping_settle(in);
 }
 
 kvk_status plan_apply(txn *in, plan *applied)

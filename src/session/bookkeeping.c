@@ -1,3 +1,4 @@
+#include "session/bookkeeping.h"
 #include "session/verify.h"
 
 #include "core/ranges.h"

@@ -1,9 +1,9 @@
 #include "session/lifetime.h"
 
+#include "session/bookkeeping.h"
 #include "session/checkpoint.h"
 #include "session/lookup.h"
 #include "session/spans.h"
-#include "session/verify.h"
 #include "storage/lane.h"
 #include "storage/platform.h"
 
@@ -102,7 +102,7 @@ kvk_status session_delete(txn *in, const char *name)
     }
     in->totals.sessions--;
     TRY(catalog_remove(in, status == KVK_OK ? id : 0, name));
-    return in->counts_in_doubt ? bookkeeping_rebuild(in, false) : KVK_OK;
+    return bookkeeping_settle(in);
 }
 
 static void note_use(txn *in, header_fields *header)

@@ -8,6 +8,9 @@
 #include "session/prefixes.h"
 #include "session/spans.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #define MOST_DISPLACED 8
 
 kvk_status prompt_take(const kvk_prompt *given, kvk_prompt *prompt)
@@ -60,26 +63,28 @@ static int64_t resumable(const stored_session *of, const kvk_prompt *prompt, int
     }
 }
 
-static kvk_status explain(match *found, kvk_reason reason, arena *memory)
+__attribute__((format(printf, 4, 5))) static kvk_status
+explain(match *found, kvk_reason reason, arena *memory, const char *format, ...)
 {
+    error_message sentence;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(sentence.text, sizeof sentence.text, format, arguments);
+    va_end(arguments);
     found->reason = reason;
-    return arena_text(memory, kvk_error(), strlen(kvk_error()), &found->why);
+    return arena_text(memory, sentence.text, strlen(sentence.text), &found->why);
 }
-
-/* Its sentence is formatted as a message is. */
-#define EXPLAIN(found, reason, memory, ...)                                                        \
-    (kvk_fail(KVK_OK, __VA_ARGS__), explain((found), (reason), (memory)))
 
 static kvk_status explain_length(match *found, int64_t agreed, int64_t limit, arena *memory)
 {
     if (found->position == limit)
-        return EXPLAIN(found, KVK_ALL_REUSED, memory, "all that may be reused is");
+        return explain(found, KVK_ALL_REUSED, memory, "all that may be reused is");
     if (agreed > found->position)
-        return EXPLAIN(found, KVK_CANNOT_GO_BACK, memory,
+        return explain(found, KVK_CANNOT_GO_BACK, memory,
                        "%" PRId64 " tokens agree, but the windows and the state were last kept at "
                        "%" PRId64 "; take checkpoints where prompts part",
                        agreed, found->position);
-    return EXPLAIN(found, KVK_NEW_TOKENS, memory, "the prompt is new from position %" PRId64,
+    return explain(found, KVK_NEW_TOKENS, memory, "the prompt is new from position %" PRId64,
                    found->position);
 }
 
@@ -129,7 +134,7 @@ kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, arena *me
         TRY(confirm(in, prompt, &proposed, memory, found));
     }
     if (!known && limit > 0 && in->totals.sessions > 0)
-        return EXPLAIN(
+        return explain(
             found, KVK_OTHER_MODEL, memory,
             "no session with token ids offers anything for this model, layout and scope");
     return explain_length(found, agreed, limit, memory);
@@ -142,7 +147,7 @@ static kvk_status match_own(txn *in, const kvk_prompt *prompt, int64_t limit, ar
     TRY(session_load_all(in, memory, own));
     if (shape_compare(&own->shape, prompt->scope, prompt->model, prompt->layout) != KVK_OK) {
         error_in_session(KVK_WRONG_MODEL, found->name);
-        return explain(found, KVK_OTHER_MODEL, memory);
+        return explain(found, KVK_OTHER_MODEL, memory, "%s", kvk_error());
     }
     limit = outside_spans(prompt, limit);
     int64_t agreed = limit;
@@ -152,7 +157,7 @@ static kvk_status match_own(txn *in, const kvk_prompt *prompt, int64_t limit, ar
                   !ranges_cover(&own->extent.kept, (kvk_range){agreed, agreed + 1});
     bool in_gap = agreed > 0 && !ranges_cover(&own->extent.kept, (kvk_range){agreed - 1, agreed});
     if (at_gap || in_gap)
-        return EXPLAIN(found, KVK_EVICTED, memory,
+        return explain(found, KVK_EVICTED, memory,
                        "session \"%s\" holds only positions %s, and the prompt ends or differs in "
                        "what it has evicted",
                        found->name, ranges_describe(&own->extent.kept).text);

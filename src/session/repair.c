@@ -1,5 +1,6 @@
 /* Repair. Sessions are checked in a snapshot, and only the damaged ones again under the lock. */
 #include "core/ranges.h"
+#include "session/bookkeeping.h"
 #include "session/checkpoint.h"
 #include "session/derived.h"
 #include "session/lifetime.h"

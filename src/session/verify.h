@@ -31,8 +31,4 @@ kvk_status verify_bookkeeping(verifier *work);
 /* KVK_NOT_FOUND if there is no such session. */
 kvk_status verify_session(verifier *work, const char *name, arena *memory);
 
-/* Sets the reference counts from the entries. With `whole`, it also deletes the records that have
- * no owner, and sets the totals. */
-kvk_status bookkeeping_rebuild(txn *in, bool whole);
-
 #endif
