@@ -7,7 +7,9 @@
 
 #include <stdlib.h>
 
-#define SLAB_BYTES ((size_t)4 << 20U)
+/* Each transaction syncs, so larger ones write faster; but they keep other writers waiting. */
+#define FIRST_SLAB_BYTES ((size_t)4 << 20U)
+#define SLAB_BYTES ((size_t)16 << 20U)
 #define SLAB_RECORDS 512
 #define DISCARDS_PER_TRANSACTION 256
 
@@ -80,14 +82,16 @@ kvk_status stage_finish(txn *in, const stage *finished)
     return stage_delete(in, &found);
 }
 
-/* Finished records that wait for one transaction. */
+/* Records that wait for one transaction. Those from a source are built beforehand, in `bytes`. */
 typedef struct slab {
-    const kvk_store *store;
+    kvk_store store;
     const stage *stage;
     const kvk_progress *progress;
     uint64_t done, total;
-    size_t count, used;
+    size_t count, used, limit;
+    size_t built;
     record records[SLAB_RECORDS];
+    const feed *feeds[SLAB_RECORDS];
     uint8_t bytes[];
 } slab;
 
@@ -97,32 +101,40 @@ static kvk_status slab_put(txn *in, void *context)
     uint64_t before = in->totals.live_bytes;
     stage found;
     TRY(stage_check(in, full->stage, &found));
-    for (const record *put = full->records; put < full->records + full->count; put++) {
+    for (size_t i = 0; i < full->count; i++) {
+        const record *put = &full->records[i];
         key name = record_key(put);
         size_t size = record_bytes(&put->part, range_size(put->rows));
         uint8_t *value = NULL;
         TRY(table_reserve(in, &name, size, &value));
-        memcpy(value, put->data, size);
+        if (put->data)
+            memcpy(value, put->data, size);
+        else
+            TRY(record_build(put, NULL, full->feeds[i], 0, value));
     }
     return stage_account(in, &found, before);
 }
 
 static kvk_status slab_flush(slab *full)
 {
-    gate_yield(full->store->env);
-    TRY(txn_write(full->store, slab_put, full));
-    full->count = 0;
-    full->used = 0;
+    gate_yield(full->store.env);
+    TRY(txn_write(&full->store, slab_put, full));
+    full->count = full->used = full->built = 0;
+    full->limit = 2 * full->limit < SLAB_BYTES ? 2 * full->limit : SLAB_BYTES;
     return progress_report(full->progress, full->done, full->total);
 }
 
 static kvk_status slab_add(slab *to, const run *from, record made)
 {
     size_t size = record_bytes(&made.part, range_size(made.rows));
-    if (to->count == SLAB_RECORDS || (to->count > 0 && to->used + size > SLAB_BYTES))
+    if (to->count == SLAB_RECORDS || (to->count > 0 && to->used + size > to->limit))
         TRY(slab_flush(to));
-    made.data = to->bytes + to->used;
-    TRY(record_build(&made, NULL, &from->feed, 0, to->bytes + to->used));
+    if (from->feed.source) {
+        made.data = to->bytes + to->built;
+        TRY(record_build(&made, NULL, &from->feed, 0, to->bytes + to->built));
+        to->built += size;
+    }
+    to->feeds[to->count] = &from->feed;
     to->records[to->count++] = made;
     to->used += size;
     for (size_t i = 0; i < made.part.count; i++)
@@ -142,18 +154,20 @@ static kvk_status slab_run(slab *work, run *const *runs, size_t count)
 kvk_status stage_write(const kvk_store *store, const stage *into, run *const *runs, size_t count,
                        const kvk_progress *progress)
 {
-    size_t capacity = SLAB_BYTES;
+    _Static_assert(KVK_MAX_ROW_BYTES + RECORD_TARGET <= SLAB_BYTES, "a record must fit a slab");
+    bool fetches = false;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        /* A record passes RECORD_TARGET only if it is one row of one layer. */
-        size_t largest = runs[i]->feed.lane->widest + RECORD_TARGET;
-        capacity = largest > capacity ? largest : capacity;
+        fetches |= runs[i]->feed.source != NULL;
         total += run_bytes(runs[i]);
     }
-    slab *work = malloc(sizeof *work + capacity);
+    slab *work = malloc(sizeof *work + (fetches ? SLAB_BYTES : 0));
     if (!work)
         return FAIL_MEMORY();
-    *work = (slab){.store = store, .stage = into, .progress = progress, .total = total};
+    *work = (slab){*store, into, progress, .total = total, .limit = FIRST_SLAB_BYTES};
+    /* Nothing is promised until the stage is published, and that syncs what came before. */
+    if (store->options.durability == KVK_DURABLE)
+        work->store.options.durability = KVK_RELAXED;
     kvk_status status = slab_run(work, runs, count);
     free(work);
     return status;
