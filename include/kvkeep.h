@@ -20,7 +20,7 @@
  *   KVK_UNKNOWN_OUTCOME the change may or may not have happened. After a failed
  *   read, ignore what is in the destination.
  * - The library never prints, exits or aborts, and keeps no pointer that it was
- *   given, except a snapshot's progress callback.
+ *   given, except a snapshot's or a writer's callback. It starts threads only when asked to.
  * - Threads may share a store. A snapshot, with all that came from it, is for
  *   one thread at a time.
  * - A position is a token's index since the session began; eviction never
@@ -67,6 +67,7 @@ KVK_API const char *kvk_version(void);
 #define KVK_MAX_RANGES 8             /* separate runs of positions in a layer */
 #define KVK_MAX_CHECKPOINTS 64       /* in a session */
 #define KVK_MAX_MATCH (1 << 20)      /* tokens of a session that others can reuse */
+#define KVK_MAX_THREADS 64           /* of one read */
 #define KVK_MAX_STATE_BYTES (INT64_C(1) << 40)
 #define KVK_MAX_POSITION (INT64_C(1) << 48)
 
@@ -527,6 +528,52 @@ KVK_API kvk_status kvk_rename(kvk_store *store, const char *from, const char *to
  * damaged ones. Their space is reused, but only kvk_compact() shrinks the file. */
 KVK_API kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count);
 
+/* ---- Writing in the background ------------------------------------------ */
+
+/* A thread that applies updates in the order in which they were queued, many to a transaction.
+ * After a kill or a failure, the store has all of them up to some point, each whole, and none
+ * after it. Threads may share a writer. Snapshots see an update only once it is committed. */
+typedef struct kvk_writer kvk_writer;
+
+typedef struct kvk_writer_options {
+    size_t size;
+    uint64_t memory;  /* of the queue, taken at once; 32 MiB by default, and at least 64 KiB */
+    int64_t delay_ms; /* how long updates gather for one commit; 50 by default */
+    kvk_drops drops;  /* may run on the writer's thread, and must not use the writer */
+} kvk_writer_options;
+
+static inline kvk_writer_options kvk_writer_options_init(void)
+{
+    kvk_writer_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.memory = 32 << 20;
+    options.delay_ms = 50;
+    return options;
+}
+
+/* The writer has the handle's durability and time-out, and may outlive it. `options` may be NULL.
+ * On failure *writer is NULL. */
+KVK_API kvk_status kvk_writer_open(kvk_store *store, const kvk_writer_options *options,
+                                   kvk_writer **writer);
+
+/* Copies an update into the queue and returns; it waits only while the queue is full. One that is
+ * larger than the queue waits for those before it, and is applied on the calling thread.
+ *
+ * The update needs its `layout`, and takes no source, history, copied checkpoints, callbacks or
+ * KVK_DRY_RUN. What is wrong with it in itself is refused at once, and affects nothing else. If a
+ * queued update fails, the writer stops: it drops all that follow, and every later call returns
+ * that error. Close it, and see from the sessions' positions how far it came. */
+KVK_API kvk_status kvk_writer_append(kvk_writer *writer, const kvk_update *update);
+
+/* Waits until all that was queued is committed, or returns the error of the update that
+ * failed. */
+KVK_API kvk_status kvk_writer_flush(kvk_writer *writer);
+
+/* Flushes, and frees the writer whatever the result. No other thread may be using it. NULL is
+ * allowed. */
+KVK_API kvk_status kvk_writer_close(kvk_writer *writer);
+
 /* ---- Reading ------------------------------------------------------------ */
 
 typedef struct kvk_snapshot kvk_snapshot;
@@ -534,7 +581,8 @@ typedef struct kvk_snapshot kvk_snapshot;
 typedef struct kvk_read_options {
     size_t size;
     bool skip_checksums;   /* of tensor data: faster, but damage goes unnoticed */
-    kvk_progress progress; /* of each kvk_read() and kvk_read_layer() */
+    uint32_t threads;      /* that copy in a large read, for as long as it lasts; 1 by default */
+    kvk_progress progress; /* of each read of rows */
 } kvk_read_options;
 
 static inline kvk_read_options kvk_read_options_init(void)
@@ -542,6 +590,7 @@ static inline kvk_read_options kvk_read_options_init(void)
     kvk_read_options options;
     memset(&options, 0, sizeof options);
     options.size = sizeof options;
+    options.threads = 1;
     return options;
 }
 
@@ -659,6 +708,20 @@ KVK_API kvk_status kvk_read(const kvk_session *session, const kvk_range *range,
 KVK_API kvk_status kvk_read_layer(const kvk_session *session, uint32_t layer,
                                   const kvk_range *range, const kvk_output *outputs,
                                   size_t output_count);
+
+/* Told the number of each layer whose outputs are complete and checked. Returning false cancels the
+ * read. It runs on the calling thread, and must not use the snapshot. */
+typedef struct kvk_arrivals {
+    bool (*report)(void *context, uint32_t layer);
+    void *context;
+} kvk_arrivals;
+
+/* kvk_read(), layer by layer, so that an engine can start on the first while the rest loads. The
+ * snapshot's `threads` go on copying while `arrivals` runs. Layers with no output are not reported.
+ * After a failure, the layers that were reported are sound. */
+KVK_API kvk_status kvk_read_in_order(const kvk_session *session, const kvk_range *range,
+                                     const kvk_output *outputs, size_t output_count,
+                                     const kvk_arrivals *arrivals);
 
 #define KVK_VIEW_ALIGNMENT 8
 

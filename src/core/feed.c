@@ -1,15 +1,42 @@
 #include "core/feed.h"
 
+#include "core/arguments.h"
 #include "core/grid.h"
 #include "core/ranges.h"
+#include "core/retention.h"
+
+kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states, uint32_t coords)
+{
+    if (update_has_state(update) && states == 0)
+        return FAIL(KVK_WRONG_LAYOUT, "the update has state, but its layout has no state tensors");
+    if (update->state && update->state_count != states)
+        return FAIL(KVK_WRONG_LAYOUT, "it has %zu state tensors, but the update has %zu", states,
+                    update->state_count);
+    for (size_t i = 0; update->state && i < update->state_count; i++)
+        if (!update->state[i])
+            return FAIL(KVK_INVALID, "state tensor %zu is NULL; give all of them, or none", i);
+    if (update->tokens == 0)
+        return KVK_OK;
+    if (coords == 0 ? update->coords != NULL : !update->coords && !update->source)
+        return FAIL(KVK_WRONG_LAYOUT,
+                    "it has %" PRIu32 " coordinates per token, but the update has %s", coords,
+                    update->coords ? "some" : "none");
+    if (update->source)
+        return KVK_OK;
+    if (update->input_count != tensors)
+        return FAIL(KVK_WRONG_LAYOUT, "it has %zu per-token tensors, but the update has %zu inputs",
+                    tensors, update->input_count);
+    if (tensors > 0)
+        REQUIRE(update->inputs);
+    return KVK_OK;
+}
 
 static int64_t first_row_given(const kvk_update *update, const kvk_input *input)
 {
     return input->rows == 0 ? 0 : update->tokens - input->rows;
 }
 
-static kvk_status input_check(const kvk_update *update, const kvk_input *input,
-                              const kvk_tensor *tensor, int64_t first_needed)
+kvk_status input_check(const kvk_update *update, const kvk_input *input, const kvk_tensor *tensor)
 {
     if (!input->data)
         return FAIL(KVK_INVALID, "the input for \"%s\" has no data", tensor->name);
@@ -18,12 +45,19 @@ static kvk_status input_check(const kvk_update *update, const kvk_input *input,
                     "the input for \"%s\" has %" PRId64 " rows, but the update has %" PRId64
                     " tokens",
                     tensor->name, input->rows, update->tokens);
+    return input->element_stride != 0 ? grid_check(tensor, input->element_stride) : KVK_OK;
+}
+
+static kvk_status input_supplies(const kvk_update *update, const kvk_input *input,
+                                 const kvk_tensor *tensor, int64_t first_needed)
+{
+    TRY(input_check(update, input, tensor));
     if (first_row_given(update, input) > first_needed)
         return FAIL(KVK_INVALID,
                     "the input for \"%s\" has only the newest %" PRId64
                     " rows, but the layer needs %" PRId64,
                     tensor->name, input->rows, update->tokens - first_needed);
-    return input->element_stride != 0 ? grid_check(tensor, input->element_stride) : KVK_OK;
+    return KVK_OK;
 }
 
 kvk_status feed_check(const feed *from, const kvk_ranges *rows)
@@ -34,8 +68,8 @@ kvk_status feed_check(const feed *from, const kvk_ranges *rows)
     for (size_t i = 0; i < from->lane->slot_count; i++) {
         const slot *of = &from->lane->slots[i];
         for (size_t t = 0; t < of->layer->tensor_count; t++)
-            if (input_check(update, &update->inputs[of->first_tensor + t], &of->layer->tensors[t],
-                            rows->at[0].begin) != KVK_OK)
+            if (input_supplies(update, &update->inputs[of->first_tensor + t],
+                               &of->layer->tensors[t], rows->at[0].begin) != KVK_OK)
                 return FAIL(KVK_INVALID, "layer %" PRIu32 ": %s", of->layer->number, kvk_error());
     }
     return KVK_OK;

@@ -11,6 +11,12 @@ typedef struct feed {
     const kvk_source *source; /* in place of the update's buffers */
 } feed;
 
+/* Checks that an update has the buffers for a layout with so many tensors and coordinates. */
+kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states, uint32_t coords);
+
+/* Checks one of an update's inputs by itself. */
+kvk_status input_check(const kvk_update *update, const kvk_input *input, const kvk_tensor *tensor);
+
 /* Checks that the update's buffers can supply `rows`, which count from its first token. */
 kvk_status feed_check(const feed *from, const kvk_ranges *rows);
 

@@ -2,6 +2,8 @@
 
 #include "core/vector.h"
 
+#define PACE_BYTES 2048
+
 grid grid_of(const kvk_tensor *tensor, uint64_t row_bytes, ptrdiff_t token, ptrdiff_t head,
              ptrdiff_t element)
 {
@@ -64,32 +66,47 @@ void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_
     }
 }
 
+static void stream_line(const packed_rows *runs, size_t count, size_t within, size_t size,
+                        size_t row_bytes, uint8_t *to, pacer *pace)
+{
+    size_t step = (PACE_BYTES + size - 1) / size;
+    for (const packed_rows *run = runs; run < runs + count; run++)
+        for (size_t row = 0; row < run->rows; row += step) {
+            size_t rows = run->rows - row < step ? run->rows - row : step;
+            vector_stream(to, run->data + row * row_bytes + within, size, (ptrdiff_t)row_bytes,
+                          rows);
+            to += rows * size;
+            if ((pace->owed += (ptrdiff_t)(rows * size)) >= PACE_BYTES)
+                pace->work(pace);
+        }
+}
+
 /* Fills one line of the destination: the piece at `within` of every row. */
 static void scatter_line(const grid *layout, const packed_rows *runs, size_t count, size_t within,
-                         uint8_t *to, bool stream)
+                         uint8_t *to, pacer *pace)
 {
-    size_t size = layout->element_bytes;
-    ptrdiff_t row_bytes = (ptrdiff_t)(layout->heads * layout->head_bytes);
-    stream &= layout->token == (ptrdiff_t)size && ((uintptr_t)to | size) % VECTOR_STREAM_UNIT == 0;
+    size_t size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
+    if (pace && layout->token == (ptrdiff_t)size &&
+        ((uintptr_t)to | size) % VECTOR_STREAM_UNIT == 0) {
+        stream_line(runs, count, within, size, row_bytes, to, pace);
+        return;
+    }
     ptrdiff_t offset = 0;
     for (const packed_rows *run = runs; run < runs + count; run++) {
-        if (stream)
-            vector_stream(to + offset, run->data + within, size, row_bytes, run->rows,
-                          run->upcoming + within * run->rows);
-        else
-            copy_pieces(to + offset, layout->token, run->data + within, row_bytes, size, run->rows);
+        copy_pieces(to + offset, layout->token, run->data + within, (ptrdiff_t)row_bytes, size,
+                    run->rows);
         offset += (ptrdiff_t)run->rows * layout->token;
     }
 }
 
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
-                  bool stream)
+                  pacer *pace)
 {
-    stream = stream && vector_available();
+    pace = vector_available() ? pace : NULL;
     for (size_t h = 0; h < layout->heads; h++) {
         ptrdiff_t offset = (ptrdiff_t)h * layout->head;
         for (size_t at = 0; at < layout->head_bytes; at += layout->element_bytes) {
-            scatter_line(layout, runs, count, h * layout->head_bytes + at, to + offset, stream);
+            scatter_line(layout, runs, count, h * layout->head_bytes + at, to + offset, pace);
             offset += layout->element;
         }
     }

@@ -26,13 +26,18 @@ void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_
 typedef struct packed_rows {
     const uint8_t *data;
     size_t rows;
-    const uint8_t *upcoming; /* as many bytes that will be wanted next, as a hint */
 } packed_rows;
 
-/* Unpacks runs that follow one another into the caller's memory. With `stream` it may
- * bypass the cache, and grid_finish() must follow. */
+/* Other work that keeps step with a copy, byte for byte. */
+typedef struct pacer {
+    void (*work)(struct pacer *self); /* lowers `owed` by what it does */
+    ptrdiff_t owed;
+} pacer;
+
+/* Unpacks runs that follow one another into the caller's memory. With `pace` it may bypass the
+ * cache, and grid_finish() must follow. */
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
-                  bool stream);
+                  pacer *pace);
 void grid_finish(void);
 
 #endif

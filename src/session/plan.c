@@ -1,34 +1,7 @@
 #include "session/plan.h"
 
-#include "core/arguments.h"
 #include "core/ranges.h"
 #include "session/spans.h"
-
-static kvk_status buffers_check(const shape *of, const kvk_update *update)
-{
-    if (update_has_state(update) && of->state_count == 0)
-        return FAIL(KVK_WRONG_LAYOUT, "the update has state, but its layout has no state tensors");
-    if (update->state && update->state_count != of->state_count)
-        return FAIL(KVK_WRONG_LAYOUT, "it has %zu state tensors, but the update has %zu",
-                    of->state_count, update->state_count);
-    for (size_t i = 0; update->state && i < update->state_count; i++)
-        if (!update->state[i])
-            return FAIL(KVK_INVALID, "state tensor %zu is NULL; give all of them, or none", i);
-    if (update->tokens == 0)
-        return KVK_OK;
-    if (of->layout.coords == 0 ? update->coords != NULL : !update->coords && !update->source)
-        return FAIL(KVK_WRONG_LAYOUT,
-                    "it has %" PRIu32 " coordinates per token, but the update has %s",
-                    of->layout.coords, update->coords ? "some" : "none");
-    if (update->source)
-        return KVK_OK;
-    if (update->input_count != of->tensor_count)
-        return FAIL(KVK_WRONG_LAYOUT, "it has %zu per-token tensors, but the update has %zu inputs",
-                    of->tensor_count, update->input_count);
-    if (of->tensor_count > 0)
-        REQUIRE(update->inputs);
-    return KVK_OK;
-}
 
 static kvk_status copied_checkpoints_check(const plan *made)
 {
@@ -73,7 +46,8 @@ static kvk_status work_out(plan *made, size_t page_size)
     const kvk_update *update = &made->update;
     const stored_session *from = &made->session;
     const checkpoint *through = NULL;
-    TRY(buffers_check(&from->shape, update));
+    TRY(buffers_check(update, from->shape.tensor_count, from->shape.state_count,
+                      from->shape.layout.coords));
     made->rewound = from->extent;
     if (update->rewind_to != KVK_UNSET)
         TRY(retention_rewind(&from->shape, &made->rewound, &from->checkpoints, update->rewind_to,

@@ -1,7 +1,7 @@
 /* The public ways to read rows: they check the request, and leave the work to copy_out.c. */
 #include "core/grid.h"
 #include "core/ranges.h"
-#include "session/copy_out.h"
+#include "session/crew.h"
 #include "session/snapshot.h"
 #include "storage/lane.h"
 
@@ -68,16 +68,26 @@ static kvk_status outputs_check(copy_out *job, const lane *from, const kvk_range
     return KVK_OK;
 }
 
-static kvk_status read_lanes(copy_out *job, const lane *lanes, size_t count, const kvk_range *range)
+static kvk_status lanes_check(copy_out *job, const lane *lanes, size_t count,
+                              const kvk_range *range)
 {
     TRY(range_check(range));
     for (size_t i = 0; i < count; i++)
         TRY(outputs_check(job, &lanes[i], range));
-    for (size_t i = 0; i < count; i++) {
-        kvk_ranges positions = positions_of(job->session, &lanes[i], range);
-        TRY(copy_lane(job, &lanes[i], &positions));
-    }
     return KVK_OK;
+}
+
+static kvk_status read_lanes(copy_out job, const lane *lanes, size_t count, const kvk_range *range,
+                             const kvk_read_options *options)
+{
+    pass passes[KVK_MAX_WINDOWS + 1];
+    TRY(lanes_check(&job, lanes, count, range));
+    for (size_t i = 0; i < count; i++)
+        passes[i] = (pass){&lanes[i], copy_slots(&job, &lanes[i]),
+                           positions_of(job.session, &lanes[i], range)};
+    job.passes = passes;
+    job.pass_count = count;
+    return crew_read(&job, options, NULL);
 }
 
 static kvk_status count_check(const kvk_output *outputs, size_t count, size_t tensors)
@@ -97,11 +107,46 @@ kvk_status kvk_read(const kvk_session *session, const kvk_range *range, const kv
     TRY(found_from(session, &found));
     const shape *of = &found->stored.shape;
     TRY(error_in_session(count_check(outputs, output_count, of->tensor_count), session->name));
-    copy_out job = job_for(found, outputs, output_count);
-    job.progress = found->snapshot->options.progress;
     return error_in_session(
-        read_lanes(&job, of->lanes + LANE_FIRST_LAYERS, of->lane_count - LANE_FIRST_LAYERS, range),
+        read_lanes(job_for(found, outputs, output_count), of->lanes + LANE_FIRST_LAYERS,
+                   of->lane_count - LANE_FIRST_LAYERS, range, &found->snapshot->options),
         session->name);
+}
+
+static kvk_status read_in_order(const found_session *found, copy_out job, const kvk_range *range,
+                                const kvk_arrivals *arrivals, arena *memory)
+{
+    const shape *of = &found->stored.shape;
+    pass *passes = NULL;
+    TRY(count_check(job.outputs, job.output_count, of->tensor_count));
+    TRY(lanes_check(&job, of->lanes + LANE_FIRST_LAYERS, of->lane_count - LANE_FIRST_LAYERS,
+                    range));
+    ALLOC(memory, passes, of->layout.layer_count);
+    for (size_t i = 0; i < of->layout.layer_count; i++) {
+        size_t index = 0;
+        const kvk_layer *layer = &of->layout.layers[i];
+        const lane *from = layer->tensor_count > 0 ? shape_lane_of(of, layer, &index) : NULL;
+        if (from && copy_wants(&job, &from->slots[index]))
+            passes[job.pass_count++] = (pass){
+                from, {(int64_t)index, (int64_t)index + 1}, positions_of(job.session, from, range)};
+    }
+    job.passes = passes;
+    return crew_read(&job, &found->snapshot->options, arrivals);
+}
+
+kvk_status kvk_read_in_order(const kvk_session *session, const kvk_range *range,
+                             const kvk_output *outputs, size_t output_count,
+                             const kvk_arrivals *arrivals)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    REQUIRE(arrivals);
+    REQUIRE(arrivals->report);
+    arena memory = {0};
+    kvk_status status =
+        read_in_order(found, job_for(found, outputs, output_count), range, arrivals, &memory);
+    arena_free(&memory);
+    return error_in_session(status, session->name);
 }
 
 static kvk_status read_layer(const found_session *found, uint32_t number, const kvk_range *range,
@@ -116,8 +161,7 @@ static kvk_status read_layer(const found_session *found, uint32_t number, const 
     const lane *from = shape_lane_of(&found->stored.shape, layer, &index);
     copy_out job = job_for(found, outputs, count);
     job.first_tensor = from->slots[index].first_tensor;
-    job.progress = found->snapshot->options.progress;
-    return read_lanes(&job, from, 1, range);
+    return read_lanes(job, from, 1, range, &found->snapshot->options);
 }
 
 kvk_status kvk_read_layer(const kvk_session *session, uint32_t layer, const kvk_range *range,
@@ -135,8 +179,10 @@ static kvk_status read_packed(const found_session *found, size_t lane_number,
     copy_out job = job_for(found, &(kvk_output){.data = out}, 1);
     /* Only tensor data may go unchecked: a wrong id would choose a wrong cache. */
     job.skip_checksums &= lane_number == LANE_STATE;
-    return error_in_session(read_lanes(&job, &found->stored.shape.lanes[lane_number], 1, range),
-                            found->public.name);
+    kvk_read_options options = {.threads = found->snapshot->options.threads};
+    return error_in_session(
+        read_lanes(job, &found->stored.shape.lanes[lane_number], 1, range, &options),
+        found->public.name);
 }
 
 kvk_status kvk_read_ids(const kvk_session *session, const kvk_range *range, int32_t *ids)

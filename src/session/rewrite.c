@@ -40,9 +40,8 @@ static kvk_status fetch(void *context, kvk_part kind, size_t index, kvk_range ro
     rewrite *work = context;
     copy_out reader = {work->from, &work->view, &(kvk_output){.data = out}, 1,
                        .first_tensor = kind == KVK_PART_ROWS ? index : 0};
-    kvk_ranges positions = {1, {range_shift(rows, work->current->origin)}};
-    kvk_status status =
-        copy_lane(&reader, &work->view.shape.lanes[work->current->lane], &positions);
+    kvk_status status = copy_lane(reader, &work->view.shape.lanes[work->current->lane],
+                                  range_shift(rows, work->current->origin));
     listing filed;
     if (status == KVK_DAMAGED && catalog_find(work->from, work->view.id, &filed) == KVK_OK)
         error_in_session(status, filed.name);

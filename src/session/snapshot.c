@@ -21,6 +21,9 @@ kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
     kvk_snapshot begun = {.options = kvk_read_options_init(),
                           .salvaging = store->options.access == KVK_SALVAGE};
     TRY(options_take(&begun.options, options, "kvk_read_options"));
+    if (begun.options.threads < 1 || begun.options.threads > KVK_MAX_THREADS)
+        return FAIL(KVK_INVALID, "a read takes 1 to %d threads, not %" PRIu32, KVK_MAX_THREADS,
+                    begun.options.threads);
     TRY(txn_begin_read(store, &begun.txn));
     *snapshot = malloc(sizeof **snapshot);
     if (!*snapshot) {

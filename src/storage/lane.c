@@ -42,23 +42,41 @@ static kvk_status seek_record(const lane_place *place, uint16_t part_number, int
     return table_get(place->in, &open_name, value);
 }
 
-kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found)
+kvk_status lane_sight_record(lane_place *place, kvk_range wanted, const slot *about, sighting *seen)
 {
     const entry *user = &place->entry;
     size_t number = (size_t)(about - place->lane->slots) / user->part_layers;
+    record *found = &seen->record;
     *found =
         (record){.block = user->block, .part = part_of(place->lane, user->part_layers, number)};
     wanted = range_overlap(wanted, user->positions);
-    int64_t row = wanted.begin - user->origin;
-    slice value;
-    int64_t end = 0;
-    kvk_status status = seek_record(place, found->part.number, row, &value, &end);
+    kvk_status status = seek_record(place, found->part.number, wanted.begin - user->origin,
+                                    &seen->value, &found->rows.end);
     if (status != KVK_OK)
         return status == KVK_DAMAGED ? fail_lost(place, about, wanted, wanted.end) : status;
-    if (!value.data || !record_parse(found, value, end))
-        return fail_lost(place, about, wanted, end + user->origin);
-    if (found->rows.begin > row)
-        return fail_lost(place, about, wanted, found->rows.begin + user->origin);
+    seen->origin = user->origin;
+    seen->positions = (kvk_range){wanted.begin, min64(wanted.end, found->rows.end + user->origin)};
+    if (!seen->value.data || range_size(seen->positions) <= 0)
+        return fail_lost(place, about, wanted, seen->positions.end);
+    return KVK_OK;
+}
+
+kvk_status lane_open_record(lane_place *place, const slot *about, sighting *seen)
+{
+    record *found = &seen->record;
+    if (!record_parse(found, seen->value, found->rows.end))
+        return fail_lost(place, about, seen->positions, seen->positions.end);
+    if (found->rows.begin + seen->origin > seen->positions.begin)
+        return fail_lost(place, about, seen->positions, found->rows.begin + seen->origin);
+    return KVK_OK;
+}
+
+kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found)
+{
+    sighting seen = {0};
+    TRY(lane_sight_record(place, wanted, about, &seen));
+    TRY(lane_open_record(place, about, &seen));
+    *found = seen.record;
     return KVK_OK;
 }
 

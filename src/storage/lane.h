@@ -22,6 +22,19 @@ kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *abou
  * `wanted`. Its checksums are left to the caller. */
 kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found);
 
+/* A record that has been found by its key, and whose pages have not been touched. */
+typedef struct sighting {
+    record record; /* has its block, its part and the end of its rows */
+    slice value;
+    int64_t origin;      /* the position of the block's row 0 */
+    kvk_range positions; /* those wanted that it should have */
+} sighting;
+
+/* The two halves of lane_find_record(). The second needs no transaction and no entry. */
+kvk_status lane_sight_record(lane_place *place, kvk_range wanted, const slot *about,
+                             sighting *seen);
+kvk_status lane_open_record(lane_place *place, const slot *about, sighting *seen);
+
 /* Frees the positions `gone`, which lie apart from `kept`. */
 kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
                       const kvk_ranges *kept);

@@ -198,3 +198,60 @@ void platform_drop_size_signal(const size_signal *held)
     }
     pthread_sigmask(SIG_SETMASK, &held->before, NULL);
 }
+
+int platform_start_thread(pthread_t *thread, void *(*run)(void *), void *context)
+{
+    /* A fault with its signal blocked would bypass the program's handler. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int error = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+/* The start of an address's page. `size` grows by what lies between. */
+static void *page_of(const void *address, size_t *size)
+{
+    size_t within = (uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE);
+    *size += within;
+    return (void *)((uintptr_t)address - within);
+}
+
+bool platform_in_memory(const void *address)
+{
+    size_t size = 1;
+    void *page = page_of(address, &size);
+    unsigned char present = 1;
+    (void)mincore(page, size, (void *)&present);
+    return (present & 1U) != 0;
+}
+
+void platform_will_read(const void *address, size_t size)
+{
+    void *page = page_of(address, &size);
+    (void)madvise(page, size, MADV_WILLNEED);
+}
+
+bool platform_read_run(const void *address, size_t size)
+{
+#if defined(__linux__) && defined(MADV_POPULATE_READ)
+    /* The advice goes to a second map of the same pages, so that it ends with this call. */
+    void *page = page_of(address, &size);
+    void *twin = mremap(page, 0, size, MREMAP_MAYMOVE);
+    if (twin == MAP_FAILED)
+        return false;
+    bool read = madvise(twin, size, MADV_HUGEPAGE) == 0 &&
+                madvise(twin, size, MADV_SEQUENTIAL) == 0 &&
+                madvise(twin, size, MADV_POPULATE_READ) == 0;
+    munmap(twin, size);
+    return read;
+#else
+    (void)address;
+    (void)size;
+    return false;
+#endif
+}

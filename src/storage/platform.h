@@ -22,6 +22,22 @@ void platform_sleep(int64_t microseconds);
 /* Returns false once the deadline has passed. */
 bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
 
+/* Starts a thread that takes none of the program's signals. Returns 0 or an errno value. */
+int platform_start_thread(pthread_t *thread, void *(*run)(void *), void *context);
+
+/* These three take addresses in a shared map of a file, and touch none of them. */
+bool platform_in_memory(const void *address);
+void platform_will_read(const void *address, size_t size);
+
+/* Reads a long run in large pages, which costs far less than asking for it, and has the system go
+ * on reading behind it. False if that cannot be done. */
+bool platform_read_run(const void *address, size_t size);
+#ifdef __linux__
+#define PLATFORM_READS_RUNS true
+#else
+#define PLATFORM_READS_RUNS false
+#endif
+
 /* The limit on this process's address space, or SIZE_MAX. */
 size_t platform_address_limit(void);
 

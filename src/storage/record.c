@@ -21,13 +21,17 @@ bool record_parse(record *of, slice value, int64_t end)
     return range_size(of->rows) > 0 && record_bytes(&of->part, range_size(of->rows)) == value.size;
 }
 
-static uint64_t layer_checksum(const record *of, size_t layer_index, const uint8_t *section)
+static uint64_t section_hash(const record *of, size_t layer_index, const uint8_t *section)
 {
-    const slot *place = &of->part.slots[layer_index];
+    return hash_bytes(section,
+                      layer_section_bytes(&of->part.slots[layer_index], range_size(of->rows)));
+}
+
+static uint64_t layer_checksum(const record *of, size_t layer_index, uint64_t hash)
+{
     const uint64_t address[] = {of->block, (uint64_t)of->rows.begin, (uint64_t)of->rows.end,
-                                place->layer->number};
-    return hash_bytes(section, layer_section_bytes(place, range_size(of->rows))) ^
-           hash_bytes(address, sizeof address);
+                                of->part.slots[layer_index].layer->number};
+    return hash ^ hash_bytes(address, sizeof address);
 }
 
 static size_t checksum_offset(size_t layer_index)
@@ -35,10 +39,15 @@ static size_t checksum_offset(size_t layer_index)
     return (1 + layer_index) * sizeof(uint64_t);
 }
 
+bool record_layer_has_hash(const record *of, size_t layer_index, uint64_t hash)
+{
+    return layer_checksum(of, layer_index, hash) ==
+           load_u64(of->data + checksum_offset(layer_index));
+}
+
 bool record_layer_is_sound(const record *of, size_t layer_index, const uint8_t *section)
 {
-    return layer_checksum(of, layer_index, section) ==
-           load_u64(of->data + checksum_offset(layer_index));
+    return record_layer_has_hash(of, layer_index, section_hash(of, layer_index, section));
 }
 
 bool record_find_damage(const record *of, size_t *layer_index)
@@ -77,7 +86,7 @@ kvk_status record_build(const record *of, const record *start, const feed *from,
             TRY(feed_rows(from, place, t, fresh, at + old_size));
             at += size;
         }
-        store_u64(out + checksum_offset(i), layer_checksum(of, i, section));
+        store_u64(out + checksum_offset(i), layer_checksum(of, i, section_hash(of, i, section)));
     }
     return KVK_OK;
 }

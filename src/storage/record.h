@@ -33,6 +33,9 @@ static inline const uint8_t *record_sections(const record *of)
 
 bool record_layer_is_sound(const record *of, size_t layer_index, const uint8_t *section);
 
+/* The same, given the section's hash_bytes(). */
+bool record_layer_has_hash(const record *of, size_t layer_index, uint64_t hash);
+
 /* Finds the first of the part's layers whose checksum fails. */
 bool record_find_damage(const record *of, size_t *layer_index);
 

@@ -1,0 +1,50 @@
+#include "session/fetch.h"
+
+#include "storage/platform.h"
+
+/* Less is not worth the question, and a fault reads about as much anyway. */
+#define LEAST_BYTES ((uint64_t)256 << 10U)
+#define LEAST_RUN_BYTES ((uint64_t)2 << 20U)
+
+static bool is_missing(const load *records)
+{
+    const slice *last = &records->at[records->count - 1].seen.value;
+    const slice *middle = &records->at[records->count / 2].seen.value;
+    return records->bytes >= LEAST_BYTES &&
+           !(platform_in_memory(last->data + last->size - 1) && platform_in_memory(middle->data));
+}
+
+/* Whether the records fill one long run of the file, more or less. */
+static bool is_run(const load *records, slice *run)
+{
+    uintptr_t begin = UINTPTR_MAX, end = 0;
+    for (const parcel *in = records->at; in < records->at + records->count; in++) {
+        uintptr_t at = (uintptr_t)in->seen.value.data;
+        begin = at < begin ? at : begin;
+        end = at + in->seen.value.size > end ? at + in->seen.value.size : end;
+    }
+    *run = (slice){(const uint8_t *)begin, end - begin};
+    return records->bytes >= LEAST_RUN_BYTES && run->size <= records->bytes / 2 * 3;
+}
+
+static void ask_for_each(const load *records)
+{
+    for (const parcel *in = records->at; in < records->at + records->count; in++)
+        platform_will_read(in->seen.value.data, in->seen.value.size);
+}
+
+bool fetch_now(const load *records)
+{
+    slice run;
+    if (!is_missing(records) || (is_run(records, &run) && platform_read_run(run.data, run.size)))
+        return false;
+    ask_for_each(records);
+    return true;
+}
+
+void fetch_soon(const load *records)
+{
+    slice run;
+    if (is_missing(records) && !(PLATFORM_READS_RUNS && is_run(records, &run)))
+        ask_for_each(records);
+}

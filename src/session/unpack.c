@@ -1,0 +1,194 @@
+/* Memory is read once. Checking brings a stretch into the processor's cache, and copying takes it
+ * from there. While one stretch is copied the next is checked, 2 KiB in turn, so that reading and
+ * writing overlap. */
+#include "session/unpack.h"
+
+#include "core/grid.h"
+#include "core/ranges.h"
+
+/* Below this, what was read is likely to be used while it is still in the cache. */
+#define STREAM_THRESHOLD ((uint64_t)16 << 20U)
+/* A section this short is quicker to hash in one go. */
+#define SHORT_SECTION ((size_t)4 << 10U)
+
+/* One layer of consecutive records. It makes long lines in the destination, even if each record
+ * holds a single token. */
+typedef struct stretch {
+    const parcel *first, *end;
+    size_t layer; /* within their part */
+    const uint8_t *sections[LOAD_RECORDS];
+} stretch;
+
+static const slot *slot_of(const stretch *of)
+{
+    return &of->first->seen.record.part.slots[of->layer];
+}
+
+static size_t section_bytes(const stretch *of, const parcel *in)
+{
+    return layer_section_bytes(slot_of(of), range_size(in->seen.record.rows));
+}
+
+static void begin_group(const load *records, stretch *at)
+{
+    const record *first = &(at->first = at->end)->seen.record;
+    int64_t most_rows = max64((int64_t)(RECORD_TARGET / records->pass->lane->widest), 1);
+    at->layer = 0;
+    do
+        at->sections[at->end - at->first] = record_sections(&at->end->seen.record);
+    while (++at->end < records->at + records->count && at->end->seen.record.block == first->block &&
+           at->end->first == at->first->first &&
+           at->end->seen.positions.begin == at->end[-1].seen.positions.end &&
+           at->end->seen.record.rows.end - first->rows.begin <= most_rows);
+}
+
+static bool is_wanted(const copy_out *job, const load *records, const stretch *at)
+{
+    int64_t index = slot_of(at) - records->pass->lane->slots;
+    return slot_of(at) >= at->first->first && index < records->pass->slots.end &&
+           copy_wants(job, slot_of(at));
+}
+
+/* Starts from one that has only its `end`, at the load's first parcel. */
+static bool next_stretch(const copy_out *job, const load *records, stretch *at)
+{
+    do {
+        if (at->first && at->layer + 1 < at->first->seen.record.part.count &&
+            slot_of(at) + 1 - records->pass->lane->slots < records->pass->slots.end) {
+            for (const parcel *in = at->first; in < at->end; in++)
+                at->sections[in - at->first] += section_bytes(at, in);
+            at->layer++;
+        } else if (at->end < records->at + records->count) {
+            begin_group(records, at);
+        } else {
+            return false;
+        }
+    } while (!is_wanted(job, records, at));
+    return true;
+}
+
+typedef struct checker {
+    pacer pace; /* first, so that its pointer leads here */
+    const stretch *of;
+    const parcel *in; /* the stretch's end once all is sound */
+    size_t hashed;    /* of that record's section */
+    bool failed;
+    hasher hasher;
+} checker;
+
+/* Hashes about `wanted` more bytes of the current section, and returns how many. */
+static size_t check_section(checker *check, size_t wanted)
+{
+    const stretch *of = check->of;
+    const uint8_t *section = of->sections[check->in - of->first];
+    size_t size = section_bytes(of, check->in), step = size - check->hashed;
+    uint64_t hash = 0;
+    if (check->hashed == 0 && (size <= SHORT_SECTION || size <= wanted)) {
+        hash = hash_bytes(section, size);
+    } else {
+        step = step < wanted ? step : wanted;
+        if (check->hashed == 0)
+            hasher_begin(&check->hasher);
+        hasher_add(&check->hasher, section + check->hashed, step);
+        if ((check->hashed += step) < size)
+            return step;
+        hash = hasher_end(&check->hasher);
+    }
+    check->failed = !record_layer_has_hash(&check->in->seen.record, of->layer, hash);
+    check->in += !check->failed;
+    check->hashed = 0;
+    return step;
+}
+
+static void check_owed(pacer *pace)
+{
+    checker *check = (checker *)pace;
+    while (pace->owed > 0 && check->in < check->of->end && !check->failed)
+        pace->owed -= (ptrdiff_t)check_section(check, (size_t)pace->owed);
+}
+
+static void check_begin(checker *check, const copy_out *job, const stretch *of)
+{
+    check->pace = (pacer){.work = check_owed};
+    check->of = of;
+    check->in = job->skip_checksums ? of->end : of->first;
+    check->hashed = 0;
+    check->failed = false;
+}
+
+static kvk_status check_finish(checker *check, const copy_out *job, const lane *from)
+{
+    check->pace.owed = PTRDIFF_MAX;
+    check_owed(&check->pace);
+    if (!check->failed)
+        return KVK_OK;
+    const sighting *seen = &check->in->seen;
+    return record_fail_damaged(&job->session->shape, from, slot_of(check->of),
+                               range_shift(seen->record.rows, seen->origin));
+}
+
+/* Returns the bytes that it copied. */
+static uint64_t copy_stretch(const copy_out *job, const stretch *from, pacer *pace)
+{
+    const slot *of = slot_of(from);
+    size_t count = (size_t)(from->end - from->first);
+    packed_rows runs[LOAD_RECORDS];
+    size_t offsets[LOAD_RECORDS];
+    memset(offsets, 0, count * sizeof *offsets);
+    uint64_t rows =
+        (uint64_t)(from->end[-1].seen.positions.end - from->first->seen.positions.begin);
+    uint64_t copied = 0;
+    for (size_t t = 0; t < of->layer->tensor_count; t++) {
+        for (size_t i = 0; i < count; i++) {
+            const sighting *seen = &from->first[i].seen;
+            int64_t skipped = seen->positions.begin - seen->origin - seen->record.rows.begin;
+            runs[i] =
+                (packed_rows){from->sections[i] + offsets[i] + of->row_bytes[t] * (uint64_t)skipped,
+                              (size_t)range_size(seen->positions)};
+            offsets[i] += tensor_section_bytes(of, t, range_size(seen->record.rows));
+        }
+        const kvk_output *to = copy_output(job, of, t);
+        if (!to)
+            continue;
+        grid layout = grid_of(&of->layer->tensors[t], of->row_bytes[t], to->token_stride,
+                              to->head_stride, to->element_stride);
+        grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
+                     job->total >= STREAM_THRESHOLD ? pace : NULL);
+        copied += rows * of->row_bytes[t];
+    }
+    return copied;
+}
+
+static kvk_status copy_stretches(const copy_out *job, const load *records, uint64_t *copied)
+{
+    stretch checked, next;
+    checker check;
+    next.first = NULL;
+    next.end = records->at;
+    bool more = next_stretch(job, records, &next);
+    check_begin(&check, job, &next);
+    while (more) {
+        TRY(check_finish(&check, job, records->pass->lane));
+        checked = next;
+        more = next_stretch(job, records, &next);
+        check_begin(&check, job, &next);
+        if (!more)
+            check.in = next.end;
+        *copied += copy_stretch(job, &checked, &check.pace);
+    }
+    return KVK_OK;
+}
+
+kvk_status unpack(const copy_out *job, load *records, uint64_t *copied)
+{
+    lane_place place = {.session = job->session, .lane = records->pass->lane};
+    for (size_t i = 0; i < records->count; i++)
+        __builtin_prefetch(records->at[i].seen.value.data);
+    for (size_t i = 0; i < records->count; i++)
+        TRY(lane_open_record(&place, records->at[i].first, &records->at[i].seen));
+    uint64_t unwanted = 0;
+    kvk_status status = copy_stretches(job, records, copied ? copied : &unwanted);
+    if (job->total >= STREAM_THRESHOLD)
+        grid_finish();
+    return status;
+}
