@@ -1,12 +1,18 @@
 pkg_check_modules(EDIT QUIET IMPORTED_TARGET libedit)
 
-# All but the terminal and the command line, so that the benchmark measures this very code.
-set(borrowed dropped human memory output store suggest text values)
+# clang-tidy reports false errors in a file that the compilation database lists twice.
+set(borrowed arguments dropped human lines memory output store suggest table text values)
 list(TRANSFORM borrowed REPLACE ".+" "../kvkeep/\\0.c")
+add_library(kvkeep_chat_borrowed STATIC EXCLUDE_FROM_ALL ${borrowed})
+set_target_properties(kvkeep_chat_borrowed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(kvkeep_chat_borrowed PUBLIC ../kvkeep)
+target_link_libraries(kvkeep_chat_borrowed PUBLIC kvkeep::kvkeep PkgConfig::JANSSON m)
+
+# All but the terminal and the command line, so that the benchmark measures this very code.
 add_library(kvkeep_chat_core STATIC EXCLUDE_FROM_ALL
-  answer.c chat.c draft.c engine.c prompt.c transcript.c ${borrowed})
-target_include_directories(kvkeep_chat_core PUBLIC . ../kvkeep)
-target_link_libraries(kvkeep_chat_core PUBLIC kvkeep::llama kvkeep::kvkeep PkgConfig::JANSSON m)
+  answer.c chat.c draft.c engine.c prompt.c transcript.c)
+target_include_directories(kvkeep_chat_core PUBLIC .)
+target_link_libraries(kvkeep_chat_core PUBLIC kvkeep_chat_borrowed kvkeep::llama)
 
 if(NOT EDIT_FOUND)
   if(KVKEEP_LLAMA STREQUAL "ON")
@@ -17,7 +23,6 @@ if(NOT EDIT_FOUND)
 endif()
 
 add_executable(kvkeep_chat
-  actions.c home.c input.c main.c options.c screen.c sessions.c terminal.c
-  ../kvkeep/arguments.c ../kvkeep/lines.c ../kvkeep/table.c)
+  actions.c home.c input.c main.c options.c screen.c sessions.c terminal.c)
 set_target_properties(kvkeep_chat PROPERTIES OUTPUT_NAME kvkeep-chat)
 target_link_libraries(kvkeep_chat PRIVATE kvkeep_chat_core PkgConfig::EDIT)
