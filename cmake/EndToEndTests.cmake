@@ -35,6 +35,12 @@ elseif(NOT KVKEEP_SANITIZE)
   kvkeep_add_pytest(install --ignore=tests/install/test_llama.py)
 endif()
 
+if(KVKEEP_PYTHON_PACKAGE)
+  kvkeep_add_pytest(python)
+  set_property(TEST pytest.python APPEND PROPERTY ENVIRONMENT
+    PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+
 # These spend their time in llama.cpp, which no sanitizer sees into.
 if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_add_llama_pytest(chat)

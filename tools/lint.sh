@@ -11,8 +11,8 @@ fi
 bash tools/setup.sh lint
 
 shopt -s globstar nullglob
-c_sources=({src,tests,tools}/**/*.c)
-c_headers=({include,src,tests,tools}/**/*.h)
+c_sources=({python,src,tests,tools}/**/*.c)
+c_headers=({include,python,src,tests,tools}/**/*.h)
 failed=()
 
 llama=ON untidied='^$'
@@ -40,7 +40,7 @@ fi
 lint clang-format clang-format --dry-run --Werror "${c_sources[@]}" "${c_headers[@]}"
 lint "ruff format" .venv/bin/ruff format --quiet --diff .
 lint ruff .venv/bin/ruff check --quiet .
-lint mypy .venv/bin/mypy --no-error-summary tools/**/*.py
+lint mypy .venv/bin/mypy --no-error-summary python/kvkeep tools/**/*.py
 lint shellcheck shellcheck .ci/run tools/**/*.sh
 lint clang-tidy tidy
 [[ $llama == ON ]] ||

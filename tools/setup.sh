@@ -54,6 +54,8 @@ need_for_test() {
     need g++ command -v c++
     need make command -v make
     need python3-venv python3 -c 'import ensurepip'
+    need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need git command -v git
     need valgrind command -v valgrind
 }
 
