@@ -2,6 +2,7 @@
 
 import re
 import signal
+import termios
 
 import pytest
 
@@ -19,6 +20,7 @@ def test_a_restart_shows_the_conversation_and_what_it_resumed(chat):
         assert "Sure." in terminal.enter("café \\\nau lait")
         assert "Sure." in terminal.enter("//etc")
         assert terminal.quit() == 0
+        assert termios.tcgetattr(terminal.fd)[3] & termios.ECHO
     assert chat.said() == ["café \nau lait", "Sure.", "/etc", "Sure."]
     with Terminal(chat) as terminal:
         shown = terminal.until(b" ms.")

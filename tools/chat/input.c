@@ -93,6 +93,8 @@ void keyboard_close(keyboard *keys)
 static bool read_line(keyboard *keys, FILE *message)
 {
     int count = 0;
+    /* libedit shows the prompt before it takes the terminal, and a Ctrl-D in between is lost. */
+    el_set(keys->editor, EL_PREP_TERM, 1);
     const char *line = el_gets(keys->editor, &count);
     if (!line)
         return false;
