@@ -1,0 +1,52 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from transformers import DynamicCache
+
+import turn
+
+README = Path(__file__).parents[2] / "README.md"
+SYSTEM = {"role": "system", "content": "You are a careful geographer. Answer in one sentence."}
+QUESTIONS = ["What is the capital of France?", "Which river runs through it?", "And of Italy?"]
+
+
+def in_new_process(*arguments):
+    command = [sys.executable, turn.__file__, *arguments[:-1], json.dumps(arguments[-1])]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def test_turns_in_new_processes_give_the_tokens_of_one_process(tmp_path):
+    model, tokenizer = turn.load()
+    cache, messages, held = DynamicCache(config=model.config), [SYSTEM], []
+    for question in QUESTIONS:
+        messages.append({"role": "user", "content": question})
+        inputs = turn.encode(tokenizer, messages)
+        assert inputs.input_ids[0, : len(held)].tolist() == held
+        output = model.generate(**inputs, past_key_values=cache, max_new_tokens=turn.ANSWER_TOKENS)
+        ids = output[0].tolist()
+        assert in_new_process(tmp_path, "first", messages) == {"reused": len(held), "ids": ids}
+        held = ids[:-1]
+        text = tokenizer.decode(ids[inputs.input_ids.shape[1] :], skip_special_tokens=True)
+        messages.append({"role": "assistant", "content": text})
+    assert "Paris" in messages[2]["content"]
+
+    other = [SYSTEM, {"role": "user", "content": "Name a desert."}]
+    found = in_new_process(tmp_path, "second", other)
+    assert found["reused"] >= len(tokenizer.apply_chat_template([SYSTEM]).input_ids)
+    expected = model.generate(**turn.encode(tokenizer, other), max_new_tokens=turn.ANSWER_TOKENS)
+    assert found["ids"] == expected[0].tolist()
+
+
+def test_the_example_in_the_readme(tmp_path, monkeypatch, capsys):
+    blocks = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
+    (example,) = (block for block in blocks if "kvkeep.transformers" in block)
+    monkeypatch.chdir(tmp_path)
+    first, second = {}, {}
+    exec(example, first)
+    exec(example, second)
+    assert first["cache"].reused == 0
+    assert second["cache"].reused == second["inputs"].input_ids.shape[1] - 1
+    assert capsys.readouterr().out.count("Paris") >= 2

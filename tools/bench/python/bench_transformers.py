@@ -1,0 +1,202 @@
+"""Compares resuming and saving a transformers cache with recomputing it, and with safetensors."""
+
+import argparse
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from measure import Result, Rival, race, write_json
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, DynamicCache
+
+import kvkeep
+from kvkeep.transformers import StoredCache, resume
+
+Tensors = dict[str, torch.Tensor]
+
+TURN = 32
+
+
+def tensors_of(cache: Any) -> Tensors:
+    return {
+        f"{number}.{name}": getattr(layer, name)
+        for number, layer in enumerate(cache.layers)
+        for name in ("keys", "values")
+    }
+
+
+def check_same(found: Tensors, expected: Tensors) -> None:
+    if found.keys() != expected.keys() or not all(
+        torch.equal(found[name].view(torch.uint8), x.view(torch.uint8))
+        for name, x in expected.items()
+    ):
+        sys.exit("bench_transformers.py: the bytes differ")
+
+
+def save_synced(tensors: Tensors, path: Path) -> Path:
+    save_file(tensors, path)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return path
+
+
+def touched(tensors: Tensors) -> Tensors:
+    for tensor in tensors.values():
+        tensor.view(-1)[:: mmap.PAGESIZE // tensor.itemsize].max()
+    return tensors
+
+
+class Bench:
+    """A prompt's cache, both in a store and in a safetensors file."""
+
+    def __init__(self, model: Any, store: kvkeep.Store, directory: Path, tokens: int) -> None:
+        self.model, self.store, self.directory = model, store, directory
+        self.prompt = self.random_ids(tokens + 1)
+        self.cache = resume(store, model, self.prompt, "chat")
+        self.read(self.prompt[:, :-1], self.cache).save()
+        self.tensors = tensors_of(self.cache)
+        self.file = save_synced(self.tensors, directory / "prompt.safetensors")
+
+    def random_ids(self, count: int) -> torch.Tensor:
+        return torch.randint(self.model.config.vocab_size, (1, count))
+
+    def read(self, ids: torch.Tensor, cache: Any) -> Any:
+        self.model(ids, past_key_values=cache, logits_to_keep=1)
+        return cache
+
+    def resumed(self) -> StoredCache:
+        return resume(self.store, self.model, self.prompt, "chat")
+
+    def loader(self, load: Callable[[], Tensors]) -> Rival:
+        return Rival(lambda _: load(), lambda found: check_same(found, self.tensors))
+
+    def against_recomputing(self, rounds: int) -> list[Result]:
+        def recompute() -> Tensors:
+            empty = DynamicCache(config=self.model.config)
+            return tensors_of(self.read(self.prompt[:, :-1], empty))
+
+        rivals = {
+            "kvkeep": self.loader(lambda: tensors_of(self.resumed())),
+            "recomputing": self.loader(recompute),
+        }
+        measured, against = race(rivals, rounds)
+        return [Result("Resume", measured, against, 50)]
+
+    def against_loading(self, rounds: int) -> list[Result]:
+        loads: dict[str, Callable[[], Tensors]] = {
+            "kvkeep": lambda: tensors_of(self.resumed()),
+            "safetensors, read": lambda: load_file(self.file, backend="pread"),
+            "safetensors, copied": lambda: {k: x.clone() for k, x in load_file(self.file).items()},
+            "safetensors, touched": lambda: touched(load_file(self.file)),
+            "safetensors, mapped": lambda: load_file(self.file),
+        }
+        measured, *others = race({name: self.loader(x) for name, x in loads.items()}, rounds)
+        targets = [1, 1, None, None]
+        return [Result("Resume", measured, *pair) for pair in zip(others, targets, strict=True)]
+
+    def to_first_token(self, rounds: int) -> list[Result]:
+        """The model's next step copies the cache, so here even a mapped file has been read."""
+
+        def mapped() -> Any:
+            tensors, cache = load_file(self.file), DynamicCache(config=self.model.config)
+            for number, layer in enumerate(cache.layers):
+                layer.lazy_initialization(tensors[f"{number}.keys"], tensors[f"{number}.values"])
+                layer.keys, layer.values = tensors[f"{number}.keys"], tensors[f"{number}.values"]
+            return cache
+
+        def stepping(load: Callable[[], Any]) -> Rival:
+            return Rival(lambda _: step(load()), lambda found: check_same(found, expected))
+
+        def step(cache: Any) -> Tensors:
+            return tensors_of(self.read(self.prompt[:, -1:], cache))
+
+        expected = step(mapped())
+        rivals = {"kvkeep": stepping(self.resumed), "safetensors, mapped": stepping(mapped)}
+        measured, against = race(rivals, rounds)
+        return [Result("Resume and one token", measured, against, None)]
+
+    def saving(self, rounds: int) -> list[Result]:
+        """Each round saves another turn on top of the same prompt."""
+        path = self.directory / "turn.safetensors"
+
+        def new_turn() -> StoredCache:
+            self.store["chat"].rewind(self.prompt.shape[1] - 1)
+            turn = torch.cat([self.prompt[:, -1:], self.random_ids(TURN - 1)], dim=1)
+            self.cache = self.read(turn, self.resumed())
+            return self.cache
+
+        def check_stored(_: object) -> None:
+            stored = resume(self.store, self.model, [*self.cache.ids, 0], "chat")
+            check_same(tensors_of(stored), tensors_of(self.cache))
+
+        def whole_cache() -> Tensors:
+            path.unlink(missing_ok=True)
+            os.sync()
+            return tensors_of(new_turn())
+
+        rivals = {
+            "kvkeep": Rival(StoredCache.save, check_stored, new_turn),
+            "safetensors, whole": Rival(
+                lambda tensors: save_synced(tensors, path),
+                lambda saved: check_same(load_file(saved), tensors_of(self.cache)),
+                whole_cache,
+            ),
+        }
+        measured, against = race(rivals, rounds)
+        return [Result(f"Save {TURN} tokens", measured, against, 10)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dir", type=Path, required=True, help="where to write, on a real disk")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
+    parser.add_argument("--quick", action="store_true", help="take few rounds")
+    parser.add_argument("--tokens", type=int, default=2048, help="the prompt's length")
+    # Most CPUs emulate 16-bit arithmetic, which would make recomputing look many times slower.
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="one with full layers only"
+    )
+    arguments = parser.parse_args()
+    if not arguments.dir.is_dir():
+        parser.error(f"{arguments.dir} is not a directory")
+    if arguments.tokens < 1:
+        parser.error("--tokens must be 1 or more")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype)
+    tokens = min(arguments.tokens, model.config.max_position_embeddings - TURN)
+    few, many = (2, 5) if arguments.quick else (5, 21)
+    results = []
+    with (
+        tempfile.TemporaryDirectory(dir=arguments.dir) as directory,
+        kvkeep.open(Path(directory, "store")) as store,
+    ):
+        bench = Bench(model, store, Path(directory), tokens)
+        size = sum(x.nbytes for x in bench.tensors.values()) / 2**20
+        print(f"{tokens} tokens, {size:.1f} MiB, {torch.get_num_threads()} PyTorch threads")
+        for workload, rounds in [
+            (bench.against_recomputing, few),
+            (bench.against_loading, many),
+            (bench.to_first_token, many),
+            (bench.saving, many),
+        ]:
+            for result in workload(rounds):
+                print(result, flush=True)
+                results.append(result)
+    if arguments.json:
+        write_json(arguments.json, results)
+
+
+if __name__ == "__main__":
+    main()
