@@ -56,6 +56,7 @@ if(KVKEEP_TESTS AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(tests)
   if(KVKEEP_TOOL)
     include(cmake/EndToEndTests.cmake)
+    include(cmake/TorchTests.cmake)
   endif()
 endif()
 

@@ -126,6 +126,7 @@ test | lint)
     # CI runs everything, and fails if it cannot.
     if [[ -n $conda || -n ${CI-} ]]; then
         install_llama
+        [[ $1 == lint ]] || install_torch
     fi
     ;;
 llama)

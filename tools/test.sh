@@ -26,12 +26,18 @@ if [[ -d .deps/llama ]]; then
     bash tools/setup.sh model
 fi
 
+torch=
+[[ ! -e .deps/torch/installed ]] || torch=$PWD/.deps/torch/bin/python
+
 for preset; do
     echo "== $preset"
-    cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" --log-level=WARNING >/dev/null
+    cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" -DKVKEEP_TORCH_PYTHON="$torch" \
+        --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
     ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
 ((${#leave_out[@]} == 0)) || echo "Left out: $remark."
 [[ $llama == ON ]] ||
     echo "Left out: the suites labelled llama, which need micromamba, mamba or conda for llama.cpp."
+[[ -n $torch ]] ||
+    echo "Left out: the suites labelled torch, which need micromamba, mamba or conda for PyTorch."
