@@ -28,7 +28,7 @@ def target(value: Any, packed: bool, staged: list[tuple[Any, Any]]) -> tuple[Any
     if value.requires_grad:
         raise InvalidError("cannot read into a tensor that requires grad; detach it first")
     if not value.is_cpu or value.is_neg() or (packed and not value.is_contiguous()):
-        staged.append((value, value.new_empty(value.shape, device="cpu")))
+        staged.append((value, empty(dtype_name(value.dtype), value.shape)))
         value = staged[-1][1]
     return _memory(value)
 

@@ -27,25 +27,27 @@ def run(*command, cwd, env=CLEAN):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    """The sdist, and the wheel that is built from it."""
+    """The sdist and the wheel, and the build, which an install from the checkout uses again."""
     path = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--no-isolation", "-o", path, cwd=REPOSITORY, env=BUILD)
+    options = ["--no-isolation", "--sdist", "--wheel", f"-Cbuild-dir={path}/build", "-o", path]
+    run(sys.executable, "-m", "build", *options, cwd=REPOSITORY, env=BUILD)
     return path
 
 
 def git_url(dist, path):
+    """A repository of the sdist's files, which shows that those are enough."""
     with tarfile.open(next(dist.glob("*.tar.gz"))) as archive:
         archive.extractall(path, filter="data")
     source = next(path.glob("kvkeep-*"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
         run("git", *command, cwd=source)
-    return f"git+file://{source}"
+    return [f"git+file://{source}"]
 
 
 ROUTES = {
-    "checkout": lambda dist, path: ".",
-    "wheel": lambda dist, path: next(dist.glob("*.whl")),
+    "checkout": lambda dist, path: [f"--config-settings=build-dir={dist}/build", "."],
+    "wheel": lambda dist, path: dist.glob("*.whl"),
     "git": git_url,
 }
 
@@ -55,7 +57,7 @@ def test_the_package_and_the_command_work_outside_the_checkout(route, dist, tmp_
     python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/kvkeep"
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     pip = [python, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-    run(*pip, route(dist, tmp_path), cwd=REPOSITORY, env=BUILD)
+    run(*pip, *route(dist, tmp_path), cwd=REPOSITORY, env=BUILD)
 
     program = "import kvkeep; kvkeep.open('s').session('chat').update([1], [10])"
     run(python, "-c", program, cwd=tmp_path)

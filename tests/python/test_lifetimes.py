@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,6 +173,54 @@ def test_ctrl_c_ends_waits(script):
             writer.kill()
         """)
         == "interrupted\ninterrupted\nTrue\n"
+    )
+
+
+def test_a_wait_for_ones_own_snapshot_ends(script):
+    assert "open snapshots" in script("""
+        import resource, kvkeep
+        resource.setrlimit(resource.RLIMIT_AS, (2**28, 2**28))
+        store = kvkeep.open("s", durability="none")
+        row = memoryview(bytes(2**22)).cast("B", (1, 2**22))
+        with store.snapshot():
+            try:
+                while True:
+                    store.session("a").extend([row, row])
+            except kvkeep.BusyError as error:
+                print(error)
+        """)
+
+
+def test_a_wait_for_a_deleted_store_ends(store, monkeypatch):
+    monkeypatch.setattr(kvkeep.waiting, "_CREATION_MS", 500)
+    for file in Path(store.path).iterdir():
+        file.unlink()
+    with pytest.raises(kvkeep.BusyError, match="deleted one open"):
+        kvkeep.open(store.path)
+
+
+def test_a_fork_amid_other_threads_calls_leaves_a_working_child(script):
+    assert (
+        script("""
+        import os, threading, warnings, kvkeep
+        warnings.simplefilter("ignore", DeprecationWarning)
+        store = kvkeep.open("s", durability="none")
+
+        def work():
+            while True:
+                store.session("a").update([1], [1], 4)
+                kvkeep.open("s").close()
+
+        threading.Thread(target=work, daemon=True).start()
+        for i in range(20):
+            if os.fork() == 0:
+                store.session("b").append([1], [1])
+                store.close()
+                os._exit(0)
+            os.wait()
+        print(store["b"].info().position)
+        """)
+        == "20\n"
     )
 
 

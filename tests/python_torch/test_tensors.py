@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._lazy.ts_backend
 
 import kvkeep
 
@@ -93,3 +94,15 @@ def test_a_read_does_not_go_behind_autograd(session):
     session.extend({0: {"keys": ROWS}})
     with session.frozen() as frozen, pytest.raises(kvkeep.InvalidError, match="detach"):
         frozen.read_into([ROWS.clone().requires_grad_()])
+
+
+def test_a_tensor_on_another_device_goes_through_a_copy(session):
+    # The one device beside the CPU that every build has.
+    torch._lazy.ts_backend.init()
+    session.extend({0: {"keys": ROWS.to("lazy")}})
+    out = torch.zeros_like(ROWS).to("lazy")
+    with session.frozen() as frozen:
+        frozen.read_into([out])
+    back = session.read("torch", device="lazy")[0]["keys"]
+    assert back.device.type == "lazy"
+    assert out.cpu().tolist() == [back.cpu().tolist()] == ROWS.tolist()
