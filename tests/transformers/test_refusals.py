@@ -88,6 +88,22 @@ def test_state_outside_the_cache(store, kind, settings):
         resume(store, make_model(kind, **settings), PROMPT)
 
 
+def test_bidirectional_attention(store):
+    with pytest.raises(UnsupportedError, match="bidirectional"):
+        resume(store, make_model("gemma3_text", use_bidirectional_attention=True), PROMPT)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+@pytest.mark.parametrize("answered", [False, True])
+def test_a_model_that_changed_after_the_resume(store, kind, answered):
+    model = make_model(kind)
+    cache = resume(store, model, PROMPT)
+    ids = answer(model, PROMPT, cache) if answered else PROMPT
+    model.load_state_dict(make_model(kind, seed=1).state_dict())
+    with pytest.raises(InvalidError, match="call resume again"):
+        generate(model, ids, cache)
+
+
 def test_an_encoder_decoder_model(store):
     config = T5Config(vocab_size=VOCABULARY, d_model=8, d_kv=2, d_ff=8, num_layers=1)
     with pytest.raises(UnsupportedError, match="encoder-decoder"):

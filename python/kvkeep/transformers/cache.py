@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 from transformers import DynamicCache
@@ -14,6 +15,8 @@ from .inputs import admit, check_agree, sequence_of
 from .profile import Profile, check_evaluating
 from .rope import Regime
 from .saving import Moment, check_intact, save_moment
+
+_hooking = Lock()
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Origin:
         return self
 
 
-class StoredCache(DynamicCache):
+class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
     """Give this to `generate`, and `save` it afterwards. `resume` makes one."""
 
     reused: int = 0
@@ -59,6 +62,7 @@ class StoredCache(DynamicCache):
         self._base = Base()
         self._ids: list[int] = []
         self._reading: list[int] | None = None
+        self._decoding = False
         self._checkpoints: list[Moment] = []
         self._last_exact: Moment | None = None
         _watch(origin.model)
@@ -82,6 +86,7 @@ class StoredCache(DynamicCache):
         `replace`, what the session held instead is deleted, even if another model made it.
         """
         self._check_whole()
+        self._decoding = False
         if output is not None:
             check_agree(sequence_of(output), self._ids, 0, "the output")
         while self._checkpoints:
@@ -135,7 +140,7 @@ class StoredCache(DynamicCache):
         ids = admit(model, origin.profile.calling, inputs, self._ids)
         check_agree(ids, origin.ids[position:], position, "the input")
         # Looking at every weight would slow down each step of decoding.
-        if model is not origin.model or len(ids) > 1 or position < len(origin.ids):
+        if model is not origin.model or len(ids) > 1 or not self._decoding:
             self._check_model(model)
         if origin.profile.anatomy.stepwise and position and len(ids) > 1:
             raise UnsupportedError(
@@ -145,6 +150,7 @@ class StoredCache(DynamicCache):
         if not self._last_exact and position + len(ids) not in origin.regime.lengths:
             self._last_exact = self._now().copy()
         self._reading = ids
+        self._decoding = position + len(ids) != len(origin.ids) - 1
 
     def _after_forward(self) -> None:
         self._ids += self._reading or []
@@ -183,9 +189,10 @@ class StoredCache(DynamicCache):
 
 def _watch(model: Any) -> None:
     """The hooks stay on the model, and do nothing for other caches."""
-    if _before_forward not in model._forward_pre_hooks.values():
-        model.register_forward_pre_hook(_before_forward, with_kwargs=True)
-        model.register_forward_hook(_after_forward, with_kwargs=True)
+    with _hooking:
+        if _before_forward not in model._forward_pre_hooks.values():
+            model.register_forward_pre_hook(_before_forward, with_kwargs=True)
+            model.register_forward_hook(_after_forward, with_kwargs=True)
 
 
 def _stored_cache(inputs: dict[str, Any]) -> StoredCache | None:
@@ -198,7 +205,7 @@ def _before_forward(
     if (cache := _stored_cache(kwargs)) is None:
         return None
     calling = cache._origin.profile.calling
-    if kwargs.get(calling.cache_name) is not cache:
+    if not isinstance(kwargs.get(calling.cache_name), StoredCache):
         raise InvalidError(f"{type(model).__name__} takes its cache as {calling.cache_name}=")
     inputs = dict(zip(calling.parameters, args, strict=False)) | kwargs
     cache._before_forward(model, inputs)

@@ -52,9 +52,11 @@ def stamp_of(model: Any, *, watch_weights: bool) -> Stamp:
     if not watch_weights:
         return Stamp(settings, [device])
     tensors = [tensor for module in modules for tensor in _own_tensors(module)]
+    with torch.no_grad():
+        samples = _samples(tensors)
     # A tensor that was made in inference mode does not count its changes.
     places = [(x.data_ptr(), x.is_inference() or x._version) for x in tensors]
-    return Stamp(settings, [places, _samples(tensors)])
+    return Stamp(settings, [places, samples])
 
 
 def digest_weights(model: Any) -> str:
@@ -116,7 +118,6 @@ def _frequencies(module: Any) -> list[torch.Tensor]:
     return [x for name, x in module._buffers.items() if name.endswith(suffix) and x is not None]
 
 
-@torch.no_grad()
 def _samples(tensors: Iterable[torch.Tensor]) -> list[bytes]:
     """A few numbers of each tensor, since PyTorch does not count changes made through `.data`."""
     groups = defaultdict(list)

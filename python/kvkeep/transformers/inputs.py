@@ -9,6 +9,7 @@ from ..errors import InvalidError, UnsupportedError
 from .probe import Calling
 
 _HARMLESS = {"input_ids", "attention_mask", "position_ids", "labels", "logits_to_keep"}
+_TOKEN_TYPES = {"token_type_ids", "mm_token_type_ids"}
 
 
 def sequence_of(ids: Any) -> list[int]:
@@ -16,7 +17,7 @@ def sequence_of(ids: Any) -> list[int]:
     ids = getattr(ids, "sequences", ids)
     if hasattr(ids, "keys"):
         _check_mask(ids.get("attention_mask"))
-        _check_text_only(ids, _HARMLESS | {"token_type_ids"})
+        _check_text_only(ids, _HARMLESS | _TOKEN_TYPES)
         ids = ids["input_ids"]
     if isinstance(ids, str):
         raise TypeError("give the prompt's token ids, not its text")
@@ -36,11 +37,7 @@ def sequence_of(ids: Any) -> list[int]:
 
 def admit(model: Any, calling: Calling, inputs: dict[str, Any], held: list[int]) -> list[int]:
     """The ids that a forward pass adds to those `held`. It cuts `inputs` down to them."""
-    harmless = _HARMLESS | {calling.cache_name}
-    # GPT-2 has an embedding for token type 0. To a vision model it means text.
-    if hasattr(model.config, "vision_config"):
-        harmless |= {"token_type_ids", "mm_token_type_ids"}
-    _check_text_only(inputs, harmless)
+    _check_text_only(inputs, _HARMLESS | {calling.cache_name} | _marks_of_text(model, inputs))
     mask = inputs.get("attention_mask")
     _check_mask(mask)
     ids = sequence_of(inputs["input_ids"])
@@ -64,6 +61,12 @@ def check_agree(ids: Sequence[int], expected: Sequence[int], position: int, whos
         )
 
 
+def _marks_of_text(model: Any, inputs: dict[str, Any]) -> set[str]:
+    """Token type 0 means text to Gemma 3, but has an embedding of its own in GPT-2."""
+    names = _TOKEN_TYPES if model.config.model_type.startswith("gemma3") else {"mm_token_type_ids"}
+    return {name for name in names if inputs.get(name) is not None and not inputs[name].any()}
+
+
 def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[int]:
     """Assisted decoding and Mamba's `generate` send the whole prompt, whatever is cached."""
     check_agree(ids, held, 0, "the input")
@@ -72,7 +75,7 @@ def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[
             f"the cache already holds the {len(ids)} tokens of the input; call resume for each "
             "generate, and leave out prefill_chunk_size"
         )
-    for name in ("input_ids", "position_ids", "token_type_ids", "mm_token_type_ids"):
+    for name in ("input_ids", "position_ids", *_TOKEN_TYPES):
         if inputs.get(name) is not None:
             inputs[name] = inputs[name][..., len(held) :]
     return ids[len(held) :]

@@ -33,7 +33,6 @@ class Calling:
             "cache_params" if "cache_params" in parameters else "past_key_values", parameters
         )
 
-    @torch.no_grad()
     def read(self, model: Any, cache: Any, ids: Sequence[int], position: int) -> None:
         """Runs the model on the tokens from `position` on, for the sake of its cache."""
         inputs = {self.cache_name: cache, "use_cache": True}
@@ -42,7 +41,8 @@ class Calling:
         if "position_ids" in self.parameters:
             positions = torch.arange(position, position + len(ids), device=model.device)
             inputs["position_ids"] = positions.unsqueeze(0)
-        model(input_ids=torch.tensor([ids], dtype=torch.long, device=model.device), **inputs)
+        with torch.no_grad():
+            model(input_ids=torch.tensor([ids], device=model.device), **inputs)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ def probe(model: Any, calling: Calling) -> Anatomy:
         raise _own_cache(model)
     devices = {place: tensor.device for place, tensor in _tensors(cache).items()}
     dtypes = {place: tensor.dtype for place, tensor in _tensors(cache).items()}
-    stepwise = bool(layout.states) and _is_stepwise(model, calling, cache)
+    rounding = _check_causal(model, calling, cache)
+    stepwise = bool(layout.states) and _is_stepwise(model, calling, cache, rounding)
     return Anatomy(layout, devices, dtypes, stepwise)
 
 
@@ -125,18 +126,20 @@ def _describe(number: int, layer: Any) -> Layer:
     return Layer(number, tensors, states, window if rows else None)
 
 
-def _is_stepwise(model: Any, calling: Calling, at_once: Any) -> bool:
-    """Some models, such as Mamba and Jamba, start from a zero state if given several tokens.
-
-    Single steps are what `generate` takes, so their error is the measure of rounding.
-    """
-    stepped = _error(_run(model, calling, [_TOKENS - 2, 1, 1]), at_once)
-    if not stepped < _BROKEN:
+def _check_causal(model: Any, calling: Calling, at_once: Any) -> float:
+    """Returns the error of the single steps that `generate` takes, as the measure of rounding."""
+    error = _error(_run(model, calling, [_TOKENS - 2, 1, 1]), at_once)
+    if not error < _BROKEN:
         raise UnsupportedError(
-            f"{type(model).__name__} reaches another state token by token than at once, "
-            "so kvkeep cannot resume it"
+            f"{type(model).__name__} makes another cache token by token than at once, as "
+            "bidirectional attention does, so kvkeep cannot resume it"
         )
-    return not _error(_run(model, calling, [_TOKENS - 2, 2]), at_once) < 2 * stepped + _NEGLIGIBLE
+    return error
+
+
+def _is_stepwise(model: Any, calling: Calling, at_once: Any, rounding: float) -> bool:
+    """Some models, such as Mamba and Jamba, start from a zero state if given several tokens."""
+    return not _error(_run(model, calling, [_TOKENS - 2, 2]), at_once) < 2 * rounding + _NEGLIGIBLE
 
 
 def _error(cache: Any, reference: Any) -> float:

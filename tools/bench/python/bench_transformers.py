@@ -127,7 +127,8 @@ class Bench:
         def new_turn() -> StoredCache:
             self.store["chat"].rewind(self.prompt.shape[1] - 1)
             turn = torch.cat([self.prompt[:, -1:], self.random_ids(TURN - 1)], dim=1)
-            self.cache = self.read(turn, self.resumed())
+            self.cache = self.resumed()
+            self.read(turn, self.cache)
             return self.cache
 
         def check_stored(_: object) -> None:
