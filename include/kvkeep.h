@@ -561,9 +561,9 @@ KVK_API kvk_status kvk_writer_open(kvk_store *store, const kvk_writer_options *o
  * larger than the queue waits for those before it, and is applied on the calling thread.
  *
  * The update needs its `layout`, and takes no source, history, copied checkpoints, callbacks or
- * KVK_DRY_RUN. What is wrong with it in itself is refused at once, and affects nothing else. If a
- * queued update fails, the writer stops: it drops all that follow, and every later call returns
- * that error. Close it, and see from the sessions' positions how far it came. */
+ * KVK_DRY_RUN. What is wrong with it in itself is refused at once, and affects nothing else. If an
+ * update of any size fails later, the writer stops: it drops all that follow, and every later call
+ * returns that error. Close it, and see from the sessions' positions how far it came. */
 KVK_API kvk_status kvk_writer_append(kvk_writer *writer, const kvk_update *update);
 
 /* Waits until all that was queued is committed, or returns the error of the update that
@@ -582,7 +582,7 @@ typedef struct kvk_read_options {
     size_t size;
     bool skip_checksums;   /* of tensor data: faster, but damage goes unnoticed */
     uint32_t threads;      /* that copy in a large read, for as long as it lasts; 1 by default */
-    kvk_progress progress; /* of each read of rows */
+    kvk_progress progress; /* of each read of rows; it must not use the snapshot */
 } kvk_read_options;
 
 static inline kvk_read_options kvk_read_options_init(void)

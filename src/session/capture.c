@@ -3,6 +3,7 @@
 #include "core/feed.h"
 #include "core/grid.h"
 #include "core/layout.h"
+#include "session/spans.h"
 
 #define TOO_MUCH (SIZE_MAX / 4)
 
@@ -168,6 +169,7 @@ static kvk_status inputs_check(const kvk_update *update)
 kvk_status capture_measure(const kvk_update *update, size_t *size)
 {
     TRY(inputs_check(update));
+    TRY(spans_check(update->spans, update->span_count, (kvk_range){0, KVK_MAX_POSITION}));
     packer measured = {0};
     pack(&measured, update);
     *size = measured.used >= TOO_MUCH ? SIZE_MAX : measured.used;

@@ -25,9 +25,9 @@ struct kvk_writer {
     pthread_mutex_t mutex; /* for all below */
     pthread_cond_t work, done;
     queue queue;
-    uint64_t accepted, settled; /* counts of updates */
-    unsigned waiting;           /* callers, for room or for a flush */
-    bool asleep;                /* the thread has stopped looking */
+    uint64_t offered, accepted, settled; /* counts of updates */
+    unsigned waiting;                    /* callers, for room or for a flush */
+    bool asleep;                         /* the thread has stopped looking */
     bool closing;
     kvk_status status; /* of the first update that failed */
     error_message failure;
@@ -135,18 +135,28 @@ static kvk_status earlier_failure(const kvk_writer *writer)
 {
     if (writer->status == KVK_OK)
         return KVK_OK;
-    return FAIL(writer->status,
-                "the writer has stopped at a queued update, and must be opened anew: %s",
+    return FAIL(writer->status, "the writer has stopped at an update, and must be opened anew: %s",
                 writer->failure.text);
+}
+
+/* Callers get room in turn, or small updates could keep a large one out for ever. */
+static queued *await_room(kvk_writer *writer, size_t size)
+{
+    for (uint64_t turn = writer->offered++; writer->status == KVK_OK; await_progress(writer)) {
+        queued *entry = turn == writer->accepted ? queue_push(&writer->queue, size) : NULL;
+        if (!entry)
+            continue;
+        if (++writer->accepted < writer->offered)
+            pthread_cond_broadcast(&writer->done);
+        return entry;
+    }
+    return NULL;
 }
 
 static kvk_status append_queued(kvk_writer *writer, const kvk_update *update, size_t size)
 {
-    queued *entry = NULL;
     pthread_mutex_lock(&writer->mutex);
-    while (writer->status == KVK_OK && !(entry = queue_push(&writer->queue, size)))
-        await_progress(writer);
-    writer->accepted += entry != NULL;
+    queued *entry = await_room(writer, size);
     kvk_status status = earlier_failure(writer);
     pthread_mutex_unlock(&writer->mutex);
     if (!entry)
@@ -164,7 +174,12 @@ static kvk_status append_queued(kvk_writer *writer, const kvk_update *update, si
 static kvk_status append_directly(kvk_writer *writer, const kvk_update *update)
 {
     TRY(kvk_writer_flush(writer));
-    return append_alone(writer, *update);
+    kvk_status status = append_alone(writer, *update);
+    pthread_mutex_lock(&writer->mutex);
+    note(writer, status);
+    pthread_cond_broadcast(&writer->done);
+    pthread_mutex_unlock(&writer->mutex);
+    return status;
 }
 
 kvk_status kvk_writer_append(kvk_writer *writer, const kvk_update *update)
