@@ -44,6 +44,7 @@ typedef struct campaign {
     world before, after;
     world previous;      /* what was there before the last commit */
     bool commit_pending; /* that commit may not be on the disk */
+    bool cuts_at_each_sync;
     int64_t images, failed, destroyed, lost_last, staged, kinds[ACTION_KINDS];
 } campaign;
 
@@ -130,7 +131,7 @@ static void play(campaign *run, action taken, int64_t cuts)
     for (size_t i = 0; i < count; i++) {
         bool syncs = events[i].kind == EVENT_SYNC || events[i].kind == EVENT_SYNC_WRITE;
         if (rng_between(&run->random, 1, (int64_t)count) <= cuts ||
-            (syncs && rng_percent(&run->random, 25)))
+            (syncs && (run->cuts_at_each_sync || rng_percent(&run->random, 25))))
             cut_power(run, &taken, false);
         disk_take(run->drive, &events[i]);
     }
@@ -182,18 +183,32 @@ static void assert_journal_complete(campaign *run)
     assert_that(remove_tree(IMAGE), "cannot remove the image");
 }
 
-static void wear_out_store(campaign *run, int64_t seed)
+static script *begin_store(campaign *run, int64_t seed)
 {
     set_context("KVKEEP_TEST_SEED=%" PRId64, seed);
-    script *writer = workload_new((uint64_t)seed);
     run->random.state = mix((uint64_t)seed, 1);
     run->drive = disk_new();
     run->commit_pending = false;
     memset(&run->after, 0, sizeof run->after);
     assert_equal(mkdir(SITE, 0700), 0);
     journal_begin(SITE);
-
     play(run, (action){.kind = ACTION_CREATE}, 8);
+    return workload_new((uint64_t)seed);
+}
+
+static void end_store(campaign *run, script *writer)
+{
+    kvk_close(run->actor.store);
+    run->actor.store = NULL;
+    assert_journal_complete(run);
+    assert_that(remove_tree(SITE), "cannot remove the store");
+    disk_free(run->drive);
+    free(writer);
+}
+
+static void wear_out_store(campaign *run, int64_t seed)
+{
+    script *writer = begin_store(run, seed);
     for (int i = 0; i < ACTIONS_PER_STORE; i++)
         play(run, action_at_random(writer, &run->after), 1);
     for (size_t i = 0; i < COUNT(rare); i++)
@@ -201,13 +216,7 @@ static void wear_out_store(campaign *run, int64_t seed)
     /* It comes last, because a large store makes every image slow. */
     if (seed % 3 == 1)
         play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);
-
-    kvk_close(run->actor.store);
-    run->actor.store = NULL;
-    assert_journal_complete(run);
-    assert_that(remove_tree(SITE), "cannot remove the store");
-    disk_free(run->drive);
-    free(writer);
+    end_store(run, writer);
 }
 
 /* The caller frees the result. */
@@ -238,6 +247,29 @@ START_TEST(durable_loses_no_acknowledged_change)
 }
 END_TEST
 
+/* Its transactions leave their meta pages unsynced. The third append reuses the first's pages. */
+START_TEST(durable_large_append_is_whole_or_absent_at_each_of_its_syncs)
+{
+    campaign *run = allocate(sizeof *run);
+    run->verdict = share(sizeof *run->verdict);
+    script *writer = begin_store(run, setting("KVKEEP_TEST_SEED", 1));
+    action large = action_of_kind(writer, &run->after, ACTION_LARGE);
+    play(run, large, 0);
+    large.step.edits[0].salt++;
+    play(run, large, 0);
+
+    run->cuts_at_each_sync = true;
+    run->images = run->staged = 0;
+    large.step.edits[0].salt++;
+    large.step.edits[0].tokens += large.step.edits[0].tokens / 2;
+    play(run, large, 2);
+    ck_assert_int_ge(run->images, 8);
+    ck_assert_int_ge(run->staged, 3);
+    end_store(run, writer);
+    free(run);
+}
+END_TEST
+
 START_TEST(relaxed_loses_at_most_the_last_commit)
 {
     campaign *run = run_campaign("relaxed", KVK_RELAXED, 2);
@@ -263,6 +295,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("power");
     TCase *tests = add_trial_case(suite, "cuts", setting("KVKEEP_TEST_IMAGES", DEFAULT_IMAGES));
     tcase_add_test(tests, durable_loses_no_acknowledged_change);
+    tcase_add_test(tests, durable_large_append_is_whole_or_absent_at_each_of_its_syncs);
     tcase_add_test(tests, relaxed_loses_at_most_the_last_commit);
     tcase_add_test(tests, no_sync_fails_except_just_after_a_sync);
     return suite;

@@ -1,5 +1,5 @@
 /* A disk that is really full, and a limit on file size whose signal would end the process. */
-#include "support/fixture.h"
+#include "support/queueing.h"
 #include "system/confine.h"
 
 #include <fcntl.h>
@@ -188,6 +188,24 @@ START_TEST(signal_mask_is_as_it_was)
 }
 END_TEST
 
+START_TEST(background_writer_stops_at_what_does_not_fit)
+{
+    kvk_writer *writer = open_writer(8 * MIB, LONGEST_DELAY_MS);
+    leave_room(_i, file_size(DATA_PATH), MIB);
+    queue_each(writer, "chat", &wide.layout, 4, 200);
+    assert_fails(kvk_writer_close(writer), KVK_NO_SPACE, causes[_i]);
+    int64_t reached = position_of("chat");
+    assert_that(reached > 4 && reached < 200, "it came to %d", (int)reached);
+    assert_intact("chat");
+
+    make_room(_i);
+    writer = open_writer(MIB, 0);
+    queue_each(writer, "chat", &wide.layout, reached, 200);
+    assert_ok(kvk_writer_close(writer));
+    assert_intact("chat");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("full");
@@ -201,5 +219,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, creation_without_room_leaves_nothing, 0, SHORTAGES);
     tcase_add_loop_test(tests, missing_or_hollow_lock_file_on_a_full_disk_stops_only_writers, 0, 3);
     tcase_add_loop_test(tests, signal_mask_is_as_it_was, 0, 2);
+    tcase_add_loop_test(tests, background_writer_stops_at_what_does_not_fit, 0, SHORTAGES);
     return suite;
 }

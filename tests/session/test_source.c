@@ -1,5 +1,5 @@
 /* Updates whose data is fetched piece by piece, and copies of a history. */
-#include "support/fixture.h"
+#include "talk.h"
 
 static batch *fetched(const kvk_layout *layout, int64_t first, int64_t tokens)
 {
@@ -58,6 +58,50 @@ START_TEST(source_supplies_rows_ids_coords_and_state)
     assert_equal(describe(store, "copy").state_position, 4000);
     grow("copy", &layout, 1);
     assert_intact("copy");
+}
+END_TEST
+
+/* The source has rows alone, and `buffered` the rest. */
+static kvk_update with_rows_from_a_source(kvk_update buffered, int64_t first)
+{
+    batch_plan rows = {
+        .layout = buffered.layout, first, buffered.tokens, .no_ids = true, .from_source = true};
+    buffered.source = &planned(rows)->source;
+    buffered.inputs = NULL;
+    buffered.input_count = 0;
+    return buffered;
+}
+
+START_TEST(source_may_leave_ids_coords_and_state_to_buffers)
+{
+    kvk_layout layout = hybrid_layout;
+    layout.coords = 2;
+    kvk_update direct =
+        planned((batch_plan){"direct", &layout, 0, 500, .state_position = 500})->update;
+    direct.window = _i ? 40 : KVK_NO_WINDOW;
+    kvk_update mixed = with_rows_from_a_source(direct, 0);
+    mixed.session = "copy";
+    apply(&direct);
+    assert_equal(apply(&mixed).seq_len, _i ? 40 : 500);
+    kvk_session copied = describe(store, "copy"), original = describe(store, "direct");
+    assert_that(copied.has_ids && copied.state_position == 500, "ids or state are missing");
+    assert_bytes(copied.history.digest, original.history.digest, KVK_DIGEST_BYTES);
+    assert_intact("copy");
+}
+END_TEST
+
+START_TEST(save_takes_its_rows_from_a_source)
+{
+    talk *chat = talk_new("chat", &hybrid_layout, 30);
+    talk_save(chat, 30, 0);
+    chat->prompt.count = 700;
+    kvk_update rest = talk_rest(chat);
+    rest.layout = &hybrid_layout;
+    rest = with_rows_from_a_source(rest, 30);
+    rest.layout = NULL;
+    assert_ok(kvk_save(store, &chat->prompt, &chat->base, &rest, NULL));
+    assert_talk("chat", chat);
+    assert_equal(talk_match(chat), 700);
 }
 END_TEST
 
@@ -252,6 +296,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("source");
     TCase *tests = add_store_case(suite, "source");
     tcase_add_test(tests, source_supplies_rows_ids_coords_and_state);
+    tcase_add_loop_test(tests, source_may_leave_ids_coords_and_state_to_buffers, 0, 2);
+    tcase_add_test(tests, save_takes_its_rows_from_a_source);
     tcase_add_test(tests, source_is_asked_for_a_few_mib_at_a_time);
     tcase_add_test(tests, source_is_asked_only_for_what_is_kept);
     tcase_add_test(tests, source_that_fails_at_any_fetch_changes_nothing);

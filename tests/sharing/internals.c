@@ -1,6 +1,8 @@
 #include "internals.h"
 
 #include "storage/env.h"
+#include "storage/gate.h"
+#include "support/expect.h"
 
 #include <lmdb.h>
 #include <stdlib.h>
@@ -32,4 +34,18 @@ int reader_slots(const kvk_store *handle)
     int count = 0;
     mdb_reader_list(handle->env->lmdb, count_slot, &count);
     return count;
+}
+
+int64_t commit_count(const kvk_store *handle)
+{
+    MDB_envinfo info;
+    assert_equal(mdb_env_info(handle->env->lmdb, &info), 0);
+    return (int64_t)info.me_last_txnid;
+}
+
+void keep_writers_out(const kvk_store *handle, void (*body)(void *context), void *context)
+{
+    assert_ok(gate_enter_writer(handle));
+    body(context);
+    gate_leave_writer(handle->env);
 }

@@ -12,4 +12,9 @@ unsigned waiting_threads(const kvk_store *handle);
 /* The slots in use in LMDB's table of readers, dead processes' included. */
 int reader_slots(const kvk_store *handle);
 
+int64_t commit_count(const kvk_store *handle);
+
+/* Runs `body` while this thread has the turn to write. */
+void keep_writers_out(const kvk_store *handle, void (*body)(void *context), void *context);
+
 #endif

@@ -101,6 +101,15 @@ static kvk_status run_append(kvk_store *handle, const step *taken, kvk_drops dro
     return status;
 }
 
+kvk_status edit_queue(kvk_writer *writer, kvk_store *twin, const edit *change)
+{
+    prepared parts;
+    kvk_update update = prepare(twin, change, &parts);
+    kvk_status status = kvk_writer_append(writer, &update);
+    batch_free(parts.data);
+    return status;
+}
+
 static kvk_status run_squeeze(kvk_store *handle, const step *taken, kvk_drops drops,
                               kvk_change *changes)
 {

@@ -21,6 +21,9 @@ kvk_status step_run(kvk_store *handle, const step *taken, kvk_change changes[STE
 kvk_status step_run_reporting(kvk_store *handle, const step *taken, kvk_change changes[STEP_EDITS],
                               drops_seen *seen);
 
+/* Queues an edit, and frees its data at once. What it expects is looked up in `twin`. */
+kvk_status edit_queue(kvk_writer *writer, kvk_store *twin, const edit *change);
+
 /* These return as the functions in content.h do. The first compares everything
  * but the tensors, ids and coordinates; the second, all of every session. */
 kvk_status compare_description(const model_session *expected, const kvk_session *actual);
