@@ -1,5 +1,6 @@
 """A session by name: each call reads or changes its latest state."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ class Session:
 
     store: "Store"
     name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise TypeError(f"a session's name must be a string, not {self.name!r}")
 
     def update(self, new_key: Any, new_value: Any, window_size: int | None = None) -> CacheResult:
         """`kvkeep.update_kv_cache` on the stored cache, with the same result and errors.
@@ -72,11 +77,11 @@ class Session:
 
     def trim(self, keep: int, *, sinks: int | None = None) -> Change:
         """Keeps the newest `keep` tokens and the sinks."""
-        return self.extend(window_size=keep, sinks=sinks)
+        return self.extend(window_size=operator.index(keep), sinks=sinks)
 
     def rewind(self, position: int) -> Change:
         """Drops the tokens from `position` on. NotHeldError names a position that works."""
-        return self.extend(rewind_to=position)
+        return self.extend(rewind_to=operator.index(position))
 
     def checkpoint(self, label: str = "") -> Change:
         """Keeps a copy of the sliding windows and the state, to come back to."""

@@ -54,6 +54,13 @@ def test_an_impossible_name_is_refused_and_never_found(store, name):
     assert (name in store, 7 in store, list(store)) == (False, False, ["a"])
 
 
+def test_none_is_no_name_position_or_count(store):
+    session = fill(store, "a", [1])
+    for call in (store.session, session.trim, session.rewind):
+        with pytest.raises(TypeError):
+            call(None)
+
+
 def test_opening(tmp_path):
     with pytest.raises(kvkeep.NotFoundError):
         kvkeep.open(tmp_path / "s", "write")
