@@ -39,6 +39,7 @@ from .session import Session
 from .snapshot import FrozenSession, Reuse, SessionInfo, Snapshot
 from .store import Store, compact, open
 from .update import Update
+from .writer import Writer
 
 __all__ = [
     "Base",
@@ -80,6 +81,7 @@ __all__ = [
     "UnsupportedError",
     "Update",
     "Usage",
+    "Writer",
     "WrongLayoutError",
     "WrongModelError",
     "__version__",

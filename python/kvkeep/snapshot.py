@@ -1,7 +1,7 @@
 """Reading: one committed state of a store, and the sessions in it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -94,19 +94,28 @@ class FrozenSession(SessionInfo):
         return _native.row_counts(self._handle)
 
     def read_into(
-        self, out: Tensors, positions: range | None = None, *, order: Order = "heads"
+        self,
+        out: Tensors,
+        positions: range | None = None,
+        *,
+        order: Order = "heads",
+        on_layer: Callable[[int], object] | None = None,
     ) -> None:
         """Copies rows straight into the caller's arrays or tensors, in one call.
 
         Each has the stored dtype, any strides, and exactly the shape [heads, tokens, head_size]
         or [tokens, heads * head_size], with or without a batch of 1 in front. None leaves a
         tensor out. By default each layer gives all that it holds, with no gap after the sinks.
+
+        `on_layer` is told the number of each layer that is complete, while the rest loads.
         """
         wanted = self.layout.tensors
         staged: arrays.Staged = []
         pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
         targets = [arrays.target(value, place, False, staged) for value, place in pairs]
-        _native.read(self._handle, positions, targets, arrays.is_token_major(order))
+        if staged and on_layer:
+            raise InvalidError("on_layer needs tensors on the CPU; copy each layer from those")
+        _native.read(self._handle, positions, targets, arrays.is_token_major(order), on_layer)
         arrays.deliver(staged)
 
     def read(

@@ -12,6 +12,7 @@ from .session import Session
 from .snapshot import Reuse, Snapshot, StrPath, reuse_from_wire
 from .update import Tensors, Update, infer_layout, needs_layout, to_wire
 from .waiting import Patience, milliseconds
+from .writer import Writer
 
 Access = Literal["create", "write", "inspect", "salvage"]
 Durability = Literal["durable", "relaxed", "none"]
@@ -93,19 +94,25 @@ class Store(Mapping[str, Session]):
         return Session(self, name)
 
     def snapshot(
-        self, *, skip_checksums: bool = False, progress: Progress | None = None
+        self, *, skip_checksums: bool = False, threads: int = 1, progress: Progress | None = None
     ) -> Snapshot:
-        """Pins the latest committed state. `progress` follows each read of rows."""
-        return Snapshot(self._call(_native.snapshot, {"skip_checksums": skip_checksums}, progress))
+        """Pins the latest committed state. `threads` and `progress` are for each read of rows."""
+        options = {"skip_checksums": skip_checksums, "threads": threads}
+        return Snapshot(self._call(_native.snapshot, options, progress))
 
     def resume(
-        self, prompt: Prompt, *, skip_checksums: bool = False, progress: Progress | None = None
+        self,
+        prompt: Prompt,
+        *,
+        skip_checksums: bool = False,
+        threads: int = 1,
+        progress: Progress | None = None,
     ) -> Reuse:
         """Finds the longest stored prefix, leaving the last token for the engine to compute.
 
         Use the result in a `with`: read its `session`, and keep its `base` for `save`.
         """
-        options = {"skip_checksums": skip_checksums}
+        options = {"skip_checksums": skip_checksums, "threads": threads}
         handle, found = self._call(_native.resume, prompt._wire(), options, progress)
         return reuse_from_wire(Snapshot(handle), found)
 
@@ -147,6 +154,18 @@ class Store(Mapping[str, Session]):
             name: Change(**change, dropped_sessions=dropped)
             for name, change in zip(updates, changes, strict=True)
         }
+
+    def writer(self, *, memory: int | None = None, delay: float | None = None) -> Writer:
+        """A thread that commits updates in the background, many to a transaction.
+
+        Its queue takes `memory` bytes, 32 MiB by default. Updates gather for `delay` seconds, 0.05.
+        """
+        self._check_open()
+        options = {"memory": memory, "delay_ms": milliseconds("the delay", delay)}
+        # A time-out stops a writer for good, so it cannot wait in slices.
+        unsliced = {**self._options, "timeout_ms": self._patience.total_ms}
+        handle, _ = _native.open(self.path, unsliced)
+        return Writer(self, _native.writer_open(handle, options))
 
     def delete(self, *names: str) -> None:
         """Deletes all these sessions, or none if one is missing."""

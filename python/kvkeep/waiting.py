@@ -26,8 +26,8 @@ class Patience:
     """A timeout, as a number of equal slices."""
 
     def __init__(self, timeout: float | None) -> None:
-        total = milliseconds("the timeout", timeout)
-        total = _FOR_EVER_MS if total is None else total
+        self.total_ms = milliseconds("the timeout", timeout)
+        total = _FOR_EVER_MS if self.total_ms is None else self.total_ms
         self.slices = max(-(-total // SLICE_MS), 1)
         self.slice_ms = -(-total // self.slices)
 

@@ -59,6 +59,18 @@ kvk_progress progress_to(call *c, PyObject *callable)
     return progress_of_call();
 }
 
+static bool report_arrival(void *callable, uint32_t layer)
+{
+    if (enter_python())
+        Py_DecRef(PyObject_CallFunction(callable, "I", layer));
+    return leave_python();
+}
+
+kvk_arrivals arrivals_to(PyObject *callable)
+{
+    return (kvk_arrivals){.report = report_arrival, .context = callable};
+}
+
 static void report_drop(void *dict, const char *session, uint64_t bytes)
 {
     if (enter_python())

@@ -10,6 +10,9 @@ kvk_progress progress_of_call(void);
 /* Makes `callable` the call's progress, and returns the above. */
 kvk_progress progress_to(call *c, PyObject *callable);
 
+/* Calls `callable` with each layer's number. */
+kvk_arrivals arrivals_to(PyObject *callable);
+
 /* Makes a dict, which lasts as long as the call, and has `drops` fill it. */
 PyObject *collect_drops(call *c, kvk_drops *drops);
 

@@ -4,11 +4,17 @@
 
 #include <unistd.h>
 
-/* A store or a snapshot. The GIL guards its members. */
-typedef struct handle {
-    PyObject base;
+/* One of these is set. */
+typedef struct owned {
     kvk_store *store;
     kvk_snapshot *snapshot;
+    kvk_writer *writer;
+} owned;
+
+/* The GIL guards its members. */
+typedef struct handle {
+    PyObject base;
+    owned held;
     size_t users;
     bool closed;
 
@@ -27,25 +33,24 @@ typedef struct part {
     Py_ssize_t bytes;
 } part;
 
-static PyTypeObject *store_type, *snapshot_type, *session_type, *view_type;
+static PyTypeObject *store_type, *snapshot_type, *writer_type, *session_type, *view_type;
 
-static void end_handles(kvk_store *store, kvk_snapshot *snapshot)
+static void end_handles(owned held)
 {
     PyThreadState *thread = PyEval_SaveThread();
-    kvk_snapshot_end(snapshot);
-    kvk_close(store);
+    kvk_writer_close(held.writer);
+    kvk_snapshot_end(held.snapshot);
+    kvk_close(held.store);
     PyEval_RestoreThread(thread);
 }
 
 static void settle(handle *self)
 {
-    if (!self->closed || self->users > 0 || (!self->store && !self->snapshot))
+    owned held = self->held;
+    if (!self->closed || self->users > 0 || !(held.store || held.snapshot || held.writer))
         return;
-    kvk_store *store = self->store;
-    kvk_snapshot *snapshot = self->snapshot;
-    self->store = NULL;
-    self->snapshot = NULL;
-    end_handles(store, snapshot);
+    self->held = (owned){0};
+    end_handles(held);
 }
 
 static handle *retain(handle *self)
@@ -112,26 +117,30 @@ static int view_get_buffer(PyObject *object, Py_buffer *buffer, int flags)
     return PyBuffer_FillInfo(buffer, object, (void *)self->data, self->bytes, true, flags);
 }
 
-static handle *handle_new(call *c, PyTypeObject *type, kvk_store *store, kvk_snapshot *snapshot)
+static handle *handle_new(call *c, PyTypeObject *type, owned held)
 {
     handle *self = (handle *)PyType_GenericAlloc(type, 0);
     if (!self) {
-        end_handles(store, snapshot);
+        end_handles(held);
         return NULL;
     }
-    self->store = store;
-    self->snapshot = snapshot;
+    self->held = held;
     return (handle *)call_keep(c, &self->base);
 }
 
 PyObject *store_wrap(call *c, kvk_store *store)
 {
-    return (PyObject *)handle_new(c, store_type, store, NULL);
+    return (PyObject *)handle_new(c, store_type, (owned){.store = store});
+}
+
+PyObject *writer_wrap(call *c, kvk_writer *writer)
+{
+    return (PyObject *)handle_new(c, writer_type, (owned){.writer = writer});
 }
 
 PyObject *snapshot_wrap(call *c, kvk_snapshot *snapshot, PyObject *progress)
 {
-    handle *self = handle_new(c, snapshot_type, NULL, snapshot);
+    handle *self = handle_new(c, snapshot_type, (owned){.snapshot = snapshot});
     if (!self)
         return NULL;
     self->pid = getpid();
@@ -185,7 +194,15 @@ kvk_store *store_of(call *c, PyObject *object)
     handle *self = (handle *)object;
     bool usable =
         has_type(object, store_type) && use(c, self, "the store is closed; open it again");
-    return usable ? self->store : NULL;
+    return usable ? self->held.store : NULL;
+}
+
+kvk_writer *writer_of(call *c, PyObject *object)
+{
+    handle *self = (handle *)object;
+    bool usable =
+        has_type(object, writer_type) && use(c, self, "the writer is closed; make another");
+    return usable ? self->held.writer : NULL;
 }
 
 static void end_turn(void *object)
@@ -224,7 +241,7 @@ kvk_snapshot *snapshot_of(call *c, PyObject *object)
         !take_turn(c, self))
         return NULL;
     c->progress = self->progress;
-    return self->snapshot;
+    return self->held.snapshot;
 }
 
 const kvk_session *session_of(call *c, PyObject *object)
@@ -238,8 +255,10 @@ static handle *any_handle(PyObject *args)
     PyObject *object;
     if (!PyArg_ParseTuple(args, "O", &object))
         return NULL;
-    return Py_IS_TYPE(object, store_type) || has_type(object, snapshot_type) ? (handle *)object
-                                                                             : NULL;
+    return Py_IS_TYPE(object, store_type) || Py_IS_TYPE(object, writer_type) ||
+                   has_type(object, snapshot_type)
+               ? (handle *)object
+               : NULL;
 }
 
 FUNCTION(close)
@@ -278,6 +297,7 @@ bool handles_add_types(PyObject *module)
     PyType_Slot views[] = {sessions[0], sessions[1], {Py_bf_getbuffer, view_get_buffer}, {0}};
     return (store_type = add_type(module, "kvkeep._native.Store", sizeof(handle), handles)) &&
            (snapshot_type = add_type(module, "kvkeep._native.Snapshot", sizeof(handle), handles)) &&
+           (writer_type = add_type(module, "kvkeep._native.Writer", sizeof(handle), handles)) &&
            (session_type = add_type(module, "kvkeep._native.Session", sizeof(part), sessions)) &&
            (view_type = add_type(module, "kvkeep._native.View", sizeof(part), views));
 }

@@ -246,7 +246,7 @@ bool rows_from(call *c, const place *at, bool token_major, bool writable, kvk_ou
     }
     if (a.strides[2] == a.item_size)
         a.strides[2] = 0;
-    *rows = (kvk_output){a.data, a.strides[0], a.strides[1], a.strides[2], a.shape[0]};
+    *rows = (kvk_output){a.data, a.strides[0], a.strides[1], a.strides[2], a.shape[0], 0};
     return true;
 }
 

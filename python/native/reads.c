@@ -1,4 +1,5 @@
 /* Reading a session's tensors and ids. */
+#include "callbacks.h"
 #include "from_python.h"
 #include "handles.h"
 #include "memory.h"
@@ -54,14 +55,14 @@ static bool output_from(call *c, const kvk_session *session, const place *at,
 
 FUNCTION(read)
 {
-    PyObject *object, *positions, *given;
+    PyObject *object, *positions, *given, *on_layer;
     int token_major = 0;
     const kvk_session *session;
     const kvk_range *range = NULL;
     const place *places;
     kvk_output *outputs;
     size_t count = 0;
-    if (!PyArg_ParseTuple(args, "OOOp", &object, &positions, &given, &token_major) ||
+    if (!PyArg_ParseTuple(args, "OOOpO", &object, &positions, &given, &token_major, &on_layer) ||
         !optional_range_from(c, positions, &range) || !(session = session_of(c, object)) ||
         !(places = places_from(c, given, &session->layout, false, &count)) ||
         !(outputs = call_alloc(c, count, sizeof *outputs)))
@@ -70,7 +71,11 @@ FUNCTION(read)
         if (places[i].given != Py_None &&
             !output_from(c, session, &places[i], range, token_major, &outputs[i]))
             return NULL;
-    return RUN(c, kvk_read(session, range, outputs, count)) ? Py_NewRef(Py_None) : NULL;
+    kvk_arrivals arrivals = arrivals_to(on_layer);
+    bool read = on_layer == Py_None
+                    ? RUN(c, kvk_read(session, range, outputs, count))
+                    : RUN(c, kvk_read_in_order(session, range, outputs, count, &arrivals));
+    return read ? Py_NewRef(Py_None) : NULL;
 }
 
 FUNCTION(read_state)

@@ -8,7 +8,9 @@
 
 static bool read_options_from(call *c, PyObject *given, kvk_read_options *options)
 {
-    static const member table[] = {MEMBER(kvk_read_options, skip_checksums, BOOL), {0}};
+    static const member table[] = {MEMBER(kvk_read_options, skip_checksums, BOOL),
+                                   MEMBER(kvk_read_options, threads, U32),
+                                   {0}};
     *options = kvk_read_options_init();
     options->progress = progress_of_call();
     return members_from(c, given, table, options);
