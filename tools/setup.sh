@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|test|lint|llama|model|torch
+# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch
+#   bench   SQLite and RocksDB, which only the benchmark uses
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   model   a small chat model from Hugging Face, in .deps/models
 #   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
@@ -48,8 +49,14 @@ need_for_build() {
     need libedit-dev pkg-config --exists libedit
 }
 
-need_for_test() {
+need_for_bench() {
     need_for_build
+    need librocksdb-dev pkg-config --exists rocksdb
+    need libsqlite3-dev pkg-config --exists sqlite3
+}
+
+need_for_test() {
+    need_for_bench
     need check pkg-config --exists check
     need g++ command -v c++
     need make command -v make
@@ -114,8 +121,8 @@ install_model() {
 }
 
 case "${1-}" in
-build)
-    need_for_build
+build | bench)
+    "need_for_$1"
     install_missing
     ;;
 test | lint)
@@ -141,7 +148,7 @@ model)
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|test|lint|llama|model|torch" >&2
+    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch" >&2
     exit 2
     ;;
 esac

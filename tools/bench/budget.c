@@ -1,18 +1,24 @@
 /* The size of the store's files under a budget, after several processes have overfilled it. */
+#include "worker.h"
 #include "workloads.h"
 
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #define WRITERS 3
 #define SESSIONS_AT_ONCE 4
 #define LARGEST_CHANGE (4 * MIB)
 
+typedef struct overfill {
+    const path *directory;
+    uint64_t bytes; /* from each writer */
+} overfill;
+
 /* Each conversation takes turns of random lengths, and ends after about eight. */
-static void converse(const path *directory, uint32_t writer, uint64_t bytes)
+static double converse(void *context, uint32_t writer)
 {
-    void *store = KVKEEP.open(directory, KVK_NO_SYNC);
+    const overfill *job = context;
+    uint64_t bytes = job->bytes;
+    void *store = KVKEEP.open(job->directory, KVK_NO_SYNC);
     uint8_t *tokens = tokens_make(&LLAMA3, LARGEST_CHANGE / token_bytes(&LLAMA3));
     uint64_t state = writer + 1;
     stream streams[SESSIONS_AT_ONCE] = {{0}};
@@ -29,25 +35,28 @@ static void converse(const path *directory, uint32_t writer, uint64_t bytes)
     }
     free(tokens);
     KVKEEP.close(store);
+    return 0;
 }
 
-void workload_budget(bool quick)
+void workload_budget(void)
 {
-    const uint64_t budget = 256 * MIB;
-    const unsigned times = quick ? 3 : 20;
+    const uint64_t budget = parameter("budget.bytes", 256 * MIB, 256 * MIB, 64 * MIB);
+    const size_t times = parameter("budget.times_written", 20, 3, 2);
     instance kept = instance_open(&KVKEEP, KVK_NO_SYNC);
     must(kvk_set_budget(kept.self, budget));
-    for (uint32_t writer = 0; writer < WRITERS; writer++)
-        if (fork() == 0) {
-            converse(&kept.directory, writer, times * budget / WRITERS + LARGEST_CHANGE);
-            _exit(0);
-        }
-    for (int i = 0, status = -1; i < WRITERS; i++)
-        if (wait(&status) < 0 || status != 0)
-            die("a writer failed");
+    overfill job = {&kept.directory, times * budget / WRITERS + LARGEST_CHANGE};
+    worker writers[WRITERS];
+    for (uint32_t i = 0; i < WRITERS; i++) {
+        writers[i] = worker_start(converse, &job);
+        worker_ask(&writers[i], i);
+    }
+    for (uint32_t i = 0; i < WRITERS; i++) {
+        worker_answer(&writers[i]);
+        worker_stop(&writers[i]);
+    }
     must(kvk_verify(kept.self, NULL));
     results_add(exactly("files", BYTES, (double)tree_bytes(&kept.directory)),
                 exactly("budget", BYTES, (double)budget), AT_MOST, 1.25,
-                "Space after %u budgets from %d processes", times, WRITERS);
+                "Space after %zu budgets from %d processes", times, WRITERS);
     instance_close(&kept);
 }

@@ -4,22 +4,6 @@
 #include <lmdb.h>
 
 #define MAP_SIZE ((size_t)16 << 30U)
-#define HEADER_POSITION (-1)
-
-typedef struct token_key {
-    uint8_t bytes[12];
-} token_key;
-
-static token_key key_of(const stream *of, int64_t position)
-{
-    token_key key;
-    for (unsigned i = 0; i < 4; i++)
-        key.bytes[i] = (uint8_t)(of->number >> (24 - 8 * i));
-    /* The header sorts beside the newest token, which saves a page in each step. */
-    for (unsigned i = 0; i < 8; i++)
-        key.bytes[4 + i] = (uint8_t)((uint64_t)position >> (56 - 8 * i));
-    return key;
-}
 
 static void check(int error)
 {
@@ -67,18 +51,23 @@ static void append(void *self, stream *to, const uint8_t *tokens, size_t count)
     check(mdb_txn_commit(txn));
 }
 
-static void restore(void *self, const stream *from, void *cache)
+static void read_share(const share *own)
 {
     MDB_dbi table = 0;
-    MDB_txn *txn = begin(self, MDB_RDONLY, &table);
-    size_t held = (size_t)(from->position - from->first);
-    for (size_t i = 0; i < held; i++) {
-        token_key key = key_of(from, from->first + (int64_t)i);
+    MDB_txn *txn = begin(own->self, MDB_RDONLY, &table);
+    uint8_t *out = own->out;
+    for (int64_t position = own->positions.begin; position < own->positions.end; position++) {
+        token_key key = key_of(own->from, position);
         MDB_val value;
         check(mdb_get(txn, table, &(MDB_val){sizeof key, &key}, &value));
-        cache_fill(from->shape, cache, held, i, value.mv_data, 1);
+        out = mempcpy(out, value.mv_data, value.mv_size);
     }
     mdb_txn_abort(txn);
+}
+
+static void restore(void *self, const stream *from, uint8_t *cache, uint32_t threads)
+{
+    restore_in_shares((share){self, from, .out = cache}, threads, 1, read_share);
 }
 
 static void close_environment(void *self)
@@ -86,4 +75,5 @@ static void close_environment(void *self)
     mdb_env_close(self);
 }
 
-const keeper BARE_LMDB = {"bare LMDB", open_environment, append, restore, close_environment};
+const keeper BARE_LMDB = {"bare LMDB", "bare LMDB, 2 threads", open_environment, append, restore,
+                          NULL,        close_environment};

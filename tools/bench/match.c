@@ -70,14 +70,16 @@ static double time_matches(void *context)
     return spent / QUERIES;
 }
 
-void workload_match(bool quick)
+void workload_match(void)
 {
-    for (int64_t alike = quick ? 1000 : 0; alike <= 1000; alike += 1000) {
-        crowd many = crowd_open(10000, alike);
+    size_t sessions = parameter("match.sessions", 10000, 10000, 200);
+    size_t rounds = parameter("match.rounds", 21, 5, 1);
+    for (int64_t alike = chosen_scale == FULL ? 0 : 1000; alike <= 1000; alike += 1000) {
+        crowd many = crowd_open(sessions, alike);
         crowd few = crowd_open(100, alike);
         const rival rivals[] = {{"of 10,000", time_matches, &many}, {"of 100", time_matches, &few}};
         figure found[2];
-        measure(rivals, 2, quick ? 5 : 21, SECONDS, found);
+        measure(rivals, 2, rounds, SECONDS, found);
         results_add(found[0], found[1], AT_MOST, 2, "Match of 1,024 tokens, %s",
                     alike > 0 ? "first 1,000 alike" : "all different");
         instance_close(&many.kept);

@@ -9,6 +9,18 @@ static int ascending(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+double quantile(double *samples, size_t count, double share)
+{
+    qsort(samples, count, sizeof *samples, ascending);
+    return samples[(size_t)(share * (double)count)];
+}
+
+figure summarise(const char *name, unit in, double *samples, size_t count)
+{
+    double median = quantile(samples, count, 0.5);
+    return (figure){name, in, median, samples[count / 4], samples[count - 1 - count / 4]};
+}
+
 void measure(const rival *rivals, size_t count, size_t rounds, unit in, figure *figures)
 {
     double *samples = allocate(count * rounds * sizeof *samples);
@@ -17,11 +29,7 @@ void measure(const rival *rivals, size_t count, size_t rounds, unit in, figure *
     for (size_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < count; i++)
             samples[i * rounds + round] = rivals[i].run(rivals[i].context);
-    for (size_t i = 0; i < count; i++) {
-        double *own = samples + i * rounds;
-        qsort(own, rounds, sizeof *own, ascending);
-        figures[i] = (figure){rivals[i].name, in, own[rounds / 2], own[rounds / 4],
-                              own[rounds - 1 - rounds / 4]};
-    }
+    for (size_t i = 0; i < count; i++)
+        figures[i] = summarise(rivals[i].name, in, samples + i * rounds, rounds);
     free(samples);
 }

@@ -26,6 +26,11 @@ typedef struct rival {
 /* Runs the rivals in turn, once to warm up and then `rounds` times. */
 void measure(const rival *rivals, size_t count, size_t rounds, unit in, figure *figures);
 
+/* Sorts the samples, and returns the one that this share of them does not exceed. */
+double quantile(double *samples, size_t count, double share);
+
+figure summarise(const char *name, unit in, double *samples, size_t count);
+
 static inline figure exactly(const char *name, unit in, double value)
 {
     return (figure){name, in, value, value, value};
@@ -34,30 +39,19 @@ static inline figure exactly(const char *name, unit in, double value)
 /* The ratio of two figures is held to a bound. */
 typedef enum bound {
     AT_MOST,
-    AT_LEAST
+    AT_LEAST,
+    FASTER /* at least so many times as fast as an alternative, which wins if the ratio is below 1
+            */
 } bound;
 
-typedef struct row {
-    char workload[96];
-    figure subject, reference;
-    bound bound;
-    double target;
-} row;
+/* For a row that only informs. */
+#define NO_TARGET 0.0
 
-static inline double row_ratio(const row *of)
-{
-    return of->subject.median / of->reference.median;
-}
-
-static inline bool row_is_met(const row *of)
-{
-    return of->bound == AT_MOST ? row_ratio(of) <= of->target : row_ratio(of) >= of->target;
-}
-
-/* Prints a row of the table, and keeps it for results_write(). */
+/* Prints a row of the table, and keeps it. */
 void results_add(figure subject, figure reference, bound limit, double target, const char *workload,
                  ...) __attribute__((format(printf, 5, 6)));
 
+/* Writes the rows as a JSON array. */
 void results_write(const char *json_path);
 
 #endif

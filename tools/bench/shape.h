@@ -12,8 +12,13 @@ typedef struct shape {
     uint32_t layers, heads, head_size;
 } shape;
 
-extern const shape SMOLLM2;
-extern const shape LLAMA3;
+extern shape SMOLLM2;
+extern shape LLAMA3;
+
+static inline size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
 
 static inline size_t head_bytes(const shape *of)
 {
@@ -30,14 +35,16 @@ static inline size_t token_bytes(const shape *of)
     return tensor_count(of) * of->heads * head_bytes(of);
 }
 
-/* Random tokens, as [token][layer][K, V][head][element]. The caller frees them. */
+/* Tokens as [token][layer][K, V][head][element]. Their bytes do not compress, and differ for each
+ * session and position. */
+void tokens_fill(const shape *of, uint32_t session, int64_t first, size_t count, uint8_t *tokens);
+
+/* The first tokens of session 0. The caller frees them. */
 uint8_t *tokens_make(const shape *of, size_t count);
 
-/* Ends the program unless `cache`, as [layer][K, V][head][token][element], holds these tokens. */
-void cache_check(const shape *of, const uint8_t *cache, const uint8_t *tokens, size_t count);
-
-/* Copies `count` tokens to their places in such a cache of `capacity` tokens. */
-void cache_fill(const shape *of, uint8_t *cache, size_t capacity, size_t first,
-                const uint8_t *tokens, size_t count);
+/* Ends the program unless `cache` holds a session's tokens at these positions: as above, or if
+ * `head_major` as [layer][K, V][head][token][element]. */
+void cache_check(const shape *of, uint32_t session, kvk_range positions, const uint8_t *cache,
+                 bool head_major);
 
 #endif

@@ -1,91 +1,90 @@
-/* Decode steps: append one token and evict one. */
+/* One session's decode steps, against the floors and the peers. */
+#include "decoder.h"
 #include "workloads.h"
 
-#include <stdlib.h>
+enum {
+    OWN,
+    VARIANT, /* of kvkeep */
+    LMDB,
+    SQLITE,
+    ROCKS,
+    FLAT,
+    RIVALS
+};
 
-#define WINDOW 1024
-/* An engine's new token is in the processor's cache, so only a few take turns. */
-#define POOL 4
-
-typedef struct decoder {
-    instance kept;
-    stream stream;
-    uint8_t *pool;
-    size_t steps; /* in a round */
-} decoder;
-
-static void take_steps(decoder *of, size_t steps)
+/* The variant has token ids if unsynced, and is relaxed otherwise. */
+static void race(const shape *of, kvk_durability durability, size_t steps, size_t rounds,
+                 figure *found)
 {
-    size_t size = token_bytes(of->stream.shape);
-    for (size_t i = 0; i < steps; i++)
-        of->kept.keeper->append(of->kept.self, &of->stream,
-                                of->pool + (size_t)of->stream.position % POOL * size, 1);
-}
-
-static double time_steps(void *context)
-{
-    decoder *of = context;
-    double start = seconds_now();
-    take_steps(of, of->steps);
-    return (seconds_now() - start) / (double)of->steps;
-}
-
-/* It starts with a full window, written step by step. */
-static decoder decoder_open(const keeper *by, const shape *of, int64_t window, size_t steps)
-{
-    decoder made = {instance_open(by, KVK_NO_SYNC),
-                    {.shape = of, .window = window},
-                    tokens_make(of, POOL),
-                    steps};
-    take_steps(&made, (size_t)window);
-    return made;
-}
-
-static void decoder_close(decoder *of)
-{
-    const shape *kind = of->stream.shape;
-    size_t held = (size_t)(of->stream.position - of->stream.first);
-    size_t size = token_bytes(kind);
-    uint8_t *cache = allocate(held * size);
-    uint8_t *expected = allocate(held * size);
-    for (size_t i = 0; i < held; i++)
-        memcpy(expected + i * size, of->pool + ((size_t)of->stream.first + i) % POOL * size, size);
-    of->kept.keeper->restore(of->kept.self, &of->stream, cache);
-    cache_check(kind, cache, expected, held);
-    free(expected);
-    free(cache);
-    free(of->pool);
-    instance_close(&of->kept);
-}
-
-static void race(decoder *two, const char *const *names, bool quick, figure *figures)
-{
-    const rival rivals[] = {{names[0], time_steps, &two[0]}, {names[1], time_steps, &two[1]}};
-    measure(rivals, 2, quick ? 7 : 31, SECONDS, figures);
-    decoder_close(&two[0]);
-    decoder_close(&two[1]);
-}
-
-void workload_step(bool quick)
-{
-    const shape shapes[] = {SMOLLM2, LLAMA3};
-    for (size_t i = 0; i < COUNT(shapes); i++) {
-        decoder two[] = {decoder_open(&KVKEEP, &shapes[i], WINDOW, WINDOW),
-                         decoder_open(&BARE_LMDB, &shapes[i], WINDOW, WINDOW)};
-        figure found[2];
-        race(two, (const char *[]){KVKEEP.name, BARE_LMDB.name}, quick, found);
-        results_add(found[0], found[1], AT_MOST, 2, "Step, unsynced, %s", shapes[i].name);
+    const keeper *const keepers[RIVALS] = {&KVKEEP,           &KVKEEP,  &BARE_LMDB,
+                                           &SQLITE_FOR_STEPS, &ROCKSDB, &FLAT_FILE};
+    decoder all[RIVALS];
+    for (size_t i = 0; i < RIVALS; i++) {
+        stream pattern = {.shape = of, .window = (int64_t)parameter("step.window", 1024, 256, 8)};
+        pattern.has_ids = i == VARIANT && durability == KVK_NO_SYNC;
+        bool relaxed = i == VARIANT && !pattern.has_ids;
+        instance kept = instance_open(keepers[i], relaxed ? KVK_RELAXED : durability);
+        all[i] = decoder_open(keepers[i]->name, kept, pattern, 1, steps);
     }
+    all[VARIANT].name = durability == KVK_NO_SYNC ? "kvkeep with ids" : "kvkeep, relaxed";
+    decoders_race(all, RIVALS, rounds, found);
 }
 
-void workload_length(bool quick)
+static void unsynced(const shape *of, double of_lmdb, double ahead_of_peers)
+{
+    figure found[RIVALS];
+    race(of, KVK_NO_SYNC, parameter("step.steps", 1024, 256, 12),
+         parameter("step.rounds", 15, 5, 1), found);
+    results_add(found[OWN], found[LMDB], AT_MOST, of_lmdb, "Step, unsynced, %s", of->name);
+    /* Beating the better of the two is beating both. */
+    for (size_t peer = SQLITE; peer <= ROCKS; peer++)
+        results_add(found[OWN], found[peer], FASTER, ahead_of_peers, "Step, unsynced, %s",
+                    of->name);
+    results_add(found[OWN], found[FLAT], AT_MOST, NO_TARGET, "Step, unsynced, %s", of->name);
+    results_add(found[VARIANT], found[OWN], AT_MOST, NO_TARGET, "Step with token ids, unsynced, %s",
+                of->name);
+}
+
+void workload_step(void)
+{
+    unsynced(&LLAMA3, 1.5, 5);
+    unsynced(&SMOLLM2, 2, 2);
+}
+
+static void durable(const shape *of, double of_lmdb, double ahead_of_peers)
+{
+    figure found[RIVALS];
+    race(of, KVK_DURABLE, parameter("durable.steps", 128, 64, 4),
+         parameter("durable.rounds", 15, 5, 1), found);
+    results_add(found[OWN], found[LMDB], AT_MOST, of_lmdb, "Step, durable, %s", of->name);
+    for (size_t peer = SQLITE; peer <= ROCKS; peer++)
+        results_add(found[OWN], found[peer], FASTER, NO_TARGET, "Step, durable, %s", of->name);
+    results_add(found[OWN], found[FLAT], AT_MOST, NO_TARGET, "Step, durable, %s", of->name);
+    for (size_t peer = SQLITE; peer <= ROCKS; peer++)
+        results_add(found[VARIANT], found[peer], FASTER, ahead_of_peers,
+                    "Step, relaxed against synced, %s", of->name);
+}
+
+void workload_durable(void)
+{
+    durable(&LLAMA3, 1.15, 1);
+    durable(&SMOLLM2, NO_TARGET, NO_TARGET);
+}
+
+void workload_length(void)
 {
     static const shape shapes[] = {{"64-byte tokens", 1, 1, 16}, {"1 KiB tokens", 1, 2, 128}};
-    for (size_t i = 0; i < (quick ? 1 : COUNT(shapes)); i++) {
-        decoder two[] = {decoder_open(&KVKEEP, &shapes[i], 100000, WINDOW),
-                         decoder_open(&KVKEEP, &shapes[i], 1000, WINDOW)};
+    const char *const names[] = {"at 100,000", "at 1,000"};
+    const size_t windows[] = {parameter("length.long", 100000, 100000, 1000),
+                              parameter("length.short", 1000, 1000, 10)};
+    for (size_t i = 0; i < (chosen_scale == FULL ? COUNT(shapes) : 1); i++) {
+        decoder two[2];
+        for (size_t j = 0; j < 2; j++)
+            two[j] = decoder_open(names[j], instance_open(&KVKEEP, KVK_NO_SYNC),
+                                  (stream){.shape = &shapes[i], .window = (int64_t)windows[j]}, 1,
+                                  parameter("length.steps", 1024, 1024, 12));
         figure found[2];
-        race(two, (const char *[]){"at 100,000", "at 1,000"}, quick, found);
+        decoders_race(two, 2, parameter("length.rounds", 31, 7, 1), found);
         results_add(found[0], found[1], AT_MOST, 1.2, "Step by length, %s", shapes[i].name);
     }
 }

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <ftw.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 static path scratch;
+static pid_t scratch_owner;
 static uint64_t counted_bytes;
 
 void die(const char *format, ...)
@@ -25,6 +28,12 @@ void must(kvk_status status)
 {
     if (status != KVK_OK)
         die("%s", kvk_error());
+}
+
+void insist(bool succeeded, const char *action)
+{
+    if (!succeeded)
+        die("cannot %s: %s", action, strerror(errno));
 }
 
 void *allocate(size_t size)
@@ -80,7 +89,30 @@ void remove_tree(const path *directory)
 
 static void scratch_end(void)
 {
-    remove_tree(&scratch);
+    if (getpid() == scratch_owner)
+        remove_tree(&scratch);
+}
+
+/* After a signal or a crash, only another process can clean up safely. It reads the end of the
+ * pipe once the program and all its children are gone. */
+static void start_cleaner(void)
+{
+    int ends[2];
+    insist(pipe(ends) == 0, "make a pipe");
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t cleaner = fork();
+    insist(cleaner >= 0, "start a process");
+    if (cleaner == 0) {
+        char nothing = 0;
+        close(ends[1]);
+        if (read(ends[0], &nothing, 1) == 0)
+            remove_tree(&scratch);
+        _exit(0);
+    }
+    close(ends[0]);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void scratch_begin(const char *parent)
@@ -88,7 +120,9 @@ void scratch_begin(const char *parent)
     path given;
     (void)snprintf(given.text, sizeof given.text, "%s", parent);
     scratch = new_directory(&given);
+    scratch_owner = getpid();
     (void)atexit(scratch_end);
+    start_cleaner();
 }
 
 path scratch_directory(void)

@@ -11,6 +11,9 @@
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void must(kvk_status status);
 
+/* Ends the program, with errno's message, if a system call failed. */
+void insist(bool succeeded, const char *action);
+
 /* Page-aligned and already touched, since the first touch of fresh memory is slow. */
 void *allocate(size_t size);
 
@@ -18,7 +21,7 @@ double seconds_now(void);
 
 uint64_t random_next(uint64_t *state);
 
-/* Makes the scratch directory, inside `parent`. It is removed when the program ends. */
+/* Makes the scratch directory, inside `parent`. It is removed however the program ends. */
 void scratch_begin(const char *parent);
 
 typedef struct path {

@@ -1,16 +1,26 @@
-/* Each workload adds its rows to the results. `quick` makes it smaller. */
+/* Each workload adds its rows to the results. */
 #ifndef BENCH_WORKLOADS_H
 #define BENCH_WORKLOADS_H
 
 #include "keeper.h"
 #include "measure.h"
+#include "parameters.h"
 
-void workload_step(bool quick);
-void workload_length(bool quick);
-void workload_restore(bool quick);
-void workload_match(bool quick);
-void workload_budget(bool quick);
-void workload_churn(bool quick);
-void workload_small_tokens(bool quick);
+void workload_step(void);
+void workload_durable(void);
+void workload_batch(void);
+void workload_background(void);
+void workload_turn(void);
+void workload_write(void);
+void workload_restore(void);
+void workload_peers(void);
+void workload_scattered(void);
+void workload_readers(void);
+void workload_churn(void);
+void workload_growth(void);
+void workload_length(void);
+void workload_small_tokens(void);
+void workload_match(void);
+void workload_budget(void);
 
 #endif
