@@ -37,9 +37,12 @@ def test_one_weight_that_changes_in_place_counts(name):
     assert fingerprint(model) != before
 
 
-def test_changes_that_pytorch_does_not_count():
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_changes_that_pytorch_does_not_count(contiguous):
     model = make_model("llama")
     weight = model.model.layers[0].self_attn.k_proj.weight
+    if not contiguous:
+        weight.data = weight.data.T.contiguous().T
     seen = [fingerprint(model)]
     weight.data += 1e-3
     seen.append(fingerprint(model))

@@ -1,5 +1,6 @@
 """What tells one model from another: a cheap stamp, and a digest of the weights."""
 
+import ctypes
 import hashlib
 import json
 from collections import defaultdict
@@ -11,7 +12,7 @@ import torch
 from .._native import digest
 from ..errors import UnsupportedError
 
-_SAMPLES = 16
+_SAMPLE_BYTES = 64
 
 # These say where a model came from, or what to return, and change no cache.
 _IGNORED_SETTINGS = {
@@ -52,8 +53,7 @@ def stamp_of(model: Any, *, watch_weights: bool) -> Stamp:
     if not watch_weights:
         return Stamp(settings, [device])
     tensors = [tensor for module in modules for tensor in _own_tensors(module)]
-    with torch.no_grad():
-        samples = _samples(tensors)
+    samples = _samples(tensors)
     # A tensor that was made in inference mode does not count its changes.
     places = [(x.data_ptr(), x.is_inference() or x._version) for x in tensors]
     return Stamp(settings, [places, samples])
@@ -119,15 +119,23 @@ def _frequencies(module: Any) -> list[torch.Tensor]:
 
 
 def _samples(tensors: Iterable[torch.Tensor]) -> list[bytes]:
-    """A few numbers of each tensor, since PyTorch does not count changes made through `.data`."""
-    groups = defaultdict(list)
+    """Bytes from the middle of each, since PyTorch does not count changes made through `.data`."""
+    samples, groups = [], defaultdict(list)
     for tensor in tensors:
         _check_readable(tensor)
-        size = tensor.numel() if tensor.is_contiguous() else min(tensor.numel(), 1)
-        count = min(size, _SAMPLES)
-        step = max((size - 1) // (_SAMPLES - 1), 1)
-        groups[tensor.device, tensor.dtype].append(tensor.as_strided((count,), (step,)))
-    return [_digest_tensor(torch.cat(group)) for group in groups.values()]
+        if tensor.is_cpu and tensor.is_contiguous():
+            # Slicing would take five times as long, which shows in a resume.
+            half = tensor.nbytes // 2
+            samples.append(ctypes.string_at(tensor.data_ptr() + half, min(half, _SAMPLE_BYTES)))
+        elif tensor.numel():
+            groups[tensor.device, tensor.dtype].append(_middle(tensor))
+    return samples + [_digest_tensor(torch.cat(group)) for group in groups.values()]
+
+
+def _middle(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor on a GPU is read together with the others, to wait for the device once."""
+    row = torch.atleast_1d(tensor.detach()[tuple(size // 2 for size in tensor.shape[:-1])])
+    return row[len(row) // 2 :][: _SAMPLE_BYTES // tensor.itemsize]
 
 
 def _check_readable(tensor: torch.Tensor) -> None:

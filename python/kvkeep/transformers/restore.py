@@ -1,66 +1,63 @@
 """Reads a stored prefix into a cache's layers."""
 
-import math
-import mmap
 from collections.abc import Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
 from ..snapshot import FrozenSession
+from ..store import Store
 from .layers import ByLayer, fill_rows, fill_states
+from .memory import allocate
 from .probe import Anatomy
 
-_ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
+_BYTES_PER_THREAD = 16 << 20
+_MAX_THREADS = 4
 
 
-def restore(session: FrozenSession, anatomy: Anatomy, layers: Sequence[Any]) -> None:
-    for number, rows in _read_rows(session, anatomy).items():
-        fill_rows(layers[number], rows, session.position)
+def restore(store: Store, session: FrozenSession, anatomy: Anatomy, layers: Sequence[Any]) -> None:
+    if anatomy.layout.tensors:
+        for number, rows in _read_rows(store, session, anatomy).items():
+            fill_rows(layers[number], rows, session.position)
     if anatomy.layout.states:
         for number, states in session.read_state("torch").items():
             placed = {name: x.to(anatomy.devices[number, name]) for name, x in states.items()}
             fill_states(layers[number], placed)
 
 
-def _read_rows(session: FrozenSession, anatomy: Anatomy) -> ByLayer:
+def _read_rows(store: Store, session: FrozenSession, anatomy: Anatomy) -> ByLayer:
     tensors = anatomy.layout.tensors
-    if not tensors:
-        return {}
-    counts = zip(tensors, session.row_counts(), strict=True)
-    out = _allocate(
-        [
-            (anatomy.dtypes[number, x.name], (1, x.heads, count, x.head_size))
-            for (number, x), count in counts
-        ]
-    )
-    session.read_into(out)
+    wanted = [
+        (anatomy.dtypes[number, x.name], (1, x.heads, count, x.head_size))
+        for (number, x), count in zip(tensors, session.row_counts(), strict=True)
+    ]
+    out = allocate(wanted)
+    _read_in_parallel(store, session, out)
     rows: ByLayer = {}
     for (number, x), tensor in zip(tensors, out, strict=True):
         rows.setdefault(number, {})[x.name] = tensor.to(anatomy.devices[number, x.name])
     return rows
 
 
-def _allocate(wanted: Sequence[tuple[torch.dtype, tuple[int, ...]]]) -> list[torch.Tensor]:
-    """Tensors in one mapping of huge pages: faulting in small ones takes longer than the read.
-
-    The model's next step replaces every one of them, which frees the mapping.
-    """
-    sizes = [_round_up(math.prod(shape) * dtype.itemsize, _ALIGNMENT) for dtype, shape in wanted]
-    memory = mmap.mmap(-1, _round_up(sum(sizes), _HUGE_PAGE), flags=mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        # A kernel without huge pages refuses the advice.
-        with suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    tensors, offset = [], 0
-    for (dtype, shape), size in zip(wanted, sizes, strict=True):
-        flat = torch.frombuffer(memory, dtype=dtype, count=math.prod(shape), offset=offset)
-        tensors.append(flat.view(shape))
-        offset += size
-    return tensors
+def _read_in_parallel(store: Store, session: FrozenSession, out: list[torch.Tensor]) -> None:
+    worthwhile = max(sum(x.nbytes for x in out) // _BYTES_PER_THREAD, 1)
+    count = min(torch.get_num_threads(), _MAX_THREADS, worthwhile)
+    first, *others = (
+        [x if i * count // len(out) == share else None for i, x in enumerate(out)]
+        for share in range(count)
+    )
+    with ThreadPoolExecutor(count) as pool:
+        reads = [pool.submit(_read_apart, store, session, share) for share in others]
+        session.read_into(first)
+        for read in reads:
+            read.result()
 
 
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+def _read_apart(store: Store, session: FrozenSession, out: list[torch.Tensor | None]) -> None:
+    """Threads take turns in one snapshot. Another will do while the session is unchanged."""
+    with store.snapshot() as snapshot:
+        now = snapshot.get(session.name)
+        if now is not None and now.revision == session.revision:
+            session = now.at(session.position)
+        session.read_into(out)

@@ -48,7 +48,7 @@ def resume(
         return cache
     with _find(origin) as reuse:
         if reuse.session is not None:
-            restore(reuse.session, profile.anatomy, cache.layers)
+            restore(store, reuse.session, profile.anatomy, cache.layers)
     cache.reused, cache.reason, cache.why = reuse.tokens, reuse.reason, reuse.why
     cache._base, cache._ids = reuse.base, ids[: reuse.tokens]
     if not profile.anatomy.can_go_back:
