@@ -690,11 +690,15 @@ KVK_API kvk_status kvk_check(const kvk_session *session, const kvk_model *model,
 /* The positions that the layer with this number holds. */
 KVK_API kvk_status kvk_held(const kvk_session *session, uint32_t layer, kvk_ranges *held);
 
-/* Where one tensor's rows go. The strides are as in kvk_input. */
+/* Where one tensor's rows go. The strides are as in kvk_input, for elements of the output's dtype.
+ *
+ * Any dtype but an opaque one (KVK_UNSUPPORTED) can be read as another. Each number is rounded
+ * once, to nearest, ties to even. NaN stays NaN, and what overflows becomes an infinity. */
 typedef struct kvk_output {
     void *data; /* NULL leaves this tensor out */
     ptrdiff_t token_stride, head_stride, element_stride;
-    int64_t rows; /* if not 0, the room there is: more is refused with KVK_INVALID */
+    int64_t rows;    /* if not 0, the room there is: more is refused with KVK_INVALID */
+    kvk_dtype dtype; /* 0: as stored; or KVK_F64, KVK_F32, KVK_F16 or KVK_BF16 */
 } kvk_output;
 
 /* Copies `range` of every layer, into one output for each per-token tensor in
@@ -763,6 +767,49 @@ KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field
  * be NULL. KVK_CONFLICT if the name is taken. */
 KVK_API kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
                             const kvk_progress *progress);
+
+typedef struct kvk_convert_options {
+    size_t size;
+    kvk_dtype dtype;    /* a floating-point one, KVK_Q8_0 or KVK_Q4_0 */
+    const char *tensor; /* the per-token tensor to convert; NULL: "keys" and "values" */
+    bool dry_run;       /* only measure; `to` and `name` may then be NULL */
+    kvk_progress progress;
+    kvk_drops drops;
+} kvk_convert_options;
+
+static inline kvk_convert_options kvk_convert_options_init(kvk_dtype dtype)
+{
+    kvk_convert_options options;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.dtype = dtype;
+    return options;
+}
+
+/* What a conversion did to the finite numbers that one tensor holds. */
+typedef struct kvk_tensor_error {
+    uint32_t layer;
+    const kvk_tensor *tensor; /* the original's */
+    double max_error, rms_error;
+    double relative_error; /* rms_error over the RMS of the numbers */
+} kvk_tensor_error;
+
+/* It belongs to the original's snapshot, and may gain fields. */
+typedef struct kvk_conversion {
+    uint64_t bytes_before, bytes_after; /* as kvk_session counts them */
+    const kvk_tensor_error *errors;     /* for each tensor that changed, in layout order */
+    size_t error_count;
+} kvk_conversion;
+
+/* As kvk_copy(), with rows in another dtype; state keeps its own. The copy is not pinned, and is
+ * inexact from position 0, so no other prompt reuses it. Its model stays the original's, since that
+ * is what computed it. `conversion` may be NULL.
+ * Errors: KVK_INVALID (nothing would change, or a number that kvk_encode() refuses, whose place is
+ * named), KVK_WRONG_LAYOUT (a head that is no whole number of groups), KVK_UNSUPPORTED (opaque
+ * rows, or integers that come with other tensors), and those of kvk_copy(). */
+KVK_API kvk_status kvk_convert(const kvk_session *session, kvk_store *to, const char *name,
+                               const kvk_convert_options *options,
+                               const kvk_conversion **conversion);
 
 /* ---- Reusing prefixes --------------------------------------------------- */
 

@@ -1,5 +1,5 @@
 /* Conversions between stored elements and doubles. */
-#include "kvkeep.h"
+#include "core/numbers.h"
 
 #include <float.h>
 #include <math.h>
@@ -33,16 +33,16 @@ static uint64_t load(const uint8_t *from, size_t bytes)
     }
 }
 
-static void store(uint8_t *to, size_t bytes, uint64_t bits)
+static inline void store(uint8_t *to, size_t bytes, uint64_t bits)
 {
-    element e = {.u64 = bits};
     if (bytes == 1)
-        e.u8 = (uint8_t)bits;
+        *to = (uint8_t)bits;
     else if (bytes == 2)
-        e.u16 = (uint16_t)bits;
+        memcpy(to, &(uint16_t){(uint16_t)bits}, 2);
     else if (bytes == 4)
-        e.u32 = (uint32_t)bits;
-    memcpy(to, &e, bytes);
+        memcpy(to, &(uint32_t){(uint32_t)bits}, 4);
+    else
+        memcpy(to, &bits, 8);
 }
 
 static double power_of_two(int exponent)
@@ -102,21 +102,23 @@ static double widen(const float_format *format, uint32_t bits)
     return copysign(magnitude_of(format, bits & ~format->sign), bits & format->sign ? -1.0 : 1.0);
 }
 
-/* Rounds once, in exact steps: going through float would round twice, and rint()
+/* Rounds once, in integers: going through float would round twice, and rint()
  * follows the caller's rounding mode. A carry moves into the exponent by itself. */
-static uint64_t nearest_code(const float_format *format, double magnitude)
+static inline uint64_t nearest_code(const float_format *format, double magnitude)
 {
-    int exponent =
-        magnitude < power_of_two(format->min_exponent) ? format->min_exponent : ilogb(magnitude);
-    double scaled = ldexp(magnitude, format->fraction_bits - exponent);
-    uint64_t significand = (uint64_t)scaled;
-    double rest = scaled - (double)significand;
-    if (rest > 0.5 || (rest == 0.5 && significand % 2 == 1))
-        significand++;
-    return ((uint64_t)(exponent - format->min_exponent) << format->fraction_bits) + significand;
+    const uint64_t leading_one = UINT64_C(1) << 52;
+    uint64_t bits = 0;
+    memcpy(&bits, &magnitude, sizeof bits);
+    uint64_t significand = (bits & (leading_one - 1)) | leading_one;
+    int binade = (int)(bits >> 52) - 1023 - format->min_exponent;
+    int shift = 52 - format->fraction_bits - (binade < 0 ? binade : 0);
+    shift = shift < 63 ? shift : 63;
+    significand += (UINT64_C(1) << (shift - 1)) - 1 + (significand >> shift & 1);
+    return ((uint64_t)(binade > 0 ? binade : 0) << format->fraction_bits) + (significand >> shift);
 }
 
-static bool narrow(const float_format *format, double number, uint64_t *bits)
+/* False if the format cannot hold the number, and then *bits is its infinity, if it has one. */
+static inline bool narrow(const float_format *format, double number, uint64_t *bits)
 {
     uint64_t sign = signbit(number) ? format->sign : 0;
     if (!isfinite(number)) {
@@ -124,7 +126,7 @@ static bool narrow(const float_format *format, double number, uint64_t *bits)
         return isnan(number) || format->has_infinity;
     }
     uint64_t code = nearest_code(format, fabs(number));
-    *bits = sign | code;
+    *bits = sign | (code <= format->largest ? code : format->largest + 1);
     return code <= format->largest;
 }
 
@@ -138,9 +140,10 @@ static void decode_floats(kvk_dtype dtype, const uint8_t *from, size_t count, do
 static kvk_status encode_floats(kvk_dtype dtype, const double *numbers, size_t count, uint8_t *to)
 {
     size_t bytes = (size_t)kvk_dtype_bytes(dtype, 1);
+    const float_format format = floats[dtype];
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = 0;
-        if (!narrow(&floats[dtype], numbers[i], &bits))
+        if (!narrow(&format, numbers[i], &bits))
             return refuse(dtype, numbers, i,
                           isinf(numbers[i]) ? "it has no infinities; use another dtype"
                                             : too_large);
@@ -184,76 +187,85 @@ static kvk_status encode_integers(kvk_dtype dtype, const double *numbers, size_t
     return KVK_OK;
 }
 
-/* ---- ggml's groups: an f16 scale, then 32 small integers ----------------- */
+/* ---- By way of floats --------------------------------------------------- */
 
-enum {
-    GROUP = 32,
-    HALF_GROUP = GROUP / 2,
-    SCALE_BYTES = 2
-};
-
-static int level_at(kvk_dtype dtype, const uint8_t *levels, size_t i)
+static void decode_common(kvk_dtype dtype, const uint8_t *from, size_t count, double *numbers)
 {
-    if (dtype == KVK_Q8_0)
-        return (levels[i] ^ 0x80) - 0x80;
-    return (i < HALF_GROUP ? levels[i] & 0x0f : levels[i - HALF_GROUP] >> 4) - 8;
-}
-
-static void decode_groups(kvk_dtype dtype, const uint8_t *from, size_t count, double *numbers)
-{
-    size_t bytes = (size_t)kvk_dtype_bytes(dtype, GROUP);
-    for (size_t first = 0; first < count; first += GROUP, from += bytes) {
-        double scale = widen(&floats[KVK_F16], (uint32_t)load(from, SCALE_BYTES));
-        for (size_t i = 0; i < GROUP; i++)
-            numbers[first + i] = scale * level_at(dtype, from + SCALE_BYTES, i);
+    float run[FLOAT_RUN];
+    for (size_t first = 0; first < count; first += FLOAT_RUN) {
+        size_t step = count - first < FLOAT_RUN ? count - first : FLOAT_RUN;
+        floats_decode(dtype, from + kvk_dtype_bytes(dtype, first), step, run);
+        floats_encode(KVK_F64, run, step, (uint8_t *)(numbers + first));
     }
 }
 
-static unsigned nibble_of(float scaled)
+static kvk_status refuse_group(kvk_dtype dtype, const double *numbers, size_t first, size_t peak)
 {
-    return (unsigned)fminf(15, scaled + 8.5F);
+    for (size_t i = first; i < first + GROUP; i++)
+        if (!isfinite(numbers[i]))
+            return refuse(dtype, numbers, i, only_finite);
+    return refuse(dtype, numbers, first + peak, too_large);
 }
 
-/* In float, as ggml does it, so that the bytes are ggml's. False if the scale
- * overflows, and then group[*peak] is the cause. */
-static bool encode_group(kvk_dtype dtype, const double *group, uint8_t *to, size_t *peak)
-{
-    float values[GROUP];
-    *peak = 0;
-    for (size_t i = 0; i < GROUP; i++) {
-        values[i] = (float)fmax(-FLT_MAX, fmin(group[i], FLT_MAX));
-        if (fabsf(values[i]) > fabsf(values[*peak]))
-            *peak = i;
-    }
-    float scale = dtype == KVK_Q8_0 ? fabsf(values[*peak]) / 127 : values[*peak] / -8;
-    uint64_t bits = 0;
-    if (!narrow(&floats[KVK_F16], scale, &bits))
-        return false;
-    store(to, SCALE_BYTES, bits);
-
-    /* A scale too small to invert is stored as zero, so its levels do not matter. */
-    float inverse = fabsf(scale) >= FLT_MIN ? 1 / scale : 0;
-    uint8_t *levels = to + SCALE_BYTES;
-    for (size_t i = 0; dtype == KVK_Q8_0 && i < GROUP; i++)
-        levels[i] = (uint8_t)lroundf(values[i] * inverse);
-    for (size_t i = 0; dtype == KVK_Q4_0 && i < HALF_GROUP; i++)
-        levels[i] = (uint8_t)(nibble_of(values[i] * inverse) |
-                              nibble_of(values[i + HALF_GROUP] * inverse) << 4);
-    return true;
-}
-
+/* In float, as ggml does it, so that the bytes are ggml's. */
 static kvk_status encode_groups(kvk_dtype dtype, const double *numbers, size_t count, uint8_t *to)
 {
     size_t bytes = (size_t)kvk_dtype_bytes(dtype, GROUP);
     for (size_t first = 0; first < count; first += GROUP, to += bytes) {
-        for (size_t i = first; i < first + GROUP; i++)
-            if (!isfinite(numbers[i]))
-                return refuse(dtype, numbers, i, only_finite);
+        float group[GROUP];
+        for (size_t i = 0; i < GROUP; i++)
+            group[i] = (float)numbers[first + i];
         size_t peak = 0;
-        if (!encode_group(dtype, numbers + first, to, &peak))
-            return refuse(dtype, numbers, first + peak, too_large);
+        if (!floats_encode_group(dtype, group, to, &peak))
+            return refuse_group(dtype, numbers, first, peak);
     }
     return KVK_OK;
+}
+
+/* ---- From one dtype to another ------------------------------------------ */
+
+/* A 64-bit integer whose lost bits leave a trace, so that a later rounding is the only one. */
+static double sticky_integer(kvk_dtype dtype, uint64_t bits)
+{
+    const uint64_t lost = (1U << (64 - DBL_MANT_DIG)) - 1;
+    bool negative = is_signed(dtype) && bits >> 63 != 0;
+    uint64_t size = negative ? 0 - bits : bits;
+    if (size >> DBL_MANT_DIG != 0 && (size & lost) != 0)
+        size = (size & ~lost) | (lost + 1);
+    return negative ? -(double)size : (double)size;
+}
+
+static void recast_by_doubles(kvk_dtype stored, const uint8_t *from, size_t count, kvk_dtype wanted,
+                              uint8_t *to)
+{
+    double run[FLOAT_RUN];
+    if ((stored == KVK_I64 || stored == KVK_U64) && wanted != KVK_F64)
+        for (size_t i = 0; i < count; i++)
+            run[i] = sticky_integer(stored, load(from + 8 * i, 8));
+    else if (kvk_decode(stored, from, count, run) != KVK_OK)
+        return;
+    if (wanted == KVK_F64) {
+        memcpy(to, run, count * sizeof *run);
+        return;
+    }
+    size_t bytes = (size_t)kvk_dtype_bytes(wanted, 1);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = 0;
+        (void)narrow(&floats[wanted], run[i], &bits);
+        store(to + i * bytes, bytes, bits);
+    }
+}
+
+void numbers_recast(kvk_dtype stored, const uint8_t *from, size_t count, kvk_dtype wanted,
+                    uint8_t *to)
+{
+    if (!floats_can_decode(stored)) {
+        recast_by_doubles(stored, from, count, wanted, to);
+        return;
+    }
+    float run[FLOAT_RUN];
+    floats_decode(stored, from, count, run);
+    floats_encode(wanted, run, count, to);
 }
 
 /* ---- The API ------------------------------------------------------------ */
@@ -281,12 +293,12 @@ kvk_status kvk_decode(kvk_dtype dtype, const void *elements, size_t count, doubl
         return status;
     if (dtype == KVK_F64)
         memcpy(numbers, elements, count * sizeof *numbers);
+    else if (floats_can_decode(dtype))
+        decode_common(dtype, elements, count, numbers);
     else if (dtype <= KVK_F8_E5M2)
         decode_floats(dtype, elements, count, numbers);
-    else if (dtype <= KVK_U64)
-        decode_integers(dtype, elements, count, numbers);
     else
-        decode_groups(dtype, elements, count, numbers);
+        decode_integers(dtype, elements, count, numbers);
     return KVK_OK;
 }
 

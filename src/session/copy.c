@@ -1,15 +1,19 @@
-/* Copying a session into a store, as an update whose source reads the original. */
-#include "session/snapshot.h"
-
-typedef struct tensor_place {
-    const kvk_layer *layer;
-    size_t index;
-} tensor_place;
+#include "session/copy.h"
 
 typedef struct original {
     const kvk_session *session;
     tensor_place *tensors; /* in layout order */
+    row_reader rows;
 } original;
+
+kvk_status copy_read_rows(void *context, const kvk_session *from, tensor_place place,
+                          kvk_range range, void *out)
+{
+    (void)context;
+    kvk_output outputs[KVK_MAX_TENSORS] = {{0}};
+    outputs[place.index].data = out;
+    return kvk_read_layer(from, place.layer->number, &range, outputs, place.layer->tensor_count);
+}
 
 static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out)
 {
@@ -20,11 +24,7 @@ static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range ra
         return kvk_read_coords(from->session, &range, out);
     if (part == KVK_PART_STATE)
         return kvk_read_state(from->session, index, &range, out);
-    tensor_place place = from->tensors[index];
-    kvk_output outputs[KVK_MAX_TENSORS] = {{0}};
-    outputs[place.index].data = out;
-    return kvk_read_layer(from->session, place.layer->number, &range, outputs,
-                          place.layer->tensor_count);
+    return from->rows.read(from->rows.context, from->session, from->tensors[index], range, out);
 }
 
 static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_update *update)
@@ -48,31 +48,40 @@ static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_
     return KVK_OK;
 }
 
-static kvk_status copy_session(const kvk_session *session, kvk_store *to, kvk_update *update,
-                               arena *memory)
+static kvk_status append_whole(original from, kvk_store *to, kvk_update whole, arena *memory)
 {
-    original from = {.session = session};
+    const kvk_session *session = from.session;
     ALLOC(memory, from.tensors, session->tensor_count);
     tensor_place *next = from.tensors;
     for (size_t i = 0; i < session->layout.layer_count; i++)
         for (size_t t = 0; t < session->layout.layers[i].tensor_count; t++)
             *next++ = (tensor_place){&session->layout.layers[i], t};
     kvk_source source = {fetch, &from, session->has_ids, session->state_position > 0};
-    kvk_update whole = *update;
-    whole.flags = KVK_EXPECT_NEW | (session->pinned ? KVK_PIN : 0U);
+    whole.flags |= KVK_EXPECT_NEW;
     whole.scope = session->scope;
     whole.model = &session->model;
-    whole.layout = &session->layout;
     whole.source = &source;
     whole.history = &session->history;
     whole.tokens = session->position;
     whole.sinks = session->sinks;
-    whole.inexact_from = session->inexact_from;
     whole.state_position = source.has_state ? session->state_position : KVK_UNSET;
     TRY(describe_checkpoints(&from, memory, &whole));
     TRY(kvk_read_spans(session, &whole.spans, &whole.span_count));
     TRY(kvk_read_metadata(session, &whole.metadata, &whole.metadata_count));
     return kvk_append(to, &whole, NULL);
+}
+
+kvk_status copy_session(const found_session *found, kvk_store *to, const kvk_update *update,
+                        row_reader rows)
+{
+    /* The copy gets new checksums, which must not vouch for damage. */
+    kvk_read_options given = found->snapshot->options;
+    found->snapshot->options = kvk_read_options_init();
+    arena memory = {0};
+    kvk_status status = append_whole((original){&found->public, NULL, rows}, to, *update, &memory);
+    arena_free(&memory);
+    found->snapshot->options = given;
+    return status;
 }
 
 kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
@@ -81,14 +90,10 @@ kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
     const found_session *found = NULL;
     TRY(found_from(session, &found));
     kvk_update update = kvk_update_init(name);
+    update.flags = session->pinned ? KVK_PIN : 0U;
+    update.layout = &session->layout;
+    update.inexact_from = session->inexact_from;
     if (progress)
         update.progress = *progress;
-    /* The copy gets new checksums, which must not vouch for damage. */
-    kvk_read_options given = found->snapshot->options;
-    found->snapshot->options = kvk_read_options_init();
-    arena memory = {0};
-    kvk_status status = copy_session(session, to, &update, &memory);
-    arena_free(&memory);
-    found->snapshot->options = given;
-    return status;
+    return copy_session(found, to, &update, (row_reader){copy_read_rows, NULL});
 }

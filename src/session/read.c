@@ -1,6 +1,6 @@
 /* The public ways to read rows: they check the request, and leave the work to copy_out.c. */
-#include "core/grid.h"
 #include "core/ranges.h"
+#include "core/recast.h"
 #include "session/crew.h"
 #include "session/snapshot.h"
 #include "storage/lane.h"
@@ -62,7 +62,9 @@ static kvk_status outputs_check(copy_out *job, const lane *from, const kvk_range
                             "layer %" PRIu32 " has %" PRId64 " rows of \"%s\" to read, but the "
                             "output has room for %" PRId64,
                             of->layer->number, rows, of->layer->tensors[t].name, to->rows);
-            TRY(grid_check(&of->layer->tensors[t], to->element_stride));
+            const kvk_tensor *tensor = &of->layer->tensors[t];
+            TRY(recast_needed(tensor, to) ? recast_check(tensor, to)
+                                          : grid_check(tensor, to->element_stride));
             job->total += (uint64_t)rows * of->row_bytes[t];
         }
     return KVK_OK;

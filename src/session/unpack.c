@@ -3,8 +3,8 @@
  * writing overlap. */
 #include "session/unpack.h"
 
-#include "core/grid.h"
 #include "core/ranges.h"
+#include "core/recast.h"
 
 /* Below this, what was read is likely to be used while it is still in the cache. */
 #define STREAM_THRESHOLD ((uint64_t)16 << 20U)
@@ -150,11 +150,15 @@ static uint64_t copy_stretch(const copy_out *job, const stretch *from, pacer *pa
         const kvk_output *to = copy_output(job, of, t);
         if (!to)
             continue;
+        copied += rows * of->row_bytes[t];
+        if (recast_needed(&of->layer->tensors[t], to)) {
+            recast_scatter(&of->layer->tensors[t], runs, count, to, from->first->to_row);
+            continue;
+        }
         grid layout = grid_of(&of->layer->tensors[t], of->row_bytes[t], to->token_stride,
                               to->head_stride, to->element_stride);
         grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
                      job->total >= STREAM_THRESHOLD ? pace : NULL);
-        copied += rows * of->row_bytes[t];
     }
     return copied;
 }

@@ -197,7 +197,7 @@ START_TEST(signalling_nans_keep_their_payloads)
 
     uint64_t read[4];
     kvk_snapshot *snapshot = begin_snapshot(store);
-    kvk_output output = {read, element, 0, 2 * element, 0};
+    kvk_output output = {read, element, 0, 2 * element, 0, 0};
     assert_ok(kvk_read(find_session(snapshot, "chat"), NULL, &output, 1));
     assert_bytes(read, nans[_i].elements, 4 * (size_t)element);
     kvk_snapshot_end(snapshot);

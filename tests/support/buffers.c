@@ -75,5 +75,8 @@ kvk_input buffer_input(const buffer *rows)
 
 kvk_output buffer_output(const buffer *rows)
 {
-    return (kvk_output){rows->data, rows->token_stride, rows->head_stride, rows->element_stride, 0};
+    return (kvk_output){.data = rows->data,
+                        .token_stride = rows->token_stride,
+                        .head_stride = rows->head_stride,
+                        .element_stride = rows->element_stride};
 }
