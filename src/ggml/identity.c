@@ -1,8 +1,11 @@
 /* The model under which a state is filed. */
 #include "ggml/mapping.h"
 #include "ggml/types.h"
+#include "support/fields.h"
 
 #include <stdio.h>
+
+#define CACHE_TYPES "cache_types"
 
 typedef struct field_list {
     kvf_arena *memory;
@@ -26,14 +29,31 @@ static kvk_status add_number(field_list *list, const char *key, size_t number)
     return add(list, key, text);
 }
 
-static kvk_status add_cache_types(field_list *list, const kvg_mapping *mapping)
+typedef struct cache_types {
+    char text[40];
+} cache_types;
+
+static cache_types cache_types_of(const kvg_mapping *mapping)
 {
     const kvk_layer *layer = mapping->tensor_count > 0 ? mapping->tensors[0].layer : NULL;
-    char text[40] = "none";
+    cache_types types = {"none"};
     if (layer)
-        (void)snprintf(text, sizeof text, "%s/%s", kvk_dtype_name(layer->tensors[0].dtype),
+        (void)snprintf(types.text, sizeof types.text, "%s/%s",
+                       kvk_dtype_name(layer->tensors[0].dtype),
                        layer->tensor_count > 1 ? kvk_dtype_name(layer->tensors[1].dtype) : "none");
-    return add(list, "cache_types", text);
+    return types;
+}
+
+kvk_status kvg_check_unconverted(const kvk_model *identity, const kvg_mapping *mapping)
+{
+    const char *computed = kvf_field_text(identity->fields, identity->field_count, CACHE_TYPES);
+    cache_types stored = cache_types_of(mapping);
+    if (computed[0] == '\0' || strcmp(computed, stored.text) == 0)
+        return KVK_OK;
+    return FAIL(KVK_UNSUPPORTED,
+                "the session was computed as %s and converted to %s, which llama.cpp may rotate "
+                "differently; convert it back first",
+                computed, stored.text);
 }
 
 static kvk_status add_sections(field_list *list, const kvg_state *state, const kvg_mapping *mapping)
@@ -59,7 +79,7 @@ kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, cons
         TRY(add(&all, "architecture", model->architecture));
     if (weights)
         TRY(add(&all, "weights", weights));
-    TRY(add_cache_types(&all, mapping));
+    TRY(add(&all, CACHE_TYPES, cache_types_of(mapping).text));
     for (size_t i = 0; i < field_count; i++)
         TRY(add(&all, fields[i].key, fields[i].value));
     TRY(add_sections(&notes, state, mapping));

@@ -41,6 +41,9 @@ kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, cons
 #define KVG_ROTATION "rotation"
 bool kvg_is_quantised(const kvg_state *state);
 
+/* Refuses rows whose dtypes are no longer those that llama.cpp computed them in. */
+kvk_status kvg_check_unconverted(const kvk_model *identity, const kvg_mapping *mapping);
+
 /* The reverse of both: the state of a session that was filed so, with no cells, streams or
  * offsets yet. KVK_UNSUPPORTED if the session did not come from llama.cpp. */
 kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_arena *memory,

@@ -112,6 +112,7 @@ kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_ar
         return FAIL_NO_MEMORY();
     *mapping = (kvg_mapping){*layout, places, tensors, places + tensors, states};
     TRY(place_tensors(layout, sections, state, places));
+    TRY(kvg_check_unconverted(identity, mapping));
     bool recurs = state->section_count > 0 && state->sections[state->section_count - 1].recurrent;
     return recurs ? place_states(layout, state, places + tensors) : KVK_OK;
 }
