@@ -20,7 +20,9 @@ extern "C" {
 
 typedef enum kvk_format {
     KVK_FORMAT_SAFETENSORS = 0, /* kvkeep's own form, which loses nothing */
-    KVK_FORMAT_LLAMA_SLOT = 1   /* llama-server's, for a session that came from llama.cpp */
+    KVK_FORMAT_LLAMA_SLOT = 1,  /* llama-server's, for a session that came from llama.cpp */
+    KVK_FORMAT_MLX = 2,         /* mlx-lm's prompt cache */
+    KVK_FORMAT_NPY = 3          /* some rows as one array of NumPy's, which is not imported */
 } kvk_format;
 
 typedef struct kvk_import_options {
@@ -43,8 +45,8 @@ static inline kvk_import_options kvk_import_options_init(void)
 /* A cache file that is open for import, for one thread at a time. */
 typedef struct kvk_file kvk_file;
 
-/* Recognises a file by its content and checks its structure: safetensors, or a slot or a prompt
- * cache of llama.cpp's. On failure *file is NULL.
+/* Recognises a file by its content and checks its structure: safetensors, a prompt cache of
+ * mlx-lm's, or a slot or a prompt cache of llama.cpp's. On failure *file is NULL.
  * Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED, KVK_IO. */
 KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
 
@@ -92,6 +94,13 @@ typedef enum kvk_flash_attention {
     KVK_FLASH_OFF = 2
 } kvk_flash_attention;
 
+/* Neither series of mlx-lm's releases reads the other's files. */
+typedef enum kvk_mlx_layout {
+    KVK_MLX_AS_SAVED = 0, /* as in the file that was last imported; otherwise the newest */
+    KVK_MLX_0_31 = 1,     /* and earlier */
+    KVK_MLX_0_32 = 2
+} kvk_mlx_layout;
+
 typedef struct kvk_export_options {
     size_t size;
     kvk_format format;
@@ -102,6 +111,14 @@ typedef struct kvk_export_options {
      * otherwise one for each slot. 0 is as in the file that was last imported, or else 1. */
     kvk_flash_attention flash_attention;
     uint32_t streams;
+
+    kvk_mlx_layout mlx_layout;
+
+    /* What a .npy file holds, as [layer][tensor][head][token][element]. Choosing a layer or a
+     * tensor removes that axis. Floating-point and quantised dtypes that NumPy lacks become f32. */
+    int64_t layer;      /* its number; KVK_UNSET by default, for all that have the tensor */
+    const char *tensor; /* NULL for all */
+    kvk_range range; /* cut at the session's end; {0, INT64_MAX} by default, for all that is held */
 } kvk_export_options;
 
 static inline kvk_export_options kvk_export_options_init(void)
@@ -110,6 +127,8 @@ static inline kvk_export_options kvk_export_options_init(void)
     memset(&options, 0, sizeof options);
     options.size = sizeof options;
     options.mode = 0600;
+    options.layer = KVK_UNSET;
+    options.range.end = INT64_MAX;
     return options;
 }
 
@@ -119,7 +138,8 @@ static inline kvk_export_options kvk_export_options_init(void)
  * Errors: KVK_INVALID (a directory, a device or a store's own file),
  * KVK_NOT_FOUND (no such directory), KVK_IO, KVK_NO_SPACE, KVK_DAMAGED,
  * KVK_CANCELLED, KVK_LIMIT (its checkpoints take it past KVK_MAX_FILE_TENSORS),
- * KVK_UNSUPPORTED (a slot file that a server would misread). */
+ * KVK_UNSUPPORTED (a file that its engine would misread). For .npy also KVK_NOT_FOUND and
+ * KVK_NOT_HELD (what was chosen), and KVK_INVALID (it makes no one array). */
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
 

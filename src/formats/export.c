@@ -1,6 +1,8 @@
 #include "export.h"
 
+#include "mlx.h"
 #include "native.h"
+#include "npy.h"
 #include "slot.h"
 
 #include <stdlib.h>
@@ -23,8 +25,8 @@ kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row
 }
 
 /* A layer's tensors are read together, because they share a checksum. */
-static kvk_status copy_run(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
-                           const kvf_array *arrays, const kvk_range *run, uint64_t row)
+kvk_status kvf_export_run(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
+                          const kvf_array *arrays, const kvk_range *run, uint64_t row)
 {
     uint64_t rows = run ? (uint64_t)length_of(*run) : arrays[0].rows;
     kvk_output outputs[KVK_MAX_TENSORS];
@@ -55,10 +57,10 @@ kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_
                                 head_bytes_of(&layer->tensors[t])};
     int64_t step = (int64_t)(job->room / kvf_layer_bytes(layer));
     if (rows <= step)
-        return copy_run(job, from, layer, arrays, NULL, 0);
+        return kvf_export_run(job, from, layer, arrays, NULL, 0);
     uint64_t row = 0;
     for (kvk_range run = {0}; kvf_next_run(&held, step, &run); row += (uint64_t)length_of(run))
-        TRY(copy_run(job, from, layer, arrays, &run, row));
+        TRY(kvf_export_run(job, from, layer, arrays, &run, row));
     return KVK_OK;
 }
 
@@ -90,20 +92,33 @@ kvk_status kvf_export_state(kvf_export *job, const kvk_session *from, size_t ind
     return KVK_OK;
 }
 
+static kvk_status write_format(kvf_export *job, const kvk_export_options *options)
+{
+    switch (options->format) {
+    case KVK_FORMAT_LLAMA_SLOT:
+        return kvf_slot_write(job, options);
+    case KVK_FORMAT_MLX:
+        return kvf_mlx_write(job, options);
+    case KVK_FORMAT_NPY:
+        return kvf_npy_write(job, options);
+    default:
+        return kvf_native_write(job);
+    }
+}
+
 static kvk_status write_file(kvf_export *job, const char *path, const kvk_export_options *options)
 {
     TRY(kvf_output_open(&job->output, path, options->mode));
     if (!(job->buffer = malloc(job->room)))
         return FAIL_NO_MEMORY();
-    TRY(options->format == KVK_FORMAT_LLAMA_SLOT ? kvf_slot_write(job, options)
-                                                 : kvf_native_write(job));
+    TRY(write_format(job, options));
     return kvf_output_commit(&job->output);
 }
 
 static kvk_status check_options(const kvk_export_options *options)
 {
     TRY(kvf_check_options(options->size, sizeof *options));
-    if (options->format != KVK_FORMAT_SAFETENSORS && options->format != KVK_FORMAT_LLAMA_SLOT)
+    if ((unsigned)options->format > KVK_FORMAT_NPY)
         return FAIL(KVK_UNSUPPORTED, "kvkeep %s has no export format number %d", KVK_VERSION,
                     (int)options->format);
     if ((unsigned)options->flash_attention > KVK_FLASH_OFF)
@@ -111,6 +126,14 @@ static kvk_status check_options(const kvk_export_options *options)
     if (options->streams > KVK_MAX_STREAMS)
         return FAIL(KVK_LIMIT, "%" PRIu32 " streams are past the limit of %d", options->streams,
                     KVK_MAX_STREAMS);
+    if ((unsigned)options->mlx_layout > KVK_MLX_0_32)
+        return FAIL(KVK_INVALID, "mlx_layout is not a kvk_mlx_layout");
+    if (options->range.begin < 0 || options->range.end < options->range.begin)
+        return FAIL(KVK_INVALID, "the range begins below 0, or ends before it begins");
+    bool whole = options->range.begin == 0 && options->range.end == INT64_MAX;
+    if (options->format != KVK_FORMAT_NPY &&
+        (!whole || options->layer != KVK_UNSET || options->tensor))
+        return FAIL(KVK_INVALID, "only the format npy takes a layer, a tensor or a range");
     if (options->mode > 0777)
         return FAIL(KVK_INVALID, "the mode %#o has more than permission bits", options->mode);
     return KVK_OK;

@@ -19,6 +19,11 @@ kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, 
 kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
                            const uint8_t *from);
 
+/* The positions `run` of a layer, which fit the buffer, to its arrays from `row` on. NULL is all
+ * that it holds. */
+kvk_status kvf_export_run(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
+                          const kvf_array *arrays, const kvk_range *run, uint64_t row);
+
 /* All that a layer holds, each tensor at its offset as [head][token][element]. `from` is the job's
  * session, as it is now or at a checkpoint. */
 kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_layer *layer,

@@ -1,5 +1,6 @@
 #include "file.h"
 
+#include "mlx.h"
 #include "native.h"
 #include "slot.h"
 
@@ -10,9 +11,21 @@ typedef struct format {
     kvk_status (*open)(kvk_file *file);
 } format;
 
+static kvk_status open_safetensors(kvk_file *file)
+{
+    kvf_st_header header;
+    kvk_status status = kvf_st_read(&header, &file->input);
+    if (status == KVK_OK && !kvf_mlx_recognise(&header))
+        return kvf_native_open(file, &header);
+    if (status == KVK_OK)
+        status = kvf_mlx_open(file, &header);
+    kvf_st_free(&header);
+    return status;
+}
+
 static const format formats[] = {
     {kvf_slot_recognise, kvf_slot_open},
-    {kvf_st_recognise, kvf_native_open},
+    {kvf_st_recognise, open_safetensors},
 };
 
 static kvk_status read_by_content(kvk_file *file)

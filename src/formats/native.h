@@ -50,7 +50,8 @@ kvf_name kvf_native_checkpoint_key(int64_t position);
 kvf_st_shape kvf_native_rows_shape(const kvk_tensor *tensor, int64_t rows);
 kvf_st_shape kvf_native_state_shape(const kvk_state_tensor *tensor);
 
-kvk_status kvf_native_open(kvk_file *file);
+/* Takes over the header, and frees it. */
+kvk_status kvf_native_open(kvk_file *file, const kvf_st_header *header);
 
 kvk_status kvf_native_write(kvf_export *job);
 

@@ -135,7 +135,8 @@ static kvk_status check_all_taken(const native_reading *r)
 
 static kvk_status read_header(native_reading *r, lists *found)
 {
-    TRY(kvf_st_read(&r->header, &r->file->input));
+    ALLOCATE(r->file, r->places, 1);
+    r->file->reader = r->places;
     TRY(kvf_native_read_entries(r));
     TRY(kvf_native_read_layers(r));
     if (r->cache->layout.layer_count == 0) {
@@ -155,12 +156,10 @@ static kvk_status read_header(native_reading *r, lists *found)
     return check_all_taken(r);
 }
 
-kvk_status kvf_native_open(kvk_file *file)
+kvk_status kvf_native_open(kvk_file *file, const kvf_st_header *header)
 {
-    native_reading r = {.file = file, .cache = &file->cache};
-    ALLOCATE(file, r.places, 1);
+    native_reading r = {.file = file, .cache = &file->cache, .header = *header};
     file->read = read_part;
-    file->reader = r.places;
 
     /* The header goes before the lists come, since both can be large. */
     lists found = {0};

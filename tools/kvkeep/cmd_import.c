@@ -55,7 +55,8 @@ const command import_command = {
     .operands = {"STORE", "SESSION", "FILE"},
     .summary = "Store a cache file as a session",
     .details = "FILE is safetensors, with layers.N.keys and layers.N.values of shape\n"
-               "[heads, tokens, head size], or a slot or prompt-cache file of llama.cpp's.\n"
+               "[heads, tokens, head size], a prompt cache of mlx-lm's, or a slot or\n"
+               "prompt-cache file of llama.cpp's.\n"
                "If it extends the session, only what is new is stored.\n"
                "The store is created if need be.",
     .example = "kvkeep import cache copy chat.safetensors",
