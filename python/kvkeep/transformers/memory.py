@@ -11,7 +11,7 @@ import torch
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
-# A Python that was built against an old C library, as conda's is, lacks the name of this Linux advice.
+# conda's Python is built against an old C library, and lacks the name of this Linux advice.
 _MADV_FREE = getattr(mmap, "MADV_FREE", 8)
 
 
