@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct from Hugging Face and writes it as an F16 GGUF file."""
+"""Downloads SmolLM2-135M-Instruct from Hugging Face and writes it as a GGUF file."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from safetensors import deserialize
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TYPES = {"q8_0": gguf.GGMLQuantizationType.Q8_0, "f16": gguf.GGMLQuantizationType.F16}
 
 Json = dict[str, Any]
 Weights = NDArray[np.float32]
@@ -28,7 +29,6 @@ def download(name: str) -> bytes:
 
 def add_settings(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_name("SmolLM2 135M Instruct")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -72,24 +72,30 @@ def pair_neighbours(weights: Weights, head_size: int) -> Weights:
     return weights[order.ravel()]
 
 
-def add_weights(writer: gguf.GGUFWriter, config: Json) -> None:
+def add_weights(writer: gguf.GGUFWriter, config: Json, kind: gguf.GGMLQuantizationType) -> None:
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind.name}"])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
     for name, weights in read_weights():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weights = pair_neighbours(weights, head_size)
-        stored = weights if weights.ndim == 1 else weights.astype(np.float16)
-        writer.add_tensor(names[name.removesuffix(".weight")] + ".weight", stored)
+        stored = kind if weights.ndim > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(
+            names[name.removesuffix(".weight")] + ".weight",
+            gguf.quantize(weights, stored),
+            raw_dtype=stored,
+        )
 
 
-def convert(path: Path) -> None:
+def convert(path: Path, kind: gguf.GGMLQuantizationType) -> None:
     config, tokenizer, settings = (
         json.loads(download(f"{name}.json")) for name in ["config", "tokenizer", "tokenizer_config"]
     )
     writer = gguf.GGUFWriter(path, "llama")
     add_settings(writer, config)
     add_tokenizer(writer, tokenizer, settings)
-    add_weights(writer, config)
+    add_weights(writer, config, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -99,12 +105,15 @@ def convert(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, metavar="OUT.gguf")
-    output = parser.parse_args().output
+    # conda-forge builds llama.cpp without F16C, which makes F16 weights four times slower.
+    parser.add_argument("--type", choices=TYPES, default="q8_0", help="default: %(default)s")
+    arguments = parser.parse_args()
+    output = arguments.output
     partial = output.with_name(output.name + ".partial")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
-            convert(partial)
+            convert(partial, TYPES[arguments.type])
             partial.replace(output)
         finally:
             partial.unlink(missing_ok=True)
