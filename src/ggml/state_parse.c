@@ -30,9 +30,18 @@ static kvk_status expect(parser *p, bool holds, const char *otherwise)
     return holds ? KVK_OK : KVK_UNSUPPORTED;
 }
 
+/* A reading that runs out of bytes has come as far as any can. */
+static kvk_status expect_more(parser *p, uint64_t count, uint64_t size)
+{
+    if (size == 0 || count <= (p->from->end - p->at) / size)
+        return KVK_OK;
+    p->at = p->from->end;
+    return expect(p, false, "it ends too soon");
+}
+
 static kvk_status skip(parser *p, uint64_t count, uint64_t size)
 {
-    TRY(expect(p, size == 0 || count <= (p->from->end - p->at) / size, "it ends too soon"));
+    TRY(expect_more(p, count, size));
     p->at += count * size;
     return KVK_OK;
 }
@@ -63,9 +72,8 @@ static kvk_status take_tensor(parser *p, uint32_t cells, bool transposed, kvg_te
 /* A cell is a position, a count of ids, any further coordinates, and the ids. */
 static kvk_status take_cells(parser *p, kvg_section *section)
 {
-    size_t coords = p->state->coords, words = coords + 2;
-    TRY(expect(p, section->cell_count <= (p->from->end - p->at) / (words * sizeof(int32_t)),
-               "it ends too soon"));
+    size_t coords = p->state->coords, words = coords + 2, cell_bytes = words * sizeof(int32_t);
+    TRY(expect_more(p, section->cell_count, cell_bytes));
     TRY(expect(p, section->cell_count <= MAX_CELLS, "it has more than 2097152 cells"));
     section->cells = kvf_arena_array(p->memory, section->cell_count, coords * sizeof(int32_t));
     if (!section->cells)
@@ -75,8 +83,8 @@ static kvk_status take_cells(parser *p, kvg_section *section)
         size_t left = section->cell_count - i;
         const int32_t *cell = batch + i % CELLS_AT_ONCE * words;
         if (cell == batch)
-            TRY(take(p, batch,
-                     (left < CELLS_AT_ONCE ? left : CELLS_AT_ONCE) * words * sizeof *cell));
+            TRY(p->from->move(p->from->context, p->at, batch,
+                              (left < CELLS_AT_ONCE ? left : CELLS_AT_ONCE) * cell_bytes));
         if (p->state->sequence < 0)
             p->state->sequence = cell[words - 1];
         TRY(expect(p, cell[0] >= 0 && cell[1] == 1 && cell[words - 1] >= 0,
@@ -84,6 +92,8 @@ static kvk_status take_cells(parser *p, kvg_section *section)
         TRY(expect(p, cell[words - 1] == p->state->sequence, "it has more than one sequence"));
         section->cells[i * coords] = cell[0];
         memcpy(section->cells + i * coords + 1, cell + 2, (coords - 1) * sizeof *cell);
+        /* Only now, or a wrong reading would seem to have come furthest. */
+        p->at += cell_bytes;
     }
     return KVK_OK;
 }

@@ -311,6 +311,19 @@ START_TEST(truncation_is_named)
 }
 END_TEST
 
+START_TEST(cut_file_is_said_to_end_too_soon)
+{
+    size_t size = 0;
+    write_slot("in", (slot_plan){100, .full = 2, .three_coords = _i});
+    void *whole = read_file("in", &size);
+    for (size_t cut = 500; cut < size; cut += 701) {
+        write_file("in", whole, cut);
+        assert_refused(import_as("chat", "in"), KVK_UNSUPPORTED, "it ends too soon");
+    }
+    free(whole);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("slots");
@@ -331,5 +344,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, empty_state_of_another_type_is_refused);
     tcase_add_loop_test(tests, too_few_tokens_are_refused, 0, COUNT(kinds));
     tcase_add_loop_test(tests, truncation_is_named, 0, 2);
+    tcase_add_loop_test(tests, cut_file_is_said_to_end_too_soon, 0, 2);
     return suite;
 }
