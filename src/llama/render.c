@@ -30,6 +30,15 @@ typedef struct rendering {
     size_t marks[MAX_MARKS];
 } rendering;
 
+/* llama.cpp's tokeniser reads other broken UTF-8, but aborts past U+10FFFF. */
+static bool passes_unicode(const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        if (at[0] > 0xf4 || (at[0] == 0xf4 && at[1] >= 0x90))
+            return true;
+    return false;
+}
+
 static kvk_status check_messages(const llama_chat_message *messages, size_t count)
 {
     size_t bytes = 0;
@@ -39,6 +48,8 @@ static kvk_status check_messages(const llama_chat_message *messages, size_t coun
         bytes += strlen(messages[i].role) + strlen(messages[i].content) + MESSAGE_OVERHEAD;
         if (bytes > MAX_TEXT)
             return FAIL(KVK_LIMIT, "the messages pass the limit of %d MiB", MAX_TEXT / MIB);
+        if (passes_unicode(messages[i].role) || passes_unicode(messages[i].content))
+            return FAIL(KVK_INVALID, "message %zu is not UTF-8 text; convert it", i);
     }
     return KVK_OK;
 }

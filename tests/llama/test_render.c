@@ -236,6 +236,22 @@ START_TEST(what_cannot_be_rendered_is_refused)
 }
 END_TEST
 
+START_TEST(broken_utf8_is_read_or_refused)
+{
+    const char *const texts[] = {"\xe2\x82",         "\xc0\x80",         "\xed\xa0\x80",
+                                 "\xf4\x8f\xbf\xbf", "\xf4\x90\x80\x80", "\xf7\xbf\xbf\xbf"};
+    struct llama_model *model = load_bpe();
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        kvk_llama_prompt *prompt = NULL;
+        const llama_chat_message said = {_i ? texts[i] : "user", _i ? "" : texts[i]};
+        ck_assert_int_eq(kvk_llama_render(model, NULL, &said, 1, true, &prompt),
+                         i < 4 ? KVK_OK : KVK_INVALID);
+        kvk_llama_prompt_free(prompt);
+    }
+    llama_model_free(model);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("render");
@@ -248,5 +264,6 @@ Suite *test_suite(void)
     tcase_add_test(all, a_system_prompt_inside_the_first_question_is_covered);
     tcase_add_test(all, only_the_latest_answers_get_checkpoints);
     tcase_add_test(all, what_cannot_be_rendered_is_refused);
+    tcase_add_loop_test(all, broken_utf8_is_read_or_refused, 0, 2);
     return suite;
 }
