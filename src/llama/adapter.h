@@ -41,6 +41,11 @@ struct kvk_llama {
     kvl_sequence *sequences;
     uint32_t sequence_count;
     llama_batch batch;
+    bool has_shifted; /* any sequence, ever */
+
+    /* The sequence whose logits the adapter computed last, and its position then. */
+    const kvl_sequence *logits_of;
+    int64_t logits_at;
 
     kvk_llama_reuse reuse;
     char reused_session[KVK_MAX_NAME + 1];

@@ -1,5 +1,5 @@
 /* Reading a prompt, with its checkpoints. */
-#include "llama/sequence.h"
+#include "llama/meddling.h"
 
 kvk_status kvl_decode_batch(kvk_llama *llama, llama_seq_id id, const llama_token *ids,
                             int64_t count, int64_t at, bool wants_logits)
@@ -58,6 +58,8 @@ static kvk_status decode_up_to(kvk_llama *llama, kvl_sequence *of, const kvk_lla
                              kvl_cell_position(of, of->position),
                              of->position + count == prompt->count));
         of->position += count;
+        llama->logits_of = of->position == prompt->count ? of : NULL;
+        llama->logits_at = of->position;
     }
     return KVK_OK;
 }
@@ -79,6 +81,7 @@ kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence, const kvk_l
     TRY(kvl_sequence_find(llama, sequence, &of));
     TRY(kvl_prompt_check(prompt));
     TRY(kvl_sequence_follows(of, prompt));
+    TRY(kvl_check_decodable(llama, of, prompt));
     kvk_status status = decode_rest(llama, of, prompt);
     /* A batch that failed may have been decoded in part. */
     TRY(kvl_sequence_find(llama, sequence, &of));

@@ -1,5 +1,5 @@
 /* Making room in a sequence. */
-#include "llama/sequence.h"
+#include "llama/meddling.h"
 
 static int64_t trained_length(const kvk_llama *llama)
 {
@@ -42,17 +42,20 @@ static bool needs_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_rang
     return kvl_cell_position(of, of->position) + free_cells > trained_length(llama);
 }
 
-static void close_gap(kvk_llama *llama, kvl_sequence *of)
+static kvk_status close_gap(kvk_llama *llama, kvl_sequence *of)
 {
     llama_pos after = kvl_cell_position(of, of->gap.end);
     if (after == of->gap.begin)
-        return;
+        return KVK_OK;
+    TRY(kvl_unshare_cells(llama, of));
     llama_memory_seq_add(llama->cache, of->id, after, -1, (llama_pos)of->gap.begin - after);
+    llama->has_shifted = true;
     of->shift = length_of(of->gap);
     of->shifted_at = of->position;
     /* Turning rounds every key again, even those of the sinks. */
     of->base = (kvk_base){0};
     kvl_sequence_mark_inexact(of, 0);
+    return KVK_OK;
 }
 
 static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64_t window,
@@ -76,7 +79,7 @@ static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64
     }
     if (how == KVK_LLAMA_SHIFT ||
         (how == KVK_LLAMA_AUTO && can_shift(llama, of, gap) && needs_shift(llama, of, gap)))
-        close_gap(llama, of);
+        return close_gap(llama, of);
     return KVK_OK;
 }
 

@@ -167,12 +167,6 @@ static kvk_status load(kvk_llama *llama, kvl_sequence *of, const kvk_llama_promp
     return KVK_OK;
 }
 
-static void empty(const kvk_llama *llama, kvl_sequence *of)
-{
-    llama_memory_seq_rm(llama->cache, of->id, -1, -1);
-    kvl_sequence_reset(of);
-}
-
 kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
                             const kvk_llama_reuse **reused)
 {
@@ -180,7 +174,7 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
         *reused = NULL;
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
-    empty(llama, of);
+    kvl_sequence_empty(llama, of);
     TRY(kvl_prompt_check(prompt));
     TRY(kvl_sequence_follows(of, prompt));
 
@@ -193,7 +187,7 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
     kvk_snapshot_end(snapshot);
     kvl_blob_free(&blob);
     if (status != KVK_OK)
-        empty(llama, of);
+        kvl_sequence_empty(llama, of);
     else if (reused)
         *reused = &llama->reuse;
     return status;

@@ -1,6 +1,6 @@
 /* From a sequence to a stored session. */
 #include "llama/gain.h"
-#include "llama/sequence.h"
+#include "llama/meddling.h"
 
 static kvk_status also_check(const kvk_update *also)
 {
@@ -86,5 +86,6 @@ kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_lla
                     "; give exactly those, with any that were evicted",
                     prompt->count, sequence, of->position);
     TRY(kvl_sequence_follows(of, prompt));
+    TRY(kvl_check_copied(llama, of, prompt));
     return kvl_save(llama, of, prompt, moment, also, change);
 }

@@ -11,6 +11,12 @@ void kvl_sequence_reset(kvl_sequence *of)
                          .room = of->room};
 }
 
+void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of)
+{
+    llama_memory_seq_rm(llama->cache, of->id, -1, -1);
+    kvl_sequence_reset(of);
+}
+
 kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **found)
 {
     if (!llama)
@@ -23,7 +29,7 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
     kvl_sequence *of = *found = &llama->sequences[id];
     llama_pos last = llama_memory_seq_pos_max(llama->cache, id);
     if (last < 0)
-        kvl_sequence_reset(of);
+        kvl_sequence_empty(llama, of); /* that answer may hold for only some of the layers */
     else
         of->position = kvl_prompt_position(of, last) + 1;
     of->known = least(of->known, of->position);

@@ -10,6 +10,9 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
 /* Forgets all that was known of it. */
 void kvl_sequence_reset(kvl_sequence *of);
 
+/* Removes it from llama.cpp too. */
+void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of);
+
 /* Checks that its owner has not taken back what was saved or evicted from. */
 kvk_status kvl_sequence_check(const kvl_sequence *of);
 

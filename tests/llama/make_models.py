@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from gguf import GGUFWriter, TokenType
+from gguf import GGUFWriter, RopeScalingType, TokenType
 
 WIDTH = 64
 FEED_FORWARD = 64
@@ -58,12 +58,12 @@ class File:
 
 
 class Model(File):
-    def __init__(self, architecture, layers, seed=1, output_norm="output_norm"):
+    def __init__(self, architecture, layers, seed=1, output_norm="output_norm", trained=4096):
         super().__init__(architecture, seed)
         self.blocks = [f"blk.{layer}" for layer in range(layers)]
         self.writer.add_name(f"tiny {architecture}")
         self.writer.add_block_count(layers)
-        self.writer.add_context_length(4096)
+        self.writer.add_context_length(trained)
         self.writer.add_embedding_length(WIDTH)
         self.writer.add_feed_forward_length(FEED_FORWARD)
         self.writer.add_layer_norm_rms_eps(1e-5)
@@ -247,6 +247,31 @@ def qwen2vl():
     return model
 
 
+def gpt2():
+    """Positions are the rows of a table, which has fewer than the smallest context has cells."""
+    model = Model("gpt2", 1, trained=100)
+    model.writer.add_head_count(1)
+    model.writer.add_layer_norm_eps(1e-5)
+    model.matrix("position_embd.weight", 100, WIDTH, gain=4)
+    model.norm("blk.0.ffn_norm")
+    for name in ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"]:
+        model.matrix(f"{name}.bias", WIDTH)
+    for name, rows in [("attn_qkv", 3), ("attn_output", 1), ("ffn_up", 1), ("ffn_down", 1)]:
+        model.matrix(f"blk.0.{name}.weight", rows * WIDTH, WIDTH)
+        model.matrix(f"blk.0.{name}.bias", rows * WIDTH)
+    return model
+
+
+def long_rope():
+    """A context of more than 256 tokens gets other frequencies."""
+    model = llama()
+    model.writer.add_rope_scaling_type(RopeScalingType.LONGROPE)
+    model.writer.add_rope_scaling_orig_ctx_len(256)
+    model.tensors["rope_factors_short.weight"] = np.ones(HEAD // 2)
+    model.tensors["rope_factors_long.weight"] = np.full(HEAD // 2, 4)
+    return model
+
+
 def main(directory):
     files = {
         "llama": llama(),
@@ -260,6 +285,8 @@ def main(directory):
         "jamba": jamba(),
         "lfm2": lfm2(),
         "qwen2vl": qwen2vl(),
+        "gpt2": gpt2(),
+        "long-rope": long_rope(),
     }
     directory.mkdir(parents=True, exist_ok=True)
     for name, file in files.items():

@@ -92,6 +92,24 @@ START_TEST(each_rope_setting_differs)
 }
 END_TEST
 
+static engine *start_long_rope(uint32_t cells)
+{
+    engine *planned = plan_on(model_file("long-rope"));
+    planned->params.n_ctx = cells;
+    return engine_join(engine_load(planned));
+}
+
+START_TEST(long_rope_differs_on_the_two_sides_of_its_original_length)
+{
+    engine *original = start_long_rope(512), *small = start_long_rope(256);
+    chat talk = chat_saved(original, "chat", TOKENS);
+    assert_foreign(small);
+    assert_resumes(start_long_rope(1024), original, &talk, 0);
+    logits with_long = engine_logits(original);
+    assert_that(logits_distance(recompute(small, &talk), with_long) > ROUNDING, "they are alike");
+}
+END_TEST
+
 START_TEST(cache_types_differ)
 {
     chat_saved(engine_start(quantised), "chat", TOKENS);
@@ -199,6 +217,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, renamed_copy_is_the_same_model);
     tcase_add_test(tests, file_overwritten_in_place_is_read_again);
     tcase_add_loop_test(tests, each_rope_setting_differs, 0, 8);
+    tcase_add_test(tests, long_rope_differs_on_the_two_sides_of_its_original_length);
     tcase_add_test(tests, cache_types_differ);
     tcase_add_loop_test(tests, rotation_matters_only_to_quantised_caches, 0, 2);
     tcase_add_test(tests, overridden_metadata_differs);

@@ -1,6 +1,8 @@
 /* Contexts that fill up, and evict, shift or refuse. */
 #include "llama/chat.h"
 
+#include <stdio.h>
+
 enum {
     CELLS = 256 /* llama.cpp's smallest cache */
 };
@@ -108,6 +110,24 @@ START_TEST(auto_shifts_before_positions_pass_the_trained_length)
         ck_assert_int_le(engine_position(running, 0), 400);
     }
     assert_equal(save(running, &talk).position, 900);
+}
+END_TEST
+
+START_TEST(learned_positions_stay_within_their_table)
+{
+    engine *running = engine_plan((setup){LLAMA, .when_full = ways[_i]});
+    snprintf(running->path, sizeof running->path, "%s", model_file("gpt2"));
+    engine_join(engine_load(running));
+    chat talk = chat_saved(running, "chat", 100);
+    chat_say(&talk, 150);
+    if (ways[_i] == KVK_LLAMA_EVICT) {
+        assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&talk)), KVK_LIMIT, "shift");
+    } else {
+        decode(running, &talk, 0);
+        save(running, &talk);
+        assert_equal(resume_all(running, &talk).tokens, 250);
+        decode(running, &talk, 60);
+    }
 }
 END_TEST
 
@@ -263,6 +283,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, regenerating_after_making_room_reuses_all_before_the_answer, 0,
                         ARCHITECTURES);
     tcase_add_test(tests, auto_shifts_before_positions_pass_the_trained_length);
+    tcase_add_loop_test(tests, learned_positions_stay_within_their_table, 0, COUNT(ways));
     tcase_add_loop_test(tests, full_context_may_refuse, 0, LFM2);
     tcase_add_loop_test(tests, evicting_does_what_llama_cpp_alone_does, 0, 2);
     tcase_add_loop_test(tests, save_waits_until_a_shift_has_turned_the_keys, 0, SEQUENCE_KINDS);
