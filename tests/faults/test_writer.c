@@ -41,7 +41,7 @@ START_TEST(any_failure_leaves_a_prefix_and_leaks_nothing)
         assert_equal(leaks_end(), 0);
         reopen_store();
         assert_equal(position_of("chat") % 5, 0);
-        assert_equal(position_of("chat") == 5 * UPDATES, status == KVK_OK);
+        assert_equal(position_of("chat") / 5 == UPDATES, status == KVK_OK);
         assert_sound(store);
         if (has_session(store, "chat")) {
             assert_intact("chat");

@@ -81,7 +81,7 @@ static int64_t assert_flip_caught(restore *room, const kvk_session *session, uin
                                   int64_t position, rng *random)
 {
     kvk_view view;
-    assert_ok(kvk_view_rows(session, layer, rng_next(random) % 2, position, &view));
+    assert_ok(kvk_view_rows(session, layer, (size_t)position % 2, position, &view));
     const uint8_t *byte = (const uint8_t *)view.data + rng_between(random, 0, KIB - 1);
     size_t how = rng_next(random) % COUNT(manners);
     set_context("layer %u, position %d, manner %zu", layer, (int)position, how);
