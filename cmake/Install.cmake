@@ -26,12 +26,29 @@ function(kvkeep_install_library target export)
     DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
+# Installs what a program prints at build time, unless it cannot run here.
+function(kvkeep_install_printed destination name program)
+  if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    return()
+  endif()
+  set(file ${PROJECT_BINARY_DIR}/printed/${name})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/printed)
+  add_custom_command(OUTPUT ${file} COMMAND ${program} ${ARGN} > ${file} DEPENDS ${program})
+  add_custom_target(kvkeep_printed_${name} ALL DEPENDS ${file})
+  install(FILES ${file} DESTINATION ${destination})
+endfunction()
+
 kvkeep_install_library(kvkeep kvkeep)
 if(KVKEEP_TOOL)
   kvkeep_install_library(kvkeep_formats kvkeep)
   set_property(TARGET kvkeep_formats APPEND PROPERTY INSTALL_RPATH ${origin})
   set_property(TARGET kvkeep_tool APPEND PROPERTY INSTALL_RPATH ${origin}/${bin_to_lib})
   install(TARGETS kvkeep_tool)
+  kvkeep_install_printed(${CMAKE_INSTALL_MANDIR}/man1 kvkeep.1 kvkeep_tool help --manual)
+  kvkeep_install_printed(${CMAKE_INSTALL_DATADIR}/bash-completion/completions kvkeep
+    kvkeep_tool help --completion bash)
+  kvkeep_install_printed(${CMAKE_INSTALL_DATADIR}/zsh/site-functions _kvkeep
+    kvkeep_tool help --completion zsh)
 endif()
 
 # llama.cpp stays where it was found, which is seldom a place that the loader searches.

@@ -143,6 +143,11 @@ static inline kvk_export_options kvk_export_options_init(void)
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
 
+/* Writes other bytes, such as a report, as kvk_export() writes its file: whole or not at all, with
+ * `mode` whatever the umask, and never over a device or a store's own file.
+ * Errors: KVK_INVALID, KVK_NOT_FOUND (no such directory), KVK_IO, KVK_NO_SPACE. */
+KVK_API kvk_status kvk_write_file(const char *path, const void *data, size_t size, uint32_t mode);
+
 #ifdef __cplusplus
 }
 #endif

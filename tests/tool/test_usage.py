@@ -11,6 +11,7 @@ from harness import Store, command_line, counting, ok, refused
 COMMANDS = ["append", "dump", "trim", "verify", "ls", "show", "rm", "rename", "import", "export"]
 COMMANDS += ["fork", "match", "checkpoint", "checkpoints", "budget", "pin", "unpin", "gc"]
 COMMANDS += ["compact", "backup"]
+COMMANDS += ["report"]
 MANUAL = Path(__file__).parents[2] / "docs" / "tool.md"
 
 
@@ -39,7 +40,7 @@ def test_examples_in_the_help_work(tmp_path):
     path = f"{Path(command_line()[0]).parent}{os.pathsep}{os.environ['PATH']}"
     order = (
         "append fork match checkpoint checkpoints budget pin unpin gc compact backup "
-        "dump trim verify ls show export import rename append rm help"
+        "report dump trim verify ls show export import rename append rm help"
     )
     assert set(order.split()) == set(examples)
     script = "\n".join(examples[name] for name in order.split())

@@ -1,7 +1,10 @@
+include(Embed.cmake)
+
 add_executable(
   kvkeep_tool
   main.c
   commands.c
+  ${CMAKE_CURRENT_BINARY_DIR}/embedded.c
   cmd_append.c
   cmd_backup.c
   cmd_budget.c
@@ -18,6 +21,7 @@ add_executable(
   cmd_match.c
   cmd_pin.c
   cmd_rename.c
+  cmd_report.c
   cmd_rm.c
   cmd_show.c
   cmd_trim.c
@@ -29,15 +33,23 @@ add_executable(
   dropped.c
   dump_follow.c
   dump_print.c
+  dump_state.c
   findings.c
   human.c
   ids.c
   isolate.c
   lines.c
+  listing.c
+  manual/completion.c
+  manual/frame.c
+  manual/manual.c
   memory.c
   number.c
   output.c
   progress.c
+  report/cell.c
+  report/norms.c
+  report/page.c
   rows.c
   shape.c
   show_json.c

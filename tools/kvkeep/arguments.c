@@ -39,6 +39,8 @@ flag_list arguments_flags(const command *chosen, invocation *call)
 /* Abbreviations are refused, because a later flag could change their meaning. */
 static const flag *flag_spelled(const flag_list *flags, const char *word)
 {
+    if (strcmp(word, "-o") == 0)
+        word = "--output";
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < flags->count && strncmp(word, "--", 2) == 0; i++)
         if (strlen(flags->at[i].name) == length - 2 &&
@@ -81,7 +83,7 @@ static kvk_status read_words(const command *chosen, int argc, char **argv, invoc
     while (optind < argc) {
         const char *word = argv[optind];
         const flag *given = flag_spelled(&flags, word);
-        int found = getopt_long(argc, argv, "-:h", options, NULL);
+        int found = getopt_long(argc, argv, "-:ho:", options, NULL);
         if (found == -1)
             break;
         if (found == OPERAND)
@@ -89,7 +91,8 @@ static kvk_status read_words(const command *chosen, int argc, char **argv, invoc
         else if (strcmp(word, "-h") == 0)
             call->help = true;
         else
-            TRY(given ? set_flag(given, found == 0, optarg) : unknown_flag(chosen, &flags, word));
+            TRY(given ? set_flag(given, found == 0 || found == 'o', optarg)
+                      : unknown_flag(chosen, &flags, word));
     }
     while (optind < argc)
         call->operands[call->operand_count++] = argv[optind++];

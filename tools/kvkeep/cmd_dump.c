@@ -1,4 +1,5 @@
 #include "dump_follow.h"
+#include "dump_state.h"
 #include "human.h"
 #include "output.h"
 #include "progress.h"
@@ -12,19 +13,21 @@
 
 static struct {
     int64_t layer, head;
-    const char *tensor;
+    const char *tensor, *checkpoint;
     kvk_range range;
-    bool csv, follow;
+    bool csv, follow, ids, state;
 } flags = {.layer = KVK_UNSET, .head = KVK_UNSET, .range = {0, INT64_MAX}};
 
 /* layer_count if there is no such layer. */
 static size_t chosen_layer(const kvk_layout *layout)
 {
-    size_t index = 0;
-    while (flags.layer != KVK_UNSET && index < layout->layer_count &&
-           layout->layers[index].number != flags.layer)
-        index++;
-    return index;
+    for (size_t i = 0; i < layout->layer_count; i++) {
+        const kvk_layer *layer = &layout->layers[i];
+        if (flags.layer == KVK_UNSET ? layer->state_count || !flags.state
+                                     : layer->number == flags.layer)
+            return i;
+    }
+    return flags.layer == KVK_UNSET ? 0 : layout->layer_count;
 }
 
 static kvk_status no_such_layer(const kvk_session *session)
@@ -84,12 +87,11 @@ static kvk_ranges clip(const kvk_ranges *held, kvk_range wanted)
 }
 
 /* Sets `note` to the reason, if there is nothing to print though the session has something. */
-static kvk_status plan(dump *job, phrase *note)
+static kvk_status plan(dump *job, size_t index, phrase *note)
 {
     const kvk_session *session = job->reader.session;
-    size_t index = chosen_layer(&session->layout);
-    if (index == session->layout.layer_count)
-        return no_such_layer(session);
+    if (flags.ids && !session->has_ids)
+        return kvk_fail(KVK_NOT_FOUND, "session \"%s\" has no token ids", session->name);
     const kvk_layer *layer = &session->layout.layers[index];
     job->reader.layer = layer->number;
     job->seq_len = session->seq_len;
@@ -103,7 +105,7 @@ static kvk_status plan(dump *job, phrase *note)
     if (flags.tensor && job->column_count == 0)
         return no_such_tensor(session, layer);
     if (layer->tensor_count == 0) {
-        phrase_add(note, "layer %" PRIu32 " has only state; choose another with --layer",
+        phrase_add(note, "layer %" PRIu32 " has only state; give --state, or another --layer",
                    layer->number);
         return flags.follow ? kvk_fail(KVK_NOT_FOUND, "%s", note->text) : KVK_OK;
     }
@@ -126,17 +128,50 @@ static kvk_status print(dump *job)
     return progress_end(dump_all(job));
 }
 
+/* A position counts before a label, and of equal labels the newest. */
+static kvk_status go_to_checkpoint(row_reader *reader)
+{
+    const kvk_checkpoint *all = NULL;
+    size_t count = 0;
+    TRY(kvk_read_checkpoints(reader->session, &all, &count));
+    int64_t position = KVK_UNSET, labelled = 0;
+    bool numeric = parse_natural(flags.checkpoint, &position) == KVK_OK;
+    for (size_t i = 0; i < count; i++) {
+        if (numeric && all[i].position == position)
+            return rows_go_back(reader, position);
+        if (*all[i].label && strcmp(all[i].label, flags.checkpoint) == 0)
+            labelled = all[i].position;
+    }
+    if (labelled)
+        return rows_go_back(reader, labelled);
+    return kvk_fail(KVK_NOT_FOUND,
+                    "session \"%s\" has no checkpoint \"%s\"; kvkeep checkpoints lists its %zu",
+                    reader->name, flags.checkpoint, count);
+}
+
+static kvk_status print_chosen(dump *job, phrase *note)
+{
+    if (flags.checkpoint)
+        TRY(go_to_checkpoint(&job->reader));
+    const kvk_session *session = job->reader.session;
+    size_t index = chosen_layer(&session->layout);
+    if (index == session->layout.layer_count)
+        return no_such_layer(session);
+    if (flags.state)
+        return dump_state(job, index, flags.tensor);
+    TRY(plan(job, index, note));
+    return print(job);
+}
+
 static kvk_status dump_layer(const invocation *call, kvk_store *store)
 {
-    dump job = {.form = call->json ? DUMP_JSON : DUMP_TABLE};
+    dump job = {.form = call->json ? DUMP_JSON : DUMP_TABLE, .ids = flags.ids};
     if (flags.csv)
         job.form = DUMP_CSV;
     phrase note = {""};
     kvk_status status = rows_open(&job.reader, store, call->operands[1]);
     if (status == KVK_OK)
-        status = plan(&job, &note);
-    if (status == KVK_OK)
-        status = print(&job);
+        status = print_chosen(&job, &note);
     rows_close(&job.reader);
     if (status != KVK_OK)
         output_discard();
@@ -149,6 +184,12 @@ static kvk_status check(const invocation *call)
 {
     if (flags.csv && call->json)
         return kvk_fail(KVK_INVALID, "give --csv or --json, not both");
+    if (flags.checkpoint && flags.follow)
+        return kvk_fail(KVK_INVALID, "a checkpoint gains no rows, so --follow cannot go with it");
+    bool by_position = flags.range.begin > 0 || flags.range.end < INT64_MAX;
+    if (flags.state && (flags.follow || flags.ids || flags.head != KVK_UNSET || by_position))
+        return kvk_fail(KVK_INVALID,
+                        "--follow, --ids, --head and --range are for rows, not --state");
     return KVK_OK;
 }
 
@@ -172,7 +213,11 @@ const command dump_command = {
             {"head", "H", parse_natural, &flags.head, "only this head, counting from 0"},
             {"tensor", "NAME", parse_text, &flags.tensor, "only this tensor, such as keys"},
             {"range", "A:B", parse_range, &flags.range,
-             "only positions from A and below B; either may be left out"},
+             "only positions from A and below B; each is optional"},
+            {"ids", NULL, parse_switch, &flags.ids, "print token ids beside the rows"},
+            {"state", NULL, parse_switch, &flags.state, "print the layer's state instead of rows"},
+            {"checkpoint", "WHICH", parse_text, &flags.checkpoint,
+             "as at the checkpoint with this position or label"},
             {"csv", NULL, parse_switch, &flags.csv, "print CSV"},
             {"follow", NULL, parse_switch, &flags.follow,
              "then wait, and print rows as they are appended"},

@@ -1,7 +1,24 @@
 #include "arguments.h"
+#include "embedded.h"
 #include "human.h"
+#include "manual/manual.h"
 #include "output.h"
 #include "table.h"
+#include "values.h"
+
+static struct {
+    bool manual;
+    const unsigned char *completion;
+} wanted;
+
+static kvk_status parse_shell(const char *text, void *target)
+{
+    bool bash = strcmp(text, "bash") == 0;
+    if (!bash && strcmp(text, "zsh") != 0)
+        return kvk_fail(KVK_INVALID, "give bash or zsh, not \"%s\"", text);
+    *(const unsigned char **)target = bash ? embedded_bash : embedded_zsh;
+    return KVK_OK;
+}
 
 static phrase usage(const command *topic)
 {
@@ -77,6 +94,9 @@ static void print_overview(void)
 
 static kvk_status check(const invocation *call)
 {
+    int texts = wanted.manual + (wanted.completion != NULL);
+    if (texts > 1 || (texts && (call->operands[0] || call->json)))
+        return kvk_fail(KVK_INVALID, "--manual and --completion each go alone");
     const command *topic = NULL;
     return call->operands[0] ? command_find(call->operands[0], &topic) : KVK_OK;
 }
@@ -87,6 +107,10 @@ static kvk_status run(const invocation *call)
         const command *topic = NULL;
         TRY(command_find(call->operands[0], &topic));
         help_print(topic, call->json);
+    } else if (wanted.manual) {
+        manual_print();
+    } else if (wanted.completion) {
+        completion_print(wanted.completion);
     } else if (call->json) {
         print_overview_json();
     } else {
@@ -102,6 +126,12 @@ const command help_command = {
     .details = "Without COMMAND, lists them all.",
     .example = "kvkeep help append",
     .access = KVK_INSPECT,
+    .flags =
+        {
+            {"manual", NULL, parse_switch, &wanted.manual, "print the manual page, in roff"},
+            {"completion", "bash|zsh", parse_shell, &wanted.completion,
+             "print the completion script for a shell"},
+        },
     .check = check,
     .run = run,
 };

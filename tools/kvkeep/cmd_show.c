@@ -1,3 +1,4 @@
+#include "output.h"
 #include "show.h"
 #include "store.h"
 
@@ -8,16 +9,22 @@ kvk_ranges show_held(const kvk_session *session, const kvk_layer *layer)
     return kvk_layer_holds(layer, &session->history.kept, session->position);
 }
 
+kvk_status show_describe(kvk_snapshot *snapshot, const char *name, description *about)
+{
+    *about = (description){0};
+    TRY(store_find(snapshot, name, &about->session));
+    TRY(kvk_read_spans(about->session, &about->spans, &about->span_count));
+    TRY(kvk_read_metadata(about->session, &about->metadata, &about->metadata_count));
+    TRY(kvk_read_checkpoints(about->session, &about->checkpoints.at, &about->checkpoints.count));
+    return kvk_shared_bytes(about->session, &about->shared_bytes);
+}
+
 static kvk_status show_session(const invocation *call, kvk_snapshot *snapshot)
 {
-    description about = {0};
-    TRY(store_find(snapshot, call->operands[1], &about.session));
-    TRY(kvk_read_spans(about.session, &about.spans, &about.span_count));
-    TRY(kvk_read_metadata(about.session, &about.metadata, &about.metadata_count));
-    TRY(kvk_read_checkpoints(about.session, &about.checkpoints.at, &about.checkpoints.count));
-    TRY(kvk_shared_bytes(about.session, &about.shared_bytes));
+    description about;
+    TRY(show_describe(snapshot, call->operands[1], &about));
     if (call->json)
-        show_json(&about);
+        output_json(show_json(&about));
     else
         show_text(&about);
     return KVK_OK;

@@ -2,11 +2,29 @@
 #include "suggest.h"
 
 const command *const commands[] = {
-    &append_command, &dump_command,  &trim_command,       &verify_command,      &ls_command,
-    &show_command,   &rm_command,    &rename_command,     &import_command,      &export_command,
-    &fork_command,   &match_command, &checkpoint_command, &checkpoints_command, &budget_command,
-    &pin_command,    &unpin_command, &gc_command,         &compact_command,     &backup_command,
-    &help_command,   NULL,
+    &append_command,
+    &dump_command,
+    &trim_command,
+    &verify_command,
+    &ls_command,
+    &show_command,
+    &rm_command,
+    &rename_command,
+    &import_command,
+    &export_command,
+    &fork_command,
+    &match_command,
+    &checkpoint_command,
+    &checkpoints_command,
+    &budget_command,
+    &pin_command,
+    &unpin_command,
+    &gc_command,
+    &compact_command,
+    &backup_command,
+    &report_command,
+    &help_command,
+    NULL,
 };
 
 /* Other tools' words for the same things, which no edit distance would find. */

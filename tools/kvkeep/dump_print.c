@@ -18,6 +18,7 @@ typedef struct style {
 } style;
 
 static const char POSITION_HEADING[] = "position";
+static const char ID_HEADING[] = "  token";
 
 static const style JSON_STYLE = {", ", "\""};
 static const style CSV_STYLE = {",", ""};
@@ -72,6 +73,14 @@ static kvk_status print_row(dump *job, const dump_column *column, int64_t positi
     return progress_step(job->bytes_done, job->bytes_total);
 }
 
+static kvk_status print_id(dump *job, const char *before, size_t width, int64_t position)
+{
+    int32_t id = 0;
+    TRY(rows_get_id(&job->reader, position, &id));
+    output_format("%s%*" PRId32, before, (int)width, id);
+    return KVK_OK;
+}
+
 /* ---- JSON: written piece by piece, since a jansson value would hold it all ---- */
 
 static kvk_status json_row(dump *job, const dump_column *column, int64_t position)
@@ -110,8 +119,10 @@ static kvk_status json_fixed_field(dump *job, const char *name, int64_t position
     return KVK_OK;
 }
 
-static bool json_name_is_taken(const char *name, int64_t position)
+static bool json_name_is_taken(const dump *job, const char *name, int64_t position)
 {
+    if (job->ids && strcmp(name, position == KVK_UNSET ? "tokens" : "token") == 0)
+        return true;
     if (position != KVK_UNSET)
         return strcmp(name, "position") == 0;
     return strcmp(name, "positions") == 0 || strcmp(name, "seq_len") == 0;
@@ -126,7 +137,8 @@ static kvk_status json_tensors(dump *job, int64_t position)
         const char *name = job->columns[i].name;
         if (strcmp(name, "keys") == 0 || strcmp(name, "values") == 0)
             continue;
-        output_format(", \"%s%s\": ", json_name_is_taken(name, position) ? "tensor." : "", name);
+        output_format(", \"%s%s\": ", json_name_is_taken(job, name, position) ? "tensor." : "",
+                      name);
         TRY(json_rows(job, &job->columns[i], position));
     }
     return KVK_OK;
@@ -135,8 +147,25 @@ static kvk_status json_tensors(dump *job, int64_t position)
 static kvk_status json_line(dump *job, int64_t position)
 {
     output_format("{\"position\": %" PRId64 ", ", position);
+    if (job->ids) {
+        TRY(print_id(job, "\"token\": ", 0, position));
+        output_text(", ");
+    }
     TRY(json_tensors(job, position));
     output_text("}\n");
+    return KVK_OK;
+}
+
+static kvk_status json_ids(dump *job)
+{
+    output_text(", \"tokens\": [");
+    const char *separator = "";
+    for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
+        TRY(print_id(job, separator, 0, at));
+        separator = ", ";
+        TRY(rows_yield(&job->reader));
+    }
+    output_text("]");
     return KVK_OK;
 }
 
@@ -144,6 +173,8 @@ static kvk_status json_whole(dump *job)
 {
     output_text("{");
     TRY(json_tensors(job, KVK_UNSET));
+    if (job->ids)
+        TRY(json_ids(job));
     output_text(", \"positions\": [");
     const char *separator = "";
     for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
@@ -163,6 +194,8 @@ kvk_status dump_line(dump *job, int64_t position)
         return json_line(job, position);
     bool csv = job->form == DUMP_CSV;
     output_format("%*" PRId64, csv ? 0 : (int)strlen(POSITION_HEADING), position);
+    if (job->ids)
+        TRY(print_id(job, csv ? "," : " | ", csv ? 0 : strlen(ID_HEADING), position));
     for (size_t i = 0; i < job->column_count; i++) {
         output_text(csv ? "," : " | ");
         TRY(print_row(job, &job->columns[i], position, csv ? &CSV_STYLE : &TABLE_STYLE));
@@ -225,6 +258,10 @@ kvk_status dump_heading(dump *job)
     if (job->form == DUMP_JSON)
         return KVK_OK;
     output_text(POSITION_HEADING);
+    if (job->ids && job->form == DUMP_CSV)
+        output_text(",token");
+    else if (job->ids)
+        output_format(" | %s", ID_HEADING);
     if (job->form == DUMP_CSV)
         csv_heading(job);
     else

@@ -22,6 +22,7 @@ typedef enum dump_form {
 
 typedef struct dump {
     dump_form form;
+    bool ids;
     row_reader reader;
     dump_column columns[KVK_MAX_TENSORS];
     size_t column_count;

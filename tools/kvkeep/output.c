@@ -49,6 +49,11 @@ void output_text(const char *text)
     add_bytes(text, strlen(text), NULL);
 }
 
+void output_bytes(const char *bytes, size_t count)
+{
+    add_bytes(bytes, count, NULL);
+}
+
 void output_spaces(size_t count)
 {
     memset(extend(count), ' ', count);

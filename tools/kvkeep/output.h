@@ -11,6 +11,7 @@
 bool output_occupy_descriptors(void);
 
 void output_text(const char *text);
+void output_bytes(const char *bytes, size_t count);
 void output_spaces(size_t count);
 void output_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

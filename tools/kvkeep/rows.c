@@ -1,5 +1,6 @@
 #include "rows.h"
 
+#include "command.h"
 #include "output.h"
 #include "store.h"
 
@@ -27,6 +28,12 @@ void rows_close(row_reader *reader)
     memset(reader->views, 0, sizeof reader->views);
 }
 
+kvk_status rows_go_back(row_reader *reader, int64_t checkpoint)
+{
+    reader->checkpoint = checkpoint;
+    return kvk_find_at(reader->session, checkpoint, &reader->session);
+}
+
 static kvk_status conflict(const row_reader *reader, const char *what, int64_t position)
 {
     return kvk_fail(KVK_CONFLICT,
@@ -45,7 +52,9 @@ kvk_status rows_resume(row_reader *reader, int64_t position)
         return conflict(reader, "deleted or renamed", position);
     if (status == KVK_OK && reader->session->epoch != reader->epoch)
         return conflict(reader, "rewound or replaced", position);
-    return status;
+    if (status == KVK_OK && reader->checkpoint)
+        status = rows_go_back(reader, reader->checkpoint);
+    return status == KVK_NOT_HELD ? conflict(reader, "trimmed", position) : status;
 }
 
 kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t position,
@@ -59,6 +68,23 @@ kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t
     }
     *row =
         (const unsigned char *)view->data + (size_t)(position - view->positions.begin) * row_bytes;
+    return KVK_OK;
+}
+
+kvk_status rows_get_id(row_reader *reader, int64_t position, int32_t *id)
+{
+    kvk_range *run = &reader->id_run;
+    if (position < run->begin || position >= run->end) {
+        TRY(rows_resume(reader, position));
+        const kvk_ranges *kept = &reader->session->history.kept;
+        *run = (kvk_range){position, position + 1};
+        for (const kvk_range *range = kept->at; range < kept->at + kept->count; range++)
+            if (range->begin <= position && position < range->end)
+                run->end = range->end - position < ID_RUN ? range->end : position + ID_RUN;
+        kvk_status status = kvk_read_ids(reader->session, run, reader->ids);
+        TRY(status == KVK_NOT_HELD ? conflict(reader, "trimmed", position) : status);
+    }
+    *id = reader->ids[position - run->begin];
     return KVK_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "command.h"
 
 kvk_status show_store(const invocation *call, kvk_snapshot *snapshot);
+kvk_status show_store_json(kvk_snapshot *snapshot, json_t **object);
 
 typedef struct description {
     const kvk_session *session;
@@ -17,10 +18,13 @@ typedef struct description {
     uint64_t shared_bytes;
 } description;
 
-void show_json(const description *about);
+kvk_status show_describe(kvk_snapshot *snapshot, const char *name, description *about);
+json_t *show_json(const description *about);
 void show_text(const description *about);
 
 /* The positions that a layer has rows for. */
 kvk_ranges show_held(const kvk_session *session, const kvk_layer *layer);
+
+json_t *show_ranges_json(kvk_ranges ranges);
 
 #endif

@@ -1,7 +1,6 @@
 #include "show.h"
 
 #include "human.h"
-#include "output.h"
 #include "text.h"
 
 static void set_integer(json_t *object, const char *key, int64_t value)
@@ -19,7 +18,7 @@ static json_t *range_json(kvk_range range)
     return json_pack("[II]", (json_int_t)range.begin, (json_int_t)range.end);
 }
 
-static json_t *ranges_json(kvk_ranges ranges)
+json_t *show_ranges_json(kvk_ranges ranges)
 {
     json_t *array = json_array();
     for (size_t i = 0; i < ranges.count; i++)
@@ -71,7 +70,7 @@ static json_t *layers_json(const kvk_session *session)
         set_integer(object, "number", layer->number);
         set_optional(object, "window", layer->sliding, layer->window);
         set_integer(object, "sinks", layer->sinks);
-        json_object_set_new(object, "held", ranges_json(show_held(session, layer)));
+        json_object_set_new(object, "held", show_ranges_json(show_held(session, layer)));
         json_object_set_new(object, "tensors", tensors_json(layer));
         json_object_set_new(object, "states", states_json(layer));
         json_array_append_new(array, object);
@@ -107,7 +106,7 @@ static void add_counts(json_t *object, const kvk_session *session)
     set_integer(object, "max_checkpoints", (int64_t)session->max_checkpoints);
 }
 
-void show_json(const description *about)
+json_t *show_json(const description *about)
 {
     const kvk_session *session = about->session;
     const kvk_model *model = &session->model;
@@ -123,9 +122,9 @@ void show_json(const description *about)
     json_object_set_new(object, "unnamed", json_boolean(session->unnamed));
     json_object_set_new(object, "checkpoints", checkpoints_json(about->checkpoints));
     json_object_set_new(object, "has_ids", json_boolean(session->has_ids));
-    json_object_set_new(object, "kept", ranges_json(session->history.kept));
+    json_object_set_new(object, "kept", show_ranges_json(session->history.kept));
     json_object_set_new(object, "layers", layers_json(session));
     json_object_set_new(object, "spans", spans_json(about));
     json_object_set_new(object, "metadata", fields_json(about->metadata, about->metadata_count));
-    output_json(object);
+    return object;
 }

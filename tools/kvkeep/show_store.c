@@ -20,17 +20,17 @@ static json_t *process_json(const kvk_process *process)
                      "commits_behind", (json_int_t)process->commits_behind);
 }
 
-static void print_json(const overview *about)
+static json_t *overview_json(const overview *about)
 {
     const kvk_usage *usage = about->usage;
     json_t *processes = json_array();
     for (size_t i = 0; i < about->process_count; i++)
         json_array_append_new(processes, process_json(about->processes[i]));
-    output_json(
-        json_pack("{sI sI sI so sI so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
-                  (json_int_t)usage->live_bytes, "file_bytes", (json_int_t)usage->file_bytes,
-                  "budget", usage->budget ? json_integer((json_int_t)usage->budget) : json_null(),
-                  "format_version", (json_int_t)usage->format_version, "processes", processes));
+    return json_pack("{sI sI sI so sI so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
+                     (json_int_t)usage->live_bytes, "file_bytes", (json_int_t)usage->file_bytes,
+                     "budget",
+                     usage->budget ? json_integer((json_int_t)usage->budget) : json_null(),
+                     "format_version", (json_int_t)usage->format_version, "processes", processes);
 }
 
 static phrase process_text(const kvk_process *process)
@@ -70,13 +70,26 @@ static void print_text(const char *path, const overview *about)
     table_print(&facts);
 }
 
+static kvk_status look(kvk_snapshot *snapshot, overview *about)
+{
+    TRY(kvk_store_usage(snapshot, &about->usage));
+    return kvk_list_processes(snapshot, &about->processes, &about->process_count);
+}
+
+kvk_status show_store_json(kvk_snapshot *snapshot, json_t **object)
+{
+    overview about = {0};
+    TRY(look(snapshot, &about));
+    *object = overview_json(&about);
+    return KVK_OK;
+}
+
 kvk_status show_store(const invocation *call, kvk_snapshot *snapshot)
 {
     overview about = {0};
-    TRY(kvk_store_usage(snapshot, &about.usage));
-    TRY(kvk_list_processes(snapshot, &about.processes, &about.process_count));
+    TRY(look(snapshot, &about));
     if (call->json)
-        print_json(&about);
+        output_json(overview_json(&about));
     else
         print_text(call->operands[0], &about);
     return KVK_OK;
