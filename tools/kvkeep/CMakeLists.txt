@@ -11,6 +11,8 @@ add_executable(
   cmd_checkpoint.c
   cmd_checkpoints.c
   cmd_compact.c
+  cmd_convert.c
+  cmd_diff.c
   cmd_dump.c
   cmd_export.c
   cmd_fork.c
@@ -24,16 +26,22 @@ add_executable(
   cmd_report.c
   cmd_rm.c
   cmd_show.c
+  cmd_stats.c
   cmd_trim.c
   cmd_verify.c
   arguments.c
   change.c
   checkpoints.c
   crash.c
+  diff_distance.c
+  diff_layers.c
+  diff_models.c
+  diff_tokens.c
   dropped.c
   dump_follow.c
   dump_print.c
   dump_state.c
+  figures.c
   findings.c
   human.c
   ids.c
@@ -51,17 +59,22 @@ add_executable(
   report/norms.c
   report/page.c
   rows.c
+  scan.c
   shape.c
   show_json.c
   show_store.c
   show_text.c
   spool.c
+  spot.c
+  stats.c
+  stats_tally.c
   step.c
   store.c
   suggest.c
   table.c
   text.c
   values.c
+  verify_finite.c
   verify_repair.c
   verify_salvage.c)
 set_target_properties(kvkeep_tool PROPERTIES OUTPUT_NAME kvkeep)

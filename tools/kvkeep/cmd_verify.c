@@ -6,6 +6,7 @@
 #include "verify.h"
 
 static struct {
+    bool finite;
     bool repair;
     const char *into;
 } flags;
@@ -68,6 +69,9 @@ static kvk_status sum_up(const char *store, const verdict *found)
         return kvk_fail(KVK_DAMAGED, "%s; copied %s into %s, and lost %lld", kvk_error(),
                         human_count(size_of(found->copied), "session").text, flags.into,
                         (long long)size_of(found->lost));
+    if (flags.finite && !found->damaged)
+        return kvk_fail(KVK_DAMAGED, "%s; 'kvkeep stats' shows the way back to before a NaN",
+                        kvk_error());
     if (!flags.repair)
         return kvk_fail(KVK_DAMAGED, "%s; --repair keeps what is sound", kvk_error());
     if (size_of(found->remaining) == 0)
@@ -95,10 +99,13 @@ static kvk_status report(const invocation *call, const verdict *found, kvk_statu
     return ok ? KVK_OK : sum_up(call->operands[0], found);
 }
 
-static kvk_status verify_in_place(const invocation *call, const verdict *found)
+static kvk_status verify_in_place(const invocation *call, verdict *found)
 {
     TRY(findings_collect(call, call->operands + 1, call->operand_count - 1, found->problems));
     prepare_for_crash(call, found);
+    found->damaged = size_of(found->problems) > 0;
+    if (flags.finite)
+        return verify_finite(call, found->problems);
     return flags.repair ? verify_repair(call, found) : KVK_OK;
 }
 
@@ -124,7 +131,8 @@ static kvk_status run(const invocation *call)
     for (size_t i = 0; i < COUNT(lists); i++)
         *lists[i] = json_array();
     prepare_for_crash(call, &found);
-    kvk_status status = (flags.into ? verify_and_salvage : verify_in_place)(call, &found);
+    kvk_status status =
+        flags.into ? verify_and_salvage(call, &found) : verify_in_place(call, &found);
     crash_set_result(NULL);
     status = report(call, &found, status);
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -137,6 +145,8 @@ static kvk_status check(const invocation *call)
     (void)call;
     if (flags.into && !flags.repair)
         return kvk_fail(KVK_INVALID, "--into goes with --repair");
+    if (flags.finite && flags.repair)
+        return kvk_fail(KVK_INVALID, "--repair does not remove a NaN; use --finite by itself");
     return KVK_OK;
 }
 
@@ -151,6 +161,7 @@ const command verify_command = {
     .changes_if = &flags.repair,
     .flags =
         {
+            {"finite", NULL, parse_switch, &flags.finite, "also fail on NaN and infinity"},
             {"repair", NULL, parse_switch, &flags.repair,
              "rewind damaged sessions to their newest sound position"},
             {"into", "NEW", parse_text, &flags.into,

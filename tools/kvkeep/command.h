@@ -49,9 +49,10 @@ typedef struct command {
 } command;
 
 extern const command append_command, backup_command, budget_command, checkpoint_command,
-    checkpoints_command, compact_command, dump_command, export_command, fork_command, gc_command,
-    help_command, import_command, ls_command, match_command, pin_command, rename_command,
-    report_command, rm_command, show_command, trim_command, unpin_command, verify_command;
+    checkpoints_command, compact_command, convert_command, diff_command, dump_command,
+    export_command, fork_command, gc_command, help_command, import_command, ls_command,
+    match_command, pin_command, rename_command, report_command, rm_command, show_command,
+    stats_command, trim_command, unpin_command, verify_command;
 
 /* In the order of the help; ends with NULL. */
 extern const command *const commands[];

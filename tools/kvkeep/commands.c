@@ -2,29 +2,19 @@
 #include "suggest.h"
 
 const command *const commands[] = {
-    &append_command,
-    &dump_command,
-    &trim_command,
-    &verify_command,
-    &ls_command,
-    &show_command,
-    &rm_command,
-    &rename_command,
-    &import_command,
-    &export_command,
-    &fork_command,
-    &match_command,
-    &checkpoint_command,
-    &checkpoints_command,
-    &budget_command,
-    &pin_command,
-    &unpin_command,
-    &gc_command,
-    &compact_command,
-    &backup_command,
-    &report_command,
-    &help_command,
-    NULL,
+    &append_command,     &dump_command,
+    &trim_command,       &verify_command,
+    &ls_command,         &show_command,
+    &rm_command,         &rename_command,
+    &import_command,     &export_command,
+    &fork_command,       &match_command,
+    &checkpoint_command, &checkpoints_command,
+    &budget_command,     &pin_command,
+    &unpin_command,      &gc_command,
+    &compact_command,    &backup_command,
+    &stats_command,      &diff_command,
+    &convert_command,    &report_command,
+    &help_command,       NULL,
 };
 
 /* Other tools' words for the same things, which no edit distance would find. */
@@ -32,7 +22,7 @@ static const kvk_field synonyms[] = {
     {"list", "ls"},        {"delete", "rm"},    {"remove", "rm"},         {"mv", "rename"},
     {"info", "show"},      {"check", "verify"}, {"version", "--version"}, {"rewind", "trim"},
     {"cat", "dump"},       {"cp", "fork"},      {"copy", "fork"},         {"prune", "gc"},
-    {"vacuum", "compact"}, {"quota", "budget"},
+    {"vacuum", "compact"}, {"quota", "budget"}, {"compare", "diff"},      {"quantize", "convert"},
 };
 
 bool command_opens_store(const command *chosen)
