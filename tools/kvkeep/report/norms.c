@@ -44,6 +44,8 @@ static size_t find_tensor(const kvk_layer *layer, const char *name)
 
 static void widen(kvk_layer *widest, const kvk_layer *layer)
 {
+    if (widest->tensor_count == 0)
+        *widest = *layer;
     widest->sliding = widest->sliding && layer->sliding;
     widest->window = layer->window > widest->window ? layer->window : widest->window;
     widest->sinks = layer->sinks > widest->sinks ? layer->sinks : widest->sinks;
@@ -52,7 +54,7 @@ static void widen(kvk_layer *widest, const kvk_layer *layer)
 static void plan(survey *job)
 {
     const kvk_session *session = job->session;
-    kvk_layer widest = {.sliding = true};
+    kvk_layer widest = {0};
     int64_t strips = 0;
     for (size_t i = 0; i < session->layout.layer_count * COUNT(DRAWN); i++) {
         const kvk_layer *layer = &session->layout.layers[i / COUNT(DRAWN)];

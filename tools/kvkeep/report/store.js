@@ -1,6 +1,6 @@
 // The page of a store.
 
-const PAGE_ROWS = 50;
+const PAGE_ROWS = 20;
 const TOP_ROWS = 10;
 const WORTH_COMPACTING = 1 << 20;
 
@@ -52,7 +52,8 @@ function modelSection(sessions) {
   };
   return section("By model",
     table("lrrrl", ["Model", "Sessions", "Own", "Shared", ""], top.map(row)),
-    models.size > top.length && note(`The largest of ${count(models.size, "model")}.`));
+    note(models.size > top.length && `These are the largest of ${count(models.size, "model")}. `,
+      sessions.some(sharedBytes) && "A shared block counts once for each session that uses it."));
 }
 
 function sharedSection(sessions) {
@@ -60,8 +61,8 @@ function sharedSection(sessions) {
   if (!sharers.length) return section("Shared", element("p", "No sessions share blocks."));
   const saved = sum(sessions, (session) => session.bytes) - page.store.live_bytes;
   return section("Shared", element("p",
-    `Blocks are shared by ${count(sharers.length, "session")}, which would take `,
-    `${size(sum(sharers, sharedBytes))} for them apart. `,
+    `Shared blocks make up ${size(sum(sharers, sharedBytes))} of the size of `,
+    `${count(sharers.length, "session")}. `,
     saved > 0 && `Sharing saves at least ${size(saved)}. `,
     "Deleting a session frees its own bytes; a shared block goes with its last user."));
 }
@@ -127,12 +128,13 @@ function sessionSection(sessions) {
 
   search.oninput = draw;
   draw();
-  const biggest = largest(sessions, ownBytes)[0];
+  const biggest = largest(sessions.filter((one) => !one.pinned && ownBytes(one)), ownBytes)[0];
   return section("What takes the space",
     element("div.controls", search, element("div.legend", key("own", "own"), key("shared", "shared"))),
     list,
-    element("p", `Deleting the session with the most of its own frees ${size(ownBytes(biggest))}:`),
-    command("rm", "", biggest.name));
+    biggest && [
+      element("p", `Of those that are not pinned, deleting this one frees the most, ${size(ownBytes(biggest))}:`),
+      command("rm", "", biggest.name)]);
 }
 
 function storePage() {
@@ -146,7 +148,7 @@ function storePage() {
     damaged.length > 0 && damagedSessions(damaged),
     page.sessions.length === 0 && element("p", "The store has no sessions."),
     fileSection(sound),
-    ...(sound.length ? [staleSection, sharedSection, modelSection, sessionSection] : [])
+    ...(sound.length ? [sessionSection, sharedSection, staleSection, modelSection] : [])
       .map((part) => part(sound)),
   ];
 }
