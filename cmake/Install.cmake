@@ -51,6 +51,13 @@ if(KVKEEP_TOOL)
     kvkeep_tool help --completion zsh)
 endif()
 
+if(with_remote)
+  kvkeep_install_library(kvkeep_remote kvkeep-remote)
+  install(EXPORT kvkeep-remote-shared NAMESPACE kvkeep:: DESTINATION ${package_dir})
+  install(EXPORT kvkeep-remote-static NAMESPACE kvkeep:: DESTINATION ${package_dir})
+  set_property(TARGET kvkeep_remote APPEND PROPERTY INSTALL_RPATH ${origin})
+endif()
+
 # llama.cpp stays where it was found, which is seldom a place that the loader searches.
 if(with_llama)
   kvkeep_install_library(kvkeep_llama kvkeep-llama)
