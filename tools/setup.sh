@@ -9,6 +9,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 llama_version=9222
+mlx_lm_versions=(0.31.3 0.32.2) # one for each layout of its files
 model=.deps/models/smollm2-135m-instruct.gguf
 conda=$(type -P micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}" | sed -n 1p) || true
 missing=()
@@ -47,6 +48,8 @@ need_for_build() {
     need libxxhash-dev pkg-config --exists libxxhash
     need libjansson-dev pkg-config --exists jansson
     need libedit-dev pkg-config --exists libedit
+    need libcurl4-openssl-dev pkg-config --exists libcurl
+    need libssl-dev pkg-config --exists libcrypto
 }
 
 need_for_bench() {
@@ -64,6 +67,9 @@ need_for_test() {
     need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
     need git command -v git
     need valgrind command -v valgrind
+    need zsh command -v zsh
+    need groff-base command -v groff
+    need chromium command -v chromium
 }
 
 need_for_lint() {
@@ -113,6 +119,19 @@ install_torch() {
     cp tools/requirements-torch.txt .deps/torch/installed
 }
 
+install_mlx() {
+    local wanted version pip=(.venv/bin/python -m pip install --quiet --no-deps --no-compile)
+    wanted=$(cat tools/requirements-mlx.txt && .venv/bin/python -V && echo "${mlx_lm_versions[*]}")
+    cmp -s - .deps/mlx/installed <<<"$wanted" && return 0
+    echo "setup: installing MLX and mlx-lm ${mlx_lm_versions[*]} into .deps/mlx"
+    rm -rf .deps/mlx
+    "${pip[@]}" --target .deps/mlx/core -r tools/requirements-mlx.txt
+    for version in "${mlx_lm_versions[@]}"; do
+        "${pip[@]}" --target ".deps/mlx/${version%.*}" "mlx-lm==$version"
+    done
+    echo "$wanted" >.deps/mlx/installed
+}
+
 install_model() {
     [[ -e $model ]] && return 0
     install_python requirements-models
@@ -130,6 +149,7 @@ test | lint)
     install_missing
     install_python requirements-models
     install_python requirements
+    [[ $1 == lint ]] || install_mlx
     # CI runs everything, and fails if it cannot.
     if [[ -n $conda || -n ${CI-} ]]; then
         install_llama
