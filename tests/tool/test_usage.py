@@ -10,7 +10,7 @@ from harness import Store, command_line, counting, ok, refused
 
 COMMANDS = ["append", "dump", "trim", "verify", "ls", "show", "rm", "rename", "import", "export"]
 COMMANDS += ["fork", "match", "checkpoint", "checkpoints", "budget", "pin", "unpin", "gc"]
-COMMANDS += ["compact", "backup"]
+COMMANDS += ["compact", "backup", "stats", "diff", "convert"]
 COMMANDS += ["report"]
 MANUAL = Path(__file__).parents[2] / "docs" / "tool.md"
 
@@ -40,12 +40,12 @@ def test_examples_in_the_help_work(tmp_path):
     path = f"{Path(command_line()[0]).parent}{os.pathsep}{os.environ['PATH']}"
     order = (
         "append fork match checkpoint checkpoints budget pin unpin gc compact backup "
-        "report dump trim verify ls show export import rename append rm help"
+        "report stats diff convert dump trim verify ls show export import rename append rm help"
     )
     assert set(order.split()) == set(examples)
     script = "\n".join(examples[name] for name in order.split())
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
-    assert Store(tmp_path / "cache").names() == ["copy", "monday", "retry"]
+    assert Store(tmp_path / "cache").names() == ["copy", "monday", "retry", "small"]
 
 
 def test_manual_mentions_every_option():
@@ -104,6 +104,11 @@ def test_no_command_is_wrong_usage():
         ("dump s --range a:2", "not a whole number"),
         ("ls --durability none", "no option --durability"),
         ("verify --into new", "--into goes with --repair"),
+        ("verify --finite --repair", "does not remove a NaN"),
+        ("diff a b --tolerance -1", "0 or more"),
+        ("diff a b --tolerance inf", "0 or more"),
+        ("convert a b", "needs --dtype"),
+        ("convert a b --dtype i8", "q8_0"),
         ("fork a", "missing its TO"),
         ("match", "needs --model"),
         ("match --model m --field rope", "not KEY=VALUE"),

@@ -93,6 +93,19 @@ static void find_partners(const layer_pair *pair, bool state, int *partners)
         namesake(pair, 1, state, i);
 }
 
+/* The shortest forms in two dtypes may look alike, so those go by way of a double. */
+static numeral spell(const elements *of, size_t index, kvk_dtype other)
+{
+    if (KVK_IS_OPAQUE(of->dtype))
+        return number_format(KVK_U8, of->data, index);
+    if (of->dtype == other || of->dtype == KVK_I64 || of->dtype == KVK_U64)
+        return number_format(of->dtype, of->data, index);
+    double numbers[SCAN_RUN];
+    size_t group = kvk_dtype_bytes(of->dtype, 1) > 0 ? 1 : 32, first = index - index % group;
+    scan_decode(of->dtype, of->data, first, first + group, numbers);
+    return number_format(KVK_F64, (const unsigned char *)numbers, index - first);
+}
+
 static void note_difference(comparison *work, outcome *of, spot at, const elements sides[2],
                             size_t index)
 {
@@ -102,8 +115,7 @@ static void note_difference(comparison *work, outcome *of, spot at, const elemen
         return;
     work->first = at;
     for (size_t side = 0; side < 2; side++)
-        work->values[side] = number_format(
-            KVK_IS_OPAQUE(sides[side].dtype) ? KVK_U8 : sides[side].dtype, sides[side].data, index);
+        work->values[side] = spell(&sides[side], index, sides[1 - side].dtype);
 }
 
 static json_t *outcome_json(json_t *object, const outcome *of)
