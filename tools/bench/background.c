@@ -56,7 +56,7 @@ void workload_background(void)
     instance kept = instance_open(&KVKEEP, KVK_DURABLE);
     paced queued = {{.shape = &LLAMA3, .window = KVK_NO_WINDOW},
                     .token = tokens_make(&LLAMA3, 1),
-                    .tokens_a_round = parameter("background.tokens", 50, 25, 5),
+                    .tokens_a_round = parameter("background.tokens", 50, 15, 5),
                     .tokens_a_second = parameter("background.tokens_a_second", 100, 100, 1000)};
     paced copied = queued;
     copied.ring = allocate(options.memory);

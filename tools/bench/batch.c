@@ -43,7 +43,7 @@ static decoder durable_decoder(const char *name, const shape *of)
 {
     stream pattern = {.shape = of, .window = (int64_t)parameter("batch.window", 128, 16, 2)};
     decoder made = decoder_open(name, instance_open(&KVKEEP, KVK_NO_SYNC), pattern, SESSIONS,
-                                SESSIONS * parameter("batch.steps", 8, 4, 1));
+                                SESSIONS * parameter("batch.steps", 8, 2, 1));
     must(kvk_sync(made.kept.self));
     instance_suspend(&made.kept);
     made.kept.durability = KVK_DURABLE;

@@ -41,7 +41,7 @@ static double converse(void *context, uint32_t writer)
 void workload_budget(void)
 {
     const uint64_t budget = parameter("budget.bytes", 256 * MIB, 256 * MIB, 64 * MIB);
-    const size_t times = parameter("budget.times_written", 20, 3, 2);
+    const size_t times = parameter("budget.times_written", 20, 2, 2);
     instance kept = instance_open(&KVKEEP, KVK_NO_SYNC);
     must(kvk_set_budget(kept.self, budget));
     overfill job = {&kept.directory, times * budget / WRITERS + LARGEST_CHANGE};

@@ -4,14 +4,14 @@
 
 #include <math.h>
 
-#define WIDTH 1180
+#define WIDTH 1260
 #define TOP 96
 #define ROW_HEIGHT 18
 #define LABELS_END 530
 #define MIDDLE 720
 #define DOUBLING 56 /* pixels */
 #define DOUBLINGS 3 /* to each side */
-#define NOTES_BEGIN 904
+#define NOTES_BEGIN 916
 
 /* The chart has its own background, so it reads the same on any page. */
 static const char STYLE[] =
@@ -51,7 +51,7 @@ static void draw_legend(FILE *to)
     draw_text(to, MIDDLE - 40, 54, "end", "worse");
     draw_text(to, MIDDLE + 40, 54, "", "better");
     draw_text(to, NOTES_BEGIN, TOP - 20, "strong", "Ratio");
-    draw_text(to, NOTES_BEGIN + 46, TOP - 20, "strong", "Target");
+    draw_text(to, NOTES_BEGIN + 54, TOP - 20, "strong", "Target");
 }
 
 static void draw_axis(FILE *to, int bottom)
@@ -78,8 +78,8 @@ static void draw_row(FILE *to, const row *of, int y)
     draw_bar(to, reach < 0 ? MIDDLE - width : MIDDLE, y, width,
              row_has_target(of) ? kind : "bar plain");
     draw_text(to, NOTES_BEGIN, y, "", ratio_text(of).text);
-    draw_text(to, NOTES_BEGIN + 46, y, "", target_text(of).text);
-    draw_text(to, NOTES_BEGIN + 104, y, missed ? "strong" : "", verdict_text(of).text);
+    draw_text(to, NOTES_BEGIN + 54, y, "", target_text(of).text);
+    draw_text(to, NOTES_BEGIN + 116, y, missed ? "strong" : "", verdict_text(of).text);
 }
 
 void report_chart(FILE *to)

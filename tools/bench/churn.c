@@ -25,7 +25,7 @@ static void churner_open(churner *made, const keeper *by)
     *made = (churner){instance_open(by, KVK_NO_SYNC),
                       .sessions = parameter("churn.sessions", MOST_SESSIONS, 16, 5), .state = 1};
     /* Each window turns over about eight times. */
-    made->changes = made->sessions * parameter("churn.changes_a_session", 2000, 2000, 80);
+    made->changes = made->sessions * parameter("churn.changes_a_session", 2000, 1000, 80);
     made->tokens = allocate(TURN_TOKENS * (token_bytes(&LLAMA3) + token_bytes(&medium)));
     made->steps = allocate(made->changes * sizeof *made->steps);
     for (uint32_t i = 0; i < made->sessions; i++)

@@ -9,7 +9,7 @@
 #define FACTOR 10
 #define TARGET 1.2
 
-static const char *const names[] = {"at 10x", "at 1x"};
+static const char *const names[] = {"10x", "1x"};
 
 static void compare(double (*round)(void *context), void *large, void *small, unit in,
                     const char *what, const char *grown)
@@ -126,8 +126,8 @@ static void grow_steps(decoder large, decoder small, const char *grown)
 
 void workload_growth(void)
 {
-    /* Even the smaller side is too large for the processor's cache. */
-    size_t tokens = parameter("growth.tokens", 800, 200, 16);
+    /* At full scale, even the smaller side is too large for the processor's cache. */
+    size_t tokens = parameter("growth.tokens", 800, 100, 16);
     size_t window = parameter("growth.tokens_a_session", 8, 8, 8);
     grow_bulk(tokens);
     grow_steps(stepper(1, FACTOR * tokens), stepper(1, tokens), "tokens");

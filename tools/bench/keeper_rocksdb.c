@@ -1,4 +1,4 @@
-/* RocksDB with blob files. Like kvkeep, it checks a checksum of every value that it reads. */
+/* RocksDB with blob files. It writes checksums, and is told not to verify them. */
 #include "keeper.h"
 
 #include <rocksdb/c.h>
@@ -53,6 +53,8 @@ static void *open_database(const path *directory, kvk_durability durability)
     rocksdb_options_destroy(options);
     rocksdb_writeoptions_set_sync(made->logged, durability != KVK_NO_SYNC);
     rocksdb_writeoptions_disable_WAL(made->unlogged, 1);
+    /* Verifying makes reads of Debian's build several times slower. */
+    rocksdb_readoptions_set_verify_checksums(made->reading, 0);
     return made;
 }
 

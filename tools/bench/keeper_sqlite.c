@@ -9,11 +9,10 @@
 #define COMMON_SETTINGS                                                                            \
     "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; PRAGMA mmap_size = 2147418112;"
 
-/* A step writes whole pages, so they are of middling size. The log is reused while it is still in
- * the processor's cache. */
+/* Of pages from 8 to 64 KiB, these give the fastest step at both shapes. */
 #define STEP_SETTINGS                                                                              \
-    "PRAGMA page_size = 16384; PRAGMA locking_mode = EXCLUSIVE;" COMMON_SETTINGS                   \
-    "PRAGMA cache_size = -262144; PRAGMA wal_autocheckpoint = 1000;"
+    "PRAGMA page_size = 32768; PRAGMA locking_mode = EXCLUSIVE;" COMMON_SETTINGS                   \
+    "PRAGMA cache_size = -262144; PRAGMA wal_autocheckpoint = 500;"
 
 /* A commit is durable once it is in the log, so checkpoints are left to settle(). A small cache
  * passes pages on to the log without touching fresh memory. */

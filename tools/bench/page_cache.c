@@ -1,5 +1,7 @@
 #include "page_cache.h"
 
+#include "parameters.h"
+
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
@@ -70,6 +72,9 @@ void page_cache_drop(const path *directory)
 
 void page_cache_flush(const path *directory)
 {
+    /* Tests would wait for each other's data. */
+    if (chosen_scale == TINY)
+        return;
     int fd = open(directory->text, O_RDONLY);
     insist(fd >= 0 && syncfs(fd) == 0, "sync the file system");
     close(fd);

@@ -17,7 +17,7 @@ size_t parameter(const char *name, size_t full, size_t quick, size_t tiny);
 /* The tokens of a large session: 1 GiB at full scale. */
 static inline size_t bulk_tokens(void)
 {
-    return parameter("bulk_tokens", 8192, 1024, 384);
+    return parameter("bulk_tokens", 8192, 512, 384);
 }
 
 /* The caller releases it. */

@@ -24,7 +24,7 @@ static json_t *processor_name(void)
 
 static json_t *file_system_of(const char *directory)
 {
-    struct stat own, mounted;
+    struct stat own = {0}, mounted;
     json_t *name = NULL;
     FILE *mounts = setmntent("/proc/mounts", "r");
     insist(mounts && stat(directory, &own) == 0, "find the file system");

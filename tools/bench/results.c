@@ -51,7 +51,7 @@ cell figure_text(const figure *of)
     }
     cell made;
     int used =
-        snprintf(made.text, sizeof made.text, "%s %.4g %s", of->name, of->median * scale, suffix);
+        snprintf(made.text, sizeof made.text, "%s: %.4g %s", of->name, of->median * scale, suffix);
     if (of->high > of->low)
         (void)snprintf(made.text + used, sizeof made.text - (size_t)used, " +-%.0f%%",
                        50 * (of->high - of->low) / of->median);

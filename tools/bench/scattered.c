@@ -44,7 +44,7 @@ static void compare(stored *two, bool cold, double target, const char *when)
 void workload_scattered(void)
 {
     /* All the sessions, and their compacted copy, have to fit in the scratch space. */
-    size_t count = parameter("scattered.tokens", 768, 192, 32);
+    size_t count = parameter("scattered.tokens", 768, 128, 32);
     bool cold = page_cache_can_drop();
     uint8_t *tokens = tokens_make(&LLAMA3, count);
     stored two[] = {store_among_others(count), store_in_bulk(&KVKEEP, &LLAMA3, tokens, count)};

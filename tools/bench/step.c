@@ -20,7 +20,7 @@ static void race(const shape *of, kvk_durability durability, size_t steps, size_
                                            &SQLITE_FOR_STEPS, &ROCKSDB, &FLAT_FILE};
     decoder all[RIVALS];
     for (size_t i = 0; i < RIVALS; i++) {
-        stream pattern = {.shape = of, .window = (int64_t)parameter("step.window", 1024, 256, 8)};
+        stream pattern = {.shape = of, .window = (int64_t)parameter("step.window", 1024, 128, 8)};
         pattern.has_ids = i == VARIANT && durability == KVK_NO_SYNC;
         bool relaxed = i == VARIANT && !pattern.has_ids;
         instance kept = instance_open(keepers[i], relaxed ? KVK_RELAXED : durability);
@@ -33,7 +33,7 @@ static void race(const shape *of, kvk_durability durability, size_t steps, size_
 static void unsynced(const shape *of, double of_lmdb, double ahead_of_peers)
 {
     figure found[RIVALS];
-    race(of, KVK_NO_SYNC, parameter("step.steps", 1024, 256, 12),
+    race(of, KVK_NO_SYNC, parameter("step.steps", 1024, 128, 12),
          parameter("step.rounds", 15, 5, 1), found);
     results_add(found[OWN], found[LMDB], AT_MOST, of_lmdb, "Step, unsynced, %s", of->name);
     /* Beating the better of the two is beating both. */
@@ -54,7 +54,7 @@ void workload_step(void)
 static void durable(const shape *of, double of_lmdb, double ahead_of_peers)
 {
     figure found[RIVALS];
-    race(of, KVK_DURABLE, parameter("durable.steps", 128, 64, 4),
+    race(of, KVK_DURABLE, parameter("durable.steps", 128, 24, 4),
          parameter("durable.rounds", 15, 5, 1), found);
     results_add(found[OWN], found[LMDB], AT_MOST, of_lmdb, "Step, durable, %s", of->name);
     for (size_t peer = SQLITE; peer <= ROCKS; peer++)

@@ -6,7 +6,7 @@
 
 #define KIB ((size_t)1 << 10U)
 #define MIB ((size_t)1 << 20U)
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void must(kvk_status status);
