@@ -88,7 +88,7 @@ class Terminal:
         return (before + expected).decode()
 
     def prompt(self):
-        return self.until(b"\r\n> ")
+        return self.until(b"\r\n\x1b[?2004h> ")
 
     def type(self, keys):
         os.write(self.fd, keys.encode())

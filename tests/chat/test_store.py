@@ -2,7 +2,7 @@
 
 import resource
 
-from chatting import ENVIRONMENT, run, tiny
+from chatting import ENVIRONMENT, Chat, run, tiny
 
 VECTOR = b'{"key": [1], "value": [2]}'
 
@@ -68,3 +68,12 @@ def test_the_default_store_is_in_the_data_directory(tmp_path):
         environment = {**ENVIRONMENT, "HOME": str(tmp_path), "XDG_DATA_HOME": data}
         assert run(*arguments, env=environment).returncode == 0
         assert (tmp_path / expected / "kvkeep" / "chat" / "data.mdb").exists()
+
+
+def test_the_tools_copy_of_a_chat_survives_gc_once_it_is_used(store):
+    chat = Chat(store, tiny("llama"))
+    chat.json("one")
+    chat.tool("fork", "chat", "copy")
+    chat.json("two", "--session", "copy")
+    chat.tool("gc", "--max-size", "1K")
+    assert chat.said("--session", "copy")[::2] == ["one", "two"]

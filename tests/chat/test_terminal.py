@@ -31,6 +31,16 @@ def test_a_restart_shows_the_conversation_and_what_it_resumed(chat):
         assert "Sure." in terminal.enter("more")
 
 
+@pytest.mark.parametrize("ending", ["\r", "\n", "\r\n"])
+def test_pasted_lines_are_one_message(chat, ending):
+    pasted = "one\n\n\tzwölf [201~\n/undo"
+    with Terminal(chat) as terminal:
+        terminal.prompt()
+        typed = "Read: \x1b[200~" + pasted.replace("\n", ending) + "\x1b[201~!"
+        assert "\x1b[?2004l" in terminal.enter(typed)
+    assert chat.said() == [f"Read: {pasted}!", "Sure."]
+
+
 def test_commands(chat):
     with Terminal(chat) as terminal:
         terminal.prompt()

@@ -107,3 +107,10 @@ def test_sessions_lists_only_chats(chat):
     chat.json("one")
     chat.tool("append", "vectors", stdin=b'{"key": [1], "value": [2]}')
     assert [(s["session"], s["turns"]) for s in chat.json("--sessions")] == [("chat", 1)]
+
+
+def test_arguments_read_from_a_windows_file_are_cleaned(store):
+    chat = Chat(store, tiny("llama"))
+    chat.json("\ufeffone\r\ntwo\r", "--system", "\ufeffBe\r\nbrief.\r")
+    assert chat.json("--show")["system"] == "Be\nbrief."
+    assert chat.said()[0] == "one\ntwo"

@@ -23,6 +23,6 @@ if(NOT EDIT_FOUND)
 endif()
 
 add_executable(kvkeep_chat
-  actions.c home.c input.c main.c options.c screen.c sessions.c terminal.c)
+  actions.c home.c input.c main.c options.c paste.c screen.c sessions.c terminal.c)
 set_target_properties(kvkeep_chat PROPERTIES OUTPUT_NAME kvkeep-chat)
 target_link_libraries(kvkeep_chat PRIVATE kvkeep_chat_core PkgConfig::EDIT)

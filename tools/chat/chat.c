@@ -79,11 +79,11 @@ static kvk_status not_saved(const chat *talk, kvk_status status)
 static kvk_status append_edits(const chat *talk, kvk_update *update, kvk_change *change)
 {
     update->session = talk->name;
+    /* A cache can be computed again, but a transcript cannot. */
+    update->flags = KVK_PIN;
     if (talk->revision == 0) {
         update->model = kvk_llama_model(talk->engine->adapter);
         update->layout = kvk_llama_layout(talk->engine->adapter);
-        /* A cache can be computed again, but a transcript cannot. */
-        update->flags = KVK_PIN;
     }
     return kvk_append(talk->store, update, change);
 }

@@ -4,6 +4,7 @@
 #include "command.h"
 #include "lines.h"
 #include "memory.h"
+#include "paste.h"
 
 #include <histedit.h>
 #include <signal.h>
@@ -36,6 +37,9 @@ void input_catch_interrupts(void)
 char *input_tidy(const char *text)
 {
     static const char blanks[] = " \t\r\n";
+    static const char bom[] = "\xef\xbb\xbf";
+    if (strncmp(text, bom, strlen(bom)) == 0)
+        text += strlen(bom);
     /* The first line keeps its indentation. */
     size_t skipped = strspn(text, blanks);
     while (skipped > 0 && text[skipped - 1] != '\n')
@@ -81,6 +85,7 @@ void keyboard_open(keyboard *keys)
     el_set(keys->editor, EL_HIST, history, keys->history);
     el_set(keys->editor, EL_SIGNAL, 1);
     el_set(keys->editor, EL_BIND, "^I", "ed-insert", NULL);
+    paste_bind(keys->editor);
 }
 
 void keyboard_close(keyboard *keys)
@@ -98,7 +103,8 @@ static bool read_line(keyboard *keys, FILE *message)
     const char *line = el_gets(keys->editor, &count);
     if (!line)
         return false;
-    size_t length = strcspn(line, "\n");
+    size_t length = strlen(line);
+    length -= length > 0 && line[length - 1] == '\n';
     continuing = length > 0 && line[length - 1] == '\\';
     fprintf(message, "%.*s\n", (int)(length - continuing), line);
     return true;
@@ -111,9 +117,11 @@ char *keyboard_read(keyboard *keys)
     FILE *message = must(open_memstream(&typed, &length));
     answer_stop = continuing = false;
     set_handler(0);
+    paste_mark(true);
     bool whole = read_line(keys, message);
     while (whole && continuing)
         whole = read_line(keys, message);
+    paste_mark(false);
     input_catch_interrupts();
     must(fclose(message) == 0 ? typed : NULL);
     char *tidy = whole || answer_stop ? input_tidy(whole ? typed : "") : NULL;

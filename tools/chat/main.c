@@ -63,8 +63,11 @@ static kvk_status converse(const options *given, const char *argument, chat *tal
         TRY(engine_attach(talk->engine, &given->engine, talk->store));
     if (given->action != action_sessions)
         TRY(chat_read(talk, given->session));
-    if (given->system)
-        transcript_set_system(&talk->said, given->system);
+    if (given->system) {
+        char *system = input_tidy(given->system);
+        transcript_set_system(&talk->said, system);
+        free(system);
+    }
     input_catch_interrupts();
     if (!given->action)
         return terminal_run(talk);

@@ -13,11 +13,16 @@
 
 static bool line_is_open;
 
+bool screen_takes_escapes(int fd)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(fd) && terminal && strcmp(terminal, "dumb") != 0;
+}
+
 static bool has_style(int fd)
 {
     const char *no_colour = getenv("NO_COLOR");
-    const char *terminal = getenv("TERM");
-    return isatty(fd) && !(no_colour && *no_colour) && terminal && strcmp(terminal, "dumb") != 0;
+    return screen_takes_escapes(fd) && !(no_colour && *no_colour);
 }
 
 static void add_text(const char *text)

@@ -21,4 +21,7 @@ kvk_status screen_transcript(const transcript *said);
 /* How much was resumed in how long, and whether the model has changed. */
 void screen_resumed(const chat *talk);
 
+/* Whether `fd` is a terminal that understands escape sequences. */
+bool screen_takes_escapes(int fd);
+
 #endif
