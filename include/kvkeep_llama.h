@@ -7,13 +7,20 @@
  *     kvk_llama_save(llama, 0, &prompt, KVK_LLAMA_TURN, NULL, NULL);
  *
  * Caveats
- * - llama.cpp cannot be asked how a context was set up. Say so in the options, and
- *   open the adapter again after changing a LoRA adapter or a control vector.
+ * - llama.cpp cannot be asked how a context was set up. Say so in the options. After
+ *   changing a LoRA adapter or a control vector, empty the context and open the adapter again.
+ * - Nor can it be asked which file it loaded. One of the same shape that has been given
+ *   instead, or has replaced it since, is taken for it: open the adapter just after loading.
  * - You may call llama_decode() yourself, and remove tokens from the front or the middle
- *   of a sequence. But shift only with kvk_llama_evict(): llama_memory_seq_add() leaves
- *   nothing by which to notice it. To take back tokens that were saved, resume.
- * - An adapter is for one thread at a time, as its context is. Text only: a sequence
- *   that holds an image or other embeddings must not be saved.
+ *   of a sequence. The prompt's ids for what you decoded are taken on trust, and so is the
+ *   cache that you decoded from. To take back tokens that were saved, resume.
+ * - Shift only with kvk_llama_evict(): llama_memory_seq_add() and llama_memory_seq_div()
+ *   leave nothing by which to notice them.
+ * - To copy a sequence, save it and resume the other. If you use llama_memory_seq_cp(),
+ *   decode before you save the copy or resume either: without kv_unified, llama.cpp moves
+ *   the rows only then.
+ * - A context has one adapter, for one thread at a time. Text only: a sequence that holds
+ *   an image or other embeddings must not be saved.
  */
 #ifndef KVKEEP_LLAMA_H
 #define KVKEEP_LLAMA_H
@@ -145,12 +152,15 @@ KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
 
 /* Decodes the prompt's tokens that the sequence does not have yet, and makes room as it goes.
  * The last one's logits are then at llama_get_logits_ith(context, -1). For a model that cannot
- * go back, it saves a checkpoint at each of the prompt's that it reaches.
+ * go back, it saves a checkpoint at each of the prompt's that it reaches. Those saves expect
+ * nothing of the session. To guard them against another writer, leave the checkpoints out,
+ * decode up to each, and call kvk_llama_save() with KVK_LLAMA_CHECKPOINT and `also`.
  *
  * After a failure the sequence has a prefix of the prompt, and another call goes on from there.
  * Recurrent state does not survive a cancelled call: the sequence is then empty, so resume it.
- * Errors: KVK_CONFLICT (the prompt does not begin with the sequence's tokens: resume it),
- * KVK_LIMIT, KVK_NO_SPACE, KVK_CANCELLED (by the context's abort callback), and a save's. */
+ * Errors: KVK_CONFLICT (the prompt does not begin with the sequence's tokens, or the sequence
+ * was cut back or copied so that it cannot give these logits: resume it), KVK_LIMIT,
+ * KVK_NO_SPACE, KVK_CANCELLED (by the context's abort callback), and a save's. */
 KVK_API kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence,
                                     const kvk_llama_prompt *prompt);
 
@@ -170,8 +180,8 @@ typedef enum kvk_llama_moment {
  * checkpoint_label, max_checkpoints, progress and drops join the same transaction; leave the
  * rest as kvk_update_init(NULL) has it. `change` may be NULL.
  * Errors: KVK_INVALID (the count is not the sequence's), KVK_CONFLICT (as in
- * kvk_llama_decode()), KVK_BUSY (a shift awaits the next decode), KVK_UNSUPPORTED (the sequence
- * has holes other than one after its sinks), and those of kvk_save(). */
+ * kvk_llama_decode()), KVK_BUSY (a shift or a copy awaits the next decode), KVK_UNSUPPORTED (the
+ * sequence has holes other than one after its sinks), and those of kvk_save(). */
 KVK_API kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence,
                                   const kvk_llama_prompt *prompt, kvk_llama_moment moment,
                                   const kvk_update *also, kvk_change *change);
@@ -179,7 +189,8 @@ KVK_API kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence,
 /* Keeps a sequence's first `sinks` and newest `window` tokens. The next save does the same to
  * the session. After a shift, llama.cpp's positions are below the prompt's, and a token must be
  * decoded before the next save, because only then are the keys turned.
- * Errors: KVK_UNSUPPORTED (this context cannot shift); nothing has changed then. */
+ * Errors: KVK_UNSUPPORTED (this context cannot shift); nothing has changed then. KVK_NO_SPACE (it
+ * shared cells with another sequence, and there is no room to shift a copy); it is then empty. */
 KVK_API kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int64_t sinks,
                                    int64_t window, kvk_llama_room how);
 
@@ -193,7 +204,7 @@ KVK_API kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int6
  * The checkpoints are after the system prompt and before the headers of the latest answers, and
  * the sinks cover the system prompt. Set the other fields as you like, or copy the struct to
  * give it other ids. On failure *prompt is NULL.
- * Errors: KVK_UNSUPPORTED (no template, or an unknown one), KVK_INVALID. */
+ * Errors: KVK_UNSUPPORTED (no template, or an unknown one), KVK_INVALID, KVK_LIMIT (1 GiB). */
 KVK_API kvk_status kvk_llama_render(const struct llama_model *model, const char *chat_template,
                                     const struct llama_chat_message *messages, size_t count,
                                     bool answer, kvk_llama_prompt **prompt);

@@ -1,6 +1,7 @@
 """The installed adapter and chat, with a llama.cpp that the system does not know of."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from commands import (
     HERE,
     LLAMA,
+    REPOSITORY,
     STRICT,
     build_with_cmake,
     declared_functions,
@@ -41,6 +43,17 @@ def test_adapter_links_through_find_package(prefix, tmp_path, components, librar
     )
     assert ("libkvkeep-llama.so.0" in needed_libraries(program)) == (components == "llama")
     assert_resumes(program)
+
+
+def test_the_manuals_example_resumes_its_prompt(prefix, tmp_path):
+    manual = (REPOSITORY / "docs/llama.md").read_text()
+    source, commands = (re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ["c", "sh"])
+    (tmp_path / "example.c").write_text(source)
+    (tmp_path / "model.gguf").symlink_to(MODEL)
+    first = run("bash", "-ec", commands, cwd=tmp_path, KV=prefix, LL=LLAMA)
+    count, answer = re.fullmatch(r"reused 0 of (\d+) tokens\n(.+)\n", first).groups()
+    second = run(tmp_path / "example", MODEL, cwd=tmp_path)
+    assert second == f"reused {int(count) - 1} of {count} tokens\n{answer}\n"
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "c"), ("c++", "c++")])
