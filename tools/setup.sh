@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch
+# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   model   a small chat model from Hugging Face, in .deps/models
 #   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
+#   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 llama_version=9222
+seaweedfs_version=4.18
 mlx_lm_versions=(0.31.3 0.32.2) # one for each layout of its files
 model=.deps/models/smollm2-135m-instruct.gguf
 conda=$(type -P micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}" | sed -n 1p) || true
@@ -50,6 +52,7 @@ need_for_build() {
     need libedit-dev pkg-config --exists libedit
     need libcurl4-openssl-dev pkg-config --exists libcurl
     need libssl-dev pkg-config --exists libcrypto
+    need libexpat1-dev pkg-config --exists expat
 }
 
 need_for_bench() {
@@ -66,6 +69,7 @@ need_for_test() {
     need python3-venv python3 -c 'import ensurepip'
     need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
     need git command -v git
+    need openssl command -v openssl
     need valgrind command -v valgrind
     need zsh command -v zsh
     need groff-base command -v groff
@@ -103,6 +107,19 @@ install_llama() {
     "$conda" create --yes --quiet --prefix "$PWD/.deps/llama" --override-channels \
         --channel conda-forge "llama.cpp=$llama_version=cpu*" >/dev/null
     touch ".deps/llama/installed-$llama_version"
+}
+
+install_seaweedfs() {
+    [[ -e .deps/seaweedfs/installed-$seaweedfs_version ]] && return 0
+    if [[ -z $conda ]]; then
+        echo "setup: SeaweedFS comes from conda-forge; install micromamba, mamba or conda first" >&2
+        exit 1
+    fi
+    echo "setup: installing SeaweedFS $seaweedfs_version into .deps/seaweedfs"
+    rm -rf .deps/seaweedfs
+    "$conda" create --yes --quiet --prefix "$PWD/.deps/seaweedfs" --override-channels \
+        --channel conda-forge "seaweedfs==$seaweedfs_version" >/dev/null
+    touch ".deps/seaweedfs/installed-$seaweedfs_version"
 }
 
 # PyPI's PyTorch for Linux is the CUDA build, which is several times the size.
@@ -154,6 +171,7 @@ test | lint)
     if [[ -n $conda || -n ${CI-} ]]; then
         install_llama
         [[ $1 == lint ]] || install_torch
+        [[ $1 == lint ]] || install_seaweedfs
     fi
     ;;
 llama)
@@ -162,13 +180,16 @@ llama)
 torch)
     install_torch
     ;;
+seaweedfs)
+    install_seaweedfs
+    ;;
 model)
     need python3-venv python3 -c 'import ensurepip'
     install_missing
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch" >&2
+    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs" >&2
     exit 2
     ;;
 esac

@@ -29,10 +29,13 @@ fi
 torch=
 [[ ! -e .deps/torch/installed ]] || torch=$PWD/.deps/torch/bin/python
 
+weed=
+[[ ! -e .deps/seaweedfs/bin/weed ]] || weed=$PWD/.deps/seaweedfs/bin/weed
+
 for preset; do
     echo "== $preset"
     cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" -DKVKEEP_TORCH_PYTHON="$torch" \
-        --log-level=WARNING >/dev/null
+        -DKVKEEP_WEED="$weed" --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
     ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
@@ -41,3 +44,5 @@ done
     echo "Left out: the suites labelled llama, which need micromamba, mamba or conda for llama.cpp."
 [[ -n $torch ]] ||
     echo "Left out: the suites labelled torch, which need micromamba, mamba or conda for PyTorch."
+[[ -n $weed ]] ||
+    echo "Left out: the suites labelled remote, which need micromamba, mamba or conda for SeaweedFS."

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-set(links PkgConfig::CURL PkgConfig::CRYPTO PkgConfig::JANSSON Threads::Threads)
+set(links PkgConfig::CURL PkgConfig::CRYPTO PkgConfig::EXPAT PkgConfig::JANSSON Threads::Threads)
 add_library(kvkeep_remote_objects OBJECT ${sources})
 target_link_libraries(kvkeep_remote_objects PUBLIC kvkeep_support_objects ${links})
 

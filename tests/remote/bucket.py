@@ -1,0 +1,42 @@
+"""What is under a prefix, as Amazon's own client sees it."""
+
+import botocore.session
+from botocore.config import Config
+from seaweed import ACCESS_KEY, BUCKET, REGION, SECRET_KEY
+
+
+def connect(endpoint):
+    return botocore.session.Session().create_client(
+        "s3",
+        endpoint_url=endpoint,
+        region_name=REGION,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        config=Config(proxies={}, defaults_mode="legacy", s3={"addressing_style": "path"}),
+    )
+
+
+class Bucket:
+    """Keys are relative to the prefix."""
+
+    def __init__(self, client, prefix):
+        self.client = client
+        self.prefix = f"{prefix}/"
+        self.url = f"s3://{BUCKET}/{prefix}"
+
+    def sizes(self, under=""):
+        pages = self.client.get_paginator("list_objects_v2")
+        return {
+            entry["Key"].removeprefix(self.prefix): entry["Size"]
+            for page in pages.paginate(Bucket=BUCKET, Prefix=self.prefix + under)
+            for entry in page.get("Contents", [])
+        }
+
+    def get(self, key):
+        return self.client.get_object(Bucket=BUCKET, Key=self.prefix + key)["Body"].read()
+
+    def put(self, key, data):
+        self.client.put_object(Bucket=BUCKET, Key=self.prefix + key, Body=data)
+
+    def delete(self, key):
+        self.client.delete_object(Bucket=BUCKET, Key=self.prefix + key)

@@ -1,0 +1,61 @@
+import os
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[2] / "tools/bench/remote"))
+sys.path.append(str(Path(__file__).parents[1] / "tool"))
+pytest.register_assert_rewrite("harness", "bucket")
+
+from bucket import Bucket, connect
+from harness import Store
+from seaweed import Seaweed, settings
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitized: also runs under the sanitizers")
+    for name, program in (("KVKEEP", "kvkeep"), ("KVKEEP_WEED", "SeaweedFS's weed")):
+        if name not in os.environ:
+            raise pytest.UsageError(f"set {name} to the path of {program}")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A test that calls kill() must call start() again."""
+    with Seaweed(Path(os.environ["KVKEEP_WEED"]), tmp_path_factory.mktemp("weed")) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def environment(server, monkeypatch):
+    """No test can reach Amazon, or use the credentials of whoever runs it."""
+    for name, value in settings(server.endpoint).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    made = connect(server.endpoint)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def remote(client):
+    """An empty prefix of the bucket, with `remote.url` for kvkeep."""
+    return Bucket(client, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def here(tmp_path):
+    """A store that does not exist yet."""
+    return Store(tmp_path / "here")
+
+
+@pytest.fixture
+def there(tmp_path):
+    return Store(tmp_path / "there")
