@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#define WIDTH 1260
+#define WIDTH 1310
 #define TOP 96
 #define ROW_HEIGHT 18
 #define LABELS_END 530

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #define MOST_SESSIONS 64
-#define SLICES 16
 
 typedef struct churner {
     instance kept;
@@ -33,9 +32,9 @@ static void churner_open(churner *made, const keeper *by)
                                     .window = 256 + (int64_t)(random_next(&made->state) % 512)};
 }
 
-static void churn_slice(churner *of)
+static void churn(churner *of)
 {
-    for (size_t change = 0; change < of->changes / SLICES; change++) {
+    for (size_t change = 0; change < of->changes; change++) {
         bool turn = random_next(&of->state) % 64 == 0;
         size_t added = turn ? 1 + random_next(&of->state) % TURN_TOKENS : 1;
         stream *to = &of->streams[random_next(&of->state) % of->sessions];
@@ -66,15 +65,18 @@ static void churner_close(churner *of, double slowest, double largest)
     free(of->tokens);
 }
 
+static void run(const keeper *by, double slowest, double largest)
+{
+    churner only;
+    churner_open(&only, by);
+    churn(&only);
+    churner_close(&only, slowest, largest);
+}
+
+/* Each is compared with itself. Taking turns would put the write-back of one's pages into the
+ * other's slowest steps. */
 void workload_churn(void)
 {
-    churner own, floor;
-    churner_open(&own, &KVKEEP);
-    churner_open(&floor, &BARE_LMDB);
-    for (size_t i = 0; i < SLICES; i++) {
-        churn_slice(&own);
-        churn_slice(&floor);
-    }
-    churner_close(&own, 10, 1.1);
-    churner_close(&floor, NO_TARGET, NO_TARGET);
+    run(&KVKEEP, 10, 1.1);
+    run(&BARE_LMDB, NO_TARGET, NO_TARGET);
 }
