@@ -4,8 +4,6 @@
 
 /* What LMDB puts before a large value: 16 bytes in 0.9, and 24 in 1.0. */
 #define PAGE_HEADER 24
-/* Evicted rows stay until their whole record can go, so a record spans little of a window. */
-#define RECORDS_PER_WINDOW 64
 #define FILL_PERCENT 92
 /* Fewer bytes are not worth a block of their own. */
 #define BULK_THRESHOLD ((uint64_t)1 << 20U)

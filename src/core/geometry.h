@@ -11,6 +11,8 @@
  * holes in the file that nothing fits. A lane therefore has two sizes: its tail's, and this. */
 #define RECORD_TARGET ((uint64_t)128 << 10U)
 #define BLOCK_TARGET ((uint64_t)16 << 20U)
+/* Evicted rows stay until their whole record can go, so a record spans little of a window. */
+#define RECORDS_PER_WINDOW 64
 
 /* The layers that share a record. */
 typedef struct part {

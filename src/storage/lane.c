@@ -3,6 +3,8 @@
 #include "core/ranges.h"
 #include "storage/tail.h"
 
+#define PRUNE_ROWS 8
+
 static kvk_status fail_lost(lane_place *place, const slot *about, kvk_range wanted, int64_t end)
 {
     place->lost = (kvk_range){wanted.begin, max64(min64(end, wanted.end), wanted.begin + 1)};
@@ -80,18 +82,29 @@ kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *abo
     return KVK_OK;
 }
 
+/* Deleting the oldest record rewrites two more of LMDB's pages, so a long lane lets a few gather.
+ * These are the positions whose records are due, now that those of `gone` have been evicted. */
+static kvk_range due_for_pruning(kvk_range gone, const kvk_ranges *kept)
+{
+    int64_t begin = gone.begin - gone.begin % PRUNE_ROWS;
+    bool can_wait = gone.end - begin < PRUNE_ROWS &&
+                    kvk_ranges_size(kept) >= (int64_t)PRUNE_ROWS * RECORDS_PER_WINDOW;
+    return can_wait ? (kvk_range){0} : (kvk_range){begin, gone.end};
+}
+
 kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
                       const kvk_ranges *kept)
 {
+    kvk_range due = due_for_pruning(gone, kept);
     while (range_size(gone) > 0) {
         entry found;
         TRY(entry_find(in, owner, of->number, gone.begin, &found));
         if (found.block == 0 || found.positions.begin >= gone.end)
             break;
-        if (ranges_touch(kept, found.positions))
-            TRY(block_prune(in, &found, part_count(of, found.part_layers), gone, kept));
-        else
+        if (!ranges_touch(kept, found.positions))
             TRY(entry_release(in, &found));
+        else if (range_size(due) > 0)
+            TRY(block_prune(in, &found, part_count(of, found.part_layers), due, kept));
         gone.begin = found.positions.end;
     }
     return KVK_OK;
