@@ -35,9 +35,21 @@ elseif(NOT KVKEEP_SANITIZE)
   kvkeep_add_pytest(install --ignore=tests/install/test_llama.py)
 endif()
 
+# This one spends its time in MLX. tests/formats puts the same files through the sanitizers.
+if(NOT KVKEEP_SANITIZE)
+  kvkeep_add_pytest(mlx)
+endif()
+
 if(KVKEEP_PYTHON_PACKAGE)
   kvkeep_add_pytest(python)
   set_property(TEST pytest.python APPEND PROPERTY ENVIRONMENT
+    PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+
+# This one spends its time in Chromium. tests/tool puts `report` through the sanitizers.
+if(KVKEEP_PYTHON_PACKAGE AND CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT KVKEEP_SANITIZE)
+  kvkeep_add_pytest(report)
+  set_property(TEST pytest.report APPEND PROPERTY ENVIRONMENT
     PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()
 
@@ -45,6 +57,13 @@ endif()
 if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_add_llama_pytest(chat)
   kvkeep_add_llama_pytest(slots)
+endif()
+
+# It spends its time in the peers, and measures the heap through glibc's allocator.
+if(TARGET kvkeep_bench AND NOT KVKEEP_SANITIZE)
+  kvkeep_add_pytest(bench)
+  set_property(TEST pytest.bench APPEND PROPERTY ENVIRONMENT
+    KVKEEP_BENCH=$<TARGET_FILE:kvkeep_bench>)
 endif()
 
 kvkeep_add_end_to_end_test(demo

@@ -113,7 +113,7 @@ def error_for(status: str, message: bytes) -> Error:
     return error
 
 
-def choose(what: str, word: Any, words: tuple[str, ...]) -> int:
+def choose(what: str, word: Any, words: tuple[str | None, ...]) -> int:
     """The index of an option's word, which is its number in C."""
     if word not in words:
         raise InvalidError(f"{what} is {word!r}; give one of {', '.join(map(repr, words))}")

@@ -155,7 +155,7 @@ class Session:
         with self.frozen() as session:
             return session.metadata()
 
-    def export(self, path: StrPath, format: Format = "safetensors", **options: Any) -> None:
+    def export(self, path: StrPath, format: Format | None = None, **options: Any) -> None:
         """Writes a file, atomically. The options are those of `FrozenSession.export`."""
         with self.frozen() as session:
             session.export(path, format, **options)
@@ -170,7 +170,7 @@ class Session:
         replace: bool = False,
         progress: Progress | None = None,
     ) -> Change:
-        """Stores a safetensors or llama.cpp file. If it extends the session, only what is new.
+        """Stores a safetensors, mlx-lm or llama.cpp file; if it extends the session, what is new.
 
         `gguf` is the model that computed a llama.cpp file.
         """

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .store import Store
 
 StrPath = str | os.PathLike[str]
-Format = Literal["safetensors", "llama-slot"]
+Format = Literal["safetensors", "llama-slot", "mlx", "npy"]
 Reason = Literal["all_reused", "new_tokens", "other_model", "cannot_go_back", "evicted"]
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 
@@ -211,19 +211,37 @@ class FrozenSession(SessionInfo):
     def export(
         self,
         path: StrPath,
-        format: Format = "safetensors",
+        format: Format | None = None,
         *,
         mode: int = 0o600,
         flash_attention: bool | None = None,
         streams: int | None = None,
+        mlx_layout: Literal["0.31", "0.32"] | None = None,
+        layer: int | None = None,
+        tensor: str | None = None,
+        positions: range | None = None,
         progress: Progress | None = None,
     ) -> None:
-        """Writes a file, atomically. `flash_attention` and `streams` describe a llama-server."""
+        """Writes a file, atomically: by default safetensors, or npy if its name ends so.
+
+        `flash_attention` and `streams` describe a llama-server, and `mlx_layout` is the release of
+        mlx-lm. `layer`, `tensor` and `positions` choose what goes into an npy file.
+        """
+        if format is None:
+            named = isinstance(path, str | bytes | os.PathLike) and os.fsdecode(path)
+            format = "npy" if named and named.endswith(".npy") else "safetensors"
+        if positions is not None:
+            self._count(positions)
         options = {
-            "format": choose("the format", format, ("safetensors", "llama-slot")),
+            "format": choose("the format", format, get_args(Format)),
             "mode": mode,
             "flash_attention": 0 if flash_attention is None else 1 if flash_attention else 2,
             "streams": streams,
+            "mlx_layout": choose("mlx_layout", mlx_layout, (None, "0.31", "0.32")),
+            "layer": layer,
+            "tensor": tensor,
+            "range.begin": None if positions is None else positions.start,
+            "range.end": None if positions is None else positions.stop,
         }
         _native.export_file(self._handle, path, options, progress)
 

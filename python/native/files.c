@@ -28,6 +28,11 @@ FUNCTION(export_file)
                                    MEMBER(kvk_export_options, mode, U32),
                                    MEMBER(kvk_export_options, flash_attention, U32),
                                    MEMBER(kvk_export_options, streams, U32),
+                                   MEMBER(kvk_export_options, mlx_layout, U32),
+                                   MEMBER(kvk_export_options, layer, I64),
+                                   MEMBER(kvk_export_options, tensor, TEXT),
+                                   MEMBER(kvk_export_options, range.begin, I64),
+                                   MEMBER(kvk_export_options, range.end, I64),
                                    {0}};
     PyObject *object, *given_path, *given, *callable;
     const kvk_session *session;

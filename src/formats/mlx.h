@@ -43,6 +43,7 @@ typedef struct mlx_class {
     size_t tensor_count; /* per-token */
     mlx_order entries;   /* its numbers, as the older layout has them in __metadata__ */
     mlx_order scalars;   /* and as the newer has them, in tensors */
+    size_t step_at;      /* up to 0.28.0, the buffer's step of growth was among the entries */
 } mlx_class;
 
 extern const mlx_class kvf_mlx_classes[MLX_KINDS];

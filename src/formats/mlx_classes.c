@@ -5,16 +5,18 @@
 #include <stdio.h>
 
 const mlx_class kvf_mlx_classes[MLX_KINDS] = {
-    [MLX_PLAIN] = {"KVCache", 2, {0}, {1, {MLX_OFFSET}}},
+    [MLX_PLAIN] = {"KVCache", 2, {0}, {1, {MLX_OFFSET}}, 0},
     [MLX_ROTATING] = {"RotatingKVCache",
                       2,
                       {4, {MLX_KEEP, MLX_MAX_SIZE, MLX_OFFSET, MLX_INDEX}},
-                      {4, {MLX_OFFSET, MLX_KEEP, MLX_MAX_SIZE, MLX_INDEX}}},
+                      {4, {MLX_OFFSET, MLX_KEEP, MLX_MAX_SIZE, MLX_INDEX}},
+                      2},
     [MLX_QUANTISED] = {"QuantizedKVCache",
                        6,
                        {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
-                       {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}}},
-    [MLX_ARRAYS] = {"ArraysCache", 0, {0}, {0}},
+                       {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
+                       0},
+    [MLX_ARRAYS] = {"ArraysCache", 0, {0}, {0}, 0},
 };
 
 mlx_name kvf_mlx_name(const char *format, ...)

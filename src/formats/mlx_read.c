@@ -27,6 +27,9 @@ bool kvf_mlx_recognise(const kvf_st_header *header)
 
 static kvk_status read_class(const char *name, mlx_kind *kind)
 {
+    /* Earlier releases had this subclass, which added nothing. */
+    if (strcmp(name, "MambaCache") == 0)
+        name = kvf_mlx_classes[MLX_ARRAYS].name;
     for (*kind = MLX_PLAIN; *kind < MLX_KINDS; ++*kind)
         if (strcmp(name, kvf_mlx_classes[*kind].name) == 0)
             return KVK_OK;
@@ -72,9 +75,11 @@ static kvk_status read_numbers(reading *r, size_t i, mlx_layer *layer)
     const mlx_order *order = older ? &class->entries : &class->scalars;
     if (older && order->count == 0)
         layer->numbers[MLX_OFFSET] = layer->rows;
+    bool has_step = kvf_st_take_entry(r->header, kvf_mlx_name("0.%zu.%zu", i, order->count).text);
     for (size_t n = 0; n < order->count; n++) {
+        size_t entry = has_step && n >= class->step_at ? n + 1 : n;
         int64_t *number = &layer->numbers[order->at[n]];
-        TRY(older ? read_entry(r, kvf_mlx_name("0.%zu.%zu", i, n).text, number)
+        TRY(older ? read_entry(r, kvf_mlx_name("0.%zu.%zu", i, entry).text, number)
                   : read_scalar(r, kvf_mlx_name("%zu.%zu", i, 2 + n).text, number));
     }
     return KVK_OK;
@@ -284,6 +289,7 @@ kvk_status kvf_mlx_open(kvk_file *file, kvf_st_header *header)
     file->read = read_part;
     r.mlx->layout = *kvf_st_take_entry(header, FIRST_OF_THIRD_LIST) ? KVK_MLX_0_31 : KVK_MLX_0_32;
     TRY(read_layers(&r));
+    TRY(kvf_st_refuse_boolean(header));
     TRY(check_all_taken(header));
     kvf_cache *cache = &file->cache;
     if (cache->position == 0)

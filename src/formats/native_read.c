@@ -135,6 +135,7 @@ static kvk_status check_all_taken(const native_reading *r)
 
 static kvk_status read_header(native_reading *r, lists *found)
 {
+    TRY(kvf_st_refuse_boolean(&r->header));
     ALLOCATE(r->file, r->places, 1);
     r->file->reader = r->places;
     TRY(kvf_native_read_entries(r));

@@ -57,6 +57,7 @@ typedef struct kvf_st_header {
     kvf_st_entry *entries; /* of __metadata__, by key */
     size_t entry_count;
     kvf_arena text;
+    const char *boolean; /* a BOOL tensor, listed as U8, so that a reader may first say more */
 } kvf_st_header;
 
 /* Whether a file that starts with these bytes is meant as safetensors. */
@@ -65,6 +66,9 @@ bool kvf_st_recognise(const uint8_t *start, size_t size);
 /* Reads the header and checks it against the file. Free it after a failure too. */
 kvk_status kvf_st_read(kvf_st_header *header, const kvf_input *input);
 void kvf_st_free(kvf_st_header *header);
+
+/* kvkeep stores no BOOL tensor. */
+kvk_status kvf_st_refuse_boolean(const kvf_st_header *header);
 
 /* These mark what they find as taken, and return NULL if it is missing. */
 const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name);

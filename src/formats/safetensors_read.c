@@ -101,15 +101,29 @@ static kvk_status read_metadata(parser *p, kvf_json_stream *stream)
     return absent ? KVK_OK : FAIL(KVK_INVALID, "__metadata__ is not an object");
 }
 
-static kvk_status parse_shape(const json_t *json, const char *name, kvf_st_shape *shape)
+static kvk_status unknown_dtype(const char *name, const char *dtype)
+{
+    return FAIL(KVK_INVALID, "tensor \"%s\" has dtype %s, which kvkeep does not store", name,
+                dtype);
+}
+
+kvk_status kvf_st_refuse_boolean(const kvf_st_header *header)
+{
+    return header->boolean ? unknown_dtype(header->boolean, "BOOL") : KVK_OK;
+}
+
+static kvk_status parse_shape(kvf_st_header *header, const json_t *json, const char *name,
+                              kvf_st_shape *shape)
 {
     const char *dtype = json_string_value(json_object_get(json, "dtype"));
     const json_t *sizes = json_object_get(json, "shape");
     if (!dtype || !json_is_array(sizes))
         return FAIL(KVK_INVALID, "tensor \"%s\" lacks a dtype or a shape", name);
-    if (!(shape->dtype = kvf_st_dtype(dtype)))
-        return FAIL(KVK_INVALID, "tensor \"%s\" has dtype %s, which kvkeep does not store", name,
-                    dtype);
+    bool boolean = strcmp(dtype, "BOOL") == 0;
+    if (boolean && !header->boolean)
+        TRY(keep_text(header, name, &header->boolean));
+    if (!(shape->dtype = boolean ? KVK_U8 : kvf_st_dtype(dtype)))
+        return unknown_dtype(name, dtype);
     if (json_array_size(sizes) > KVF_ST_MAX_RANK)
         return FAIL(KVK_LIMIT, "tensor \"%s\" has more than %d dimensions", name, KVF_ST_MAX_RANK);
     if (!kvf_json_sizes(sizes, shape->sizes, KVF_ST_MAX_RANK))
@@ -121,7 +135,7 @@ static kvk_status parse_shape(const json_t *json, const char *name, kvf_st_shape
 static kvk_status parse_tensor(parser *p, const char *name, const json_t *json)
 {
     kvf_st_tensor tensor = {.name = name};
-    TRY(parse_shape(json, name, &tensor.shape));
+    TRY(parse_shape(p->header, json, name, &tensor.shape));
     const json_t *offsets = json_object_get(json, "data_offsets");
     uint64_t ends[2] = {0};
     if (json_array_size(offsets) != 2 || !kvf_json_sizes(offsets, ends, 2) || ends[1] < ends[0])

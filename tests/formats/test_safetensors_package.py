@@ -1,37 +1,19 @@
 """The real safetensors package reads what kvkeep writes, and the reverse."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
 import pytest
 from safetensors import deserialize, safe_open
 from safetensors.numpy import load_file, save_file
 
+from running import contents, noise, run, store
+
 NUMPY_DTYPES = ["f8", "f4", "f2", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
-
-
-@pytest.fixture(autouse=True)
-def _in_empty_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(*arguments, text="", status=0):
-    result = subprocess.run(
-        [os.environ["KVKEEP"], *arguments], input=text, capture_output=True, text=True, check=False
-    )
-    assert result.returncode == status, result.stderr
-    return result
 
 
 def kvkeep(*arguments, text=""):
     return json.loads(run(*arguments, "--json", text=text).stdout)
-
-
-def store(tensors, metadata=None):
-    save_file(tensors, "in.safetensors", metadata)
-    return kvkeep("import", "store", "chat", "in.safetensors")
 
 
 def export():
@@ -42,16 +24,6 @@ def export():
 def metadata_of(path):
     with safe_open(path, "numpy") as file:
         return file.metadata()
-
-
-def noise(dtype, *shape):
-    """Any bytes at all, so that floats include NaNs with payloads."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.frombuffer(np.random.default_rng(shape).bytes(size), dtype).reshape(shape)
-
-
-def contents(tensors):
-    return {name: (array.dtype, array.shape, array.tobytes()) for name, array in tensors.items()}
 
 
 def append(rows, *flags):
