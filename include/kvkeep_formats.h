@@ -97,7 +97,7 @@ typedef enum kvk_flash_attention {
 /* Neither series of mlx-lm's releases reads the other's files. */
 typedef enum kvk_mlx_layout {
     KVK_MLX_AS_SAVED = 0, /* as in the file that was last imported; otherwise the newest */
-    KVK_MLX_0_31 = 1,     /* and earlier */
+    KVK_MLX_0_31 = 1,     /* also for earlier releases */
     KVK_MLX_0_32 = 2
 } kvk_mlx_layout;
 
