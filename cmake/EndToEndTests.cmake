@@ -36,7 +36,7 @@ elseif(NOT KVKEEP_SANITIZE)
 endif()
 
 # This one spends its time in MLX. tests/formats puts the same files through the sanitizers.
-if(NOT KVKEEP_SANITIZE)
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT KVKEEP_SANITIZE)
   kvkeep_add_pytest(mlx)
 endif()
 
