@@ -69,6 +69,25 @@ static void set_word(const char *path, size_t offset, int32_t word)
     free(bytes);
 }
 
+static void convert(const char *from, const char *to, kvk_dtype dtype)
+{
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    kvk_convert_options options = kvk_convert_options_init(dtype);
+    assert_ok(kvk_convert(find_session(snapshot, from), store, to, &options, NULL));
+    kvk_snapshot_end(snapshot);
+}
+
+/* The server would load it, and could not tell that its rows are rotated differently. */
+START_TEST(converted_session_is_no_slot_until_it_is_converted_back)
+{
+    assert_ok(import_slot("chat", (slot_plan){.full = 2, .tokens = 5}));
+    convert("chat", "wide", KVK_F32);
+    assert_fails(export_slot("wide"), KVK_UNSUPPORTED, "f16/f16", "f32/f32");
+    convert("wide", "back", KVK_F16);
+    assert_ok(export_slot("back"));
+}
+END_TEST
+
 START_TEST(later_save_extends_and_comes_back_exactly)
 {
     assert_ok(import_slot("chat", with_tokens(kinds[_i], 20)));
@@ -328,6 +347,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("slots");
     TCase *tests = add_store_case(suite, "slots");
+    tcase_add_test(tests, converted_session_is_no_slot_until_it_is_converted_back);
     tcase_add_loop_test(tests, later_save_extends_and_comes_back_exactly, 0, COUNT(kinds));
     tcase_add_loop_test(tests, cells_are_put_in_position_order, 0, COUNT(kinds));
     tcase_add_loop_test(tests, safetensors_keep_what_a_slot_needs, 0, COUNT(kinds));
