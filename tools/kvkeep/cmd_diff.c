@@ -218,8 +218,8 @@ static void print_differences(void)
         output_format("they first differ at position %s\n", figure(result, "first_position").text);
     print_tokens();
     if (!json_is_null(first))
-        output_format("the first number is at %s: %s in A, %s in B\n", spot_describe(first).text,
-                      figure(first, "a").text, figure(first, "b").text);
+        output_format("the numbers first differ at %s: %s in A, %s in B\n",
+                      spot_describe(first).text, figure(first, "a").text, figure(first, "b").text);
     else if (figure_integer(result, "compared") > 0)
         output_text("the numbers that both hold agree\n");
 }
