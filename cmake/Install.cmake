@@ -69,6 +69,14 @@ if(TARGET kvkeep_chat)
   set_property(TARGET kvkeep_chat APPEND PROPERTY
     INSTALL_RPATH ${origin}/${bin_to_lib} ${LLAMA_LIB_DIR})
   install(TARGETS kvkeep_chat)
+  if(NOT CMAKE_CROSSCOMPILING)
+    set(page ${PROJECT_BINARY_DIR}/printed/kvkeep-chat.1)
+    set(script ${CMAKE_CURRENT_LIST_DIR}/ChatManual.cmake)
+    add_custom_command(OUTPUT ${page} DEPENDS kvkeep_chat ${script}
+      COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvkeep_chat> -DOUTPUT=${page} -P ${script})
+    add_custom_target(kvkeep_chat_manual ALL DEPENDS ${page})
+    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  endif()
 endif()
 
 install(EXPORT kvkeep-shared NAMESPACE kvkeep:: DESTINATION ${package_dir})

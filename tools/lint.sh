@@ -41,7 +41,7 @@ lint clang-format clang-format --dry-run --Werror "${c_sources[@]}" "${c_headers
 lint "ruff format" .venv/bin/ruff format --quiet --diff .
 lint ruff .venv/bin/ruff check --quiet .
 lint mypy .venv/bin/mypy --no-error-summary python/kvkeep tools/**/*.py
-lint shellcheck shellcheck .ci/run tools/**/*.sh
+lint shellcheck shellcheck .ci/run tools/**/*.sh tools/**/*.bash
 lint clang-tidy tidy
 [[ $llama == ON ]] ||
     echo "Left out: clang-tidy on the C that uses llama.cpp, which needs micromamba, mamba or conda."

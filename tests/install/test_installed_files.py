@@ -43,3 +43,16 @@ def test_readme_shell_example_runs_from_a_moved_prefix(prefix, tmp_path):
     output = run("/bin/sh", "-ec", block[1], cwd=tmp_path, PATH=prefix / "bin")
     assert "0.6" in output
     assert "copy" in output
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("man/man1/kvkeep.1", ["--manual"]),
+        ("bash-completion/completions/kvkeep", ["--completion", "bash"]),
+        ("zsh/site-functions/_kvkeep", ["--completion", "zsh"]),
+    ],
+)
+def test_manual_and_completions_are_in_the_standard_places(prefix, path, words):
+    printed = run(prefix / "bin/kvkeep", "help", *words)
+    assert (prefix / "share" / path).read_text().strip() == printed.strip() != ""

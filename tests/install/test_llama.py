@@ -73,3 +73,8 @@ def test_only_the_adapter_and_the_chat_know_where_llama_cpp_is(prefix):
 
 def test_chat_runs_from_a_moved_prefix(prefix, tmp_path):
     assert "Usage" in run(prefix / "bin/kvkeep-chat", "--help", cwd=tmp_path)
+
+
+def test_chat_has_a_manual_page_with_its_options(prefix):
+    text = run("groff", "-man", "-Tutf8", "-P-cbou", prefix / "share/man/man1/kvkeep-chat.1")
+    assert re.search(r"--session NAME\s+the conversation", text)

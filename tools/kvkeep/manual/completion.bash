@@ -9,7 +9,7 @@
 # the quote that is still open.
 _kvkeep_split() {
     local rest=$1 word='' begun='' taken
-    local variable='^\$(\{([A-Za-z_][A-Za-z0-9_]*)\}|([A-Za-z_][A-Za-z0-9_]*))'
+    local variable='^[$](\{([A-Za-z_][A-Za-z0-9_]*)\}|([A-Za-z_][A-Za-z0-9_]*))'
     local escapes="^\\$'(([^'\\]|\\\\.)*)'"
     words=() quote=''
     while [[ $rest ]]; do

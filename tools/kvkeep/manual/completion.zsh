@@ -25,7 +25,8 @@ _kvkeep_flag() {
     done
 }
 
-# Sets `kind` to that of the current word, and `store` and `literal` from what is before it.
+# Sets `kind` to that of the current word, and `store`, `literal` and `joined`
+# from what is before it.
 _kvkeep_classify() {
     local i operand=1
     for ((i = 3; i < CURRENT; i++)); do
@@ -44,7 +45,7 @@ _kvkeep_classify() {
         kind=$operands[operand]
     elif [[ $PREFIX == *=* ]]; then
         _kvkeep_flag "${PREFIX%%=*}"
-        compset -P 1 '*='
+        joined=1
     else
         kind=flag
     fi
@@ -52,13 +53,15 @@ _kvkeep_classify() {
 
 _kvkeep() {
     local -a verbs flags operands=(text) found expl
-    local kind=command store literal name its help REPLY
+    local kind=command store literal joined name its help REPLY
     _kvkeep_table "$words[2]"
     if ((CURRENT > 2)); then
         _kvkeep_classify
     elif [[ $PREFIX == -* ]]; then
         kind='choice --help --version'
     fi
+    # A function that it calls could not do this: zsh undoes it on return.
+    [[ -n $joined ]] && compset -P 1 '*='
     case $kind in
     command)
         for name help in "${verbs[@]}"; do found+=("$name:$help"); done

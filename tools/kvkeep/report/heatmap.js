@@ -82,7 +82,7 @@ class HeatMap {
         else if (cell.kind === FINITE) fill(SHADES[Math.round(255 * share)], i, slot);
       }
     });
-    markers.sort((a, b) => a.kind - b.kind);
+    this.markers = markers.sort((a, b) => a.kind - b.kind);
     const grow = (slot) => Math.max(0, MARKER_PIXELS - (slot.right - slot.left)) / 2;
     for (const { i, slot } of markers) fill("#fff", i, slot, grow(slot) + 1);
     for (const { i, slot, kind } of markers)
@@ -104,8 +104,9 @@ class HeatMap {
       .map(([begin, end]) => [Math.max(begin, shown[0].begin), Math.min(end, shown.at(-1).end)])
       .filter(([begin, end]) => begin < end);
     const round = ([begin, end]) => roundNumbers(begin, end, ((end - begin) / tokens) * this.width / 70);
-    const positions = [...runs.map(([begin]) => begin), ...runs.flatMap(round)];
-    return xAxis(positions.map((at) => [this.shareOf(at, 0.5), `${at}`]), this.width, "position");
+    const positions = [...runs.map(([begin]) => begin).reverse(), ...runs.flatMap(round)];
+    return xAxis(positions.map((at) => [this.shareOf(at, 0.5), `${at}`]), this.width,
+      runs.length > 1 ? "position (gaps are shortened)" : "position");
   }
 
   drawLegend(hasCheckpoints) {
@@ -161,6 +162,16 @@ class HeatMap {
     return Math.max(0, this.slots.findLastIndex((slot) => slot.left <= x));
   }
 
+  // A marker stands for its slot in all the pixels that it covers.
+  pointAt(x, y) {
+    const row = Math.floor(y / this.rowPixels);
+    const marker = this.markers.findLast(({ i, slot }) =>
+      i === row && Math.abs(x - (slot.left + slot.right) / 2) <= MARKER_PIXELS / 2 + 1);
+    const under = this.slotAt(x);
+    const exact = this.markers.some(({ i, slot }) => i === row && slot === this.slots[under]);
+    this.point(row, marker && !exact ? this.slots.indexOf(marker.slot) : under);
+  }
+
   // The first and the last slot of a drag, or nothing for a click.
   dragged(x) {
     if (this.anchor === undefined || Math.abs(x - this.anchor) < 6) return undefined;
@@ -171,7 +182,7 @@ class HeatMap {
     const { canvas, plot } = this;
     canvas.onpointermove = (event) => {
       const span = this.dragged(event.offsetX);
-      this.point(Math.floor(event.offsetY / this.rowPixels), this.slotAt(event.offsetX));
+      this.pointAt(event.offsetX, event.offsetY);
       if (span) this.frame(span[0].left, span[1].right, 0, this.height);
     };
     canvas.onpointerdown = (event) => {

@@ -135,7 +135,8 @@ function layoutSection() {
 }
 
 function fieldSection(title, { count: total, first }) {
-  return total > 0 && section(title, table("ll", null, first.map((pair) => pair.map(isolated))),
+  return total > 0 && section(title,
+    element("div.fields", table("ll", null, first.map((pair) => pair.map(isolated)))),
     total > first.length && note(`The first ${first.length} of ${whole(total)}; kvkeep show has all.`));
 }
 
@@ -150,7 +151,7 @@ function sessionPage() {
     figures([["Tokens held", whole(session.seq_len)], ["Position", whole(session.position)],
       ["Layers", whole(session.layers.length)], ["Size", size(session.bytes)],
       ["Shared", size(session.shared_bytes)],
-      ["Exact", session.inexact_from === null ? "yes" : `below ${whole(session.inexact_from)}`]]),
+      session.inexact_from === null ? ["Exact", "yes"] : ["Inexact from", whole(session.inexact_from)]]),
     verdict(maps),
     ...mapSections(maps, columns),
     heldSection(),
