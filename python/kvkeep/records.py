@@ -149,13 +149,13 @@ class Problem(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """The size of a store. `budget` is 0 if there is none."""
+    """The size of a store. `budget` is None if there is none."""
 
     sessions: int
     live_bytes: int
     file_bytes: int
     format_version: int
-    budget: int
+    budget: int | None
 
 
 class Process(NamedTuple):

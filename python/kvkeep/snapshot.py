@@ -36,9 +36,9 @@ class SessionInfo:
     resume_position: int
     has_ids: bool
     bytes: int
-    created_ms: int
-    changed_ms: int
-    used_ms: int
+    created_at: float
+    changed_at: float
+    used_at: float
     scope: str
     pinned: bool
     unnamed: bool
@@ -48,6 +48,8 @@ class SessionInfo:
     def __init__(self, described: dict[str, Any]) -> None:
         self._described = described
         vars(self).update(described["fields"])
+        for event in ("created", "changed", "used"):
+            vars(self)[f"{event}_at"] = vars(self).pop(f"{event}_ms") / 1000
 
     @cached_property
     def model(self) -> Model:
@@ -292,7 +294,8 @@ class Snapshot(Mapping[str, FrozenSession]):
 
     def usage(self) -> Usage:
         """The size of the store."""
-        return Usage(**_native.usage(self._handle))
+        usage = Usage(**_native.usage(self._handle))
+        return usage._replace(budget=usage.budget or None)
 
     def processes(self) -> list[Process]:
         """The other processes that have the store open now."""

@@ -26,14 +26,15 @@ def open(
     *,
     durability: Durability = "durable",
     mode: int = 0o600,
-    timeout: float | None = None,
+    timeout: float | None = 60,
     allow_network: bool = False,
 ) -> "Store":
     """Opens the store in the directory `path`, whose parent must exist.
 
     "create" makes it if need be, "write" does not, and "inspect" only reads. A change survives
     a kill with any `durability`. A power cut may lose the last one with "relaxed", and can
-    destroy the store with "none". `timeout` is the seconds to wait for another writer.
+    destroy the store with "none". `timeout` is the seconds to wait for whoever is in the way,
+    before BusyError. None waits for ever, even for what only this thread could end.
     """
     patience = Patience(timeout)
     options = {
@@ -178,6 +179,8 @@ class Store(Mapping[str, Session]):
 
     def set_budget(self, size: int | None) -> None:
         """Limits the live bytes, for every process, by dropping least recently used sessions."""
+        if size == 0:
+            raise InvalidError("the budget is 0, but must be above 0; None lifts it")
         self._call(_native.set_budget, 0 if size is None else size)
 
     def gc(

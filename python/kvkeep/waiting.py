@@ -8,7 +8,6 @@ from typing import ParamSpec, TypeVar
 from .errors import BusyError, InvalidError
 
 SLICE_MS = 250
-_CREATION_MS = 10000
 _FOR_EVER_MS = 2**62
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -33,21 +32,16 @@ class Patience:
 
     def call(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Repeats a call that waits for one slice, for as long as it times out."""
-        tries = 0
+        spent_ms = 0.0
         while True:
-            tries += 1
             began = time.monotonic()
             try:
                 return function(*args, **kwargs)
             except BusyError as error:
-                waited = (time.monotonic() - began) * 1000 >= self.slice_ms * 0.9
-                if not waited or tries >= min(self.slices, _most_slices(error)):
+                took_ms = (time.monotonic() - began) * 1000
+                # The first try may have worked for long before it came to wait.
+                spent_ms += took_ms if spent_ms else self.slice_ms
+                from_callback = error.__traceback__ and error.__traceback__.tb_next
+                waited = took_ms >= self.slice_ms * 0.9 and not from_callback
+                if not waited or spent_ms > (self.slices - 0.5) * self.slice_ms:
                     raise
-
-
-def _most_slices(error: BusyError) -> float:
-    """The library gives up on two waits whatever the timeout, since they may never end."""
-    from_callback = error.__traceback__ and error.__traceback__.tb_next
-    if from_callback or "this process's open snapshots" in str(error):
-        return 1
-    return _CREATION_MS / SLICE_MS if "creating a store" in str(error) else math.inf

@@ -102,6 +102,18 @@ def test_a_callback_cannot_reenter_its_snapshot(large):
         snapshot["a"].read("numpy")
 
 
+def test_on_layer_cannot_use_the_snapshot_that_threads_are_reading_but_may_close_it(large):
+    out = np.zeros((2, *KEYS.shape), "f4")
+    snapshot = large.store.snapshot(threads=3)
+    frozen = snapshot["a"]
+    for use in (frozen.read, frozen.metadata, snapshot.usage, lambda: next(frozen.views(0))):
+        with pytest.raises(kvkeep.BusyError, match="its own calls"):
+            frozen.read_into(out, on_layer=lambda _, use=use: use())
+    out[:] = 0
+    frozen.read_into(out, on_layer=lambda _: (snapshot.close(), large.store.close()))
+    assert out.all()
+
+
 def test_threads_share_a_store_and_a_snapshot_until_the_interpreter_exits(script):
     assert (
         script("""
@@ -180,7 +192,7 @@ def test_a_wait_for_ones_own_snapshot_ends(script):
     assert "open snapshots" in script("""
         import resource, kvkeep
         resource.setrlimit(resource.RLIMIT_AS, (2**28, 2**28))
-        store = kvkeep.open("s", durability="none")
+        store = kvkeep.open("s", durability="none", timeout=0.1)
         row = memoryview(bytes(2**22)).cast("B", (1, 2**22))
         with store.snapshot():
             try:
@@ -191,12 +203,11 @@ def test_a_wait_for_ones_own_snapshot_ends(script):
         """)
 
 
-def test_a_wait_for_a_deleted_store_ends(store, monkeypatch):
-    monkeypatch.setattr(kvkeep.waiting, "_CREATION_MS", 500)
+def test_a_wait_for_a_deleted_store_ends(store):
     for file in Path(store.path).iterdir():
         file.unlink()
     with pytest.raises(kvkeep.BusyError, match="deleted one open"):
-        kvkeep.open(store.path)
+        kvkeep.open(store.path, timeout=0.3)
 
 
 def test_a_fork_amid_other_threads_calls_leaves_a_working_child(script):

@@ -93,6 +93,7 @@ def test_all_that_a_session_holds_comes_back(store):
     assert (info.pinned, info.inexact_from, info.history.kept) == (True, None, (range(3),))
     assert (session.metadata(), session.ids(range(1, 2))) == ({"é": "1"}, [8])
     assert repr(info) == "<kvkeep.SessionInfo 'a': 3 tokens held, position 3, revision 3>"
+    assert 1e9 < info.created_at <= info.changed_at <= info.used_at < 1e10
     session.pin(False)
     assert not session.info().pinned
 
@@ -168,7 +169,9 @@ def test_the_budget_and_gc_say_what_they_dropped(store):
     assert list(store.gc(max_bytes=0, dry_run=True).dropped) == list(store) == ["new"]
     assert store.gc(older_than=3600).dropped == {}
     store.set_budget(None)
-    assert store.usage().budget == 0
+    assert store.usage().budget is None
+    with pytest.raises(kvkeep.InvalidError, match="None lifts it"):
+        store.set_budget(0)
 
 
 def test_copies_backups_and_files(store, tmp_path):
