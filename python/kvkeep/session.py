@@ -20,6 +20,8 @@ from .waiting import Patience
 if TYPE_CHECKING:
     from .store import Store
 
+_PAIR = ("keys", "values")
+
 
 @dataclass(frozen=True, repr=False)
 class Session:
@@ -35,13 +37,12 @@ class Session:
     def update(self, new_key: Any, new_value: Any, window_size: int | None = None) -> CacheResult:
         """`kvkeep.update_kv_cache` on the stored cache, with the same result and errors.
 
-        It reads the whole window back, which another writer may have changed by then. `append`
-        gives only the counts.
+        It reads the whole window back; `append` gives only the counts. If another writer has
+        removed some of the window by then, the result is what the session then holds.
         """
         change = self.append(new_key, new_value, window_size)
-        with self.frozen() as session:
-            (layer,) = session.read(order="tokens").values()
-        keys, values = ([[x for head in row for x in head] for row in t] for t in layer.values())
+        with self.store.snapshot() as snapshot:
+            keys, values = _window_after(change, snapshot.get(self.name))
         return {
             "keys": keys,
             "values": values,
@@ -64,10 +65,10 @@ class Session:
             return self.extend(**update | {"layout": _vector_layout(len(key))})
         except WrongLayoutError:
             layout = self.info().layout
-            widths = [x.heads * x.head_size for _, x in layout.tensors]
-            if len(layout.layers) != 1 or widths != [len(key), len(value)]:
+            if len(layout.layers) != 1 or _widths(layout) != dict.fromkeys(_PAIR, len(key)):
                 raise
-        return self.extend(**update | {"layout": layout})
+        rows = {layout.layers[0].number: {"keys": [key], "values": [value]}}
+        return self.extend(**update | {"rows": rows, "layout": layout})
 
     def extend(self, tensors: Tensors | None = None, /, **update: Unpack[Update]) -> Change:
         """Adds any number of tokens to every layer, with all else that `Update` has, atomically."""
@@ -182,6 +183,23 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<kvkeep.Session {self.name!r} in {self.store.path!r}>"
+
+
+def _widths(layout: Layout) -> dict[str, int]:
+    return {x.name: x.heads * x.head_size for _, x in layout.tensors}
+
+
+def _window_after(change: Change, session: FrozenSession | None) -> list[list[list[float]]]:
+    """The keys and the values that a change left, as far as a later state still has them."""
+    if session is None:
+        return [[], []]
+    count = session.seq_len
+    # An epoch is the revision at which it began.
+    is_continued = session.epoch <= change.revision
+    if is_continued and count - (session.position - change.position) == change.seq_len:
+        count = change.seq_len
+    layer = next(iter(session.read(order="tokens").values()))
+    return [[[x for head in row for x in head] for row in layer[name][:count]] for name in _PAIR]
 
 
 @lru_cache(maxsize=32)

@@ -122,3 +122,30 @@ def test_a_vector_goes_into_a_session_of_another_dtype_and_more_heads(store):
     session = store.session("chat")
     session.extend(layout=kvkeep.Layout.uniform(1, "f16", 2, 1))
     assert session.update([0.1, 2], [3, 4])["keys"] == [[float(np.float16(0.1)), 2]]
+
+
+def test_a_key_goes_to_the_keys_in_any_layout(store):
+    store.session("chat").extend({3: {"values": [[10]], "keys": [[1]]}})
+    result = store["chat"].update([2], [20])
+    assert (result["keys"], result["values"]) == ([[1], [2]], [[10], [20]])
+    store.session("latent").extend({0: {"latent": [[1]], "rope": [[1]]}})
+    with pytest.raises(kvkeep.WrongLayoutError):
+        store["latent"].update([2], [20])
+
+
+@pytest.mark.parametrize(
+    ("rival", "keys"),
+    [
+        (lambda x: x.extend([[[7], [8]]] * 2), [[1], [2]]),
+        (lambda x: x.extend([[[7]]] * 2, window_size=2), [[2], [7]]),
+        (lambda x: x.extend([[[7], [8]]] * 2, rewind_to=1), [[1], [7], [8]]),
+        (lambda x: x.delete(), []),
+    ],
+    ids=["appends", "evicts", "rewinds", "deletes"],
+)
+def test_another_writer_comes_between_the_commit_and_the_read(store, monkeypatch, rival, keys):
+    append = kvkeep.Session.append
+    store.session("chat").append([1], [1])
+    monkeypatch.setattr(kvkeep.Session, "append", lambda *x: (append(*x), rival(x[0]))[0])
+    expected = {"keys": keys, "values": keys, "seq_len": len(keys), "evicted_count": 0}
+    assert store["chat"].update([2], [2]) == expected
