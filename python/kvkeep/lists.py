@@ -21,6 +21,8 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
         if len(shape) > 8:
             raise InvalidError("the lists are nested more than 8 deep")
         items = list(chain.from_iterable(items))
+    if items and getattr(items[0], "ndim", 0):
+        raise TypeError("one tensor is given as a list of arrays; stack them, or flatten the list")
     return items, tuple(shape)
 
 
@@ -31,6 +33,8 @@ def int32s(numbers: Any, any_shape: bool = False) -> "array[int]":
         raise InvalidError(f"the ids have shape {list(shape)}; give one sequence, not a batch")
     try:
         return array("i", items)
+    except TypeError as error:
+        raise TypeError(f"token ids and coordinates must be integers: {error}") from None
     except OverflowError:
         raise InvalidError("token ids and coordinates must fit in 32 bits") from None
 

@@ -111,6 +111,7 @@ def in_layout_order(
         if len(given) != len(wanted):
             raise WrongLayoutError(f"the layout has {len(wanted)} tensors, not {len(given)}")
         return given
+    _check_named(given)
     named = {(number, name): x for number, layer in given.items() for name, x in layer.items()}
     values = [named.pop((number, tensor.name), None) for number, tensor in wanted]
     for number, name in named:
@@ -121,14 +122,27 @@ def in_layout_order(
     return values
 
 
+def _check_named(given: Mapping[int, Any]) -> None:
+    for number, layer in given.items():
+        if not isinstance(layer, Mapping):
+            raise TypeError(
+                f"{number!r} maps to a {type(layer).__name__}; give tensors as "
+                "{layer number: {name: tensor}}, or as a flat list"
+            )
+
+
 def infer_layout(update: Update) -> Layout:
     """The layout of a new session. Flat rows are taken as each layer's keys and values."""
     rows, state = update.get("rows"), update.get("state")
     rows, state = {} if rows is None else rows, {} if state is None else state
-    if not isinstance(rows, Mapping) and len(rows) % 2 == 0:
+    # The heads of a single tensor must not pass for keys and values.
+    is_single = getattr(rows, "ndim", 4) < 4
+    if not isinstance(rows, Mapping) and not is_single and len(rows) % 2 == 0:
         rows = {i // 2: {"keys": rows[i], "values": rows[i + 1]} for i in range(0, len(rows), 2)}
     if not (isinstance(rows, Mapping) and isinstance(state, Mapping) and (rows or state)):
         raise InvalidError("give the new session a layout, or {layer number: {name: tensor}}")
+    _check_named(rows)
+    _check_named(state)
     token_major = arrays.is_token_major(update.get("order") or "heads")
     layers = []
     for number in sorted({*rows, *state}):

@@ -189,6 +189,8 @@ static array without_batch(array a, size_t rank)
 static bool arrange(array *a, bool token_major, int64_t heads, int64_t items)
 {
     array in = without_batch(*a, 3);
+    if (!token_major && heads > 1)
+        in = without_batch(in, 2);
     if (in.rank == 3) {
         size_t t = token_major ? 0 : 1, h = 1 - t;
         *a = (array){in.data,

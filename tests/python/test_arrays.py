@@ -54,6 +54,7 @@ ARRANGEMENTS = {
     "token_major": lambda x: x.transpose(1, 0, 2).copy().transpose(1, 0, 2),
     "batch": lambda x: x.copy()[None],
     "flat": lambda x: x.transpose(1, 0, 2).reshape(5, 8),
+    "flat_batch": lambda x: x.transpose(1, 0, 2).reshape(1, 5, 8),
     "unaligned": lambda x: np.frombuffer(bytearray(1) + x.tobytes(), "f4", offset=1).reshape(
         2, 5, 4
     ),
@@ -82,6 +83,21 @@ def test_any_strides_go_in_and_out(store, arrange):
 )
 def test_other_memory_gives_the_same_numbers(store, keys):
     assert put(store, keys).read()[0]["keys"] == np.asarray(keys).tolist()
+
+
+@pytest.mark.parametrize(
+    ("tensors", "words"),
+    [
+        (ROWS, "layer number"),
+        ({"keys": ROWS, "values": ROWS}, "layer number"),
+        ({0: (ROWS, ROWS)}, "layer number"),
+        ([(ROWS, ROWS), (ROWS, ROWS)], "flatten the list"),
+    ],
+)
+def test_tensors_in_another_form_make_no_session(store, tensors, words):
+    with pytest.raises((TypeError, kvkeep.InvalidError), match=words):
+        store.session("s").extend(tensors)
+    assert list(store) == []
 
 
 def test_strided_arrays_are_not_copied(store):
