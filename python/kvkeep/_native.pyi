@@ -91,6 +91,7 @@ def read(
     out: Sequence[Any],
     token_major: bool,
     on_layer: Callable[[int], object] | None,
+    dtype: str | None,
     /,
 ) -> None: ...
 def read_state(session: Session, out: Sequence[Any], /) -> None: ...
@@ -99,6 +100,15 @@ def view_rows(session: Session, layer: int, index: int, at: int, /) -> tuple[ran
 
 # Other stores, and files
 def copy(to: Store, session: Session, name: str, progress: _Progress, /) -> None: ...
+def convert(
+    to: Store,
+    session: Session,
+    name: str,
+    dtype: str,
+    options: dict[str, Any],
+    progress: _Progress,
+    /,
+) -> _Wire: ...
 def export_file(
     session: Session, path: _Path, options: _Struct, progress: _Progress, /
 ) -> None: ...

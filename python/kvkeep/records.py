@@ -141,6 +141,25 @@ class Collected(NamedTuple):
     live_bytes: int
 
 
+class Loss(NamedTuple):
+    """What a conversion did to a tensor's finite numbers; see kvk_tensor_error in kvkeep.h."""
+
+    layer: int
+    tensor: str
+    max_error: float
+    rms_error: float
+    relative_error: float
+
+
+class Conversion(NamedTuple):
+    """The sizes of a session and of its converted copy, and the sessions dropped to make room."""
+
+    bytes_before: int
+    bytes_after: int
+    errors: list[Loss]
+    dropped_sessions: dict[str, int]
+
+
 class Problem(NamedTuple):
     """Damage that was found, or what a repair lost. `session` is None if it belongs to none."""
 

@@ -12,8 +12,8 @@ from .arrays import Kind, Order
 from .cache import CacheResult, checked_pair
 from .errors import WrongLayoutError
 from .layout import Layout
-from .records import Change, Progress
-from .snapshot import Format, FrozenSession, SessionInfo, StrPath
+from .records import Change, Conversion, Progress
+from .snapshot import Float, Format, FrozenSession, SessionInfo, StrPath
 from .update import Tensors, Update
 from .waiting import Patience
 
@@ -101,6 +101,21 @@ class Session:
         self.store._call(_native.fork, self.name, name, position)
         return Session(self.store, name)
 
+    def convert(
+        self,
+        to: str,
+        dtype: str,
+        *,
+        tensor: str | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Conversion:
+        """Makes `to`, an inexact copy whose keys and values, or only `tensor`, are in `dtype`."""
+        with self.frozen() as session:
+            return session.convert_to(
+                self.store, to, dtype, tensor=tensor, dry_run=dry_run, progress=progress
+            )
+
     def rename(self, name: str) -> "Session":
         """Gives the session another name, and returns it under that."""
         self.store._call(_native.rename, self.name, name)
@@ -140,11 +155,14 @@ class Session:
         *,
         layers: list[int] | None = None,
         order: Order = "heads",
+        dtype: Float | None = None,
         device: Any = None,
     ) -> dict[int, dict[str, Any]]:
         """Copies rows out, as {layer number: {name: [heads, tokens, head_size]}}."""
         with self.frozen() as session:
-            return session.read(kind, positions, layers=layers, order=order, device=device)
+            return session.read(
+                kind, positions, layers=layers, order=order, dtype=dtype, device=device
+            )
 
     def ids(self, positions: range | None = None) -> list[int]:
         """The token ids of `positions`, by default all that are kept."""

@@ -10,7 +10,18 @@ from . import _native, arrays
 from .arrays import Kind, Order
 from .errors import InvalidError, NotFoundError, choose
 from .layout import Layout, Model, State, Tensor, layout_from_wire, layout_to_wire, model_to_wire
-from .records import Base, Checkpoint, History, Process, Progress, Prompt, Span, Usage
+from .records import (
+    Base,
+    Checkpoint,
+    Conversion,
+    History,
+    Loss,
+    Process,
+    Progress,
+    Prompt,
+    Span,
+    Usage,
+)
 from .update import Tensors, in_layout_order
 
 if TYPE_CHECKING:
@@ -18,6 +29,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 Format = Literal["safetensors", "llama-slot", "mlx", "npy"]
+Float = Literal["f64", "f32", "f16", "bf16"]
 Reason = Literal["all_reused", "new_tokens", "other_model", "cannot_go_back", "evicted"]
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 
@@ -101,6 +113,7 @@ class FrozenSession(SessionInfo):
         positions: range | None = None,
         *,
         order: Order = "heads",
+        dtype: Float | None = None,
         on_layer: Callable[[int], object] | None = None,
     ) -> None:
         """Copies rows straight into the caller's arrays or tensors, in one call.
@@ -109,15 +122,18 @@ class FrozenSession(SessionInfo):
         or [tokens, heads * head_size], with or without a batch of 1 in front. None leaves a
         tensor out. By default each layer gives all that it holds, with no gap after the sinks.
 
+        With `dtype`, all have that one instead, and each number is rounded to it.
         `on_layer` is told the number of each layer that is complete, while the rest loads.
         """
-        wanted = self.layout.tensors
+        wanted = self._tensors_as(dtype)
         staged: arrays.Staged = []
         pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
         targets = [arrays.target(value, place, False, staged) for value, place in pairs]
         if staged and on_layer:
             raise InvalidError("on_layer needs tensors on the CPU; copy each layer from those")
-        _native.read(self._handle, positions, targets, arrays.is_token_major(order), on_layer)
+        _native.read(
+            self._handle, positions, targets, arrays.is_token_major(order), on_layer, dtype
+        )
         arrays.deliver(staged)
 
     def read(
@@ -127,6 +143,7 @@ class FrozenSession(SessionInfo):
         *,
         layers: Sequence[int] | None = None,
         order: Order = "heads",
+        dtype: Float | None = None,
         device: Any = None,
     ) -> dict[int, dict[str, Any]]:
         """Copies rows out, as {layer number: {name: [heads, tokens, head_size]}}."""
@@ -140,9 +157,9 @@ class FrozenSession(SessionInfo):
             arrays.empty(kind, tensor.dtype, arrays.shape_of(tensor, count, token_major))
             if layers is None or number in layers
             else None
-            for (number, tensor), count in zip(self.layout.tensors, counts, strict=True)
+            for (number, tensor), count in zip(self._tensors_as(dtype), counts, strict=True)
         ]
-        self.read_into(out, positions, order=order)
+        self.read_into(out, positions, order=order, dtype=dtype)
         return _by_layer(self.layout.tensors, out, device)
 
     def read_state_into(self, out: Tensors) -> None:
@@ -210,6 +227,23 @@ class FrozenSession(SessionInfo):
         """Copies the session, as a new one, into any store."""
         store._call(_native.copy, self._handle, self.name if name is None else name, progress)
 
+    def convert_to(
+        self,
+        store: "Store",
+        name: str,
+        dtype: str,
+        *,
+        tensor: str | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Conversion:
+        """Makes an inexact copy whose keys and values, or only `tensor`, are in another dtype."""
+        options = {"tensor": tensor, "dry_run": dry_run}
+        before, after, errors, dropped = store._call(
+            _native.convert, self._handle, name, dtype, options, progress
+        )
+        return Conversion(before, after, [Loss(*error) for error in errors], dropped)
+
     def export(
         self,
         path: StrPath,
@@ -246,6 +280,12 @@ class FrozenSession(SessionInfo):
             "range.end": None if positions is None else positions.stop,
         }
         _native.export_file(self._handle, path, options, progress)
+
+    def _tensors_as(self, dtype: Float | None) -> Sequence[tuple[int, Tensor]]:
+        if dtype is None:
+            return self.layout.tensors
+        choose("the dtype", dtype, get_args(Float))
+        return [(number, tensor._replace(dtype=dtype)) for number, tensor in self.layout.tensors]
 
     def _count(self, positions: range) -> int:
         if not isinstance(positions, range) or positions.step != 1:

@@ -22,6 +22,37 @@ FUNCTION(copy)
     return RUN(c, kvk_copy(session, store, name, &progress)) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *error_to_python(const void *item)
+{
+    const kvk_tensor_error *of = item;
+    return Py_BuildValue("Isddd", of->layer, of->tensor->name, of->max_error, of->rms_error,
+                         of->relative_error);
+}
+
+FUNCTION(convert)
+{
+    static const member table[] = {
+        MEMBER(kvk_convert_options, tensor, TEXT), MEMBER(kvk_convert_options, dry_run, BOOL), {0}};
+    PyObject *given_store, *given_session, *given_name, *dtype, *given, *callable, *dropped;
+    kvk_store *store;
+    const kvk_session *session;
+    const char *name = NULL;
+    const kvk_conversion *made = NULL;
+    kvk_convert_options options = kvk_convert_options_init(0);
+    if (!PyArg_ParseTuple(args, "OOOOOO", &given_store, &given_session, &given_name, &dtype, &given,
+                          &callable) ||
+        !name_from(c, given_name, &name) || !dtype_from(c, dtype, &options.dtype) ||
+        !members_from(c, given, table, &options) || !(dropped = collect_drops(c, &options.drops)) ||
+        !(store = store_of(c, given_store)) || !(session = session_of(c, given_session)))
+        return NULL;
+    options.progress = progress_to(c, callable);
+    if (!RUN(c, kvk_convert(session, store, name, &options, &made)))
+        return NULL;
+    return Py_BuildValue(
+        "KKNO", (unsigned long long)made->bytes_before, (unsigned long long)made->bytes_after,
+        list_of(made->errors, made->error_count, sizeof *made->errors, error_to_python), dropped);
+}
+
 FUNCTION(export_file)
 {
     static const member table[] = {MEMBER(kvk_export_options, format, U32),
@@ -86,4 +117,5 @@ FUNCTION(import_file)
     return Py_BuildValue("NO", change_to_python(&change), dropped);
 }
 
-PyMethodDef file_functions[] = {METHOD(copy), METHOD(export_file), METHOD(import_file), {0}};
+PyMethodDef file_functions[] = {
+    METHOD(copy), METHOD(convert), METHOD(export_file), METHOD(import_file), {0}};

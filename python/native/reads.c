@@ -36,11 +36,23 @@ FUNCTION(row_counts)
     return list_of(counts, session->tensor_count, sizeof *counts, rows_to_python);
 }
 
+/* The array is checked against the dtype that it is to get, unless that is 0. */
+static bool rows_as(call *c, place at, kvk_dtype dtype, bool token_major, kvk_output *output)
+{
+    kvk_tensor tensor = *at.tensor;
+    tensor.dtype = dtype != 0 ? dtype : tensor.dtype;
+    at.tensor = &tensor;
+    bool fits = rows_from(c, &at, token_major, true, output);
+    output->dtype = dtype;
+    return fits;
+}
+
 static bool output_from(call *c, const kvk_session *session, const place *at,
-                        const kvk_range *range, bool token_major, kvk_output *output)
+                        const kvk_range *range, bool token_major, kvk_dtype dtype,
+                        kvk_output *output)
 {
     int64_t held = 0;
-    if (!rows_from(c, at, token_major, true, output) || !rows_held(session, at->layer, &held))
+    if (!rows_as(c, *at, dtype, token_major, output) || !rows_held(session, at->layer, &held))
         return false;
     int64_t wanted = range ? range->end - range->begin : held;
     if (wanted > held)
@@ -55,21 +67,24 @@ static bool output_from(call *c, const kvk_session *session, const place *at,
 
 FUNCTION(read)
 {
-    PyObject *object, *positions, *given, *on_layer;
+    PyObject *object, *positions, *given, *on_layer, *wanted;
+    kvk_dtype dtype = 0;
     int token_major = 0;
     const kvk_session *session;
     const kvk_range *range = NULL;
     const place *places;
     kvk_output *outputs;
     size_t count = 0;
-    if (!PyArg_ParseTuple(args, "OOOpO", &object, &positions, &given, &token_major, &on_layer) ||
+    if (!PyArg_ParseTuple(args, "OOOpOO", &object, &positions, &given, &token_major, &on_layer,
+                          &wanted) ||
+        (wanted != Py_None && !dtype_from(c, wanted, &dtype)) ||
         !optional_range_from(c, positions, &range) || !(session = session_of(c, object)) ||
         !(places = places_from(c, given, &session->layout, false, &count)) ||
         !(outputs = call_alloc(c, count, sizeof *outputs)))
         return NULL;
     for (size_t i = 0; i < count; i++)
         if (places[i].given != Py_None &&
-            !output_from(c, session, &places[i], range, token_major, &outputs[i]))
+            !output_from(c, session, &places[i], range, token_major, dtype, &outputs[i]))
             return NULL;
     kvk_arrivals arrivals = arrivals_to(on_layer);
     bool read = on_layer == Py_None
