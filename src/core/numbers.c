@@ -120,7 +120,7 @@ static inline uint64_t nearest_code(const float_format *format, double magnitude
 /* False if the format cannot hold the number, and then *bits is its infinity, if it has one. */
 static inline bool narrow(const float_format *format, double number, uint64_t *bits)
 {
-    uint64_t sign = signbit(number) ? format->sign : 0;
+    uint64_t sign = (uint64_t)(signbit(number) != 0) * format->sign;
     if (!isfinite(number)) {
         *bits = sign | (isnan(number) ? format->nan : format->largest + 1);
         return isnan(number) || format->has_infinity;
@@ -137,19 +137,38 @@ static void decode_floats(kvk_dtype dtype, const uint8_t *from, size_t count, do
         numbers[i] = widen(&floats[dtype], (uint32_t)load(from + i * bytes, bytes));
 }
 
-static kvk_status encode_floats(kvk_dtype dtype, const double *numbers, size_t count, uint8_t *to)
+/* Returns the index of the first number that the format cannot hold, or `count`. */
+static inline size_t narrow_each(const float_format *format, size_t bytes, const double *numbers,
+                                 size_t count, uint8_t *to)
 {
-    size_t bytes = (size_t)kvk_dtype_bytes(dtype, 1);
-    const float_format format = floats[dtype];
-    for (size_t i = 0; i < count; i++) {
+    size_t first = count;
+    for (size_t i = count; i-- > 0;) {
         uint64_t bits = 0;
-        if (!narrow(&format, numbers[i], &bits))
-            return refuse(dtype, numbers, i,
-                          isinf(numbers[i]) ? "it has no infinities; use another dtype"
-                                            : too_large);
+        first = narrow(format, numbers[i], &bits) ? first : i;
         store(to + i * bytes, bytes, bits);
     }
-    return KVK_OK;
+    return first;
+}
+
+/* Constants let the compiler make a tight loop for each of the common formats. */
+static size_t narrow_all(kvk_dtype dtype, const double *numbers, size_t count, uint8_t *to)
+{
+    if (dtype == KVK_F32)
+        return narrow_each(&floats[KVK_F32], 4, numbers, count, to);
+    if (dtype == KVK_F16)
+        return narrow_each(&floats[KVK_F16], 2, numbers, count, to);
+    if (dtype == KVK_BF16)
+        return narrow_each(&floats[KVK_BF16], 2, numbers, count, to);
+    return narrow_each(&floats[dtype], 1, numbers, count, to);
+}
+
+static kvk_status encode_floats(kvk_dtype dtype, const double *numbers, size_t count, uint8_t *to)
+{
+    size_t i = narrow_all(dtype, numbers, count, to);
+    if (i == count)
+        return KVK_OK;
+    return refuse(dtype, numbers, i,
+                  isinf(numbers[i]) ? "it has no infinities; use another dtype" : too_large);
 }
 
 /* ---- Integers ----------------------------------------------------------- */
@@ -244,16 +263,10 @@ static void recast_by_doubles(kvk_dtype stored, const uint8_t *from, size_t coun
             run[i] = sticky_integer(stored, load(from + 8 * i, 8));
     else if (kvk_decode(stored, from, count, run) != KVK_OK)
         return;
-    if (wanted == KVK_F64) {
+    if (wanted == KVK_F64)
         memcpy(to, run, count * sizeof *run);
-        return;
-    }
-    size_t bytes = (size_t)kvk_dtype_bytes(wanted, 1);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t bits = 0;
-        (void)narrow(&floats[wanted], run[i], &bits);
-        store(to + i * bytes, bytes, bits);
-    }
+    else
+        (void)narrow_all(wanted, run, count, to);
 }
 
 void numbers_recast(kvk_dtype stored, const uint8_t *from, size_t count, kvk_dtype wanted,

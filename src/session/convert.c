@@ -3,7 +3,6 @@
 #include "core/floats.h"
 #include "core/ranges.h"
 #include "session/copy.h"
-#include "session/lookup.h"
 
 #include <math.h>
 
@@ -214,6 +213,13 @@ static bool report_writing(void *context, uint64_t done, uint64_t total)
                          2 * work->total);
 }
 
+/* A name that is taken, or rows past the limit, are refused before the long work. */
+static kvk_status destination_check(kvk_store *to, kvk_update empty)
+{
+    empty.flags = KVK_EXPECT_NEW | KVK_DRY_RUN;
+    return kvk_append(to, &empty, NULL);
+}
+
 static kvk_status convert(converter *work, const found_session *found, kvk_store *to,
                           const char *name)
 {
@@ -222,11 +228,12 @@ static kvk_status convert(converter *work, const found_session *found, kvk_store
         return FAIL(KVK_INVALID, "convert to f64, f32, f16, bf16, f8_e4m3, f8_e5m2, q8_0 or q4_0");
     ALLOC(&found->snapshot->memory, work->result, 1);
     TRY(error_in_session(plan(work), work->session->name));
-    TRY(measure(work, &found->snapshot->memory));
     if (work->options.dry_run)
-        return KVK_OK;
+        return measure(work, &found->snapshot->memory);
     kvk_update update = kvk_update_init(name);
     update.layout = &work->layout;
+    TRY(destination_check(to, update));
+    TRY(measure(work, &found->snapshot->memory));
     update.inexact_from = 0;
     update.progress = (kvk_progress){report_writing, work};
     update.drops = work->options.drops;
@@ -241,10 +248,6 @@ kvk_status kvk_convert(const kvk_session *session, kvk_store *to, const char *na
     REQUIRE(options);
     converter work = {.session = session, .options = kvk_convert_options_init(0)};
     TRY(options_take(&work.options, options, "kvk_convert_options"));
-    if (!work.options.dry_run) {
-        REQUIRE(to);
-        TRY(session_name_check(name));
-    }
     kvk_read_options given = found->snapshot->options;
     found->snapshot->options.progress = (kvk_progress){0};
     kvk_status status = convert(&work, found, to, name);

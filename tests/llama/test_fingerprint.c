@@ -119,6 +119,23 @@ START_TEST(cache_types_differ)
 }
 END_TEST
 
+/* An engine of the new types would have rotated the rows, and one of the old cannot read them. */
+START_TEST(converted_session_is_loaded_only_when_converted_back)
+{
+    chat_saved(engine_start(plain), "chat", TOKENS);
+    for (int back = 0; back < 2; back++) {
+        kvk_snapshot *snapshot = begin_snapshot(store);
+        kvk_convert_options options = kvk_convert_options_init(back ? KVK_F16 : KVK_Q8_0);
+        assert_ok(kvk_convert(find_session(snapshot, "chat"), store, "new", &options, NULL));
+        kvk_snapshot_end(snapshot);
+        assert_ok(kvk_delete(store, (const char *[]){"chat"}, 1));
+        assert_ok(kvk_rename(store, "new", "chat"));
+        assert_foreign(engine_start(quantised));
+        (back ? assert_familiar : assert_foreign)(engine_start(plain));
+    }
+}
+END_TEST
+
 START_TEST(rotation_matters_only_to_quantised_caches)
 {
     setup wanted = _i ? quantised : plain;
@@ -219,6 +236,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, each_rope_setting_differs, 0, 8);
     tcase_add_test(tests, long_rope_differs_on_the_two_sides_of_its_original_length);
     tcase_add_test(tests, cache_types_differ);
+    tcase_add_test(tests, converted_session_is_loaded_only_when_converted_back);
     tcase_add_loop_test(tests, rotation_matters_only_to_quantised_caches, 0, 2);
     tcase_add_test(tests, overridden_metadata_differs);
     tcase_add_test(tests, lora_adapters_and_their_scales_differ);

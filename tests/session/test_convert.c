@@ -185,6 +185,12 @@ START_TEST(conversion_keeps_the_rest_and_is_offered_to_no_other_prompt)
     assert_equal(small->layout.layers[1].tensors[0].dtype, KVK_Q8_0);
     assert_that(small->inexact_from == 0 && !small->pinned, "it is exact or pinned");
     assert_whole(small);
+    assert_fails(kvk_convert(small, NULL, "x", &options, NULL), KVK_INVALID,
+                 "nothing would change");
+    assert_fails(kvk_convert(find_session(snapshot, "chat"), NULL, "x", &options, NULL),
+                 KVK_INVALID, "NULL");
+    assert_fails(kvk_convert(find_session(snapshot, "chat"), other, "small", &options, NULL),
+                 KVK_CONFLICT, "small");
     assert_ok(kvk_find_at(small, 10, &early));
     assert_whole(early);
 
