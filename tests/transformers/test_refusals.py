@@ -104,6 +104,31 @@ def test_a_model_that_changed_after_the_resume(store, kind, answered):
         generate(model, ids, cache)
 
 
+def test_generate_is_given_only_the_new_tokens(store, model):
+    cache = resume(store, model, PROMPT)
+    with pytest.raises(InvalidError, match="the whole prompt"):
+        generate(model, PROMPT[:, cache.reused :], cache)
+
+
+EDITS = {
+    "rounded": ("llama", lambda layer: setattr(layer, "keys", layer.keys.half().float())),
+    "scaled": ("gemma3_text", lambda layer: layer.values[0, 0].mul_(2)),
+    "state": ("qwen3_next", lambda layer: layer.recurrent_states[0].zero_()),
+}
+
+
+@pytest.mark.parametrize(("kind", "edit"), EDITS.values(), ids=EDITS)
+def test_an_edit_that_keeps_the_shape_is_not_saved(store, kind, edit):
+    model = make_model(kind)
+    cache = resume(store, model, PROMPT)
+    ids = generate(model, PROMPT, cache).sequences
+    edit(cache.layers[0])
+    for call in (cache.save, lambda: generate(model, ids, cache)):
+        with pytest.raises(InvalidError, match="replaced or changed"):
+            call()
+    assert list(store) == []
+
+
 def test_an_encoder_decoder_model(store):
     config = T5Config(vocab_size=VOCABULARY, d_model=8, d_kv=2, d_ff=8, num_layers=1)
     with pytest.raises(UnsupportedError, match="encoder-decoder"):

@@ -21,8 +21,7 @@ def test_memory_is_used_again_only_once_no_tensor_needs_it(store):
 
 
 @pytest.mark.parametrize("kind", ["deepseek_v32", "gemma3_text"])
-@pytest.mark.parametrize("replaced", [False, True])
-def test_threads_read_one_state_of_the_session(store, monkeypatch, kind, replaced):
+def test_a_resume_reads_one_state_of_the_session(store, monkeypatch, kind):
     model, ids, other = make_model(kind), tokens(12), tokens(12, seed=1)
     answer(model, ids, resume(store, model, ids, "chat"))
     rival = resume(store, model, other, "chat")
@@ -30,13 +29,11 @@ def test_threads_read_one_state_of_the_session(store, monkeypatch, kind, replace
     allocate = restore.allocate
 
     def allocate_while_another_saves(wanted):
-        if replaced:
-            rival.save(replace=True)
+        rival.save(replace=True)
         return allocate(wanted)
 
     monkeypatch.setattr(restore, "allocate", allocate_while_another_saves)
-    monkeypatch.setattr(restore, "_BYTES_PER_THREAD", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 300)
     cache = resume(store, model, ids, "chat")
     assert cache.reused == 11
     answer(model, ids, cache)

@@ -14,7 +14,7 @@ from ..update import Update
 from .inputs import admit, check_agree, sequence_of
 from .profile import Profile, check_evaluating
 from .rope import Regime
-from .saving import Moment, check_intact, save_moment
+from .saving import Moment, Seal, check_intact, save_moment
 
 _hooking = Lock()
 
@@ -65,6 +65,7 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         self._decoding = False
         self._checkpoints: list[Moment] = []
         self._last_exact: Moment | None = None
+        self._seal()
         _watch(origin.model)
 
     @property
@@ -101,6 +102,7 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         self._check_can_go_back("crop")
         self._check_whole()
         super().crop(tokens_to_remove)
+        self._seal()
         del self._ids[self.get_seq_length() :]
         if self._base.position > len(self._ids):
             self._base = Base()
@@ -126,6 +128,13 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
     def __repr__(self) -> str:
         return f"<kvkeep.StoredCache of {len(self._ids)} tokens, {self.reused} reused: {self.why}>"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._seal()
+
+    def _seal(self) -> None:
+        self._sealed = Seal(self.layers)
+
     def _now(self) -> Moment:
         return Moment.of(self.layers, self._layout, len(self._ids))
 
@@ -150,11 +159,14 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         if not self._last_exact and position + len(ids) not in origin.regime.lengths:
             self._last_exact = self._now().copy()
         self._reading = ids
+        # The seal would keep each old tensor alive beside its new one.
+        self._sealed = Seal([])
         self._decoding = position + len(ids) != len(origin.ids) - 1
 
     def _after_forward(self) -> None:
         self._ids += self._reading or []
         self._reading = None
+        self._seal()
 
     def _check_model(self, model: Any) -> None:
         check_evaluating(model)
@@ -170,6 +182,7 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
                 "the model was interrupted while it wrote to the cache; call resume for a new one"
             )
         check_intact(self.layers, self._layout, len(self._ids))
+        self._sealed.check(self.layers)
 
     def _check_watched(self) -> None:
         if self._reading is None:

@@ -40,6 +40,11 @@ def admit(model: Any, calling: Calling, inputs: dict[str, Any], held: list[int])
     _check_text_only(inputs, _HARMLESS | {calling.cache_name} | _marks_of_text(model, inputs))
     mask = inputs.get("attention_mask")
     _check_mask(mask)
+    if held and inputs["input_ids"].numel() == 0:
+        raise InvalidError(
+            f"the input ends within the cache's {len(held)} tokens; give generate the whole "
+            "prompt that resume got"
+        )
     ids = sequence_of(inputs["input_ids"])
     if held and mask is not None and mask.shape[-1] == len(ids):
         ids = _skip_held(inputs, ids, held)

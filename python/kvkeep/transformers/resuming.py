@@ -5,6 +5,8 @@ from dataclasses import replace
 from operator import index
 from typing import Any
 
+import torch
+
 from ..errors import InvalidError
 from ..snapshot import FrozenSession, Reuse
 from ..store import Store
@@ -13,6 +15,8 @@ from .inputs import sequence_of
 from .profile import profile_of, unwrap
 from .restore import restore
 from .rope import regime_of
+
+_MAX_THREADS = 4
 
 
 def resume(
@@ -48,9 +52,10 @@ def resume(
         return cache
     with _find(origin) as reuse:
         if reuse.session is not None:
-            restore(store, reuse.session, profile.anatomy, cache.layers)
+            restore(reuse.session, profile.anatomy, cache.layers)
     cache.reused, cache.reason, cache.why = reuse.tokens, reuse.reason, reuse.why
     cache._base, cache._ids = reuse.base, ids[: reuse.tokens]
+    cache._seal()
     if not profile.anatomy.can_go_back:
         for stop in stops:
             if stop >= cache.reused and stop in regime.lengths:
@@ -74,13 +79,14 @@ def _stops(checkpoints: Iterable[int], count: int) -> list[int]:
 
 def _find(origin: Origin) -> Reuse:
     """transformers cannot go on after evicted or inexact tokens, as a named session may."""
-    reuse = origin.store.resume(origin.prompt(origin.ids, origin.session))
+    threads = min(torch.get_num_threads(), _MAX_THREADS)
+    reuse = origin.store.resume(origin.prompt(origin.ids, origin.session), threads=threads)
     found = reuse.session
     if found is None or (found.history.kept == (range(reuse.tokens),) and _is_exact(found)):
         return reuse
     reuse.snapshot.close()
     why = f"session {origin.session!r} has evicted or inexact tokens, which transformers cannot use"
-    others = origin.store.resume(origin.prompt(origin.ids, None))
+    others = origin.store.resume(origin.prompt(origin.ids, None), threads=threads)
     return others if others.reason == "all_reused" else replace(others, reason="evicted", why=why)
 
 

@@ -31,6 +31,24 @@ class Moment:
         return Moment(self.position, _clone(self.windows), _clone(self.states))
 
 
+class Seal:
+    """Notices that a tensor was replaced, or changed in place, between two passes."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        # Holding the tensors keeps others from getting their addresses.
+        self._tensors = [
+            x for layer in layers for x in (rows_of(layer) | states_of(layer)).values()
+        ]
+        self._marks = [(x.data_ptr(), x.is_inference() or x._version) for x in self._tensors]
+
+    def check(self, layers: Sequence[Any]) -> None:
+        if Seal(layers)._marks != self._marks:
+            raise InvalidError(
+                "a tensor of the cache was replaced or changed, so it may no longer be what the "
+                "model made of its tokens; call resume for a new cache"
+            )
+
+
 def check_intact(layers: Sequence[Any], layout: Layout, position: int) -> None:
     """Refuses layers that were changed other than by the model."""
     check_known(layers)
