@@ -27,6 +27,7 @@ extern "C" {
 
 #define KVK_MAX_REMOTE_PREFIX 400   /* bytes after the bucket in a URL */
 #define KVK_MAX_CONNECTIONS 64      /* of one call */
+#define KVK_MAX_RETRIES 100         /* of one request */
 #define KVK_MAX_MANIFEST (16 << 20) /* bytes */
 #define KVK_MAX_OBJECTS (1 << 17)   /* that one manifest names: a few hundred GiB */
 

@@ -21,7 +21,6 @@ enum {
     MAX_SETTING = 16384,
     MAX_BUCKET = 255,
     MAX_REGION = 63,
-    MAX_RETRIES = 100,
     SECRET_PIECE = 6
 };
 
@@ -122,9 +121,9 @@ static kvk_status read_limits(const kvk_remote_options *options, kvr_config *con
 {
     if (options->timeout_ms <= 0)
         return FAIL(KVK_INVALID, "the time-out of a connection must be 1 ms or more");
-    if (options->retries > MAX_RETRIES)
+    if (options->retries > KVK_MAX_RETRIES)
         return FAIL(KVK_LIMIT, "%" PRIu32 " retries are past the limit of %d", options->retries,
-                    MAX_RETRIES);
+                    KVK_MAX_RETRIES);
     config->timeout_ms = options->timeout_ms < INT32_MAX ? options->timeout_ms : INT32_MAX;
     config->retries = options->retries;
     return KVK_OK;

@@ -1,7 +1,7 @@
 include(Embed.cmake)
 
-add_executable(
-  kvkeep_tool
+add_library(
+  kvkeep_tool_objects OBJECT
   main.c
   commands.c
   ${CMAKE_CURRENT_BINARY_DIR}/embedded.c
@@ -22,6 +22,7 @@ add_executable(
   cmd_ls.c
   cmd_match.c
   cmd_pin.c
+  cmd_remote.c
   cmd_rename.c
   cmd_report.c
   cmd_rm.c
@@ -77,5 +78,16 @@ add_executable(
   verify_finite.c
   verify_repair.c
   verify_salvage.c)
+target_link_libraries(kvkeep_tool_objects PRIVATE kvkeep::formats PkgConfig::JANSSON)
+
+add_executable(kvkeep_tool $<TARGET_OBJECTS:kvkeep_tool_objects> remote/delegate.c)
 set_target_properties(kvkeep_tool PROPERTIES OUTPUT_NAME kvkeep)
 target_link_libraries(kvkeep_tool PRIVATE kvkeep::kvkeep kvkeep::formats PkgConfig::JANSSON m)
+
+if(with_remote AND KVKEEP_REMOTE STREQUAL ON)
+  add_executable(kvkeep_remote_tool $<TARGET_OBJECTS:kvkeep_tool_objects> remote/work.c)
+  set_target_properties(kvkeep_remote_tool PROPERTIES OUTPUT_NAME kvkeep-remote)
+  target_link_libraries(kvkeep_remote_tool PRIVATE
+    kvkeep::remote kvkeep::formats PkgConfig::JANSSON m)
+  add_dependencies(kvkeep_tool kvkeep_remote_tool)
+endif()

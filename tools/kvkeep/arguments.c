@@ -120,6 +120,7 @@ kvk_status arguments_parse(const command *chosen, int argc, char **argv, invocat
 {
     *call = (invocation){
         .operands = must(calloc((size_t)argc, sizeof *call->operands)),
+        .words = argv,
         .open = kvk_open_options_init(),
     };
     call->open.access = chosen->access;

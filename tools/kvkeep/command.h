@@ -30,6 +30,7 @@ typedef struct flag {
 typedef struct invocation {
     const char **operands; /* ends with NULL; the first is the store */
     size_t operand_count;
+    char **words; /* as they were typed, from the command's name on; ends with NULL */
     bool json;
     bool help;
     kvk_open_options open;
@@ -53,6 +54,9 @@ extern const command append_command, backup_command, budget_command, checkpoint_
     export_command, fork_command, gc_command, help_command, import_command, ls_command,
     match_command, pin_command, rename_command, report_command, rm_command, show_command,
     stats_command, trim_command, unpin_command, verify_command;
+
+extern const command pull_command, push_command, remote_gc_command, remote_ls_command,
+    remote_rm_command;
 
 /* In the order of the help; ends with NULL. */
 extern const command *const commands[];

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,7 +16,7 @@ SECRET_KEY = "only/for+a/server/on+loopback/0123456789"
 REGION = "us-east-1"
 BUCKET = "sessions"
 PATIENCE = 120  # seconds; only so that a hang fails instead of waiting for ever
-PARTS = ("master", "volume", "filer", "s3")
+PARTS = ("volume", "filer", "s3")
 PR_SET_PDEATHSIG = 1
 
 
@@ -40,31 +41,80 @@ def settings(endpoint: str) -> dict[str, str]:
     }
 
 
-class Seaweed:
-    """Has the bucket BUCKET. After kill(), start() brings it back with its ports and its data."""
+def remove_socket(part: str, port: int) -> None:
+    """SeaweedFS leaves these behind, and no flag moves them."""
+    Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
 
-    def __init__(self, program: Path, directory: Path, volume_mib: int = 256) -> None:
+
+class Seaweed:
+    """Has the bucket BUCKET. After kill(), start() brings it back with its ports and its data.
+
+    A master accepts no writes in its first 15 seconds. So it is a process of its own, and kill()
+    takes the rest: the S3 gateway, the filer and the volume server.
+    """
+
+    def __init__(self, program: Path, directory: Path) -> None:
+        self.program = program.absolute()
         self.directory = directory
         self.log = directory / "weed.log"
-        self.process: subprocess.Popen[bytes] | None = None
-        names = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
+        names = [f"{part}.port{kind}" for part in ("master", *PARTS) for kind in ("", ".grpc")]
         self.ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.port = self.ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "Seaweed":
         identity = {
             "name": "kvkeep",
             "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],
             "actions": ["Admin", "Read", "Write", "List"],
         }
-        (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        flags = self.ports | {
+        (self.directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        flags = {
+            "mdir": ".",
+            "port": self.ports["master.port"],
+            "port.grpc": self.ports["master.port.grpc"],
+            "peers": "none",
+            "telemetry": "false",
+            "volumePreallocate": "false",
+            "volumeSizeLimitMB": 256,
+        }
+        with ExitStack() as unless_started:
+            unless_started.push(self)
+            self.launch("master", flags)
+            self.start()
+            unless_started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self.stop("master")
+        remove_socket("master", self.ports["master.port.grpc"])
+
+    def launch(self, command: str, flags: Mapping[str, object]) -> None:
+        words = [str(self.program), "-logtostderr", command, "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        with self.log.open("ab") as log:
+            self.processes[command] = subprocess.Popen(
+                words + [f"-{name}={value}" for name, value in flags.items()],
+                cwd=self.directory,
+                env={"HOME": str(self.directory), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                preexec_fn=die_with_parent,
+            )
+
+    def stop(self, command: str) -> None:
+        if process := self.processes.pop(command, None):
+            process.kill()
+            process.wait()
+
+    def start(self) -> None:
+        master = f"127.0.0.1:{self.ports['master.port']}.{self.ports['master.port.grpc']}"
+        flags = {
             "dir": ".",
-            "ip": "127.0.0.1",
-            "ip.bind": "127.0.0.1",
-            "master.peers": "none",
-            "master.telemetry": "false",
-            "master.volumePreallocate": "false",
-            "master.volumeSizeLimitMB": volume_mib,
+            "master": "false",
+            "master.peers": master,
             "volume.max": 32,
             "volume.minFreeSpace": "64MiB",
             "filer.localSocket": "filer.sock",
@@ -73,43 +123,18 @@ class Seaweed:
             "s3.localSocket": "s3.sock",
             "s3.port.iceberg": 0,
         }
-        self.command = [str(program.absolute()), "-logtostderr", "server"]
-        self.command += [f"-{name}={value}" for name, value in flags.items()]
-
-    def __enter__(self) -> "Seaweed":
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
-
-    def start(self) -> None:
-        # A second volume is only made once the master has been up for some 15 seconds.
-        environment = {"HOME": str(self.directory), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                self.command,
-                cwd=self.directory,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                preexec_fn=die_with_parent,
-            )
+        self.launch("server", self.ports | flags)
         deadline = time.monotonic() + PATIENCE
         while not self.ready():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.kill()
+            ended = any(process.poll() is not None for process in self.processes.values())
+            if ended or time.monotonic() > deadline:
                 raise RuntimeError(f"SeaweedFS did not start:\n{self.log.read_text()[-4000:]}")
             time.sleep(0.05)
 
     def kill(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-        for part in PARTS:  # no flag moves these
-            port = self.ports[f"{part}.port.grpc"]
-            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+        self.stop("server")
+        for part in PARTS:
+            remove_socket(part, self.ports[f"{part}.port.grpc"])
 
     def status(self, part: str, method: str, path: str, body: bytes | None = None) -> int:
         port = self.ports[f"{part}.port"]
@@ -121,9 +146,10 @@ class Seaweed:
             return 0
 
     def ready(self) -> bool:
-        """Writing a file also makes the bucket, and shows that its volumes are there."""
+        """A file also makes the bucket. The very first write is let through early, so do two."""
+        probe = f"/buckets/{BUCKET}/ready"
         return (
             self.status("s3", "GET", "/status") == 200
-            and self.status("filer", "PUT", f"/buckets/{BUCKET}/ready", bytes(4096)) == 201
-            and self.status("filer", "DELETE", f"/buckets/{BUCKET}/ready") == 204
+            and all(self.status("filer", "PUT", probe, bytes(4096)) == 201 for _ in range(2))
+            and self.status("filer", "DELETE", probe) == 204
         )

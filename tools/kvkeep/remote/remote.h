@@ -1,0 +1,22 @@
+/* The commands that reach S3. Loading libcurl takes several times as long as a small command
+ * does, so the tool is linked twice: kvkeep with delegate.c, and kvkeep-remote with work.c. */
+#ifndef TOOL_REMOTE_H
+#define TOOL_REMOTE_H
+
+#include "../command.h"
+
+/* Numbers are KVK_UNSET unless they were given. */
+typedef struct remote_settings {
+    bool force, repair, dry_run;
+    int64_t connections, retries, stall_ms, wait_ms, grace_ms;
+} remote_settings;
+
+extern remote_settings remote_flags;
+
+kvk_status remote_push(const invocation *call);
+kvk_status remote_pull(const invocation *call);
+kvk_status remote_ls(const invocation *call);
+kvk_status remote_rm(const invocation *call);
+kvk_status remote_gc(const invocation *call);
+
+#endif

@@ -1,0 +1,236 @@
+#include "../dropped.h"
+#include "../human.h"
+#include "../output.h"
+#include "../progress.h"
+#include "../store.h"
+#include "../table.h"
+#include "../text.h"
+#include "remote.h"
+
+#include <inttypes.h>
+#include <kvkeep_remote.h>
+
+static kvk_remote *remote;
+
+static kvk_status with_remote(const char *url, const invocation *call,
+                              kvk_status (*work)(const invocation *call))
+{
+    kvk_remote_options options = kvk_remote_options_init();
+    if (remote_flags.connections != KVK_UNSET)
+        options.connections = (uint32_t)remote_flags.connections;
+    if (remote_flags.retries != KVK_UNSET)
+        options.retries = (uint32_t)remote_flags.retries;
+    if (remote_flags.stall_ms != KVK_UNSET)
+        options.timeout_ms = remote_flags.stall_ms;
+    TRY(kvk_remote_open(url, &options, &remote));
+    kvk_status status = work(call);
+    kvk_remote_close(remote);
+    return status;
+}
+
+/* ---- push and pull ------------------------------------------------------ */
+
+static kvk_sync_options sync_options(const char *label)
+{
+    kvk_sync_options options = kvk_sync_options_init();
+    options.force = remote_flags.force;
+    options.repair = remote_flags.repair;
+    options.wait_ms = remote_flags.wait_ms;
+    options.drops = dropped_collector();
+    options.progress = progress_begin(label);
+    return options;
+}
+
+static void report(const invocation *call, const char *verb, const kvk_transfer *transfer)
+{
+    json_t *dropped = dropped_report();
+    if (call->json) {
+        output_json(json_pack(
+            "{sI sI ss sI sI so}", "bytes_transferred", (json_int_t)transfer->bytes,
+            "objects_transferred", (json_int_t)transfer->objects, "outcome",
+            kvk_outcome_name(transfer->outcome), "position", (json_int_t)transfer->position,
+            "revision", (json_int_t)transfer->revision, "dropped_sessions", dropped));
+        return;
+    }
+    json_decref(dropped);
+    output_escaped(call->operands[1]);
+    if (transfer->outcome == KVK_TRANSFERRED)
+        output_format(": %s %s in %s", verb, human_size(transfer->bytes).text,
+                      human_count((int64_t)transfer->objects, "object").text);
+    else
+        output_text(transfer->outcome == KVK_LOCAL_AHEAD ? ": ahead of the remote"
+                                                         : ": up to date");
+    output_format(", position %" PRId64 "\n", transfer->position);
+}
+
+static kvk_status push_from(const invocation *call, kvk_store *store)
+{
+    kvk_transfer transfer;
+    kvk_sync_options options = sync_options("pushing");
+    kvk_status status =
+        progress_end(kvk_push(remote, store, call->operands[1], &options, &transfer));
+    if (status == KVK_CANCELLED)
+        return kvk_fail(status, "cancelled; push again to go on from here");
+    TRY(store_explain(status, store, call->operands + 1, 1));
+    report(call, "pushed", &transfer);
+    return KVK_OK;
+}
+
+static kvk_status pull_into(const invocation *call, kvk_store *store)
+{
+    kvk_transfer transfer;
+    kvk_sync_options options = sync_options("pulling");
+    kvk_status status =
+        progress_end(kvk_pull(remote, store, call->operands[1], &options, &transfer));
+    if (status == KVK_CANCELLED)
+        return kvk_fail(status, "cancelled; pull again to go on from here");
+    TRY(status);
+    report(call, "pulled", &transfer);
+    return KVK_OK;
+}
+
+static kvk_status push(const invocation *call)
+{
+    return store_use(call, push_from);
+}
+
+static kvk_status pull(const invocation *call)
+{
+    TRY(store_check_names(call->operands[1], NULL, NULL));
+    return store_use(call, pull_into);
+}
+
+kvk_status remote_push(const invocation *call)
+{
+    return with_remote(call->operands[2], call, push);
+}
+
+kvk_status remote_pull(const invocation *call)
+{
+    return with_remote(call->operands[2], call, pull);
+}
+
+/* ---- remote-ls ---------------------------------------------------------- */
+
+typedef struct roll {
+    json_t *entries; /* NULL for the table */
+    table grid;
+    int64_t unreadable;
+} roll;
+
+static json_t *session_json(const kvk_remote_session *session)
+{
+    if (session->problem)
+        return json_pack("{so so}", "name", text_json(session->name), "error",
+                         text_json(session->problem));
+    return json_pack("{so so sI sI sI sI}", "name", text_json(session->name), "model",
+                     text_json(session->model), "seq_len", (json_int_t)session->seq_len, "position",
+                     (json_int_t)session->position, "bytes", (json_int_t)session->bytes,
+                     "pushed_ms", (json_int_t)session->pushed_ms);
+}
+
+static void add_row(table *grid, const kvk_remote_session *session)
+{
+    if (grid->count == 0)
+        table_row(grid,
+                  (const char *[]){"SESSION", "TOKENS", "POSITION", "SIZE", "MODEL", "PUSHED"});
+    if (session->problem) {
+        table_row(grid, (const char *[]){session->name, "-", "-", "-", "-", "unreadable"});
+        return;
+    }
+    table_cell(grid, "%s", session->name);
+    table_cell(grid, "%" PRId64, session->seq_len);
+    table_cell(grid, "%" PRId64, session->position);
+    table_cell(grid, "%s", human_size(session->bytes).text);
+    table_cell(grid, "%s", session->model[0] ? session->model : "-");
+    table_cell(grid, "%s", human_age(session->pushed_ms).text);
+}
+
+static bool note_session(void *context, const kvk_remote_session *session)
+{
+    roll *seen = context;
+    if (session->problem) {
+        seen->unreadable++;
+        output_message(session->problem);
+    }
+    if (seen->entries)
+        json_array_append_new(seen->entries, session_json(session));
+    else
+        add_row(&seen->grid, session);
+    return true;
+}
+
+static kvk_status list(const invocation *call)
+{
+    roll seen = {.entries = call->json ? json_array() : NULL, .grid = {.columns = "lrrrll"}};
+    kvk_status status = kvk_remote_list(remote, &(kvk_remote_listener){note_session, &seen});
+    if (seen.entries)
+        output_json(seen.entries);
+    else
+        table_print(&seen.grid);
+    if (status != KVK_OK) {
+        output_discard();
+        return status;
+    }
+    if (seen.unreadable == 0)
+        return KVK_OK;
+    return kvk_fail(KVK_DAMAGED, "%s cannot be read", human_count(seen.unreadable, "session").text);
+}
+
+kvk_status remote_ls(const invocation *call)
+{
+    return with_remote(call->operands[0], call, list);
+}
+
+/* ---- remote-rm and remote-gc -------------------------------------------- */
+
+static kvk_status remove_sessions(const invocation *call)
+{
+    const char *const *names = call->operands + 1;
+    size_t count = call->operand_count - 1;
+    for (size_t i = 0; i < count; i++) {
+        kvk_status status = kvk_remote_delete(remote, names[i]);
+        if (status != KVK_OK && i > 0)
+            return kvk_fail(status, "%s; those before \"%s\" were removed", kvk_error(), names[i]);
+        TRY(status);
+    }
+    output_names("removed", names, count, call->json);
+    return KVK_OK;
+}
+
+kvk_status remote_rm(const invocation *call)
+{
+    return with_remote(call->operands[0], call, remove_sessions);
+}
+
+static kvk_status collect(const invocation *call)
+{
+    kvk_collection found;
+    kvk_remote_gc_options options = kvk_remote_gc_options_init();
+    if (remote_flags.grace_ms != KVK_UNSET)
+        options.grace_ms = remote_flags.grace_ms;
+    options.dry_run = remote_flags.dry_run;
+    options.progress = progress_begin("collecting");
+    TRY(progress_end(kvk_remote_gc(remote, &options, &found)));
+    if (call->json) {
+        output_json(json_pack("{sI sI sI sI sI sb}", "sessions", (json_int_t)found.sessions,
+                              "removed_objects", (json_int_t)found.removed_objects, "removed_bytes",
+                              (json_int_t)found.removed_bytes, "kept_objects",
+                              (json_int_t)found.kept_objects, "kept_bytes",
+                              (json_int_t)found.kept_bytes, "dry_run", options.dry_run));
+        return KVK_OK;
+    }
+    output_format(
+        "%s %s (%s), leaving %s (%s) and %s%s\n", options.dry_run ? "would remove" : "removed",
+        human_count((int64_t)found.removed_objects, "object").text,
+        human_size(found.removed_bytes).text,
+        human_count((int64_t)found.kept_objects, "object").text, human_size(found.kept_bytes).text,
+        human_count((int64_t)found.sessions, "session").text,
+        options.dry_run ? " (dry run: nothing changed)" : "");
+    return KVK_OK;
+}
+
+kvk_status remote_gc(const invocation *call)
+{
+    return with_remote(call->operands[0], call, collect);
+}
