@@ -27,28 +27,29 @@ def run(*command, cwd, env=CLEAN):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    """The sdist and the wheel, and the build, which an install from the checkout uses again."""
+    """The sdist; a repository of its files, which shows that those are enough; and their wheel."""
     path = tmp_path_factory.mktemp("dist")
-    options = ["--no-isolation", "--sdist", "--wheel", f"-Cbuild-dir={path}/build", "-o", path]
-    run(sys.executable, "-m", "build", *options, cwd=REPOSITORY, env=BUILD)
-    return path
-
-
-def git_url(dist, path):
-    """A repository of the sdist's files, which shows that those are enough."""
-    with tarfile.open(next(dist.glob("*.tar.gz"))) as archive:
+    build = [sys.executable, "-m", "build", "--no-isolation", "-o", path]
+    run(*build, "--sdist", cwd=REPOSITORY, env=BUILD)
+    with tarfile.open(next(path.glob("*.tar.gz"))) as archive:
         archive.extractall(path, filter="data")
-    source = next(path.glob("kvkeep-*"))
+    source = (path / f"kvkeep-{kvkeep.__version__}").rename(path / "source")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
         run("git", *command, cwd=source)
-    return [f"git+file://{source}"]
+    run(*build, "--wheel", *one_build(path), cwd=source, env=BUILD)
+    return path
+
+
+def one_build(dist):
+    """Every route compiles the same files, so they share the objects."""
+    return [f"-Cbuild-dir={dist}/build", f"-Ccmake.source-dir={dist}/source"]
 
 
 ROUTES = {
-    "checkout": lambda dist, path: [f"--config-settings=build-dir={dist}/build", "."],
-    "wheel": lambda dist, path: dist.glob("*.whl"),
-    "git": git_url,
+    "checkout": lambda dist: [*one_build(dist), "."],
+    "wheel": lambda dist: dist.glob("*.whl"),
+    "git": lambda dist: [*one_build(dist), f"git+file://{dist}/source"],
 }
 
 
@@ -57,7 +58,7 @@ def test_the_package_and_the_command_work_outside_the_checkout(route, dist, tmp_
     python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/kvkeep"
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     pip = [python, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-    run(*pip, *route(dist, tmp_path), cwd=REPOSITORY, env=BUILD)
+    run(*pip, *route(dist), cwd=dist / "source", env=BUILD)
 
     program = "import kvkeep; kvkeep.open('s').session('chat').update([1], [10])"
     run(python, "-c", program, cwd=tmp_path)
