@@ -21,7 +21,7 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
         if len(shape) > 8:
             raise InvalidError("the lists are nested more than 8 deep")
         items = list(chain.from_iterable(items))
-    if items and getattr(items[0], "ndim", 0):
+    if items and hasattr(items[0], "ndim") and items[0].ndim:
         raise TypeError("one tensor is given as a list of arrays; stack them, or flatten the list")
     return items, tuple(shape)
 

@@ -129,7 +129,7 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         return f"<kvkeep.StoredCache of {len(self._ids)} tokens, {self.reused} reused: {self.why}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._seal()
 
     def _seal(self) -> None:
