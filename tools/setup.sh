@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs
+# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs|bench-remote
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   model   a small chat model from Hugging Face, in .deps/models
 #   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
 #   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
+#   bench-remote   that, and what else the benchmark of a pull uses
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -69,6 +70,7 @@ need_for_test() {
     need python3-venv python3 -c 'import ensurepip'
     need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
     need git command -v git
+    need curl command -v curl
     need openssl command -v openssl
     need valgrind command -v valgrind
     need zsh command -v zsh
@@ -183,13 +185,21 @@ torch)
 seaweedfs)
     install_seaweedfs
     ;;
+bench-remote)
+    need_for_build
+    need curl command -v curl
+    need python3-venv python3 -c 'import ensurepip'
+    install_missing
+    install_python requirements
+    install_seaweedfs
+    ;;
 model)
     need python3-venv python3 -c 'import ensurepip'
     install_missing
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs" >&2
+    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs|bench-remote" >&2
     exit 2
     ;;
 esac

@@ -1,19 +1,6 @@
 """What is under a prefix, as Amazon's own client sees it."""
 
-import botocore.session
-from botocore.config import Config
-from seaweed import ACCESS_KEY, BUCKET, REGION, SECRET_KEY
-
-
-def connect(endpoint):
-    return botocore.session.Session().create_client(
-        "s3",
-        endpoint_url=endpoint,
-        region_name=REGION,
-        aws_access_key_id=ACCESS_KEY,
-        aws_secret_access_key=SECRET_KEY,
-        config=Config(proxies={}, defaults_mode="legacy", s3={"addressing_style": "path"}),
-    )
+from seaweed import BUCKET
 
 
 class Bucket:

@@ -7,11 +7,13 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "tools/bench/remote"))
 sys.path.append(str(Path(__file__).parents[1] / "tool"))
-pytest.register_assert_rewrite("harness", "bucket")
+pytest.register_assert_rewrite("harness", "bucket", "caches", "proxy")
 
-from bucket import Bucket, connect
+from seaweed import Seaweed, connect, settings
+
+from bucket import Bucket
 from harness import Store
-from seaweed import Seaweed, settings
+from proxy import Proxy
 
 
 def pytest_configure(config):
@@ -59,3 +61,11 @@ def here(tmp_path):
 @pytest.fixture
 def there(tmp_path):
     return Store(tmp_path / "there")
+
+
+@pytest.fixture
+def proxy(server, environment, monkeypatch):
+    """Every command of the test goes through it, and has its signatures checked."""
+    with Proxy(server.port) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.endpoint)
+        yield running

@@ -10,6 +10,10 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
 
 ACCESS_KEY = "KVKEEPLOCALACCESSKEY"
 SECRET_KEY = "only/for+a/server/on+loopback/0123456789"
@@ -39,6 +43,17 @@ def settings(endpoint: str) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "no_proxy": "*",
     }
+
+
+def connect(endpoint: str) -> Any:
+    return botocore.session.Session().create_client(
+        "s3",
+        endpoint_url=endpoint,
+        region_name=REGION,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        config=Config(proxies={}, defaults_mode="legacy", s3={"addressing_style": "path"}),
+    )
 
 
 def remove_socket(part: str, port: int) -> None:
