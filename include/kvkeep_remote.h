@@ -75,6 +75,7 @@ KVK_API void kvk_remote_close(kvk_remote *remote);
 typedef struct kvk_sync_options {
     size_t size;
     bool force;      /* overwrite the other side, even if it has tokens that this side lacks */
+    bool follow;     /* a pull may do so if the session is as this store last pushed or pulled it */
     bool repair;     /* a push downloads every object, and replaces the missing and the damaged */
     int64_t wait_ms; /* give up on the server after so long in all; see each call for KVK_UNSET */
     kvk_progress progress;
@@ -129,11 +130,10 @@ KVK_API kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *se
 /* Makes the local session what the remote one is, in one transaction and in bounded memory,
  * checking every object. Only its revision, epoch and dates are the store's own.
  *
- * It succeeds if there is no local session, if that is a prefix of the remote one, or if it has
- * not changed since this store last pushed or pulled it; so another machine's rewind is
- * followed. A local session that is ahead is left as it is. Any other is KVK_CONFLICT. An
- * interrupted pull keeps the objects that came down. With wait_ms unset it takes as long as it
- * needs. `options` and `transfer` may be NULL.
+ * It succeeds if there is no local session, or if that is a prefix of the remote one. A local
+ * session that is ahead is left as it is. Any other is KVK_CONFLICT; `follow` takes over another
+ * machine's rewind. An interrupted pull keeps the objects that came down. With wait_ms unset it
+ * takes as long as it needs. `options` and `transfer` may be NULL.
  * Errors: KVK_NOT_FOUND, KVK_CONFLICT, KVK_DAMAGED (push with `repair` from a store that has
  * the session), KVK_UNSUPPORTED, and those of kvk_append(). */
 KVK_API kvk_status kvk_pull(kvk_remote *remote, kvk_store *store, const char *session,

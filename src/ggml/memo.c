@@ -79,8 +79,7 @@ bool kvg_memo_recall(const kvk_store *store, const kvg_stamp *stamp, kvg_hash *h
     return false;
 }
 
-/* Whoever can use the store can use this, also if root made it. */
-static bool share_like(int fd, const struct stat *data, mode_t mode)
+bool kvg_share_like(int fd, const struct stat *data, mode_t mode)
 {
     bool root = geteuid() == 0;
     bool owned = fchown(fd, root ? data->st_uid : (uid_t)-1, data->st_gid) == 0;
@@ -95,8 +94,8 @@ static void put_first(int directory, const struct stat *data, const entry *newes
     int fd = openat(directory, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return;
-    bool written =
-        share_like(fd, data, data->st_mode & 0666U) && write(fd, entries, size) == (ssize_t)size;
+    bool written = kvg_share_like(fd, data, data->st_mode & 0666U) &&
+                   write(fd, entries, size) == (ssize_t)size;
     if (close(fd) != 0 || !written || renameat(directory, DRAFT, directory, MEMO) != 0)
         (void)unlinkat(directory, DRAFT, 0);
 }
@@ -115,7 +114,8 @@ void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_has
     entry newest = {*stamp, *hash, 0};
     newest.check = check_of(&newest);
     mode_t mode = (data.st_mode & 0666U) | (data.st_mode & 0444U) >> 2U;
-    if ((!made || share_like(directory, &data, mode)) && flock(directory, LOCK_EX | LOCK_NB) == 0)
+    if ((!made || kvg_share_like(directory, &data, mode)) &&
+        flock(directory, LOCK_EX | LOCK_NB) == 0)
         put_first(directory, &data, &newest);
     close(directory);
 }

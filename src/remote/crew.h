@@ -1,0 +1,40 @@
+/* Threads that work through numbered tasks in order, while the calling thread reports progress. */
+#ifndef KVR_CREW_H
+#define KVR_CREW_H
+
+#include "remote/bucket.h"
+
+#include <pthread.h>
+
+/* `buffer` has room for any object. `call` is the caller's, with the limits of a crew's thread. */
+typedef kvk_status kvr_task(void *context, size_t index, const kvr_call *call, uint8_t *buffer);
+
+typedef struct kvr_crew {
+    const kvr_call *caller;
+    kvr_task *task;
+    void *context;
+    size_t count;
+    pthread_t threads[KVK_MAX_CONNECTIONS];
+    size_t thread_count;
+    atomic_bool stop;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t changed;
+    size_t next;
+    bool *done;
+    kvk_status status; /* of the first failure, which stops the others */
+    char message[1024];
+} kvr_crew;
+
+/* End it after a failure too. */
+kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, kvr_task *task,
+                          void *context);
+kvk_status kvr_crew_await(kvr_crew *crew, size_t index);
+
+/* Abandons the tasks that are not done. */
+void kvr_crew_end(kvr_crew *crew);
+
+/* All three, for all tasks. */
+kvk_status kvr_crew_run(const kvr_call *call, size_t count, kvr_task *task, void *context);
+
+#endif

@@ -1,0 +1,169 @@
+#include "remote/sync.h"
+
+#include <openssl/rand.h>
+#include <stdlib.h>
+
+typedef struct push {
+    kvr_sync sync;
+    char *text; /* of the new manifest */
+    size_t size;
+    bool unsure; /* a manifest may have landed unanswered */
+    bool again;
+} push;
+
+/* A manifest that is too long to download has an ETag all the same. */
+static kvk_status get_manifest(kvr_sync *job)
+{
+    kvk_status status = kvr_published_get(&job->call, job->session, &job->remote);
+    if (status != KVK_DAMAGED || !(job->options.force || job->options.repair))
+        return status;
+    kvr_published_free(&job->remote);
+    kvr_key key = kvr_session_key(job->session);
+    return kvr_send(&job->call, (kvr_request){.method = KVR_HEAD, .key = key.text},
+                    &job->remote.response);
+}
+
+static kvk_status check_extends(kvr_sync *job)
+{
+    int64_t ours = job->local.session->position, theirs = job->remote.manifest.head.position;
+    kvr_relation relation;
+    TRY(kvr_relate(job, &relation));
+    if (!relation.related)
+        return FAIL(KVK_CONFLICT,
+                    "it has diverged from the remote's, since %s; pull with force to take the "
+                    "remote's, or push with force to replace it",
+                    relation.why);
+    if (theirs > ours)
+        return FAIL(KVK_CONFLICT,
+                    "the remote's is ahead, at position %" PRId64 " against %" PRId64
+                    "; pull it, or push with force to replace it",
+                    theirs, ours);
+    return KVK_OK;
+}
+
+/* Refuses a push that would lose something, and chooses the lineage of any other. */
+static kvk_status admit(kvr_sync *job)
+{
+    kvr_hash *lineage = &job->local.manifest.lineage;
+    if (job->remote.readable) {
+        bool unchanged = remote_unchanged(job);
+        kvk_status status = unchanged && job->note.grown ? KVK_OK : check_extends(job);
+        if (status == KVK_OK) {
+            *lineage = job->remote.manifest.lineage;
+            return KVK_OK;
+        }
+        if ((status != KVK_CONFLICT && status != KVK_DAMAGED) || !(unchanged || job->options.force))
+            return status;
+    }
+    if (RAND_bytes(lineage->bytes, sizeof lineage->bytes) != 1)
+        return FAIL(KVK_IO, "libcrypto has no random numbers; check its configuration");
+    return KVK_OK;
+}
+
+/* Only the remote's metadata, state or settings have changed, and pushing would undo that. */
+static bool would_revert(const kvr_sync *job)
+{
+    return job->note.unchanged && job->remote.readable && !remote_unchanged(job) &&
+           !job->options.force &&
+           job->remote.manifest.head.position == job->local.session->position;
+}
+
+static kvk_status publish(push *work)
+{
+    kvr_sync *job = &work->sync;
+    if (would_revert(job))
+        return FAIL(KVK_CONFLICT, "only the remote's has changed since this store last had it; "
+                                  "pull it, or push with force to replace it");
+    kvr_key key = kvr_session_key(job->session);
+    bool absent = job->remote.response.missing;
+    if (!absent && !job->remote.response.etag[0])
+        return FAIL(KVK_UNSUPPORTED, "the server gives no ETag, so a push cannot be made safe");
+    kvr_request request = {.method = KVR_PUT,
+                           .key = key.text,
+                           .body = work->text,
+                           .body_size = work->size,
+                           .if_match = absent ? NULL : job->remote.response.etag,
+                           .if_absent = absent};
+    kvr_response response;
+    kvk_status status = kvr_send(&job->call, request, &response);
+    work->unsure |= response.unsure;
+    work->again = status == KVK_OK && response.refused;
+    return status;
+}
+
+/* A push with nothing to publish has time to see that the objects are still there. */
+static kvk_status upload(push *work)
+{
+    kvr_sync *job = &work->sync;
+    kvr_scrutiny scrutiny = job->options.force ? KVR_LOOK : KVR_TRUST;
+    scrutiny = job->options.repair ? KVR_DOWNLOAD : scrutiny;
+    TRY(kvr_cut(job));
+    TRY(kvr_upload(job, scrutiny, &work->again));
+    TRY(kvr_manifest_write(&job->local.manifest, &work->text, &work->size));
+    if (scrutiny == KVR_TRUST && kvr_published_is(&job->remote, work->text, work->size))
+        TRY(kvr_upload(job, KVR_LOOK, &work->again));
+    job->options.repair |= work->again;
+    return KVK_OK;
+}
+
+/* A repair trusts none of the note's pieces, so that it keeps none that it has not seen. */
+static kvk_status compare(kvr_sync *job)
+{
+    bool grown = job->note.grown;
+    job->note.grown &= !job->options.repair;
+    kvk_status status = kvr_compare(job);
+    job->note.grown = grown;
+    return status;
+}
+
+static kvk_status attempt(push *work)
+{
+    kvr_sync *job = &work->sync;
+    TRY(kvr_local_open(job->store, job->session, &job->local));
+    job->result.position = job->local.session->position;
+    job->result.revision = job->local.session->revision;
+    kvr_note_recall(job->call.remote, job->store, &job->local, &job->note);
+    TRY(get_manifest(job));
+    TRY(compare(job));
+    TRY(admit(job));
+    TRY(upload(work));
+    bool same = kvr_published_is(&job->remote, work->text, work->size);
+    if (!same && !work->again)
+        TRY(publish(work));
+    if (work->again)
+        return KVK_OK;
+    kvr_note_keep(job->call.remote, job->store, &job->local, work->text, work->size);
+    if (same && !work->unsure && job->call.tally->objects == 0)
+        kvr_sync_conclude(job, KVK_UP_TO_DATE, "the remote has it already");
+    else
+        kvr_sync_conclude(job, KVK_TRANSFERRED, "the remote has it now");
+    return KVK_OK;
+}
+
+/* A refused manifest may have lost to its own first try, or to a prefix, so all is judged anew. */
+static kvk_status attempt_until_settled(push *work)
+{
+    for (int i = 0; i < KVR_ATTEMPTS; i++) {
+        work->again = false;
+        kvk_status status = attempt(work);
+        free(work->text);
+        work->text = NULL;
+        if (status != KVK_OK || !work->again)
+            return status;
+        kvr_sync_reset(&work->sync);
+    }
+    return FAIL(KVK_CONFLICT, "others keep changing it on the remote; push again");
+}
+
+kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *session,
+                    const kvk_sync_options *options, kvk_transfer *transfer)
+{
+    kvr_tally tally;
+    push work = {0};
+    TRY(kvr_sync_begin(remote, store, session, options, &tally, &work.sync));
+    kvk_status status = attempt_until_settled(&work);
+    if (work.unsure && (status == KVK_IO || status == KVK_CANCELLED))
+        status = FAIL(KVK_UNKNOWN_OUTCOME, "%s; the manifest may have arrived, so push again",
+                      kvk_error());
+    return kvr_sync_end(&work.sync, status, "push", transfer);
+}

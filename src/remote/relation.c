@@ -1,0 +1,171 @@
+/* Whether the shorter of two sessions is a prefix of the longer, once their pieces are compared. */
+#include "remote/sync.h"
+
+#include <stdio.h>
+
+#define NOWHERE INT64_MAX
+
+typedef struct findings {
+    int64_t tokens_differ, rows_differ; /* from about there on */
+    bool state_differs;
+    bool agrees;     /* something does */
+    bool unreadable; /* something could not be compared */
+} findings;
+
+static void find_in_piece(const kvr_piece *piece, findings *found)
+{
+    const kvr_stream *stream = piece->stream;
+    found->agrees |= piece->likeness == KVR_SAME;
+    found->unreadable |= piece->likeness == KVR_UNCOMPARED &&
+                         length_of(kvr_first_held(stream->local, piece->range)) > 0;
+    if (piece->likeness != KVR_DIFFERENT)
+        return;
+    if (stream->kind == KVR_STATE)
+        found->state_differs = true;
+    else if (stream->kind == KVR_ROWS)
+        found->rows_differ = least(found->rows_differ, piece->range.begin);
+    else
+        found->tokens_differ = least(found->tokens_differ, piece->range.begin);
+}
+
+/* The next span that a session which has kept `kept` must have too, or NULL. */
+static const kvk_span *next_within(const kvk_ranges *kept, const kvk_span *spans, size_t count,
+                                   size_t *at)
+{
+    while (*at < count)
+        if (kvf_count_within(kept, spans[(*at)++].positions) > 0)
+            return &spans[*at - 1];
+    return NULL;
+}
+
+static int64_t where_spans_differ(const kvr_sync *job, const kvr_relation *relation)
+{
+    const kvr_local *local = &job->local;
+    for (size_t i = 0, j = 0;;) {
+        const kvk_span *ours = next_within(&job->remote.manifest.head.history.kept, local->spans,
+                                           local->span_count, &i);
+        const kvk_span *theirs =
+            next_within(&local->session->history.kept, relation->spans, relation->span_count, &j);
+        if (!ours || !theirs || memcmp(ours, theirs, sizeof *ours) != 0)
+            return least(ours ? ours->positions.begin : NOWHERE,
+                         theirs ? theirs->positions.begin : NOWHERE);
+    }
+}
+
+static kvk_status extend_local(kvr_sync *job, int64_t end, int32_t *ids, kvk_history *history)
+{
+    const kvr_local *local = &job->local;
+    const kvr_stream *stream = &local->manifest.streams[KVR_IDS];
+    while (history->digest_end < end) {
+        kvk_range run = {history->digest_end, least(history->digest_end + stream->chunk, end)};
+        TRY(kvr_local_column(local, stream->columns, run, ids));
+        kvk_history_extend(history, ids, (size_t)length_of(run), local->spans, local->span_count);
+    }
+    return KVK_OK;
+}
+
+static kvk_status extend_remote(kvr_sync *job, const kvr_relation *relation, int64_t end,
+                                int32_t *ids, kvk_history *history)
+{
+    const kvr_stream *stream = &job->remote.manifest.streams[KVR_IDS];
+    for (size_t i = kvr_piece_after(stream, history->digest_end); history->digest_end < end; i++) {
+        const kvr_piece *piece = &stream->pieces[i];
+        TRY(kvr_download(job, &job->call, piece, (uint8_t *)ids));
+        kvk_history_extend(history, ids + (history->digest_end - piece->range.begin),
+                           (size_t)(least(piece->range.end, end) - history->digest_end),
+                           relation->spans, relation->span_count);
+    }
+    return KVK_OK;
+}
+
+/* The side that has dropped fewer ids may still have the rest of those that the other dropped. */
+static kvk_status compare_digests(kvr_sync *job, const kvr_relation *relation, findings *found,
+                                  bool *proven)
+{
+    kvr_manifest *theirs = &job->remote.manifest;
+    bool local_behind = job->local.session->history.digest_end < theirs->head.history.digest_end;
+    const kvr_manifest *behind = local_behind ? &job->local.manifest : theirs;
+    const kvk_history *ahead = local_behind ? &theirs->head.history : &job->local.session->history;
+    kvk_history history = behind->head.history;
+    if (!behind->head.has_ids || history.digest_end == KVK_UNSET ||
+        !kvr_holds_all(&behind->streams[KVR_IDS],
+                       (kvk_range){history.digest_end, ahead->digest_end}))
+        return KVK_OK;
+    int32_t *ids = NULL;
+    ALLOC(&theirs->memory, ids, (size_t)behind->streams[KVR_IDS].chunk);
+    TRY(local_behind ? extend_local(job, ahead->digest_end, ids, &history)
+                     : extend_remote(job, relation, ahead->digest_end, ids, &history));
+    *proven =
+        ahead->digest_end == 0 || memcmp(history.digest, ahead->digest, KVK_DIGEST_BYTES) == 0;
+    if (!*proven)
+        found->tokens_differ = 0;
+    return KVK_OK;
+}
+
+static kvk_status unrelated(kvr_relation *relation, const char *why, int64_t position)
+{
+    if (position == NOWHERE)
+        (void)snprintf(relation->why, sizeof relation->why, "%s", why);
+    else
+        (void)snprintf(relation->why, sizeof relation->why, "%s at or after position %" PRId64, why,
+                       position);
+    return KVK_OK;
+}
+
+/* Two machines seldom compute the same bytes from the same ids. Where a named model says what the
+ * ids mean, the longer side has all that the shorter has. At one length, neither is preferred. */
+static kvk_status judge(const kvk_session *shorter, const kvk_session *longer, findings found,
+                        bool ids_proven, kvr_relation *relation)
+{
+    if (found.tokens_differ != NOWHERE)
+        return unrelated(relation, "their tokens differ", found.tokens_differ);
+    bool ids_suffice = ids_proven && longer->model.name[0] && shorter->position < longer->position;
+    if (found.rows_differ != NOWHERE && !ids_suffice)
+        return unrelated(relation, "their rows differ", found.rows_differ);
+    if (found.state_differs && !ids_suffice)
+        return unrelated(relation, "their states differ", NOWHERE);
+    if (found.unreadable)
+        return unrelated(relation, "the remote's objects are too damaged to compare", NOWHERE);
+    if (!ids_proven &&
+        !(found.agrees && keeps_token_before(&longer->history.kept, shorter->position)))
+        return unrelated(relation, "they hold too little in common to compare", NOWHERE);
+    relation->related = true;
+    return KVK_OK;
+}
+
+static kvk_status load_spans(kvr_sync *job, kvr_relation *relation)
+{
+    kvr_blob blob;
+    kvk_span *spans = NULL;
+    TRY(kvr_remote_blob(job, KVR_SPANS, &blob));
+    TRY(kvr_decode_spans(blob, &job->remote.manifest.memory, &spans, &relation->span_count));
+    relation->spans = spans;
+    return KVK_OK;
+}
+
+kvk_status kvr_relate(kvr_sync *job, kvr_relation *relation)
+{
+    *relation = (kvr_relation){0};
+    TRY(load_spans(job, relation));
+    const kvr_manifest *theirs = &job->remote.manifest;
+    const kvk_session *ours = job->local.session;
+    if (!job->same_shape)
+        return unrelated(relation, "their models, layouts or scopes differ", NOWHERE);
+    relation->related = ours->position == 0 || theirs->head.position == 0;
+    if (relation->related)
+        return KVK_OK;
+    if (ours->has_ids != theirs->head.has_ids)
+        return unrelated(relation, "only one of them has token ids", NOWHERE);
+
+    findings found = {.tokens_differ = where_spans_differ(job, relation), .rows_differ = NOWHERE};
+    for (size_t i = KVR_IDS; i < theirs->stream_count; i++)
+        for (size_t j = 0; theirs->streams[i].local && j < theirs->streams[i].piece_count; j++)
+            find_in_piece(&theirs->streams[i].pieces[j], &found);
+    bool ids_proven = false;
+    TRY(compare_digests(job, relation, &found, &ids_proven));
+    relation->same_until = least(least(found.tokens_differ, found.rows_differ),
+                                 least(ours->position, theirs->head.position));
+    return ours->position < theirs->head.position
+               ? judge(ours, &theirs->head, found, ids_proven, relation)
+               : judge(&theirs->head, ours, found, ids_proven, relation);
+}

@@ -1,0 +1,52 @@
+#include "remote/sync.h"
+
+#include <stdio.h>
+
+kvk_status kvr_sync_begin(kvk_remote *remote, kvk_store *store, const char *session,
+                          const kvk_sync_options *options, kvr_tally *tally, kvr_sync *job)
+{
+    if (!remote || !store)
+        return FAIL(KVK_INVALID, "pushing and pulling need a remote and a store");
+    TRY(kvr_check_name(session));
+    kvk_sync_options defaults = kvk_sync_options_init();
+    options = options ? options : &defaults;
+    TRY(kvf_check_options(options->size, sizeof defaults));
+    if (options->wait_ms < KVK_UNSET)
+        return FAIL(KVK_INVALID, "the time to wait must be 0 or more");
+    *tally = (kvr_tally){.progress = options->progress};
+    *job = (kvr_sync){.call = kvr_call_make(remote, tally, options->wait_ms),
+                      .store = store,
+                      .session = session,
+                      .options = *options};
+    return KVK_OK;
+}
+
+void kvr_sync_reset(kvr_sync *job)
+{
+    kvr_published_free(&job->remote);
+    kvr_note_free(&job->note);
+    kvr_local_close(&job->local);
+    job->same_shape = false;
+}
+
+void kvr_sync_conclude(kvr_sync *job, kvk_outcome outcome, const char *why)
+{
+    job->result.outcome = outcome;
+    (void)snprintf(job->result.why, sizeof job->result.why, "%s", why);
+    /* A cut must not leave half a character. */
+    size_t end = strlen(job->result.why);
+    while (end > 0 && ((unsigned char)why[end] & 0xC0U) == 0x80U)
+        job->result.why[--end] = '\0';
+}
+
+kvk_status kvr_sync_end(kvr_sync *job, kvk_status status, const char *verb, kvk_transfer *transfer)
+{
+    kvr_sync_reset(job);
+    job->result.bytes = job->call.tally->bytes;
+    job->result.objects = job->call.tally->objects;
+    if (transfer)
+        *transfer = job->result;
+    if (status != KVK_OK)
+        return FAIL(status, "cannot %s \"%s\": %s", verb, job->session, kvk_error());
+    return KVK_OK;
+}
