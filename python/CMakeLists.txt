@@ -25,7 +25,7 @@ if(SKBUILD)
     kvkeep::formats_static PkgConfig::JANSSON m)
   install(TARGETS kvkeep_python kvkeep_tool DESTINATION kvkeep COMPONENT python)
   install(TARGETS kvkeep_tool DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
-  if(TARGET kvkeep_remote_tool)
+  if(with_remote)
     set_property(TARGET kvkeep_remote_tool PROPERTY LINK_LIBRARIES
       kvkeep::remote_static kvkeep::formats_static PkgConfig::JANSSON m)
     install(TARGETS kvkeep_remote_tool DESTINATION kvkeep COMPONENT python)

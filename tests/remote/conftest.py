@@ -9,11 +9,11 @@ sys.path.append(str(Path(__file__).parents[2] / "tools/bench/remote"))
 sys.path.append(str(Path(__file__).parents[1] / "tool"))
 pytest.register_assert_rewrite("harness", "bucket", "caches", "proxy")
 
-from seaweed import Seaweed, connect, settings
+from seaweed import Seaweed, connect, settings  # noqa: E402
 
-from bucket import Bucket
-from harness import Store
-from proxy import Proxy
+from bucket import Bucket  # noqa: E402
+from harness import Store  # noqa: E402
+from proxy import Proxy  # noqa: E402
 
 
 def pytest_configure(config):

@@ -68,7 +68,9 @@ class Request:
         link = http.client.HTTPConnection("127.0.0.1", self.upstream_port, timeout=PATIENCE)
         try:
             with closing(link):
-                link.request(self.method, self.target, self.body, headers)
+                link.connect()
+                with suppress(OSError):  # a refusal can come before the body is read
+                    link.request(self.method, self.target, self.body, headers)
                 response = link.getresponse()
                 return Reply(response.status, response.read(), dict(response.getheaders()))
         except (OSError, http.client.HTTPException):

@@ -84,7 +84,7 @@ add_executable(kvkeep_tool $<TARGET_OBJECTS:kvkeep_tool_objects> remote/delegate
 set_target_properties(kvkeep_tool PROPERTIES OUTPUT_NAME kvkeep)
 target_link_libraries(kvkeep_tool PRIVATE kvkeep::kvkeep kvkeep::formats PkgConfig::JANSSON m)
 
-if(with_remote AND KVKEEP_REMOTE STREQUAL ON)
+if(with_remote)
   add_executable(kvkeep_remote_tool $<TARGET_OBJECTS:kvkeep_tool_objects> remote/work.c)
   set_target_properties(kvkeep_remote_tool PROPERTIES OUTPUT_NAME kvkeep-remote)
   target_link_libraries(kvkeep_remote_tool PRIVATE
