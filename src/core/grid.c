@@ -1,9 +1,5 @@
 #include "core/grid.h"
 
-#include "core/vector.h"
-
-#define PACE_BYTES 2048
-
 grid grid_of(const kvk_tensor *tensor, uint64_t row_bytes, ptrdiff_t token, ptrdiff_t head,
              ptrdiff_t element)
 {
@@ -66,29 +62,14 @@ void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_
     }
 }
 
-static void stream_line(const packed_rows *runs, size_t count, size_t within, size_t size,
-                        size_t row_bytes, uint8_t *to, pacer *pace)
-{
-    size_t step = (PACE_BYTES + size - 1) / size;
-    for (const packed_rows *run = runs; run < runs + count; run++)
-        for (size_t row = 0; row < run->rows; row += step) {
-            size_t rows = run->rows - row < step ? run->rows - row : step;
-            vector_stream(to, run->data + row * row_bytes + within, size, (ptrdiff_t)row_bytes,
-                          rows);
-            to += rows * size;
-            if ((pace->owed += (ptrdiff_t)(rows * size)) >= PACE_BYTES)
-                pace->work(pace);
-        }
-}
-
 /* Fills one line of the destination: the piece at `within` of every row. */
 static void scatter_line(const grid *layout, const packed_rows *runs, size_t count, size_t within,
-                         uint8_t *to, pacer *pace)
+                         uint8_t *to, vector_sum *sum)
 {
     size_t size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
-    if (pace && layout->token == (ptrdiff_t)size &&
+    if (sum && layout->token == (ptrdiff_t)size &&
         ((uintptr_t)to | size) % VECTOR_STREAM_UNIT == 0) {
-        stream_line(runs, count, within, size, row_bytes, to, pace);
+        vector_stream(to, runs, count, (line){row_bytes, within, size}, sum);
         return;
     }
     ptrdiff_t offset = 0;
@@ -100,13 +81,13 @@ static void scatter_line(const grid *layout, const packed_rows *runs, size_t cou
 }
 
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
-                  pacer *pace)
+                  vector_sum *sum)
 {
-    pace = vector_available() ? pace : NULL;
+    sum = vector_available() ? sum : NULL;
     for (size_t h = 0; h < layout->heads; h++) {
         ptrdiff_t offset = (ptrdiff_t)h * layout->head;
         for (size_t at = 0; at < layout->head_bytes; at += layout->element_bytes) {
-            scatter_line(layout, runs, count, h * layout->head_bytes + at, to + offset, pace);
+            scatter_line(layout, runs, count, h * layout->head_bytes + at, to + offset, sum);
             offset += layout->element;
         }
     }

@@ -3,6 +3,7 @@
 #define KVK_CORE_GRID_H
 
 #include "core/error.h"
+#include "core/vector.h"
 
 /* One tensor in a caller's memory, with every stride filled in. */
 typedef struct grid {
@@ -22,22 +23,10 @@ kvk_status grid_check(const kvk_tensor *tensor, ptrdiff_t element);
 /* Packs `rows` rows from the caller's memory. */
 void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_t rows);
 
-/* Consecutive packed rows. */
-typedef struct packed_rows {
-    const uint8_t *data;
-    size_t rows;
-} packed_rows;
-
-/* Other work that keeps step with a copy, byte for byte. */
-typedef struct pacer {
-    void (*work)(struct pacer *self); /* lowers `owed` by what it does */
-    ptrdiff_t owed;
-} pacer;
-
-/* Unpacks runs that follow one another into the caller's memory. With `pace` it may bypass the
- * cache, and grid_finish() must follow. */
+/* Unpacks runs that follow one another into the caller's memory. With `sum` it may bypass the
+ * cache and advance that meanwhile, and grid_finish() must follow. */
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
-                  pacer *pace);
+                  vector_sum *sum);
 void grid_finish(void);
 
 #endif

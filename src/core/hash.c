@@ -7,30 +7,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-_Static_assert(sizeof(XXH3_state_t) <= sizeof(hasher), "a hasher is too small for this xxHash");
-
 uint64_t hash_bytes(const void *bytes, size_t size)
 {
     bool long_enough = size > XXH3_MIDSIZE_MAX;
     return long_enough && vector_available() ? vector_hash(bytes, size) : XXH3_64bits(bytes, size);
-}
-
-void hasher_begin(hasher *of)
-{
-    XXH3_64bits_reset((XXH3_state_t *)of);
-}
-
-void hasher_add(hasher *of, const void *bytes, size_t size)
-{
-    if (vector_available())
-        vector_hash_more(of, bytes, size);
-    else
-        XXH3_64bits_update((XXH3_state_t *)of, bytes, size);
-}
-
-uint64_t hasher_end(const hasher *of)
-{
-    return XXH3_64bits_digest((const XXH3_state_t *)of);
 }
 
 /* Little-endian, because digests travel between machines. */

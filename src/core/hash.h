@@ -7,15 +7,6 @@
 /* XXH3, 64 bits, with no seed. */
 uint64_t hash_bytes(const void *bytes, size_t size);
 
-/* The same, for bytes that come in pieces. */
-typedef struct hasher {
-    _Alignas(64) uint8_t state[640];
-} hasher;
-
-void hasher_begin(hasher *of);
-void hasher_add(hasher *of, const void *bytes, size_t size);
-uint64_t hasher_end(const hasher *of);
-
 /* Takes one more token into a digest, which starts as zeros. `span` is the span
  * that begins at this token, or NULL. */
 void digest_extend(uint8_t digest[KVK_DIGEST_BYTES], int32_t id, const kvk_span *span);

@@ -20,13 +20,41 @@ static inline bool vector_available(void)
 }
 
 uint64_t vector_hash(const void *bytes, size_t size);
-void vector_hash_more(void *state, const void *bytes, size_t size);
+
+/* The same hash, of more than VECTOR_SUM_ABOVE bytes, taken while other bytes are copied. A zeroed
+ * one takes nothing. */
+#define VECTOR_SUM_ABOVE 240
+typedef struct vector_sum {
+    void (*runs_dry)(struct vector_sum *self); /* may end it, and begin another; or NULL */
+    uintptr_t upcoming; /* as many bytes to fetch into the cache, which need not be readable */
+
+    const uint8_t *bytes;
+    size_t size;
+    size_t stripe, stripes; /* how many have been taken, of how many */
+    uint64_t words[8];
+} vector_sum;
+
+void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size);
+
+/* Takes whatever is left. */
+uint64_t vector_sum_end(vector_sum *sum);
+
+/* Consecutive packed rows. */
+typedef struct packed_rows {
+    const uint8_t *data;
+    size_t rows;
+} packed_rows;
+
+/* The same piece of every row. */
+typedef struct line {
+    size_t row_bytes, within, size;
+} line;
 
 #define VECTOR_STREAM_UNIT 16
 
-/* Copies `count` pieces of `size` bytes, `stride` apart, to one run at `to`, past
- * the cache. `to` and `size` are multiples of VECTOR_STREAM_UNIT. */
-void vector_stream(uint8_t *to, const uint8_t *from, size_t size, ptrdiff_t stride, size_t count);
+/* Copies a line to one run at `to`, past the cache, and takes as many bytes into `sum`. `to` and
+ * the piece's size are multiples of VECTOR_STREAM_UNIT. */
+void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum);
 
 /* Makes streamed bytes visible to other threads. */
 void vector_fence(void);

@@ -1,6 +1,6 @@
 /* Memory is read once. Checking brings a stretch into the processor's cache, and copying takes it
- * from there. While one stretch is copied the next is checked, 2 KiB in turn, so that reading and
- * writing overlap. */
+ * from there. While one stretch is copied the next is checked, in the same loop, so that reading
+ * and writing overlap. */
 #include "session/unpack.h"
 
 #include "core/ranges.h"
@@ -8,8 +8,9 @@
 
 /* Below this, what was read is likely to be used while it is still in the cache. */
 #define STREAM_THRESHOLD ((uint64_t)16 << 20U)
-/* A section this short is quicker to hash in one go. */
-#define SHORT_SECTION ((size_t)4 << 10U)
+/* How far ahead of the checksum memory is fetched: within a long section, and among short ones. */
+#define AHEAD_WITHIN 1024
+#define AHEAD_AMONG ((size_t)4 << 10U)
 
 /* One layer of consecutive records. It makes long lines in the destination, even if each record
  * holds a single token. */
@@ -68,58 +69,62 @@ static bool next_stretch(const copy_out *job, const load *records, stretch *at)
 }
 
 typedef struct checker {
-    pacer pace; /* first, so that its pointer leads here */
+    vector_sum sum; /* first, so that its pointer leads here */
     const stretch *of;
     const parcel *in; /* the stretch's end once all is sound */
-    size_t hashed;    /* of that record's section */
+    bool summing;     /* that record's section */
     bool failed;
-    hasher hasher;
 } checker;
 
-/* Hashes about `wanted` more bytes of the current section, and returns how many. */
-static size_t check_section(checker *check, size_t wanted)
+static const uint8_t *section_of(const checker *check, const parcel *in)
 {
-    const stretch *of = check->of;
-    const uint8_t *section = of->sections[check->in - of->first];
-    size_t size = section_bytes(of, check->in), step = size - check->hashed;
-    uint64_t hash = 0;
-    if (check->hashed == 0 && (size <= SHORT_SECTION || size <= wanted)) {
-        hash = hash_bytes(section, size);
-    } else {
-        step = step < wanted ? step : wanted;
-        if (check->hashed == 0)
-            hasher_begin(&check->hasher);
-        hasher_add(&check->hasher, section + check->hashed, step);
-        if ((check->hashed += step) < size)
-            return step;
-        hash = hasher_end(&check->hasher);
-    }
-    check->failed = !record_layer_has_hash(&check->in->seen.record, of->layer, hash);
+    return check->of->sections[in - check->of->first];
+}
+
+static void check_section(checker *check)
+{
+    uint64_t hash = check->summing ? vector_sum_end(&check->sum)
+                                   : hash_bytes(section_of(check, check->in),
+                                                section_bytes(check->of, check->in));
+    check->summing = false;
+    check->failed = !record_layer_has_hash(&check->in->seen.record, check->of->layer, hash);
     check->in += !check->failed;
-    check->hashed = 0;
-    return step;
 }
 
-static void check_owed(pacer *pace)
+/* Gives a streaming copy the next section to sum. */
+static void supply(vector_sum *sum)
 {
-    checker *check = (checker *)pace;
-    while (pace->owed > 0 && check->in < check->of->end && !check->failed)
-        pace->owed -= (ptrdiff_t)check_section(check, (size_t)pace->owed);
+    checker *check = (checker *)sum;
+    if (check->summing)
+        check_section(check);
+    const parcel *in = check->in;
+    if (check->failed || in == check->of->end) {
+        sum->runs_dry = NULL;
+        return;
+    }
+    size_t size = section_bytes(check->of, in);
+    if (size <= VECTOR_SUM_ABOVE) {
+        check_section(check);
+        return;
+    }
+    vector_sum_begin(sum, section_of(check, in), size);
+    check->summing = true;
+    /* The processor cannot guess where another record lies. */
+    size_t later = size <= AHEAD_AMONG ? AHEAD_AMONG / size : 0;
+    sum->upcoming = later > 0 && later < (size_t)(check->of->end - in)
+                        ? (uintptr_t)section_of(check, in + later)
+                        : (uintptr_t)sum->bytes + AHEAD_WITHIN;
 }
 
-static void check_begin(checker *check, const copy_out *job, const stretch *of)
+static void check_begin(checker *check, const stretch *of, bool needed)
 {
-    check->pace = (pacer){.work = check_owed};
-    check->of = of;
-    check->in = job->skip_checksums ? of->end : of->first;
-    check->hashed = 0;
-    check->failed = false;
+    *check = (checker){.sum.runs_dry = supply, .of = of, .in = needed ? of->first : of->end};
 }
 
 static kvk_status check_finish(checker *check, const copy_out *job, const lane *from)
 {
-    check->pace.owed = PTRDIFF_MAX;
-    check_owed(&check->pace);
+    while (check->in < check->of->end && !check->failed)
+        check_section(check);
     if (!check->failed)
         return KVK_OK;
     const sighting *seen = &check->in->seen;
@@ -128,7 +133,7 @@ static kvk_status check_finish(checker *check, const copy_out *job, const lane *
 }
 
 /* Returns the bytes that it copied. */
-static uint64_t copy_stretch(const copy_out *job, const stretch *from, pacer *pace)
+static uint64_t copy_stretch(const copy_out *job, const stretch *from, vector_sum *sum)
 {
     const slot *of = slot_of(from);
     size_t count = (size_t)(from->end - from->first);
@@ -158,7 +163,7 @@ static uint64_t copy_stretch(const copy_out *job, const stretch *from, pacer *pa
         grid layout = grid_of(&of->layer->tensors[t], of->row_bytes[t], to->token_stride,
                               to->head_stride, to->element_stride);
         grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
-                     job->total >= STREAM_THRESHOLD ? pace : NULL);
+                     job->total >= STREAM_THRESHOLD ? sum : NULL);
     }
     return copied;
 }
@@ -170,15 +175,13 @@ static kvk_status copy_stretches(const copy_out *job, const load *records, uint6
     next.first = NULL;
     next.end = records->at;
     bool more = next_stretch(job, records, &next);
-    check_begin(&check, job, &next);
+    check_begin(&check, &next, more && !job->skip_checksums);
     while (more) {
         TRY(check_finish(&check, job, records->pass->lane));
         checked = next;
         more = next_stretch(job, records, &next);
-        check_begin(&check, job, &next);
-        if (!more)
-            check.in = next.end;
-        *copied += copy_stretch(job, &checked, &check.pace);
+        check_begin(&check, &next, more && !job->skip_checksums);
+        *copied += copy_stretch(job, &checked, &check.sum);
     }
     return KVK_OK;
 }

@@ -1,4 +1,4 @@
-/* Checksums are the same with the vector code and without, whole and in pieces. */
+/* Checksums are the same with the vector code and without, by themselves and during a copy. */
 #include "core/hash.h"
 #include "core/vector.h"
 #include "support/expect.h"
@@ -7,17 +7,20 @@
 
 #include <stdlib.h>
 
-static uint64_t hash_in_pieces(rng *random, const uint8_t *bytes, int64_t size)
+/* Part of it, or all, is taken during a copy. */
+static uint64_t hash_while_copying(rng *random, const uint8_t *bytes, size_t size)
 {
-    int64_t longest = INT64_C(1) << rng_between(random, 3, 13);
-    hasher pieces;
-    memset(&pieces, 0xa5, sizeof pieces);
-    hasher_begin(&pieces);
-    for (int64_t at = 0, step = 0; at < size; at += step) {
-        step = rng_between(random, 0, size - at < longest ? size - at : longest);
-        hasher_add(&pieces, bytes + at, (size_t)step);
-    }
-    return hasher_end(&pieces);
+    size_t piece = VECTOR_STREAM_UNIT * (size_t)rng_between(random, 1, 15);
+    packed_rows rows = {bytes, (size_t)rng_between(random, 0, (int64_t)(size / piece))};
+    uint8_t *copy = allocate(size);
+    vector_sum sum = {0};
+    vector_sum_begin(&sum, bytes, size);
+    for (int64_t copies = rng_between(random, 1, 3); copies > 0; copies--)
+        vector_stream(copy, &rows, 1, (line){piece, 0, piece}, &sum);
+    vector_fence();
+    ck_assert_mem_eq(copy, bytes, rows.rows * piece);
+    free(copy);
+    return vector_sum_end(&sum);
 }
 
 static void assert_all_agree(rng *random, int64_t size)
@@ -29,10 +32,10 @@ static void assert_all_agree(rng *random, int64_t size)
         bytes[i] = (uint8_t)rng_next(random);
     vector_disabled = true;
     uint64_t portable = hash_bytes(bytes, (size_t)size);
-    assert_equal(hash_in_pieces(random, bytes, size), portable);
     vector_disabled = false;
     assert_equal(hash_bytes(bytes, (size_t)size), portable);
-    assert_equal(hash_in_pieces(random, bytes, size), portable);
+    if (vector_available() && size > VECTOR_SUM_ABOVE)
+        assert_equal(hash_while_copying(random, bytes, (size_t)size), portable);
     free(memory);
 }
 
