@@ -12,6 +12,10 @@ add_library(kvkeep_python MODULE ${sources})
 target_compile_definitions(kvkeep_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(kvkeep_python SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(kvkeep_python PRIVATE kvkeep::formats_static Python::Module)
+if(with_remote)
+  target_compile_definitions(kvkeep_python PRIVATE KVKEEP_REMOTE)
+  target_link_libraries(kvkeep_python PRIVATE kvkeep::remote_static)
+endif()
 set_target_properties(kvkeep_python PROPERTIES
   OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
 

@@ -35,8 +35,10 @@ from .records import (
     Saved,
     Source,
     Span,
+    Transfer,
     Usage,
 )
+from .remote import Remote, RemoteCollected, RemoteSession
 from .session import Session
 from .snapshot import FrozenSession, Reuse, SessionInfo, Snapshot
 from .store import Store, compact, open
@@ -71,6 +73,9 @@ __all__ = [
     "Process",
     "Progress",
     "Prompt",
+    "Remote",
+    "RemoteCollected",
+    "RemoteSession",
     "Reuse",
     "Saved",
     "Session",
@@ -82,6 +87,7 @@ __all__ = [
     "StorageError",
     "Store",
     "Tensor",
+    "Transfer",
     "UnsupportedError",
     "Update",
     "Usage",

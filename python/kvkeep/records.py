@@ -134,6 +134,20 @@ class Saved(NamedTuple):
     change: Change
 
 
+class Transfer(NamedTuple):
+    """What a push, a pull or a fetch did; see kvk_transfer in kvkeep_remote.h."""
+
+    outcome: Literal[
+        "up_to_date", "transferred", "local_ahead", "not_on_remote", "diverged", "remote_failed"
+    ]
+    why: str
+    bytes: int
+    objects: int
+    position: int
+    revision: int
+    dropped_sessions: dict[str, int]
+
+
 class Collected(NamedTuple):
     """The sessions that were dropped, with the bytes that each freed, and what is left."""
 

@@ -20,6 +20,7 @@ from .records import (
     Progress,
     Prompt,
     Span,
+    Transfer,
     Usage,
 )
 from .update import Tensors, in_layout_order
@@ -392,6 +393,8 @@ class Reuse:
     base: Base
     """Keep this for `Store.save`."""
     snapshot: Snapshot = field(repr=False)
+    transfer: Transfer | None = None
+    """What the remote gave, or why it gave nothing; None if none was asked."""
 
     def __enter__(self) -> Self:
         return self

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, get_args
 
 from . import _native
 from .errors import ClosedError, InvalidError, choose
 from .layout import Layout
 from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
+from .remote import Remote
 from .session import Session
 from .snapshot import Reuse, Snapshot, StrPath, reuse_from_wire
 from .update import Tensors, Update, infer_layout, needs_layout, to_wire
@@ -105,17 +107,20 @@ class Store(Mapping[str, Session]):
         self,
         prompt: Prompt,
         *,
+        remote: Remote | None = None,
         skip_checksums: bool = False,
         threads: int = 1,
         progress: Progress | None = None,
     ) -> Reuse:
         """Finds the longest stored prefix, leaving the last token for the engine to compute.
 
-        Use the result in a `with`: read its `session`, and keep its `base` for `save`.
+        Use the result in a `with`: read its `session`, and keep its `base` for `save`. A named
+        session is first fetched from `remote`, and the result's `transfer` says how that went.
         """
+        transfer = remote.fetch(self, prompt.session) if remote and prompt.session else None
         options = {"skip_checksums": skip_checksums, "threads": threads}
         handle, found = self._call(_native.resume, prompt._wire(), options, progress)
-        return reuse_from_wire(Snapshot(handle), found)
+        return replace(reuse_from_wire(Snapshot(handle), found), transfer=transfer)
 
     def save(
         self,

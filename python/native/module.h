@@ -5,7 +5,7 @@
 #include <Python.h>
 
 extern PyMethodDef change_functions[], file_functions[], handle_functions[], number_functions[],
-    read_functions[], session_functions[], snapshot_functions[], store_functions[],
-    writer_functions[];
+    read_functions[], remote_functions[], session_functions[], snapshot_functions[],
+    store_functions[], writer_functions[];
 
 #endif

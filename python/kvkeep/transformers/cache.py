@@ -8,7 +8,7 @@ from typing import Any
 from transformers import DynamicCache
 
 from ..errors import InvalidError, UnsupportedError
-from ..records import Base, Prompt, Span
+from ..records import Base, Prompt, Span, Transfer
 from ..store import Store
 from ..update import Update
 from .inputs import admit, check_agree, sequence_of
@@ -50,6 +50,8 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
     """Why no more did: a word of `kvkeep.Reuse.reason`, or "rope"."""
     why: str = ""
     """The same as a sentence, with its details."""
+    transfer: Transfer | None = None
+    """What the remote gave, or why it gave nothing; None if none was asked."""
 
     # With these, `generate` would compile the model, or run a step ahead and crop it again.
     is_compileable = False

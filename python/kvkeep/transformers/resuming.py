@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import InvalidError
+from ..remote import Remote
 from ..snapshot import FrozenSession, Reuse
 from ..store import Store
 from .cache import Origin, StoredCache
@@ -28,6 +29,7 @@ def resume(
     checkpoints: Iterable[int] = (),
     scope: str = "",
     weights: str | None = None,
+    remote: Remote | None = None,
 ) -> StoredCache:
     """A cache with the longest stored prefix of a prompt, for `model.generate`.
 
@@ -38,6 +40,8 @@ def resume(
     prompt, and keeps a checkpoint before its last token and at each of `checkpoints`: numbers of
     tokens, which count from the end if negative. `weights` names the weights, in place of
     their digest.
+
+    `session` is first fetched from `remote`, and the cache's `transfer` says how that went.
     """
     if not isinstance(store, Store):
         raise TypeError(f"the store must come from kvkeep.open, not be a {type(store).__name__}")
@@ -47,6 +51,8 @@ def resume(
     regime = regime_of(model.config.get_text_config(decoder=True), len(ids))
     origin = Origin(store, model, profile, ids, session, scope, regime)
     cache = StoredCache(origin)
+    if remote and session:
+        cache.transfer = remote.fetch(store, session)
     if not regime.lengths:
         cache.reason, cache.why = "rope", regime.why_empty
         return cache

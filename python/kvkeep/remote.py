@@ -1,0 +1,178 @@
+"""Carrying sessions between machines, through S3-compatible storage."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from . import _native
+from .errors import ClosedError, UnsupportedError
+from .records import Progress, Transfer
+from .waiting import milliseconds
+
+if TYPE_CHECKING:
+    from .store import Store
+
+
+class RemoteSession(NamedTuple):
+    """`problem` is None, or says why its manifest is unreadable."""
+
+    name: str
+    model: str
+    position: int
+    seq_len: int
+    bytes: int
+    pushed: datetime
+    problem: str | None
+
+
+class RemoteCollected(NamedTuple):
+    """What a collection found and removed."""
+
+    sessions: int
+    kept_objects: int
+    kept_bytes: int
+    removed_objects: int
+    removed_bytes: int
+
+
+class Remote:
+    """A place in a bucket, such as "s3://bucket/prefix". Making one does not connect.
+
+    What is None comes from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,
+    AWS_SESSION_TOKEN and AWS_CA_BUNDLE. `timeout` is the seconds that a connection may stall.
+    Threads may share it, and it opens itself again after a fork. kvkeep_remote.h has the details.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        endpoint: str | None = None,
+        region: str | None = None,
+        access_key_id: str | None = None,
+        secret_access_key: str | None = None,
+        session_token: str | None = None,
+        ca_bundle: str | os.PathLike[str] | None = None,
+        timeout: float | None = None,
+        retries: int | None = None,
+        connections: int | None = None,
+    ) -> None:
+        if not hasattr(_native, "remote_open"):
+            raise UnsupportedError(
+                "this kvkeep was built without remotes; install the development files of libcurl "
+                "and OpenSSL, and then install kvkeep again"
+            )
+        self.url = url
+        self._options = {
+            "endpoint": endpoint,
+            "region": region,
+            "access_key_id": access_key_id,
+            "secret_access_key": secret_access_key,
+            "session_token": session_token,
+            "ca_bundle": None if ca_bundle is None else os.fspath(ca_bundle),
+            "timeout_ms": milliseconds("the timeout", timeout),
+            "retries": retries,
+            "connections": connections,
+        }
+        self._handle: object | None = _native.remote_open(url, self._options)
+        self._pid = os.getpid()
+
+    def push(
+        self,
+        store: "Store",
+        session: str,
+        *,
+        force: bool = False,
+        repair: bool = False,
+        wait: float | None = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Publishes a session. ConflictError if that would lose what another machine pushed.
+
+        `force` overwrites that, and `repair` checks and mends every object. It gives up after
+        `wait` seconds in all.
+        """
+        return self._move(_native.push, store, session, wait, progress, force=force, repair=repair)
+
+    def pull(
+        self,
+        store: "Store",
+        session: str,
+        *,
+        force: bool = False,
+        follow: bool = False,
+        wait: float | None = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Makes the local session the remote's. ConflictError if they have diverged.
+
+        `force` then overwrites the local one. `follow` does so only if it is as this store last
+        pushed or pulled it.
+        """
+        return self._move(_native.pull, store, session, wait, progress, force=force, follow=follow)
+
+    def fetch(
+        self,
+        store: "Store",
+        session: str,
+        *,
+        force: bool = False,
+        follow: bool = False,
+        wait: float | None = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """A pull that reports its failure as an outcome, and waits only briefly by default."""
+        function = _native.remote_fetch
+        return self._move(function, store, session, wait, progress, force=force, follow=follow)
+
+    def sessions(self) -> list[RemoteSession]:
+        """The remote's sessions, by name."""
+        return [
+            RemoteSession._make((*item, datetime.fromtimestamp(pushed_ms / 1000, UTC), problem))
+            for *item, pushed_ms, problem in _native.remote_list(self._own_handle())
+        ]
+
+    def delete(self, session: str) -> None:
+        """Deletes a remote session. Its objects stay until `gc`."""
+        _native.remote_delete(self._own_handle(), session)
+
+    def gc(
+        self, *, grace: float | None = None, dry_run: bool = False, progress: Progress | None = None
+    ) -> RemoteCollected:
+        """Removes the objects that no session names, if older than `grace` seconds, or a day."""
+        options = {"grace_ms": milliseconds("the grace period", grace), "dry_run": dry_run}
+        return RemoteCollected(**_native.remote_gc(self._own_handle(), options, progress))
+
+    def close(self) -> None:
+        """Closes the connections, once running calls end."""
+        self._handle = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<kvkeep.Remote {self.url!r}>"
+
+    def _own_handle(self) -> object:
+        if (handle := self._handle) is None:
+            raise ClosedError(f"the remote {self.url!r} is closed; make another")
+        if self._pid != os.getpid():
+            handle = self._handle = _native.remote_open(self.url, self._options)
+            self._pid = os.getpid()
+        return handle
+
+    def _move(
+        self,
+        function: Callable[..., tuple[Any, ...]],
+        store: "Store",
+        session: str,
+        wait: float | None,
+        progress: Progress | None,
+        **flags: bool,
+    ) -> Transfer:
+        options = {**flags, "wait_ms": milliseconds("the wait", wait)}
+        return Transfer(*store._call(function, self._own_handle(), session, options, progress))
