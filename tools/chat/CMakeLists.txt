@@ -23,6 +23,14 @@ if(NOT EDIT_FOUND)
 endif()
 
 add_executable(kvkeep_chat
-  actions.c home.c input.c main.c options.c paste.c screen.c sessions.c terminal.c)
+  actions.c home.c input.c main.c options.c paste.c screen.c sessions.c sharing.c terminal.c)
 set_target_properties(kvkeep_chat PROPERTIES OUTPUT_NAME kvkeep-chat)
 target_link_libraries(kvkeep_chat PRIVATE kvkeep_chat_core PkgConfig::EDIT)
+if(with_remote)
+  target_compile_definitions(kvkeep_chat PRIVATE KVKEEP_REMOTE)
+  target_link_libraries(kvkeep_chat PRIVATE kvkeep::remote)
+  # llama.cpp's prefix may have a libcurl of its own, which the linker would try first.
+  if(NOT APPLE)
+    target_link_options(kvkeep_chat PRIVATE LINKER:-rpath-link,${CURL_LIBDIR})
+  endif()
+endif()

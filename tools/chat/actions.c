@@ -6,6 +6,7 @@
 #include "human.h"
 #include "output.h"
 #include "screen.h"
+#include "sharing.h"
 #include "text.h"
 
 #include <stdlib.h>
@@ -41,6 +42,7 @@ static kvk_status answer(chat *talk, manner as, bool tell_resumed)
         output_json(answer_json(talk, &report));
     else
         note_ending(talk, report.ending);
+    sharing_push(talk);
     json_decref(dropped_report());
     return output_flush();
 }
@@ -101,6 +103,7 @@ static kvk_status report_turns(const chat *talk, manner as, const char *done)
         output_json(json_pack("{ss sI}", "session", talk->name, "turns", (json_int_t)turns));
     else
         screen_note("%s Session \"%s\" has %s.", done, talk->name, human_count(turns, "turn").text);
+    sharing_push(talk);
     json_decref(dropped_report());
     return output_flush();
 }

@@ -5,6 +5,7 @@
 #include "options.h"
 #include "output.h"
 #include "screen.h"
+#include "sharing.h"
 #include "terminal.h"
 #include "text.h"
 
@@ -47,7 +48,10 @@ static kvk_status open_store(const options *given, kvk_store **store)
     kvk_open_options open = given->open;
     if (!given->store)
         return home_open(&open, store);
-    if (given->action == action_show || given->action == action_sessions)
+    bool fetches = given->remote && given->action != action_sessions;
+    if (fetches)
+        open.access = KVK_CREATE;
+    else if (given->action == action_show || given->action == action_sessions)
         open.access = KVK_INSPECT;
     else if (!given->needs_model)
         open.access = KVK_WRITE;
@@ -56,13 +60,17 @@ static kvk_status open_store(const options *given, kvk_store **store)
 
 static kvk_status converse(const options *given, const char *argument, chat *talk)
 {
+    if (given->remote)
+        TRY(sharing_open(given->remote));
     if (talk->engine)
         TRY(load_model(given, talk->engine));
     TRY(open_store(given, &talk->store));
     if (talk->engine)
         TRY(engine_attach(talk->engine, &given->engine, talk->store));
-    if (given->action != action_sessions)
+    if (given->action != action_sessions) {
+        sharing_fetch(talk, given->session);
         TRY(chat_read(talk, given->session));
+    }
     if (given->system) {
         char *system = input_tidy(given->system);
         transcript_set_system(&talk->said, system);
@@ -84,6 +92,7 @@ static int run(const options *given, const char *argument)
         .save_ms = given->save_ms,
     };
     int code = finish(converse(given, argument, &talk));
+    sharing_close();
     chat_close(&talk);
     engine_close(&model);
     kvk_close(talk.store);

@@ -89,6 +89,8 @@ static const command chat_command = {
             {"session", "NAME", parse_text, &given.session, "the conversation (default chat)"},
             {"store", "DIR", parse_text, &given.store,
              "where it is kept (default ~/.local/share/kvkeep/chat)"},
+            {"remote", "URL", parse_text, &given.remote,
+             "share it with other machines, through s3://bucket/prefix"},
             {"system", "TEXT", parse_text, &given.system, "set the session's system prompt"},
             {"continue", NULL, parse_switch, &asked.resume, "finish an answer that was cut off"},
             {"regenerate", NULL, parse_switch, &asked.regenerate, "answer the last question again"},

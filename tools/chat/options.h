@@ -8,7 +8,7 @@ typedef struct options {
     engine_settings engine;
     kvk_open_options open;
     const char *store; /* NULL: the default */
-    const char *session, *system, *chat_template;
+    const char *remote, *session, *system, *chat_template;
     int64_t max_tokens, save_ms;
     bool json, help, version;
     action *action;       /* NULL: chat at the terminal */

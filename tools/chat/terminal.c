@@ -6,6 +6,7 @@
 #include "output.h"
 #include "prompt.h"
 #include "screen.h"
+#include "sharing.h"
 #include "suggest.h"
 #include "table.h"
 
@@ -59,6 +60,7 @@ static kvk_status enter_session(chat *talk)
 static kvk_status switch_session(chat *talk, const char *argument, manner as)
 {
     (void)as;
+    sharing_fetch(talk, argument);
     TRY(chat_read(talk, argument));
     return enter_session(talk);
 }
