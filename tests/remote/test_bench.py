@@ -2,6 +2,7 @@ from argparse import Namespace
 
 import pytest
 from bench_pull import Bench, report
+
 from harness import command_line
 
 

@@ -4,12 +4,13 @@ import base64
 import itertools
 import json
 import shutil
+import socket
 import ssl
 import subprocess
 from urllib.parse import quote
 
 import pytest
-from seaweed import ACCESS_KEY, BUCKET, SECRET_KEY, free_ports
+from seaweed import ACCESS_KEY, BUCKET, SECRET_KEY
 
 from bucket import Bucket
 from caches import MANIFESTS, OBJECTS, fill, holds, rows
@@ -29,7 +30,6 @@ def names(url):
     return [entry["name"] for entry in json.loads(ok("remote-ls", url, "--json"))]
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
     [
@@ -135,23 +135,32 @@ def test_redirect_is_not_followed(proxy, server, remote):
         assert elsewhere.seen == []
 
 
-@pytest.mark.sanitized
-def test_tls_is_verified(server, remote, tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+def self_signed(directory, name):
+    key, certificate = directory / "key.pem", directory / "certificate.pem"
     words = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext"
-    files = ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    files = [f"subjectAltName={name}", "-keyout", key, "-out", certificate]
     subprocess.run([*words.split(), *files], capture_output=True, check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    return tls, certificate
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["IP:127.0.0.1", "DNS:another.example"])
+def test_tls_needs_a_trusted_certificate_with_the_right_name(
+    server, remote, tmp_path, monkeypatch, name
+):
+    tls, certificate = self_signed(tmp_path, name)
     with Proxy(server.port, tls) as secure:
         monkeypatch.setenv("AWS_ENDPOINT_URL", secure.endpoint)
         assert "AWS_CA_BUNDLE" in refused("remote-ls", remote.url)
-        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
-        monkeypatch.setenv("AWS_ENDPOINT_URL", secure.endpoint.replace("127.0.0.1", "localhost"))
-        assert "localhost" in refused("remote-ls", remote.url)
         assert secure.seen == []
-        monkeypatch.setenv("AWS_ENDPOINT_URL", secure.endpoint)
-        assert names(remote.url) == []
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+        if name.startswith("IP"):
+            assert names(remote.url) == []
+        else:
+            assert "certificate" in refused("remote-ls", remote.url)
+            assert secure.seen == []
 
 
 @pytest.mark.sanitized
@@ -169,7 +178,6 @@ def test_any_prefix_is_signed_as_amazon_expects(proxy, client, remote, here, the
     assert odd.sizes(MANIFESTS) == {}
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize(
     "fault",
     [
@@ -202,9 +210,12 @@ def test_lasting_refusal_is_not_retried(proxy, remote, status):
 
 
 def test_server_that_is_down_is_named(remote, monkeypatch):
-    endpoint = f"http://127.0.0.1:{free_ports(1)[0]}"
-    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-    assert f"cannot list {endpoint}/{BUCKET}/" in refused("remote-ls", remote.url, "--retries", 0)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        message = refused("remote-ls", remote.url, "--retries", 0)
+    assert f"cannot list {endpoint}/{BUCKET}/" in message
 
 
 def test_max_time_ends_a_silence(proxy, remote, here):

@@ -7,8 +7,6 @@ import time
 from email.utils import formatdate
 from pathlib import Path
 
-import pytest
-
 from caches import OBJECTS, fill, holds, rows
 from harness import command_line, counting, ok, refused
 
@@ -16,7 +14,6 @@ NAMES = ["-x", ".", "..", "../up", "a/b", "a//b/", "a b+c", "%2F", "?x=1&y#z", "
 NAMES += ["chat", "line\r\nbreak", "\x1b[31m", "\u202eexe", "é", "e\u0301", "日" * 85, "/" * 255]
 
 
-@pytest.mark.sanitized
 def test_any_session_name_works(proxy, here, there, remote):
     for position, name in enumerate(NAMES, 1):
         here.ok("append", "--durability", "none", "--", name, stdin=counting(0, position))

@@ -16,6 +16,10 @@ ONE_BY_ONE = ["--connections", 1]
 OLD = rows(16)
 
 
+def sanitized(value):
+    return pytest.param(value, marks=pytest.mark.sanitized)
+
+
 @pytest.fixture(scope="module")
 def new():
     """A continuation of OLD."""
@@ -82,8 +86,7 @@ def test_killed_push_shows_nothing_and_goes_on(pushing, proxy, here, there, remo
     assert holds(there, new)
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, sanitized(signal.SIGINT)])
 def test_killed_pull_shows_nothing_and_goes_on(pulling, proxy, there, remote, new, number):
     interrupt(proxy, there, "pull", remote.url, number)
     assert holds(there, OLD)
@@ -112,6 +115,10 @@ def test_killed_server_loses_nothing(pushing, proxy, server, here, there, remote
     assert holds(there, new)
 
 
+def throttle(_):
+    return error(503, "SlowDown")
+
+
 def lose_answer(request):
     request.forward()
     return HANG_UP
@@ -122,8 +129,7 @@ def break_midway(request):
     return replace(reply, cut=len(reply.body) // 2) if request.method == "GET" else HANG_UP
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("fault", [lambda _: error(503, "SlowDown"), lose_answer, break_midway])
+@pytest.mark.parametrize("fault", [throttle, lose_answer, sanitized(break_midway)])
 def test_every_request_may_fail_once(proxy, here, there, remote, new, fault):
     fill(here, new)
     proxy.hook = once_each(fault)
@@ -134,12 +140,12 @@ def test_every_request_may_fail_once(proxy, here, there, remote, new, fault):
 
 
 def test_lasting_503s_change_neither_side(pushing, proxy, here, there, remote):
-    proxy.hook = from_third_object(lambda _: error(503, "SlowDown"))
+    proxy.hook = from_third_object(throttle)
     assert "503 SlowDown" in here.refused("push", "chat", remote.url, "--retries", 1)
     proxy.mend()
     assert stays_old(there, remote.url)
     here.ok("push", "chat", remote.url)
-    proxy.hook = from_third_object(lambda _: error(503, "SlowDown"))
+    proxy.hook = from_third_object(throttle)
     assert "503 SlowDown" in there.refused("pull", "chat", remote.url, "--retries", 1)
 
 
@@ -172,6 +178,7 @@ DAMAGES = {
     "empty": lambda remote, key: remote.put(key, b""),
     "removed": lambda remote, key: remote.delete(key),
 }
+DAMAGE_NAMES = [sanitized(name) if name == "longer" else name for name in DAMAGES]
 
 
 @pytest.fixture
@@ -183,8 +190,7 @@ def small(here, there, remote):
     return tensors
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("damage", DAMAGE_NAMES)
 def test_damaged_object_is_refused_and_repaired(small, here, there, remote, damage):
     sizes = remote.sizes(OBJECTS)
     key = max(sizes, key=sizes.get)
@@ -196,8 +202,7 @@ def test_damaged_object_is_refused_and_repaired(small, here, there, remote, dama
     assert holds(there, small)
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("damage", DAMAGE_NAMES)
 def test_damaged_manifest_is_refused_and_replaced(small, here, there, remote, damage):
     (key,) = remote.sizes(MANIFESTS)
     DAMAGES[damage](remote, key)
