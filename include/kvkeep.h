@@ -764,7 +764,8 @@ KVK_API kvk_status kvk_read_metadata(const kvk_session *session, const kvk_field
 
 /* Copies a session, as a new one called `name`, into any store. Everything is
  * checked on the way, and only its revision, epoch and dates are new. `progress` may
- * be NULL. KVK_CONFLICT if the name is taken. */
+ * be NULL. KVK_CONFLICT if the name is taken. A budget never drops the original to make room:
+ * KVK_NO_SPACE if both do not fit. */
 KVK_API kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
                             const kvk_progress *progress);
 

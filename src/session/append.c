@@ -110,13 +110,14 @@ static kvk_status note_base(txn *in, attempt *made)
 static kvk_status apply_all(txn *in, append *work, const totals *before)
 {
     attempt *made = &work->current;
-    uint64_t *written = NULL;
-    ALLOC(&made->memory, written, work->count);
+    uint64_t *ids = NULL;
+    ALLOC(&made->memory, ids, work->count + 1);
     for (size_t i = 0; i < work->count; i++) {
         TRY(plan_apply(in, &made->plans[i]));
-        written[i] = made->plans[i].session.id;
+        ids[i] = made->plans[i].session.id;
     }
-    TRY(budget_enforce(in, before, (spared){written, work->count}, &made->memory, &made->drops));
+    ids[work->count] = made->plans[0].original;
+    TRY(budget_enforce(in, before, (spared){ids, work->count + 1}, &made->memory, &made->drops));
     made->plans[0].change.dropped_sessions = made->drops.count;
     return work->wants_base ? note_base(in, made) : KVK_OK;
 }

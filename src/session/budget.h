@@ -20,7 +20,7 @@ static inline uint64_t budget_used(const totals *sums)
 /* Refuses at once what could never fit. */
 kvk_status budget_check(const txn *in, uint64_t new_bytes);
 
-/* The ids of the sessions that a transaction writes. */
+/* The ids of the sessions that a transaction writes or copies. */
 typedef struct spared {
     const uint64_t *ids;
     size_t count;

@@ -1,5 +1,8 @@
 #include "session/copy.h"
 
+#include "session/append.h"
+#include "session/lookup.h"
+
 typedef struct original {
     const kvk_session *session;
     tensor_place *tensors; /* in layout order */
@@ -15,14 +18,14 @@ kvk_status copy_read_rows(void *context, const kvk_session *from, tensor_place p
     return kvk_read_layer(from, place.layer->number, &range, outputs, place.layer->tensor_count);
 }
 
-static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out)
+static kvk_status fetch(void *context, kvk_part wanted, size_t index, kvk_range range, void *out)
 {
     const original *from = context;
-    if (part == KVK_PART_IDS)
+    if (wanted == KVK_PART_IDS)
         return kvk_read_ids(from->session, &range, out);
-    if (part == KVK_PART_COORDS)
+    if (wanted == KVK_PART_COORDS)
         return kvk_read_coords(from->session, &range, out);
-    if (part == KVK_PART_STATE)
+    if (wanted == KVK_PART_STATE)
         return kvk_read_state(from->session, index, &range, out);
     return from->rows.read(from->rows.context, from->session, from->tensors[index], range, out);
 }
@@ -48,6 +51,14 @@ static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_
     return KVK_OK;
 }
 
+static kvk_status start_copy(txn *in, const void *context, plan *made)
+{
+    const found_session *from = context;
+    TRY(start_named(in, NULL, made));
+    made->original = in->env == from->snapshot->txn.env ? from->stored.id : 0;
+    return KVK_OK;
+}
+
 static kvk_status append_whole(original from, kvk_store *to, kvk_update whole, arena *memory)
 {
     const kvk_session *session = from.session;
@@ -68,7 +79,9 @@ static kvk_status append_whole(original from, kvk_store *to, kvk_update whole, a
     TRY(describe_checkpoints(&from, memory, &whole));
     TRY(kvk_read_spans(session, &whole.spans, &whole.span_count));
     TRY(kvk_read_metadata(session, &whole.metadata, &whole.metadata_count));
-    return kvk_append(to, &whole, NULL);
+    TRY(session_name_check(whole.session));
+    TRY(update_check(&whole));
+    return append_run(to, &whole, 1, (starter){start_copy, session}, NULL, NULL);
 }
 
 kvk_status copy_session(const found_session *found, kvk_store *to, const kvk_update *update,
@@ -89,6 +102,7 @@ kvk_status kvk_copy(const kvk_session *session, kvk_store *to, const char *name,
 {
     const found_session *found = NULL;
     TRY(found_from(session, &found));
+    REQUIRE(to);
     kvk_update update = kvk_update_init(name);
     update.flags = session->pinned ? KVK_PIN : 0U;
     update.layout = &session->layout;

@@ -27,6 +27,7 @@ typedef struct plan {
     bool inherits;          /* metadata and settings come with the contents */
     bool backs_up;          /* what the session holds now lives on as an unnamed one */
     bool checkpoints_first; /* the contents stay reachable as they are */
+    uint64_t original;      /* the id of a session that it copies, which the budget must spare */
 
     /* Worked out from that. */
     extent rewound;

@@ -98,3 +98,14 @@ def test_other_refusals_name_their_cause(store):
         done = store.run("convert", *words.split())
         assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
     assert store.names() == ["opaque", "packed", "s"]
+
+
+def test_budget_drops_others_for_a_conversion_but_never_its_original(store):
+    put(store, "s", noise((2, 90, 32)))
+    put(store, "newer", noise((2, 90, 32), seed=2))
+    store.ok("budget", store.json("budget")["live_bytes"])
+    done = store.run("convert", "s", "t", "--dtype", "f16", "--json")
+    assert json.loads(done.stdout)["dropped_sessions"] == ["newer"]
+    store.ok("rm", "t")
+    store.ok("budget", store.json("budget")["live_bytes"])
+    assert "budget" in store.refused("convert", "s", "t", "--dtype", "f16")
