@@ -88,3 +88,22 @@ def test_missing_state_is_named(store, cache_file):
     assert "has no state" in store.refused("dump", "s", "--state", "--layer", 2)
     assert "it has ssm" in store.refused("dump", "s", "--state", "--tensor", "conv")
     store.refused("dump", "s", "--state", "--head", 0, code=2)
+
+
+def test_csv_has_no_cell_that_is_a_formula(store, cache_file):
+    numbers = np.array([-np.inf, np.inf, np.nan, -1])
+    store.ok("append", "rows", stdin=line(["-inf", "inf", "nan", -1]))
+    cells = store.ok("dump", "rows", "--csv").splitlines()[1].split(",")[1:5]
+    assert cells == ["-1e999", "inf", "nan", "-1"]
+    np.testing.assert_array_equal(np.loadtxt(cells), numbers)
+    store.ok("import", "state", cache_file(*state_file(1, ssm=numbers)))
+    lines = store.ok("dump", "state", "--state", "--csv").splitlines()[1:]
+    assert [text.split(",")[2] for text in lines] == cells
+
+
+def test_session_of_state_alone_is_not_said_to_have_lost_its_tokens(store, cache_file, tmp_path):
+    tensors, header = state_file(104, ssm=np.ones(2))
+    del tensors["layers.0.keys"], header["kvkeep.layers.0"]
+    text = store.ok("import", "s", cache_file(tensors, header))
+    assert text.startswith("s: recurrent state only, position 104, ")
+    assert ": the state after 104 tokens, " in store.ok("export", "s", tmp_path / "out")

@@ -27,8 +27,11 @@ static void print_json(const kvk_change *change, change_kind kind, json_t *dropp
 static void print_text(const char *session, const kvk_change *change, change_kind kind)
 {
     output_escaped(session);
-    output_format(": %s held, %" PRId64 " evicted, ", human_count(change->seq_len, "token").text,
-                  change->evicted_count);
+    if (is_state_only(change->seq_len, change->position))
+        output_text(": recurrent state only, ");
+    else
+        output_format(": %s held, %" PRId64 " evicted, ",
+                      human_count(change->seq_len, "token").text, change->evicted_count);
     if (is_trim(kind))
         output_format("%" PRId64 " dropped, ", change->dropped_count);
     output_format("position %" PRId64, change->position);

@@ -78,7 +78,9 @@ static kvk_status report(const invocation *call, const kvk_session *session, con
     }
     output_escaped(path);
     output_format(": ");
-    if (format_of(call) != KVK_FORMAT_NPY)
+    if (is_state_only(session->seq_len, session->position))
+        output_format("the state after %s, ", human_count(session->state_position, "token").text);
+    else if (format_of(call) != KVK_FORMAT_NPY)
         output_format("%s, ", human_count(session->seq_len, "token").text);
     output_format("%s\n", human_size((uint64_t)written.st_size).text);
     return KVK_OK;
@@ -133,15 +135,15 @@ const command export_command = {
     .details = "FILE is replaced atomically: after a failure, what was there is still there.\n"
                "As safetensors, importing it again loses nothing. A llama-slot file must suit\n"
                "the server. By default it is laid out as the file that was last imported, or\n"
-               "else for flash attention and one stream. An npy file is one array of\n"
-               "[layers, tensors, heads, tokens, head size]; --layer and --tensor each remove\n"
-               "their axis.",
+               "else for flash attention and one stream. An npy file, the default for *.npy,\n"
+               "is one array of [layers, tensors, heads, tokens, head size]; --layer and\n"
+               "--tensor each remove their axis.",
     .example = "kvkeep export cache chat chat.safetensors",
     .access = KVK_INSPECT,
     .flags =
         {
             {"format", "NAME", parse_format, &flags.format,
-             "safetensors (default), llama-slot, mlx, or npy (default for *.npy)"},
+             "safetensors (default), llama-slot, mlx or npy"},
             {"layer", "L", parse_natural, &flags.layer, "npy: only this layer"},
             {"tensor", "NAME", parse_text, &flags.tensor, "npy: only this tensor, such as keys"},
             {"range", "A:B", parse_range, &flags.range, "npy: only positions from A and below B"},

@@ -55,6 +55,8 @@ static void print_numbers(const dump_column *column, const unsigned char *row, c
             output_spaces(column->width - length);
         if (number.finite)
             output_text(number.text);
+        else if (form == &CSV_STYLE)
+            output_text(number_in_csv(&number));
         else
             output_format("%s%s%s", form->quote, number.text, form->quote);
     }

@@ -4,6 +4,7 @@
 #include "human.h"
 #include "number.h"
 #include "output.h"
+#include "scan.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,14 +28,6 @@ typedef struct state_dump {
     size_t count;
 } state_dump;
 
-static uint64_t elements_of(const kvk_state_tensor *tensor)
-{
-    uint64_t count = 1;
-    for (uint32_t axis = 0; axis < tensor->rank; axis++)
-        count *= tensor->shape[axis];
-    return count;
-}
-
 static phrase shape_of(const kvk_state_tensor *tensor, const char *separator)
 {
     phrase words = {""};
@@ -52,7 +45,7 @@ static void print_element(dump_form form, const state_part *part, uint64_t index
 {
     const kvk_state_tensor *tensor = &part->tensor;
     if (form == DUMP_CSV) {
-        output_format("%s,%" PRIu64 ",%s\n", part->name, index, number.text);
+        output_format("%s,%" PRIu64 ",%s\n", part->name, index, number_in_csv(&number));
     } else if (form == DUMP_JSON) {
         output_format(number.finite ? "%s%s" : "%s\"%s\"", index ? ", " : "", number.text);
     } else {
@@ -79,7 +72,7 @@ static kvk_status print_elements(const state_dump *state, const state_part *part
     static unsigned char chunk[CHUNK_ELEMENTS * WIDEST_ELEMENT];
     row_reader *reader = &state->job->reader;
     kvk_dtype dtype = part->tensor.dtype;
-    uint64_t total = elements_of(&part->tensor);
+    uint64_t total = scan_state_elements(&part->tensor);
     for (uint64_t first = 0; first < total; first += CHUNK_ELEMENTS) {
         size_t count = (size_t)(total - first < CHUNK_ELEMENTS ? total - first : CHUNK_ELEMENTS);
         kvk_range bytes = {(int64_t)kvk_dtype_bytes(dtype, first),

@@ -20,4 +20,10 @@ phrase human_time(int64_t time_ms);                  /* 2025-01-31 12:00:00 UTC 
 phrase human_ranges(const kvk_ranges *ranges);       /* 0-3, 92-99 */
 phrase human_digest(const uint8_t *digest);          /* KVK_DIGEST_BYTES in hexadecimal */
 
+/* A session that has read tokens but holds none has only recurrent layers. */
+static inline bool is_state_only(int64_t seq_len, int64_t position)
+{
+    return seq_len == 0 && position > 0;
+}
+
 #endif

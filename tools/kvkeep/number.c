@@ -203,3 +203,8 @@ numeral number_format(kvk_dtype dtype, const unsigned char *row, size_t index)
         return format_remembered(dtype, row + index * sizeof(uint16_t));
     return format_element(dtype, row, index);
 }
+
+const char *number_in_csv(const numeral *number)
+{
+    return !number->finite && number->text[0] == '-' ? "-1e999" : number->text;
+}

@@ -12,4 +12,7 @@ typedef struct numeral {
 /* Element `index` of a row, at any alignment, of any dtype but an opaque one. */
 numeral number_format(kvk_dtype dtype, const unsigned char *row, size_t index);
 
+/* A spreadsheet takes -inf for a formula, so CSV has a number that overflows to it. */
+const char *number_in_csv(const numeral *number);
+
 #endif
