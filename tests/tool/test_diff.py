@@ -185,3 +185,10 @@ def test_other_conventions_give_warnings_that_stay_text(store):
     assert done.returncode == 0
     assert 'rope is "10000" in A but "5" in B' in done.stderr
     assert r'rotation is "\x1b[H" in B but not given in A' in done.stderr
+
+
+def test_two_empty_sessions_are_equal_but_differ_from_one_with_tokens(chat):
+    for name in ("a", "b"):
+        chat.ok("fork", "chat", name, "--at", 0)
+    assert chat.json("diff", "a", "b")["equal"]
+    assert chat.run("diff", "a", "chat").returncode == 1

@@ -187,3 +187,23 @@ def test_looking_needs_no_writing_and_goes_on_beside_a_writer(store):
     for command in commands:
         store.ok(*command.split())
     assert store.data() == before
+
+
+def test_way_back_passes_over_a_checkpoint_that_is_bad_too(store):
+    put(store, "s", *sliding_file(4))
+    assert store.json("stats", "s")["rewind_to"] is None
+    for position in range(4, 13):
+        if position in (4, 7):
+            store.ok("checkpoint", "s")
+        step = {"key": ["nan" if position in (6, 12) else 1], "token": position}
+        store.ok("append", "s", stdin=json.dumps(step))
+    assert store.json("stats", "s")["rewind_to"] == 4
+    assert "--rewind-to 4 goes back" in store.ok("stats", "s")
+    store.ok("trim", "s", "--rewind-to", 4)
+    store.ok("verify", "--finite")
+
+
+def test_way_back_from_the_first_token_after_a_gap_is_to_the_sinks(store):
+    rows = "".join(line(["nan" if p == 7 else 1]) for p in range(10))
+    store.ok("append", "s", "--window", 3, "--sinks", 2, stdin=rows)
+    assert store.json("stats", "s")["rewind_to"] == 2

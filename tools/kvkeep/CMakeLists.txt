@@ -68,6 +68,7 @@ add_library(
   spool.c
   spot.c
   stats.c
+  stats_rewind.c
   stats_tally.c
   step.c
   store.c

@@ -37,11 +37,6 @@ static int64_t earlier_of(int64_t a, int64_t b)
     return a == KVK_UNSET || (b != KVK_UNSET && b < a) ? b : a;
 }
 
-static json_t *position_json(int64_t position)
-{
-    return position == KVK_UNSET ? json_null() : json_integer(position);
-}
-
 /* The first position in the range that only one session has reached. */
 static int64_t first_unreached(const comparison *work)
 {
@@ -95,22 +90,24 @@ static kvk_status compare(comparison *work)
     warn_of_evictions(work);
     TRY(diff_tokens(work, &first_token));
     TRY(diff_layers(work));
-    if (work->compared == 0)
+    if (work->compared == 0 && (work->sessions[0]->position > 0 || work->sessions[1]->position > 0))
         diff_remark(work->mismatches, "they have no positions in common that can be compared");
     int64_t first = earlier_of(work->first.tensor ? work->first.position : KVK_UNSET,
                                earlier_of(first_token, first_unreached(work)));
     bool equal = first == KVK_UNSET && json_array_size(work->mismatches) == 0;
     bool in_layer = work->first.tensor && work->first.position == first;
-    result = json_pack("{sb so so}", "equal", equal, "first_position", position_json(first),
-                       "first_layer", position_json(in_layer ? work->first.layer : KVK_UNSET));
+    result =
+        json_pack("{sb so so}", "equal", equal, "first_position", figure_position_json(first),
+                  "first_layer", figure_position_json(in_layer ? work->first.layer : KVK_UNSET));
     TRY(diff_tokens_at(work, first, first_token, result));
-    json_object_update_new(
-        result,
-        json_pack("{so so s[II] sI sO sO sO}", "first_token_position", position_json(first_token),
-                  "first_difference", first_difference_json(work), "positions",
-                  (json_int_t)work->sessions[0]->position, (json_int_t)work->sessions[1]->position,
-                  "compared", (json_int_t)work->compared, "mismatches", work->mismatches,
-                  "warnings", work->warnings, "layers", work->layers));
+    json_object_update_new(result,
+                           json_pack("{so so s[II] sI sO sO sO}", "first_token_position",
+                                     figure_position_json(first_token), "first_difference",
+                                     first_difference_json(work), "positions",
+                                     (json_int_t)work->sessions[0]->position,
+                                     (json_int_t)work->sessions[1]->position, "compared",
+                                     (json_int_t)work->compared, "mismatches", work->mismatches,
+                                     "warnings", work->warnings, "layers", work->layers));
     return KVK_OK;
 }
 

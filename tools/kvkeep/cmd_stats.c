@@ -86,18 +86,13 @@ static void print_outliers(json_t *outliers)
     }
 }
 
-static void print_way_back(const kvk_session *session, int64_t position)
+static void print_way_back(int64_t bad, int64_t position)
 {
-    const kvk_session *earlier = NULL;
-    if (kvk_find_at(session, position, &earlier) == KVK_OK) {
-        output_format("trim --rewind-to %" PRId64 " goes back to before it\n", position);
-        return;
-    }
-    output_escaped(kvk_error());
-    output_text("\n");
+    output_format("trim --rewind-to %" PRId64 " goes back to before it%s\n", position,
+                  position < bad ? "; no later position is both kept and finite" : "");
 }
 
-static void print_text(const kvk_session *session, json_t *result)
+static void print_text(json_t *result)
 {
     const json_t *first_bad = json_object_get(result, "first_bad");
     int64_t opaque = figure_integer(result, "opaque_tensors");
@@ -112,7 +107,7 @@ static void print_text(const kvk_session *session, json_t *result)
         return;
     }
     output_format("%s\n", stats_describe_bad(result).text);
-    print_way_back(session, figure_integer(first_bad, "position"));
+    print_way_back(figure_integer(first_bad, "position"), figure_integer(result, "rewind_to"));
 }
 
 static kvk_status layer_check(const kvk_session *session, int64_t layer)
@@ -121,6 +116,17 @@ static kvk_status layer_check(const kvk_session *session, int64_t layer)
     if (layer > UINT32_MAX)
         return kvk_fail(KVK_NOT_FOUND, "there is no layer %" PRId64, layer);
     return layer == KVK_UNSET ? KVK_OK : kvk_held(session, (uint32_t)layer, &held);
+}
+
+static kvk_status examine(const kvk_session *session, json_t **result)
+{
+    TRY(stats_collect(session, &flags.request, result));
+    const json_t *bad = json_object_get(*result, "first_bad");
+    int64_t position = KVK_UNSET;
+    if (!json_is_null(bad))
+        TRY(stats_find_rewind(session, figure_integer(bad, "position"), &position));
+    json_object_set_new(*result, "rewind_to", figure_position_json(position));
+    return KVK_OK;
 }
 
 static kvk_status show_stats(const invocation *call, kvk_snapshot *snapshot)
@@ -132,13 +138,13 @@ static kvk_status show_stats(const invocation *call, kvk_snapshot *snapshot)
         TRY(kvk_find_at(session, flags.at, &session));
     TRY(layer_check(session, flags.request.layer));
     progress_begin("reading");
-    TRY(progress_end(stats_collect(session, &flags.request, &result)));
-    if (call->json)
+    kvk_status status = progress_end(examine(session, &result));
+    if (status == KVK_OK && call->json)
         output_json(json_incref(result));
-    else
-        print_text(session, result);
+    else if (status == KVK_OK)
+        print_text(result);
     json_decref(result);
-    return KVK_OK;
+    return status;
 }
 
 static kvk_status run(const invocation *call)

@@ -11,6 +11,11 @@ json_t *figure_json(double number)
     return json_real(number);
 }
 
+json_t *figure_position_json(int64_t position)
+{
+    return position == KVK_UNSET ? json_null() : json_integer(position);
+}
+
 bool figure_given(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);

@@ -10,6 +10,9 @@
 /* A number, or "nan", "inf" or "-inf". */
 json_t *figure_json(double number);
 
+/* Null for KVK_UNSET. */
+json_t *figure_position_json(int64_t position);
+
 /* Whether a field is there, and not null. */
 bool figure_given(const json_t *object, const char *key);
 

@@ -23,4 +23,8 @@ kvk_status stats_collect(const kvk_session *session, const stats_request *reques
 /* Of such a result that is not finite: how many are not, and where the first is. */
 phrase stats_describe_bad(const json_t *result);
 
+/* The nearest position at or below `bad` that a rewind can reach, and whose windows and state are
+ * finite. */
+kvk_status stats_find_rewind(const kvk_session *session, int64_t bad, int64_t *position);
+
 #endif
