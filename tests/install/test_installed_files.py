@@ -1,6 +1,7 @@
 """What an installed prefix holds, and what its libraries show to a linker."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -56,3 +57,9 @@ def test_readme_shell_example_runs_from_a_moved_prefix(prefix, tmp_path):
 def test_manual_and_completions_are_in_the_standard_places(prefix, path, words):
     printed = run(prefix / "bin/kvkeep", "help", *words)
     assert (prefix / "share" / path).read_text().strip() == printed.strip() != ""
+
+
+def test_tool_finds_its_companion_through_a_link(prefix, tmp_path):
+    (tmp_path / "link").symlink_to(prefix / "bin/kvkeep")
+    done = subprocess.run([tmp_path / "link", "remote-ls", "s3://"], env={}, capture_output=True)
+    assert b"a bucket's name" in done.stderr

@@ -64,6 +64,9 @@ def test_the_package_and_the_command_work_outside_the_checkout(route, dist, tmp_
     run(python, "-c", program, cwd=tmp_path)
     assert '"values"' in run(command, "dump", "s", "chat", "--json", cwd=tmp_path)
     assert kvkeep.__version__ in run(python, "-m", "kvkeep", "--version", cwd=tmp_path)
+    for words in ([command], [python, "-m", "kvkeep"]):
+        done = subprocess.run([*words, "remote-ls", "s3://"], env=CLEAN, capture_output=True)
+        assert b"a bucket's name" in done.stderr  # which only kvkeep-remote says
 
 
 def test_the_wheel_is_typed_and_holds_only_the_package(dist):

@@ -224,9 +224,10 @@ def test_max_time_ends_a_silence(proxy, remote, here):
     assert "in the time allowed" in refused("pull", here.path, "chat", remote.url, *flags)
 
 
-def test_real_listing_of_more_than_one_page(proxy, remote):
+def test_real_listing_of_more_than_one_page(proxy, server, remote):
     for number in range(1001):
-        remote.put(f"{OBJECTS}{number:064x}", b"")
+        path = f"/buckets/{BUCKET}/{remote.prefix}{OBJECTS}{number:064x}"
+        assert server.status("filer", "PUT", path, b"") == 201
     found = json.loads(ok("remote-gc", remote.url, "--dry-run", "--json"))
     assert found["kept_objects"] == 1001
     assert any("continuation-token" in request.query for request in proxy.seen)
