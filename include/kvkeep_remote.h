@@ -118,7 +118,8 @@ typedef struct kvk_transfer {
 /* Publishes one committed state of a session under the same name, all or nothing.
  *
  * It succeeds if the remote has no such session, has a prefix of the local one, or has not
- * changed since this store last pushed or pulled it; so a rewind can be pushed. Of two machines
+ * changed since this store last pushed or pulled it; so a rewind can be pushed. Metadata and
+ * settings are not merged, but a push with nothing new does not undo another's. Of two machines
  * that push different continuations, one gets KVK_CONFLICT. An interrupted push keeps the
  * objects that went up. With wait_ms unset it takes as long as it needs. `options` and
  * `transfer` may be NULL.

@@ -8,6 +8,7 @@ typedef struct push {
     char *text; /* of the new manifest */
     size_t size;
     bool unsure; /* a manifest may have landed unanswered */
+    bool ahead;  /* the remote has all of the session, and more */
     bool again;
 } push;
 
@@ -23,8 +24,9 @@ static kvk_status get_manifest(kvr_sync *job)
                     &job->remote.response);
 }
 
-static kvk_status check_extends(kvr_sync *job)
+static kvk_status check_extends(push *work)
 {
+    kvr_sync *job = &work->sync;
     int64_t ours = job->local.session->position, theirs = job->remote.manifest.head.position;
     kvr_relation relation;
     TRY(kvr_relate(job, &relation));
@@ -33,7 +35,8 @@ static kvk_status check_extends(kvr_sync *job)
                     "it has diverged from the remote's, since %s; pull with force to take the "
                     "remote's, or push with force to replace it",
                     relation.why);
-    if (theirs > ours)
+    work->ahead = theirs > ours;
+    if (work->ahead)
         return FAIL(KVK_CONFLICT,
                     "the remote's is ahead, at position %" PRId64 " against %" PRId64
                     "; pull it, or push with force to replace it",
@@ -42,12 +45,13 @@ static kvk_status check_extends(kvr_sync *job)
 }
 
 /* Refuses a push that would lose something, and chooses the lineage of any other. */
-static kvk_status admit(kvr_sync *job)
+static kvk_status admit(push *work)
 {
+    kvr_sync *job = &work->sync;
     kvr_hash *lineage = &job->local.manifest.lineage;
     if (job->remote.readable) {
         bool unchanged = remote_unchanged(job);
-        kvk_status status = unchanged && job->note.grown ? KVK_OK : check_extends(job);
+        kvk_status status = unchanged && job->note.grown ? KVK_OK : check_extends(work);
         if (status == KVK_OK) {
             *lineage = job->remote.manifest.lineage;
             return KVK_OK;
@@ -125,7 +129,12 @@ static kvk_status attempt(push *work)
     kvr_note_recall(job->call.remote, job->store, &job->local, &job->note);
     TRY(get_manifest(job));
     TRY(compare(job));
-    TRY(admit(job));
+    kvk_status status = admit(work);
+    if (status == KVK_CONFLICT && work->unsure && work->ahead) {
+        kvr_sync_conclude(job, KVK_TRANSFERRED, "the remote has it, and more has been added since");
+        return KVK_OK;
+    }
+    TRY(status);
     TRY(upload(work));
     bool same = kvr_published_is(&job->remote, work->text, work->size);
     if (!same && !work->again)
@@ -144,7 +153,7 @@ static kvk_status attempt(push *work)
 static kvk_status attempt_until_settled(push *work)
 {
     for (int i = 0; i < KVR_ATTEMPTS; i++) {
-        work->again = false;
+        work->again = work->ahead = false;
         kvk_status status = attempt(work);
         free(work->text);
         work->text = NULL;
