@@ -46,6 +46,24 @@ def test_transfers_report_what_moved(here, there, remote):
     assert holds(there, longer)
 
 
+def test_follow_takes_a_rewind_only_over_what_was_synced(here, there, remote):
+    def rewind_to(position):
+        here.ok("trim", "chat", "--rewind-to", position)
+        here.ok("append", "chat", stdin=counting(90, 91))
+        here.ok("push", "chat", remote.url)
+
+    here.ok("append", "chat", stdin=counting(0, 8))
+    here.ok("push", "chat", remote.url)
+    there.ok("pull", "chat", remote.url)
+    rewind_to(6)
+    assert "diverged" in there.refused("pull", "chat", remote.url)
+    there.ok("pull", "chat", remote.url, "--follow")
+    assert there.json("dump", "chat") == here.json("dump", "chat")
+    rewind_to(4)
+    there.ok("append", "chat", stdin=counting(7, 8))
+    assert "diverged" in there.refused("pull", "chat", remote.url, "--follow")
+
+
 def test_missing_sessions_are_named(here, remote):
     fill(here, rows(1))
     assert 'did you mean "chat"?' in here.refused("push", "caht", remote.url)

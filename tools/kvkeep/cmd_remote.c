@@ -88,6 +88,8 @@ const command pull_command = {
         {
             {"force", NULL, parse_switch, &remote_flags.force,
              "replace the local session, whatever it holds"},
+            {"follow", NULL, parse_switch, &remote_flags.follow,
+             "replace it if unchanged since its last push or pull"},
             TRANSFER_FLAGS,
         },
     .check = check_transfer,

@@ -34,6 +34,7 @@ static kvk_sync_options sync_options(const char *label)
 {
     kvk_sync_options options = kvk_sync_options_init();
     options.force = remote_flags.force;
+    options.follow = remote_flags.follow;
     options.repair = remote_flags.repair;
     options.wait_ms = remote_flags.wait_ms;
     options.drops = dropped_collector();
