@@ -28,6 +28,15 @@ static const format formats[] = {
     {kvf_st_recognise, open_safetensors},
 };
 
+/* Files that are often mistaken for a cache, by their first bytes. */
+static const kvk_field foreign[] = {
+    {"GGUF", "a GGUF model, which holds weights and no cache"},
+    {"\x1f\x8b", "a gzip archive; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "a zstd archive; unpack it first"},
+    {"PK\x03\x04", "a zip archive, as torch.save and numpy.savez write; save it as safetensors"},
+    {"\x93NUMPY", "one NumPy array; save the layers as safetensors"},
+};
+
 static kvk_status read_by_content(kvk_file *file)
 {
     uint8_t start[16];
@@ -36,6 +45,9 @@ static kvk_status read_by_content(kvk_file *file)
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
         if (formats[i].recognise(start, size))
             return formats[i].open(file);
+    for (const kvk_field *kind = foreign; kind < foreign + sizeof foreign / sizeof *kind; kind++)
+        if (size >= strlen(kind->key) && memcmp(start, kind->key, strlen(kind->key)) == 0)
+            return FAIL(KVK_INVALID, "it is not a safetensors file, but %s", kind->value);
     if (size <= KVF_ST_LENGTH_BYTES)
         return FAIL(KVK_INVALID, "it has only %zu bytes, so it is truncated or not a cache", size);
     return FAIL(KVK_INVALID, "it is not a safetensors file, nor a slot or a prompt cache of "

@@ -48,7 +48,8 @@ static kvk_status choose_positions(const kvk_session *session, const kvk_layer *
         return KVK_OK;
     range.end = least(range.end, session->position);
     if (length_of(range) <= 0)
-        return FAIL(KVK_NOT_HELD, "the range has no position below the session's end, %" PRId64,
+        return FAIL(KVK_NOT_HELD,
+                    "the range is empty, or has nothing below the session's end, %" PRId64,
                     session->position);
     *positions = (kvk_ranges){1, {range}};
     return KVK_OK;

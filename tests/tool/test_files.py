@@ -94,3 +94,18 @@ def test_import_under_another_scope_creates_no_store(store, tmp_path):
     store.ok("export", "chat", tmp_path / "file")
     missing = Store(tmp_path / "missing")
     assert "scope" in missing.refused("import", "s", tmp_path / "file", "--scope", "theirs")
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [
+        (b"GGUF\3", "GGUF model"),
+        (b"\x1f\x8b\x08", "gzip"),
+        (b"\x28\xb5\x2f\xfd", "zstd"),
+        (b"PK\3\4", "torch.save"),
+        (b"\x93NUMPY\1", "NumPy"),
+    ],
+)
+def test_foreign_file_is_called_what_it_is(store, tmp_path, start, kind):
+    (tmp_path / "file").write_bytes(start + bytes(100))
+    assert kind in store.refused("import", "s", tmp_path / "file")
