@@ -159,6 +159,7 @@ def test_verify_finite_looks_into_checkpoints(store):
     store.ok("append", "s", stdin=sliding_steps(4, 10))
     assert store.json("stats", "s")["finite"]
     assert "the checkpoint at 4 has 1 NaN" in problems(store)[0][1]
+    assert "--at 4" in problems(store)[0][1]
     assert store.json("stats", "s", "--at", 4)["first_bad"]["position"] == 3
 
 
@@ -207,3 +208,18 @@ def test_way_back_from_the_first_token_after_a_gap_is_to_the_sinks(store):
     rows = "".join(line(["nan" if p == 7 else 1]) for p in range(10))
     store.ok("append", "s", "--window", 3, "--sinks", 2, stdin=rows)
     assert store.json("stats", "s")["rewind_to"] == 2
+
+
+def test_reading_nothing_gives_no_all_clear(store):
+    put(store, "s", keys([0, np.nan]))
+    assert store.ok("stats", "s", "--range", "5:").endswith("\n\nno numbers were checked\n")
+    assert "-0" not in store.ok("stats", "s")
+
+
+def test_heads_past_the_limit_are_refused_but_can_be_verified(store):
+    many = np.zeros((65_537, 1, 1), np.float16)
+    many[65_536] = np.inf
+    put(store, "s", {"layers.0.keys": many, "layers.1.keys": many[:2]})
+    assert "limit of 65536" in store.refused("stats", "s")
+    assert store.json("stats", "s", "--layer", 1)["count"] == 2
+    assert "head 65536" in problems(store)[0][1]

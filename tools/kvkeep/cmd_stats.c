@@ -9,7 +9,8 @@
 #include <inttypes.h>
 
 enum {
-    OUTLIERS_SHOWN = 5
+    OUTLIERS_SHOWN = 5,
+    MAX_HEADS = 1 << 16 /* each takes about a KiB of the result */
 };
 
 static struct {
@@ -100,6 +101,10 @@ static void print_text(json_t *result)
     output_text("\n");
     if (opaque > 0)
         output_format("%s could not be decoded\n", human_count(opaque, "opaque tensor").text);
+    if (figure_integer(result, "count") == 0) {
+        output_text("no numbers were checked\n");
+        return;
+    }
     print_outliers(json_object_get(result, "outliers"));
     if (json_is_null(first_bad)) {
         output_format("no NaN or infinity in %s\n",
@@ -116,6 +121,20 @@ static kvk_status layer_check(const kvk_session *session, int64_t layer)
     if (layer > UINT32_MAX)
         return kvk_fail(KVK_NOT_FOUND, "there is no layer %" PRId64, layer);
     return layer == KVK_UNSET ? KVK_OK : kvk_held(session, (uint32_t)layer, &held);
+}
+
+static kvk_status heads_check(const kvk_layout *layout, int64_t only)
+{
+    uint64_t heads = 0;
+    for (const kvk_layer *in = layout->layers; in < layout->layers + layout->layer_count; in++)
+        for (size_t t = 0; t < in->tensor_count && (only == KVK_UNSET || only == in->number); t++)
+            heads += in->tensors[t].heads;
+    if (heads <= MAX_HEADS)
+        return KVK_OK;
+    return kvk_fail(KVK_LIMIT,
+                    "the tensors have %" PRIu64 " heads in all, past the limit of %d; choose a "
+                    "--layer, or look for NaNs with 'kvkeep verify --finite'",
+                    heads, MAX_HEADS);
 }
 
 static kvk_status examine(const kvk_session *session, json_t **result)
@@ -137,6 +156,7 @@ static kvk_status show_stats(const invocation *call, kvk_snapshot *snapshot)
     if (flags.at != KVK_UNSET)
         TRY(kvk_find_at(session, flags.at, &session));
     TRY(layer_check(session, flags.request.layer));
+    TRY(heads_check(&session->layout, flags.request.layer));
     progress_begin("reading");
     kvk_status status = progress_end(examine(session, &result));
     if (status == KVK_OK && call->json)

@@ -96,16 +96,22 @@ static void find_outlier(head_stats *of, head_row row)
 
 typedef void (*row_visitor)(head_stats *of, head_row row);
 
-static void visit_batch(const scan *reader, const kvk_layer *layer, size_t t, kvk_range batch,
+/* A search for bad numbers takes all of a tensor's heads as one. */
+static size_t heads_kept(const survey *work, const kvk_tensor *tensor)
+{
+    return work->request->only_bad ? 1 : tensor->heads;
+}
+
+static void visit_batch(const survey *work, const kvk_layer *layer, size_t t, kvk_range batch,
                         head_stats *heads, row_visitor visit)
 {
     const kvk_tensor *tensor = &layer->tensors[t];
     uint64_t head_bytes = kvk_dtype_bytes(tensor->dtype, tensor->head_size);
-    head_row row = {tensor->dtype, reader->rows[t], tensor->head_size,
+    head_row row = {tensor->dtype, work->reader.rows[t], tensor->head_size,
                     spot_in_rows(layer, t, batch.begin, 0)};
     for (; row.start.position < batch.end; row.start.position++)
         for (row.start.head = 0; row.start.head < tensor->heads; row.start.head++) {
-            visit(&heads[row.start.head], row);
+            visit(&heads[work->request->only_bad ? 0 : row.start.head], row);
             row.elements += head_bytes;
         }
 }
@@ -120,9 +126,9 @@ static kvk_status visit_rows(survey *work, const kvk_layer *layer, head_stats *h
         batch = scan_batch(layer, batch);
         TRY(scan_rows(&work->reader, layer, batch));
         head_stats *next = heads;
-        for (size_t t = 0; t < layer->tensor_count; next += layer->tensors[t++].heads)
+        for (size_t t = 0; t < layer->tensor_count; next += heads_kept(work, &layer->tensors[t++]))
             if (!KVK_IS_OPAQUE(layer->tensors[t].dtype))
-                visit_batch(&work->reader, layer, t, batch, next, visit);
+                visit_batch(work, layer, t, batch, next, visit);
     }
     return KVK_OK;
 }
@@ -180,7 +186,7 @@ static kvk_status survey_rows(survey *work, const kvk_layer *layer, json_t *list
 {
     size_t count = 0;
     for (size_t t = 0; t < layer->tensor_count; t++)
-        count += layer->tensors[t].heads;
+        count += heads_kept(work, &layer->tensors[t]);
     if (count == 0 || (work->request->only_checkpoint && !layer->sliding))
         return KVK_OK;
     head_stats *heads = must(calloc(count, sizeof *heads)), *next = heads;
@@ -193,8 +199,8 @@ static kvk_status survey_rows(survey *work, const kvk_layer *layer, json_t *list
         status = visit_rows(work, layer, heads, find_outlier);
     work->reader.done = done;
     for (const kvk_tensor *of = layer->tensors; of < layer->tensors + layer->tensor_count; of++) {
-        add_tensor(work, list, of->name, of->dtype, next, of->heads);
-        next += of->heads;
+        add_tensor(work, list, of->name, of->dtype, next, heads_kept(work, of));
+        next += heads_kept(work, of);
     }
     free(heads);
     return status;

@@ -68,7 +68,7 @@ double tally_peak(const tally *of)
 {
     if (of->finite == 0)
         return 0;
-    return of->max > -of->min ? of->max : -of->min;
+    return fabs(of->max > -of->min ? of->max : of->min);
 }
 
 static json_t *if_any(const tally *of, double number)

@@ -24,6 +24,8 @@ static kvk_status check_numbers(search *work, const kvk_session *session,
         if (checkpoint)
             phrase_add(&message, "the checkpoint at %" PRId64 " has ", checkpoint->position);
         phrase_add(&message, "%s", stats_describe_bad(result).text);
+        if (checkpoint)
+            phrase_add(&message, "; stats needs --at %" PRId64 " to see it", checkpoint->position);
         findings_add(work->problems, session->name, message.text);
     }
     work->opaque += checkpoint ? 0 : figure_integer(result, "opaque_tensors");
