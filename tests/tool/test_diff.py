@@ -12,7 +12,7 @@ def diff(store, *options):
     done = store.run("diff", "a", "b", "--json", *options)
     result = json.loads(done.stdout)
     assert done.returncode == (0 if result["equal"] else 1)
-    assert all(warning in done.stderr for warning in result["warnings"])
+    assert all(f"warning: {warning}" in done.stderr for warning in result["warnings"])
     assert store.run("diff", "a", "b", *options).returncode == done.returncode
     return result
 
@@ -192,3 +192,9 @@ def test_two_empty_sessions_are_equal_but_differ_from_one_with_tokens(chat):
         chat.ok("fork", "chat", name, "--at", 0)
     assert chat.json("diff", "a", "b")["equal"]
     assert chat.run("diff", "a", "chat").returncode == 1
+
+
+def test_nothing_to_compare_is_not_called_a_difference(chat):
+    done = chat.run("diff", "chat", "chat", "--range", "50:")
+    assert (done.returncode, done.stderr.endswith("could not be compared\n")) == (1, True)
+    assert f"{chat.path}: " in chat.refused("diff", "chat", "x", "--other-store", chat.path)

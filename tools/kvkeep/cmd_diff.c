@@ -115,7 +115,10 @@ static kvk_status compare_in(const invocation *call, kvk_snapshot *one, kvk_snap
 {
     comparison work = {.range = flags.range, .tolerance = flags.tolerance};
     TRY(store_find(one, call->operands[1], &work.sessions[0]));
-    TRY(store_find(other, call->operands[2], &work.sessions[1]));
+    kvk_status found = store_find(other, call->operands[2], &work.sessions[1]);
+    if (found != KVK_OK && flags.other_store)
+        return kvk_fail(found, "%s: %s", flags.other_store, kvk_error());
+    TRY(found);
     json_t **lists[] = {&work.layers, &work.mismatches, &work.warnings};
     for (size_t i = 0; i < COUNT(lists); i++)
         *lists[i] = json_array();
@@ -167,6 +170,13 @@ static void print_line(const char *text)
 {
     output_escaped(text);
     output_text("\n");
+}
+
+static void print_warning(const char *text)
+{
+    json_t *line = json_sprintf("warning: %s", text);
+    output_message(json_string_value(line));
+    json_decref(line);
 }
 
 static void print_remarks(const char *key, void (*print)(const char *text))
@@ -235,16 +245,20 @@ static void print_equality(void)
 static kvk_status print_result(const invocation *call)
 {
     bool equal = json_is_true(json_object_get(result, "equal"));
-    print_remarks("warnings", output_message);
     if (call->json)
         output_json(json_incref(result));
     else if (equal)
         print_equality();
     else
         print_differences();
+    /* Before a long table they would scroll out of sight. */
+    kvk_status flushed = output_flush();
+    print_remarks("warnings", print_warning);
+    TRY(flushed);
+    bool apart = figure_integer(result, "compared") > 0 || figure_given(result, "first_position");
     return equal ? KVK_OK
-                 : kvk_fail(KVK_CONFLICT, "\"%s\" (A) and \"%s\" (B) differ", call->operands[1],
-                            call->operands[2]);
+                 : kvk_fail(KVK_CONFLICT, "\"%s\" (A) and \"%s\" (B) %s", call->operands[1],
+                            call->operands[2], apart ? "differ" : "could not be compared");
 }
 
 static kvk_status run(const invocation *call)
