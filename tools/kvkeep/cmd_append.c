@@ -198,7 +198,7 @@ const command append_command = {
     .operands = {"STORE", "SESSION", "[FILE]"},
     .summary = "Add tokens from JSON Lines",
     .details = "Each line of FILE, or of standard input, is one token:\n"
-               "  {\"key\": [0.1, 0.2], \"value\": [0.5, 0.6], \"token\": 42}\n"
+               "  {\"key\": [0.1, 0.2], \"value\": [0.5, 0.6], \"token\": 42}\n\n"
                "\"token\" is optional. The store and the session are created if need be.\n"
                "The whole input is one change: after a bad line, nothing is stored.",
     .example = "echo '{\"key\": [1], \"value\": [10]}' | kvkeep append cache chat --window 8",
