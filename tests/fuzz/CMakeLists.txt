@@ -27,7 +27,8 @@ target_sources(fuzz_llama PRIVATE
   "$<FILTER:$<TARGET_OBJECTS:kvkeep_test_formats>,INCLUDE,/llama_files[.]c[.]o>")
 kvkeep_add_fuzzer(text kvkeep_formats_objects)
 target_include_directories(fuzz_text PRIVATE ${PROJECT_SOURCE_DIR}/tools)
-target_sources(fuzz_text PRIVATE "$<FILTER:$<TARGET_OBJECTS:kvkeep_tool>,EXCLUDE,/main[.]c[.]o>")
+target_sources(fuzz_text PRIVATE $<TARGET_OBJECTS:kvkeep_tool>
+  "$<FILTER:$<TARGET_OBJECTS:kvkeep_tool_objects>,EXCLUDE,/main[.]c[.]o>")
 if(with_remote)
   kvkeep_add_fuzzer(manifest kvkeep_remote_objects)
 endif()
