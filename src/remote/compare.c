@@ -51,7 +51,7 @@ static kvk_status compare_part(const kvr_sync *job, const kvr_call *call, kvr_pi
     return status;
 }
 
-static kvk_status compare_piece(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status compare_piece(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     const comparison *work = context;
     kvr_piece *piece = work->pieces[index];
@@ -63,29 +63,30 @@ static kvk_status compare_piece(void *context, size_t index, const kvr_call *cal
     return KVK_OK;
 }
 
-/* The note's stream whose pieces the local stream `own` still has, or NULL. State is replaced
- * within an epoch, and so is a checkpoint at the session's end. */
-static const kvr_stream *noted_stream(const kvr_sync *job, const kvr_stream *own)
-{
-    const kvr_manifest *noted = &job->note.manifest;
-    if (!job->note.grown)
-        return NULL;
-    if (own->kind != KVR_STATE)
-        return &noted->streams[own - job->local.manifest.streams];
-    if (!job->note.unchanged && (own->view == 0 || own->taken_at >= noted->head.position))
-        return NULL;
-    for (size_t i = noted->first_state; i < noted->stream_count; i++)
-        if (noted->streams[i].taken_at == own->taken_at &&
-            (noted->streams[i].view == 0) == (own->view == 0))
-            return &noted->streams[i];
-    return NULL;
-}
-
 static bool has_piece(const kvr_stream *stream, const kvr_piece *piece)
 {
     size_t i = kvr_piece_after(stream, piece->range.begin);
     return i < stream->piece_count && same_hash(&stream->pieces[i].hash, &piece->hash) &&
            memcmp(&stream->pieces[i].range, &piece->range, sizeof piece->range) == 0;
+}
+
+/* Whether the note shows that the local session still has the piece. State is replaced within an
+ * epoch, and so is a checkpoint at the session's end. */
+static bool is_noted(const kvr_sync *job, const kvr_piece *piece)
+{
+    const kvr_manifest *noted = &job->note.manifest;
+    const kvr_stream *own = piece->stream->local;
+    if (!job->note.grown)
+        return false;
+    if (own->kind != KVR_STATE)
+        return has_piece(&noted->streams[own - job->local.manifest.streams], piece);
+    if (!job->note.unchanged && (own->view == 0 || own->taken_at >= noted->head.position))
+        return false;
+    for (size_t i = noted->first_state; i < noted->stream_count; i++)
+        if (noted->streams[i].taken_at == own->taken_at &&
+            (noted->streams[i].view == 0) == (own->view == 0))
+            return has_piece(&noted->streams[i], piece);
+    return false;
 }
 
 kvk_status kvr_compare(kvr_sync *job)
@@ -108,8 +109,7 @@ kvk_status kvr_compare(kvr_sync *job)
         const kvr_stream *own = piece->stream->local;
         if (!own || length_of(kvr_first_held(own, piece->range)) == 0)
             continue;
-        const kvr_stream *noted = noted_stream(job, own);
-        if (noted && has_piece(noted, piece))
+        if (is_noted(job, piece))
             piece->likeness = KVR_SAME;
         else
             work.pieces[doubtful++] = piece;
@@ -117,7 +117,7 @@ kvk_status kvr_compare(kvr_sync *job)
     return kvr_crew_run(&job->call, doubtful, compare_piece, &work);
 }
 
-static kvk_status load_piece(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status load_piece(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     (void)buffer;
     const comparison *work = context;

@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 /* `buffer` has room for any object. `call` is the caller's, with the limits of a crew's thread. */
-typedef kvk_status kvr_task(void *context, size_t index, const kvr_call *call, uint8_t *buffer);
+typedef kvk_status kvr_task(void *context, size_t index, const kvr_call *call, void *buffer);
 
 typedef struct kvr_crew {
     const kvr_call *caller;

@@ -22,7 +22,7 @@ typedef struct collector {
     kvk_collection result;
 } collector;
 
-static kvk_status mark(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status mark(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     (void)buffer;
     collector *job = context;
@@ -45,7 +45,7 @@ static bool expired(const collector *job, int64_t modified_ms, int64_t date_ms)
 }
 
 /* A push may have renewed the object since it was listed. */
-static kvk_status remove_one(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status remove_one(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     (void)buffer;
     collector *job = context;

@@ -69,7 +69,7 @@ static kvk_status list_downloads(downloads *list, const kvr_pull_plan *plan)
     return KVK_OK;
 }
 
-static kvk_status download(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status download(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     const downloads *list = context;
     TRY(kvr_spool_fill(list->job->spool, call, list->pieces[index], buffer));

@@ -25,7 +25,7 @@ static kvk_status summarise(kvr_published *published, entry *into)
 }
 
 /* A session that has gone since the listing loses its name. */
-static kvk_status describe(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status describe(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     (void)buffer;
     entry *into = (entry *)context + index;

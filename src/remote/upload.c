@@ -70,7 +70,7 @@ static kvk_status ensure(upload *work, const kvr_call *call, const kvr_piece *pi
     return put(call, piece, buffer);
 }
 
-static kvk_status upload_piece(void *context, size_t index, const kvr_call *call, uint8_t *buffer)
+static kvk_status upload_piece(void *context, size_t index, const kvr_call *call, void *buffer)
 {
     upload *work = context;
     kvr_piece *piece = work->pieces[index];
