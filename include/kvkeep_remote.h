@@ -129,7 +129,8 @@ KVK_API kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *se
                             const kvk_sync_options *options, kvk_transfer *transfer);
 
 /* Makes the local session what the remote one is, in one transaction and in bounded memory,
- * checking every object. Only its revision, epoch and dates are the store's own.
+ * checking every object. Only its revision, epoch and dates are the store's own. If several
+ * checkpoints have to go, all but one go just after that transaction.
  *
  * It succeeds if there is no local session, or if that is a prefix of the remote one. A local
  * session that is ahead is left as it is. Any other is KVK_CONFLICT; `follow` takes over another
