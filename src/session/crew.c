@@ -15,8 +15,11 @@ typedef struct crew {
     pthread_mutex_t mutex; /* for the transaction, and for all below */
     pthread_cond_t changed;
     walk records;
-    walk scout;              /* ahead of that; it has no job until a page was found missing */
-    uint64_t taken, scouted; /* bytes of records that each has passed */
+    walk scout; /* ahead of that; it has no job until a page was found missing */
+    pthread_t scout_thread;
+    bool scouting;
+    pthread_cond_t caught_up;
+    uint64_t taken, scouted; /* bytes of records that each walk has passed */
     uint64_t copied;
     size_t busy_with[KVK_MAX_THREADS]; /* each member's pass */
     size_t members;
@@ -32,23 +35,50 @@ static void note(crew *all, kvk_status status)
     }
 }
 
-/* What the scout cannot find, the walk behind it will report. */
-static void scout_ahead(crew *all)
+/* Taking pages from the disk costs the system as much time as copying them costs us, so a thread of
+ * its own asks for them. What it cannot find, the walk behind it will report. */
+static void *scout(void *context)
 {
+    crew *all = context;
     load ahead;
-    while (all->scout.job && all->scouted < all->taken + SCOUT_BYTES) {
-        if (walk_next(&all->scout, &ahead) != KVK_OK || ahead.count == 0) {
-            all->scout.pass = all->job->pass_count;
-            return;
+    pthread_mutex_lock(&all->mutex);
+    while (all->scouting) {
+        if (all->scouted >= all->taken + SCOUT_BYTES) {
+            pthread_cond_wait(&all->caught_up, &all->mutex);
+            continue;
         }
+        if (walk_next(&all->scout, &ahead) != KVK_OK || ahead.count == 0)
+            break;
         all->scouted += ahead.bytes;
         pthread_mutex_unlock(&all->mutex);
-        fetch_soon(&ahead);
+        fetch_load(&ahead);
         pthread_mutex_lock(&all->mutex);
     }
+    pthread_mutex_unlock(&all->mutex);
+    return NULL;
 }
 
-/* Called with the mutex held, as the functions above are. False when nothing is left to take. */
+static void start_scout(crew *all)
+{
+    if (all->scout.job || all->records.pass == all->job->pass_count)
+        return;
+    all->scout = all->records;
+    all->scouted = all->taken;
+    all->scouting = platform_start_thread(&all->scout_thread, scout, all) == 0;
+}
+
+static void end_scout(crew *all)
+{
+    pthread_mutex_lock(&all->mutex);
+    bool started = all->scouting;
+    all->scouting = false;
+    pthread_cond_signal(&all->caught_up);
+    pthread_mutex_unlock(&all->mutex);
+    if (started)
+        pthread_join(all->scout_thread, NULL);
+}
+
+/* Called with the mutex held. False when nothing is left to take. */
 static bool copy_load(crew *all, size_t member)
 {
     load next;
@@ -60,19 +90,17 @@ static bool copy_load(crew *all, size_t member)
     }
     all->busy_with[member] = (size_t)(next.pass - all->job->passes);
     all->taken += next.bytes;
-    scout_ahead(all);
+    pthread_cond_signal(&all->caught_up);
     pthread_mutex_unlock(&all->mutex);
 
-    bool scattered_on_disk = fetch_now(&next);
+    bool from_disk = fetch_load(&next);
     uint64_t copied = 0;
     kvk_status status = unpack(all->job, &next, &copied);
 
     pthread_mutex_lock(&all->mutex);
     note(all, status);
-    if (scattered_on_disk && !all->scout.job) {
-        all->scout = all->records;
-        all->scouted = all->taken;
-    }
+    if (from_disk)
+        start_scout(all);
     all->copied += copied;
     all->busy_with[member] = NO_PASS;
     pthread_cond_signal(&all->changed);
@@ -137,7 +165,8 @@ static void lead(crew *all, bool copies, const kvk_progress *progress, const kvk
 kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
                      const kvk_arrivals *arrivals)
 {
-    crew all = {job, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .records.job = job};
+    crew all = {job, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .records.job = job,
+                .caught_up = PTHREAD_COND_INITIALIZER};
     uint64_t worth = job->total / BYTES_PER_THREAD;
     size_t wanted = options->threads < worth ? options->threads : (size_t)worth;
     wanted -= wanted > 0 && !arrivals;
@@ -157,8 +186,10 @@ kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
     pthread_mutex_unlock(&all.mutex);
     while (started > 0)
         pthread_join(threads[--started], NULL);
+    end_scout(&all);
     pthread_setcancelstate(cancelling, &cancelling);
 
+    pthread_cond_destroy(&all.caught_up);
     pthread_cond_destroy(&all.changed);
     pthread_mutex_destroy(&all.mutex);
     if (all.status != KVK_OK)

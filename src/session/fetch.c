@@ -27,24 +27,13 @@ static bool is_run(const load *records, slice *run)
     return records->bytes >= LEAST_RUN_BYTES && run->size <= records->bytes / 2 * 3;
 }
 
-static void ask_for_each(const load *records)
-{
-    for (const parcel *in = records->at; in < records->at + records->count; in++)
-        platform_will_read(in->seen.value.data, in->seen.value.size);
-}
-
-bool fetch_now(const load *records)
+bool fetch_load(const load *records)
 {
     slice run;
-    if (!is_missing(records) || (is_run(records, &run) && platform_read_run(run.data, run.size)))
+    if (!is_missing(records))
         return false;
-    ask_for_each(records);
+    if (!is_run(records, &run) || !platform_read_run(run.data, run.size))
+        for (const parcel *in = records->at; in < records->at + records->count; in++)
+            platform_will_read(in->seen.value.data, in->seen.value.size);
     return true;
-}
-
-void fetch_soon(const load *records)
-{
-    slice run;
-    if (is_missing(records) && !(PLATFORM_READS_RUNS && is_run(records, &run)))
-        ask_for_each(records);
 }

@@ -4,11 +4,7 @@
 
 #include "session/walk.h"
 
-/* For a load that is about to be copied. True if it was missing and lies scattered, so that the
- * system will not read ahead by itself. */
-bool fetch_now(const load *records);
-
-/* For one that will be wanted soon. It does not wait. */
-void fetch_soon(const load *records);
+/* True if any were missing. It may wait for them. */
+bool fetch_load(const load *records);
 
 #endif

@@ -32,11 +32,6 @@ void platform_will_read(const void *address, size_t size);
 /* Reads a long run in large pages, which costs far less than asking for it, and has the system go
  * on reading behind it. False if that cannot be done. */
 bool platform_read_run(const void *address, size_t size);
-#ifdef __linux__
-#define PLATFORM_READS_RUNS true
-#else
-#define PLATFORM_READS_RUNS false
-#endif
 
 /* The limit on this process's address space, or SIZE_MAX. */
 size_t platform_address_limit(void);
