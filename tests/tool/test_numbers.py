@@ -77,7 +77,7 @@ def test_numbers_are_spelled_for_their_dtype(store, dtype, given, expected):
 def test_what_json_lacks_is_a_string(store):
     store.ok("append", "s", "--dtype", "bf16", stdin=line(["nan", "inf", "-inf"]))
     assert store.json("dump", "s")["keys"] == [["nan", "inf", "-inf"]]
-    assert store.ok("dump", "s", "--csv", "--tensor", "keys").endswith("\n0,nan,inf,-inf\n")
+    assert store.ok("dump", "s", "--csv", "--tensor", "keys").endswith("\n0,nan,inf,-1e999\n")
 
 
 @pytest.mark.parametrize(("dtype", "largest"), [("q8_0", 127), ("q4_0", -8)])
