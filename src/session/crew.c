@@ -17,9 +17,9 @@ typedef struct crew {
     walk records;
     walk scout; /* ahead of that; it has no job until a page was found missing */
     pthread_t scout_thread;
-    bool scouting;
-    pthread_cond_t caught_up;
-    uint64_t taken, scouted; /* bytes of records that each walk has passed */
+    bool scout_started, scouting;
+    pthread_cond_t caught_up, arrived;
+    uint64_t taken, fetched; /* bytes of records that each walk has passed */
     uint64_t copied;
     size_t busy_with[KVK_MAX_THREADS]; /* each member's pass */
     size_t members;
@@ -43,17 +43,20 @@ static void *scout(void *context)
     load ahead;
     pthread_mutex_lock(&all->mutex);
     while (all->scouting) {
-        if (all->scouted >= all->taken + SCOUT_BYTES) {
+        if (all->fetched >= all->taken + SCOUT_BYTES) {
             pthread_cond_wait(&all->caught_up, &all->mutex);
             continue;
         }
         if (walk_next(&all->scout, &ahead) != KVK_OK || ahead.count == 0)
             break;
-        all->scouted += ahead.bytes;
         pthread_mutex_unlock(&all->mutex);
         fetch_load(&ahead);
         pthread_mutex_lock(&all->mutex);
+        all->fetched += ahead.bytes;
+        pthread_cond_broadcast(&all->arrived);
     }
+    all->scouting = false;
+    pthread_cond_broadcast(&all->arrived);
     pthread_mutex_unlock(&all->mutex);
     return NULL;
 }
@@ -63,18 +66,17 @@ static void start_scout(crew *all)
     if (all->scout.job || all->records.pass == all->job->pass_count)
         return;
     all->scout = all->records;
-    all->scouted = all->taken;
-    all->scouting = platform_start_thread(&all->scout_thread, scout, all) == 0;
+    all->fetched = all->taken;
+    all->scouting = all->scout_started = platform_start_thread(&all->scout_thread, scout, all) == 0;
 }
 
 static void end_scout(crew *all)
 {
     pthread_mutex_lock(&all->mutex);
-    bool started = all->scouting;
     all->scouting = false;
     pthread_cond_signal(&all->caught_up);
     pthread_mutex_unlock(&all->mutex);
-    if (started)
+    if (all->scout_started)
         pthread_join(all->scout_thread, NULL);
 }
 
@@ -91,9 +93,14 @@ static bool copy_load(crew *all, size_t member)
     all->busy_with[member] = (size_t)(next.pass - all->job->passes);
     all->taken += next.bytes;
     pthread_cond_signal(&all->caught_up);
+    /* A fault that overtook the scout would have the system read in small pages. */
+    uint64_t end = all->taken;
+    while (all->scouting && all->fetched < end)
+        pthread_cond_wait(&all->arrived, &all->mutex);
+    bool scouted = all->fetched >= end;
     pthread_mutex_unlock(&all->mutex);
 
-    bool from_disk = fetch_load(&next);
+    bool from_disk = !scouted && fetch_load(&next);
     uint64_t copied = 0;
     kvk_status status = unpack(all->job, &next, &copied);
 
@@ -165,8 +172,12 @@ static void lead(crew *all, bool copies, const kvk_progress *progress, const kvk
 kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
                      const kvk_arrivals *arrivals)
 {
-    crew all = {job, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .records.job = job,
-                .caught_up = PTHREAD_COND_INITIALIZER};
+    crew all = {job,
+                PTHREAD_MUTEX_INITIALIZER,
+                PTHREAD_COND_INITIALIZER,
+                .records.job = job,
+                .caught_up = PTHREAD_COND_INITIALIZER,
+                .arrived = PTHREAD_COND_INITIALIZER};
     uint64_t worth = job->total / BYTES_PER_THREAD;
     size_t wanted = options->threads < worth ? options->threads : (size_t)worth;
     wanted -= wanted > 0 && !arrivals;
@@ -189,6 +200,7 @@ kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
     end_scout(&all);
     pthread_setcancelstate(cancelling, &cancelling);
 
+    pthread_cond_destroy(&all.arrived);
     pthread_cond_destroy(&all.caught_up);
     pthread_cond_destroy(&all.changed);
     pthread_mutex_destroy(&all.mutex);
