@@ -89,6 +89,15 @@ static kvk_input input_of(const feed *from, size_t index)
     }
 }
 
+const uint8_t *feed_row(const feed *from, const slot *of, size_t tensor, int64_t row)
+{
+    if (from->source || from->lane->part != KVK_PART_ROWS)
+        return NULL;
+    const kvk_input *input = &from->update->inputs[of->first_tensor + tensor];
+    bool first = row == first_row_given(from->update, input);
+    return first && input->head_stride == 0 && input->element_stride == 0 ? input->data : NULL;
+}
+
 kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out)
 {
     const kvk_source *source = from->source;
@@ -98,10 +107,9 @@ kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range 
         return source->fetch(source->context, from->lane->part, index, rows, out);
     kvk_input input = input_of(from, index);
     int64_t first = rows.begin - first_row_given(from->update, &input);
-    /* A decode step comes here for every tensor, mostly with a row that lies in one piece. */
-    if (first == 0 && range_size(rows) == 1 && input.head_stride == 0 &&
-        input.element_stride == 0) {
-        memcpy(out, input.data, of->row_bytes[tensor]);
+    const uint8_t *whole = range_size(rows) == 1 ? feed_row(from, of, tensor, rows.begin) : NULL;
+    if (whole) {
+        memcpy(out, whole, of->row_bytes[tensor]);
         return KVK_OK;
     }
     grid layout = grid_of(&of->layer->tensors[tensor], of->row_bytes[tensor], input.token_stride,

@@ -20,6 +20,10 @@ kvk_status input_check(const kvk_update *update, const kvk_input *input, const k
 /* Checks that the update's buffers can supply `rows`, which count from its first token. */
 kvk_status feed_check(const feed *from, const kvk_ranges *rows);
 
+/* A tensor's row, if it is a buffer's first and lies in one piece, as a decode step's mostly does.
+ */
+const uint8_t *feed_row(const feed *from, const slot *of, size_t tensor, int64_t row);
+
 /* Packs `rows` of one tensor of a slot into `out`. */
 kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out);
 

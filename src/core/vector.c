@@ -17,7 +17,7 @@ uint64_t vector_hash(const void *bytes, size_t size)
 /* xxHash cannot be interleaved with a copy finely enough, so this follows its specification for
  * long inputs: stripes of 64 bytes go into eight sums, which are scrambled after every 16. */
 enum {
-    STRIPE = 64,
+    STRIPE = VECTOR_STRIPE,
     BLOCK_STRIPES = 16,
     GROUP = 128,        /* bytes that are summed, and then copied, in turn */
     SCRAMBLE_KEY = 128, /* places in the secret */
@@ -58,9 +58,9 @@ static inline void take_stripe(sums *of, const uint8_t *bytes, const uint8_t *ke
     of->high = absorb(of->high, bytes + 32, key + 32);
 }
 
-static inline void take_next(sums *of, const uint8_t *bytes)
+static inline void take_next(sums *of, const uint8_t *stripe)
 {
-    take_stripe(of, bytes + of->stripe * STRIPE, XXH3_kSecret + of->stripe % BLOCK_STRIPES * 8);
+    take_stripe(of, stripe, XXH3_kSecret + of->stripe % BLOCK_STRIPES * 8);
     if (++of->stripe % BLOCK_STRIPES == 0) {
         of->low = scramble(of->low, XXH3_kSecret + SCRAMBLE_KEY);
         of->high = scramble(of->high, XXH3_kSecret + SCRAMBLE_KEY + 32);
@@ -88,11 +88,26 @@ void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size)
     sum->stripes = (size - 1) / STRIPE;
 }
 
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size)
+{
+    sums now = sums_of(sum);
+    size_t stripes = sum->stripes;
+    for (size_t at = 0; at < size; at += STRIPE) {
+        /* The caller's memory is read once, so what is stored is what was summed. */
+        __m256i words[] = {load(from + at), load(from + at + 32)};
+        _mm256_storeu_si256((void *)(to + at), words[0]);
+        _mm256_storeu_si256((void *)(to + at + 32), words[1]);
+        if (now.stripe < stripes)
+            take_next(&now, (const uint8_t *)words);
+    }
+    keep_sums(sum, &now);
+}
+
 uint64_t vector_sum_end(vector_sum *sum)
 {
     sums now = sums_of(sum);
     while (now.stripe < sum->stripes)
-        take_next(&now, sum->bytes);
+        take_next(&now, sum->bytes + now.stripe * STRIPE);
     take_stripe(&now, sum->bytes + sum->size - STRIPE, XXH3_kSecret + LAST_STRIPE_KEY);
     now.low = _mm256_xor_si256(now.low, load(XXH3_kSecret + MERGE_KEY));
     now.high = _mm256_xor_si256(now.high, load(XXH3_kSecret + MERGE_KEY + 32));
@@ -118,7 +133,7 @@ static inline void sum_group(sums *now, const vector_sum *sum, size_t stripes)
     size_t end = now->stripe + stripes < sum->stripes ? now->stripe + stripes : sum->stripes;
     while (now->stripe < end) {
         _mm_prefetch((const char *)(upcoming + now->stripe * STRIPE), _MM_HINT_T0);
-        take_next(now, bytes);
+        take_next(now, bytes + now->stripe * STRIPE);
     }
 }
 
@@ -169,6 +184,12 @@ void vector_fence(void)
 void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size)
 {
     *sum = (vector_sum){.bytes = bytes, .size = size};
+}
+
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size)
+{
+    (void)sum;
+    memcpy(to, from, size);
 }
 
 uint64_t vector_sum_end(vector_sum *sum)

@@ -36,6 +36,12 @@ typedef struct vector_sum {
 
 void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size);
 
+#define VECTOR_STRIPE 64
+
+/* Writes the next `size` of the bytes that are being summed, which is a multiple of VECTOR_STRIPE,
+ * and takes them in on the way. */
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size);
+
 /* Takes whatever is left. */
 uint64_t vector_sum_end(vector_sum *sum);
 

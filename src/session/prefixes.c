@@ -116,6 +116,9 @@ static kvk_status place(txn *in, const placing *wanted, visit *self)
 kvk_status prefixes_update(txn *in, const stored_session *of, int64_t unchanged,
                            bool checkpoints_too)
 {
+    /* A session loses its ids only in a rewind, and that sets `checkpoints_too`. */
+    if (!of->extent.has_ids && !checkpoints_too)
+        return KVK_OK;
     return for_each_terminal(in, of, checkpoints_too, &(visit){place, unchanged, 0});
 }
 

@@ -1,6 +1,7 @@
 #include "storage/record.h"
 
 #include "core/ranges.h"
+#include "core/vector.h"
 
 /* Twice what any record needs. It bounds what a damaged size can make a reader touch. */
 #define MAX_RECORD_BYTES (2 * (size_t)KVK_MAX_ROW_BYTES)
@@ -63,6 +64,23 @@ bool record_find_damage(const record *of, size_t *layer_index)
     return false;
 }
 
+/* Writes a section of one row and hashes it in the same pass, if its tensors allow that. */
+static bool write_row(const slot *of, const feed *from, int64_t row, uint8_t *to, uint64_t *hash)
+{
+    if (!vector_available() || of->bytes <= VECTOR_SUM_ABOVE)
+        return false;
+    vector_sum sum;
+    vector_sum_begin(&sum, to, of->bytes);
+    for (size_t t = 0; t < of->layer->tensor_count; to += of->row_bytes[t++]) {
+        const uint8_t *whole = feed_row(from, of, t, row);
+        if (!whole || of->row_bytes[t] % VECTOR_STRIPE != 0)
+            return false;
+        vector_sum_write(&sum, to, whole, of->row_bytes[t]);
+    }
+    *hash = vector_sum_end(&sum);
+    return true;
+}
+
 kvk_status record_build(const record *of, const record *start, const feed *from,
                         int64_t feed_origin, uint8_t *out)
 {
@@ -75,7 +93,10 @@ kvk_status record_build(const record *of, const record *start, const feed *from,
     for (size_t i = 0; i < of->part.count; i++) {
         const slot *place = &of->part.slots[i];
         const uint8_t *section = at;
-        for (size_t t = 0; t < place->layer->tensor_count; t++) {
+        uint64_t hash = 0;
+        bool written = count == 1 && write_row(place, from, fresh.begin, at, &hash);
+        at += written ? place->bytes : 0;
+        for (size_t t = 0; !written && t < place->layer->tensor_count; t++) {
             size_t size = tensor_section_bytes(place, t, count);
             size_t old_size = place->row_bytes[t] * (uint64_t)old_count;
             store_u64(at + size - sizeof(uint64_t), 0);
@@ -86,7 +107,8 @@ kvk_status record_build(const record *of, const record *start, const feed *from,
             TRY(feed_rows(from, place, t, fresh, at + old_size));
             at += size;
         }
-        store_u64(out + checksum_offset(i), layer_checksum(of, i, section_hash(of, i, section)));
+        store_u64(out + checksum_offset(i),
+                  layer_checksum(of, i, written ? hash : section_hash(of, i, section)));
     }
     return KVK_OK;
 }

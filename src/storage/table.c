@@ -26,25 +26,25 @@ kvk_status table_get(txn *in, const key *name, slice *value)
     return error == 0 || error == MDB_NOTFOUND ? KVK_OK : txn_fail(in, error, "read");
 }
 
-/* Takes the record under `name`, if there is one, out of the store's total. */
-static kvk_status discount(txn *in, const key *name, bool *present)
+/* Takes a record out of the store's total. */
+static void discount(txn *in, const key *name, size_t size)
 {
-    slice old;
-    TRY(table_get(in, name, &old));
-    *present = old.data != NULL;
-    uint64_t bytes = *present ? name->size + old.size : 0;
+    uint64_t bytes = name->size + size;
     /* Damage can make a record seem larger than it was counted. */
     in->totals.live_bytes -= bytes < in->totals.live_bytes ? bytes : in->totals.live_bytes;
-    return KVK_OK;
 }
 
 kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
 {
-    bool present = false;
-    TRY(discount(in, name, &present));
+    MDB_dbi into = in->env->tables[name->table];
     MDB_val wanted = lmdb_key(name);
     MDB_val room = {size, NULL};
-    int error = mdb_put(in->lmdb, in->env->tables[name->table], &wanted, &room, MDB_RESERVE);
+    int error = mdb_put(in->lmdb, into, &wanted, &room, MDB_RESERVE | MDB_NOOVERWRITE);
+    if (error == MDB_KEYEXIST) {
+        discount(in, name, room.mv_size);
+        room = (MDB_val){size, NULL};
+        error = mdb_put(in->lmdb, into, &wanted, &room, MDB_RESERVE);
+    }
     if (error != 0)
         return surely_failed(txn_fail(in, error, "write to"));
     in->totals.live_bytes += name->size + size;
@@ -55,10 +55,11 @@ kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
 
 kvk_status table_delete(txn *in, const key *name)
 {
-    bool present = false;
-    TRY(discount(in, name, &present));
-    if (!present)
+    slice old;
+    TRY(table_get(in, name, &old));
+    if (!old.data)
         return KVK_OK;
+    discount(in, name, old.size);
     MDB_val wanted = lmdb_key(name);
     int error = mdb_del(in->lmdb, in->env->tables[name->table], &wanted, NULL);
     in->changed = true;

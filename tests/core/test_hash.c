@@ -23,6 +23,20 @@ static uint64_t hash_while_copying(rng *random, const uint8_t *bytes, size_t siz
     return vector_sum_end(&sum);
 }
 
+static uint64_t hash_while_writing(rng *random, const uint8_t *bytes, size_t size)
+{
+    size_t first = VECTOR_STRIPE * (size_t)rng_between(random, 0, (int64_t)size / VECTOR_STRIPE);
+    uint8_t *copy = allocate(size);
+    vector_sum sum;
+    vector_sum_begin(&sum, copy, size);
+    vector_sum_write(&sum, copy, bytes, first);
+    vector_sum_write(&sum, copy + first, bytes + first, size - first);
+    uint64_t hash = vector_sum_end(&sum);
+    ck_assert_mem_eq(copy, bytes, size);
+    free(copy);
+    return hash;
+}
+
 static void assert_all_agree(rng *random, int64_t size)
 {
     int64_t shift = rng_between(random, 0, 63);
@@ -36,6 +50,8 @@ static void assert_all_agree(rng *random, int64_t size)
     assert_equal(hash_bytes(bytes, (size_t)size), portable);
     if (vector_available() && size > VECTOR_SUM_ABOVE)
         assert_equal(hash_while_copying(random, bytes, (size_t)size), portable);
+    if (vector_available() && size > VECTOR_SUM_ABOVE && size % VECTOR_STRIPE == 0)
+        assert_equal(hash_while_writing(random, bytes, (size_t)size), portable);
     free(memory);
 }
 
