@@ -98,43 +98,34 @@ has_llama() {
     [[ -e .deps/llama/installed-$llama_version ]]
 }
 
-install_llama() {
-    has_llama && return 0
+# from_conda NAME TITLE PACKAGE...: makes .deps/NAME anew from conda-forge.
+from_conda() {
     if [[ -z $conda ]]; then
-        echo "setup: llama.cpp comes from conda-forge; install micromamba, mamba or conda first" >&2
+        echo "setup: $2 comes from conda-forge; install micromamba, mamba or conda first" >&2
         exit 1
     fi
-    echo "setup: installing llama.cpp $llama_version into .deps/llama"
-    rm -rf .deps/llama
-    "$conda" create --yes --quiet --prefix "$PWD/.deps/llama" --override-channels \
-        --channel conda-forge "llama.cpp=$llama_version=cpu*" >/dev/null
+    echo "setup: installing $2 into .deps/$1"
+    rm -rf ".deps/$1"
+    "$conda" create --yes --quiet --prefix "$PWD/.deps/$1" --override-channels \
+        --channel conda-forge "${@:3}" >/dev/null
+}
+
+install_llama() {
+    has_llama && return 0
+    from_conda llama "llama.cpp $llama_version" "llama.cpp=$llama_version=cpu*"
     touch ".deps/llama/installed-$llama_version"
 }
 
 install_seaweedfs() {
     [[ -e .deps/seaweedfs/installed-$seaweedfs_version ]] && return 0
-    if [[ -z $conda ]]; then
-        echo "setup: SeaweedFS comes from conda-forge; install micromamba, mamba or conda first" >&2
-        exit 1
-    fi
-    echo "setup: installing SeaweedFS $seaweedfs_version into .deps/seaweedfs"
-    rm -rf .deps/seaweedfs
-    "$conda" create --yes --quiet --prefix "$PWD/.deps/seaweedfs" --override-channels \
-        --channel conda-forge "seaweedfs==$seaweedfs_version" >/dev/null
+    from_conda seaweedfs "SeaweedFS $seaweedfs_version" "seaweedfs==$seaweedfs_version"
     touch ".deps/seaweedfs/installed-$seaweedfs_version"
 }
 
 # PyPI's PyTorch for Linux is the CUDA build, which is several times the size.
 install_torch() {
     cmp -s tools/requirements-torch.txt .deps/torch/installed && return 0
-    if [[ -z $conda ]]; then
-        echo "setup: PyTorch comes from conda-forge; install micromamba, mamba or conda first" >&2
-        exit 1
-    fi
-    echo "setup: installing tools/requirements-torch.txt into .deps/torch"
-    rm -rf .deps/torch
-    "$conda" create --yes --quiet --prefix "$PWD/.deps/torch" --override-channels \
-        --channel conda-forge --file tools/requirements-torch.txt >/dev/null
+    from_conda torch PyTorch --file tools/requirements-torch.txt
     cp tools/requirements-torch.txt .deps/torch/installed
 }
 
