@@ -29,6 +29,10 @@ static void *work(void *context)
     uint8_t *buffer = malloc(KVR_MAX_OBJECT);
     pthread_mutex_lock(&crew->mutex);
     while (crew->next < crew->count && !crew->stop) {
+        if (crew->next == crew->reach) {
+            pthread_cond_wait(&crew->room, &crew->mutex);
+            continue;
+        }
         size_t index = crew->next++;
         pthread_mutex_unlock(&crew->mutex);
         kvk_status status =
@@ -41,15 +45,18 @@ static void *work(void *context)
     return NULL;
 }
 
-kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, kvr_task *task,
-                          void *context)
+kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, size_t lead,
+                          kvr_task *task, void *context)
 {
     *crew = (kvr_crew){.caller = call,
                        .task = task,
                        .context = context,
                        .count = count,
+                       .lead = lead,
+                       .reach = lead,
                        .mutex = PTHREAD_MUTEX_INITIALIZER,
                        .changed = PTHREAD_COND_INITIALIZER,
+                       .room = PTHREAD_COND_INITIALIZER,
                        .done = calloc(count + 1, sizeof(bool))};
     if (!crew->done)
         return FAIL_NO_MEMORY();
@@ -70,6 +77,8 @@ kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, kv
 static kvk_status look(kvr_crew *crew, size_t index, bool *done)
 {
     pthread_mutex_lock(&crew->mutex);
+    for (; crew->reach <= index + crew->lead; crew->reach++)
+        pthread_cond_signal(&crew->room);
     if (!crew->done[index] && crew->status == KVK_OK) {
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
@@ -96,10 +105,14 @@ kvk_status kvr_crew_await(kvr_crew *crew, size_t index)
 
 void kvr_crew_end(kvr_crew *crew)
 {
+    pthread_mutex_lock(&crew->mutex);
     crew->stop = true;
+    pthread_cond_broadcast(&crew->room);
+    pthread_mutex_unlock(&crew->mutex);
     for (size_t i = 0; i < crew->thread_count; i++)
         pthread_join(crew->threads[i], NULL);
     pthread_cond_destroy(&crew->changed);
+    pthread_cond_destroy(&crew->room);
     pthread_mutex_destroy(&crew->mutex);
     free(crew->done);
 }
@@ -107,7 +120,7 @@ void kvr_crew_end(kvr_crew *crew)
 kvk_status kvr_crew_run(const kvr_call *call, size_t count, kvr_task *task, void *context)
 {
     kvr_crew crew;
-    kvk_status status = kvr_crew_start(&crew, call, count, task, context);
+    kvk_status status = kvr_crew_start(&crew, call, count, count, task, context);
     for (size_t i = 0; status == KVK_OK && i < count; i++) {
         status = kvr_crew_await(&crew, i);
         status = status == KVK_OK ? kvr_report(call) : status;

@@ -13,22 +13,22 @@ typedef struct kvr_crew {
     const kvr_call *caller;
     kvr_task *task;
     void *context;
-    size_t count;
+    size_t count, lead;
     pthread_t threads[KVK_MAX_CONNECTIONS];
     size_t thread_count;
     atomic_bool stop;
 
     pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
-    size_t next;
+    pthread_cond_t changed, room;
+    size_t next, reach; /* tasks from `reach` on have to wait */
     bool *done;
     kvk_status status; /* of the first failure, which stops the others */
     char message[1024];
 } kvr_crew;
 
-/* End it after a failure too. */
-kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, kvr_task *task,
-                          void *context);
+/* It begins at most `lead` tasks past the last that was awaited. End it after a failure too. */
+kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, size_t lead,
+                          kvr_task *task, void *context);
 kvk_status kvr_crew_await(kvr_crew *crew, size_t index);
 
 /* Abandons the tasks that are not done. */

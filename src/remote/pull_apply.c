@@ -1,5 +1,5 @@
-/* One update, fed from the spool while a crew downloads ahead of it, and from the local session
- * where that has the same bytes. */
+/* One update, fed from the downloads, and from the local session where that has the same bytes. */
+#include "remote/intake.h"
 #include "remote/names.h"
 #include "remote/sync.h"
 
@@ -8,7 +8,7 @@ typedef struct downloads {
     kvr_piece **pieces; /* in the order in which the update asks for them */
     size_t count;
     kvr_names listed;
-    kvr_crew crew;
+    kvr_intake intake;
 } downloads;
 
 typedef struct feed {
@@ -69,14 +69,6 @@ static kvk_status list_downloads(downloads *list, const kvr_pull_plan *plan)
     return KVK_OK;
 }
 
-static kvk_status download(void *context, size_t index, const kvr_call *call, void *buffer)
-{
-    const downloads *list = context;
-    TRY(kvr_spool_fill(list->job->spool, call, list->pieces[index], buffer));
-    call->tally->done += size_of(list->pieces[index]);
-    return KVK_OK;
-}
-
 static kvk_status read_piece(downloads *list, const kvr_piece *piece, const kvr_column *column,
                              kvk_range part, uint8_t *out)
 {
@@ -86,9 +78,8 @@ static kvk_status read_piece(downloads *list, const kvr_piece *piece, const kvr_
                                 &stream->local->columns[column - stream->columns], part, out);
     if (piece->download == 0)
         return FAIL(KVK_DAMAGED, "the remote's manifest does not fit the session it describes");
-    TRY(kvr_crew_await(&list->crew, piece->download - 1));
-    return kvr_spool_read(list->job->spool, piece, offset_in(piece, column, part.begin), out,
-                          (size_t)length_of(part) * column->bytes);
+    return kvr_intake_read(&list->intake, piece->download - 1, offset_in(piece, column, part.begin),
+                           out, (size_t)length_of(part) * column->bytes);
 }
 
 static kvk_status read_column(downloads *list, const kvr_column *column, kvk_range range,
@@ -201,10 +192,10 @@ kvk_status kvr_apply_pull(kvr_sync *job, const kvr_pull_plan *plan, int64_t expe
     kvk_status status = list_downloads(&list, plan);
     kvr_names_free(&list.listed);
     TRY(status);
-    status = kvr_crew_start(&list.crew, &job->call, list.count, download, &list);
+    status = kvr_intake_start(&list.intake, &job->call, job->spool, list.pieces, list.count);
     if (status == KVK_OK)
         status = append(&list, plan, expect_revision, change);
-    kvr_crew_end(&list.crew);
+    kvr_intake_end(&list.intake);
     if (status == KVK_OK)
         drop_surplus(job, plan, change);
     return status;

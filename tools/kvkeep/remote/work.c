@@ -9,6 +9,9 @@
 
 #include <inttypes.h>
 #include <kvkeep_remote.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 static kvk_remote *remote;
 
@@ -95,8 +98,18 @@ static kvk_status push(const invocation *call)
     return store_use(call, push_from);
 }
 
+/* LMDB frees a transaction's pages at each commit, and glibc would fault them in anew. */
+static void keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+#endif
+}
+
 static kvk_status pull(const invocation *call)
 {
+    keep_freed_memory();
     TRY(store_check_names(call->operands[1], NULL, NULL));
     return store_use(call, pull_into);
 }
