@@ -119,9 +119,9 @@ typedef struct kvk_transfer {
  *
  * It succeeds if the remote has no such session, has a prefix of the local one, or has not
  * changed since this store last pushed or pulled it; so a rewind can be pushed. Metadata and
- * settings are not merged, but a push with nothing new does not undo another's. Of two machines
- * that push different continuations, one gets KVK_CONFLICT. An interrupted push keeps the
- * objects that went up. With wait_ms unset it takes as long as it needs. `options` and
+ * settings are not merged, but a push with nothing new undoes neither another's nor a rewind. Of
+ * two machines that push different continuations, one gets KVK_CONFLICT. An interrupted push keeps
+ * the objects that went up. With wait_ms unset it takes as long as it needs. `options` and
  * `transfer` may be NULL.
  * Errors: KVK_NOT_FOUND, KVK_CONFLICT, KVK_DAMAGED and KVK_UNSUPPORTED (of the manifest that
  * is there), KVK_LIMIT, KVK_UNKNOWN_OUTCOME (the manifest got no answer: push again). */
@@ -130,7 +130,7 @@ KVK_API kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *se
 
 /* Makes the local session what the remote one is, in one transaction and in bounded memory,
  * checking every object. Only its revision, epoch and dates are the store's own. If several
- * checkpoints have to go, all but one go just after that transaction.
+ * checkpoints of the same conversation have to go, all but one go just after that transaction.
  *
  * It succeeds if there is no local session, or if that is a prefix of the remote one. A local
  * session that is ahead is left as it is. Any other is KVK_CONFLICT; `follow` takes over another

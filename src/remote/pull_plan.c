@@ -116,9 +116,12 @@ static kvk_status plan_metadata(kvr_sync *job, kvr_pull_plan *plan)
     return KVK_OK;
 }
 
-static bool fits_one_update(const kvr_sync *job, const kvr_pull_plan *plan)
+/* Checkpoints may outlast the update only if they are sure to be of the same conversation. */
+static bool fits_one_update(const kvr_sync *job, const kvr_relation *relation,
+                            const kvr_pull_plan *plan)
 {
     return plan->metadata_count <= KVK_MAX_METADATA_KEYS &&
+           (plan->surplus_count <= 1 || relation->same_past) &&
            job->remote.manifest.head.checkpoint_count + plan->surplus_count <=
                KVK_MAX_CHECKPOINTS + 1;
 }
@@ -137,5 +140,5 @@ static kvk_status plan_from(kvr_sync *job, const kvr_relation *relation, int64_t
 kvk_status kvr_plan_pull(kvr_sync *job, const kvr_relation *relation, kvr_pull_plan *plan)
 {
     TRY(plan_from(job, relation, choose_start(job, relation), plan));
-    return fits_one_update(job, plan) ? KVK_OK : plan_from(job, relation, 0, plan);
+    return fits_one_update(job, relation, plan) ? KVK_OK : plan_from(job, relation, 0, plan);
 }

@@ -64,12 +64,11 @@ static kvk_status admit(push *work)
     return KVK_OK;
 }
 
-/* Only the remote's metadata, state or settings have changed, and pushing would undo that. */
+/* Pushing would undo another's rewind, metadata, state or settings, and bring nothing new. */
 static bool would_revert(const kvr_sync *job)
 {
     return job->note.unchanged && job->remote.readable && !remote_unchanged(job) &&
-           !job->options.force &&
-           job->remote.manifest.head.position == job->local.session->position;
+           !job->options.force;
 }
 
 static kvk_status publish(push *work)
@@ -77,7 +76,7 @@ static kvk_status publish(push *work)
     kvr_sync *job = &work->sync;
     if (would_revert(job))
         return FAIL(KVK_CONFLICT, "only the remote's has changed since this store last had it; "
-                                  "pull it, or push with force to replace it");
+                                  "pull it with follow, or push with force to replace it");
     kvr_key key = kvr_session_key(job->session);
     bool absent = job->remote.response.missing;
     if (!absent && !job->remote.response.etag[0])

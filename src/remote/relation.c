@@ -165,7 +165,9 @@ kvk_status kvr_relate(kvr_sync *job, kvr_relation *relation)
     TRY(compare_digests(job, relation, &found, &ids_proven));
     relation->same_until = least(least(found.tokens_differ, found.rows_differ),
                                  least(ours->position, theirs->head.position));
-    return ours->position < theirs->head.position
-               ? judge(ours, &theirs->head, found, ids_proven, relation)
-               : judge(&theirs->head, ours, found, ids_proven, relation);
+    TRY(ours->position < theirs->head.position
+            ? judge(ours, &theirs->head, found, ids_proven, relation)
+            : judge(&theirs->head, ours, found, ids_proven, relation));
+    relation->same_past = relation->related || ids_proven;
+    return KVK_OK;
 }

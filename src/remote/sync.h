@@ -54,6 +54,7 @@ kvk_status kvr_remote_blob(kvr_sync *job, kvr_kind kind, kvr_blob *blob);
 /* relation.c */
 typedef struct kvr_relation {
     bool related;          /* the one that is no longer is a prefix of the other */
+    bool same_past;        /* what only one holds before same_until fits the other too */
     int64_t same_until;    /* as far as both hold them, tokens before this have the same bytes */
     const kvk_span *spans; /* the remote's */
     size_t span_count;

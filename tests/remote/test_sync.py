@@ -8,13 +8,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import formatdate
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kvkeep
 from histories import MIB, MODEL, everything, grow, mixed, plain
-from kvkeep import ConflictError, Layout, Prompt, Span
+from kvkeep import ConflictError, Layer, Layout, Prompt, Span
 from proxy import error
 
 WIDE = 64 << 10  # so that a chunk has 64 tokens
@@ -174,6 +176,16 @@ def test_an_edit_of_large_metadata_moves_little(s3, a, b):
     assert all(0 < moved.bytes < MIB / 4 for moved in carry(s3, a, b))
 
 
+def test_objects_that_have_left_memory_are_read_from_the_spool(remote, a, b):
+    """Its last chunk repeats its first, so that object is wanted again after many others."""
+    layout = Layout([Layer(0, [("keys", "u8", 1, 4)])])
+    chunks = np.random.default_rng(0).integers(0, 256, (24, 1 << 14, 4), np.uint8)
+    rows = np.concatenate([*chunks, chunks[0]])
+    a.session("chat").extend([rows], tokens=len(rows), layout=layout)
+    with kvkeep.Remote(remote.url, connections=2) as narrow:
+        assert [moved.objects for moved in carry(narrow, a, b)] == [24, 24]
+
+
 def test_a_token_larger_than_an_object_travels(s3, remote, a, b):
     grow(a, "chat", Layout.uniform(3, "u8", 1, 2 * MIB), [1])
     carry(s3, a, b)
@@ -219,6 +231,40 @@ def test_a_stale_push_does_not_undo_metadata(s3, a, b):
     s3.push(b, "chat")
     with pytest.raises(ConflictError, match="only the remote's has changed"):
         s3.push(a, "chat")
+
+
+def test_a_stale_push_does_not_undo_a_rewind(s3, a, b):
+    grow(a, "chat", SMALL, range(10))
+    carry(s3, a, b)
+    b["chat"].rewind(4)
+    s3.push(b, "chat")
+    with pytest.raises(ConflictError, match="only the remote's has changed"):
+        s3.push(a, "chat")
+    assert s3.pull(a, "chat").outcome == "local_ahead"
+    assert s3.pull(a, "chat", follow=True).position == 4
+
+
+def test_another_conversations_checkpoints_go_in_the_commit_itself(s3, a, b):
+    layout = Layout([Layer(0, [("keys", "u8", 1, 16)], window=4)])
+    for _ in range(3):
+        grow(b, "chat", layout, range(10), noise=1, ids=None, checkpoint=True)
+    grow(a, "chat", layout, range(50), ids=None)
+    epoch = b["chat"].info().epoch
+    pulled = carry(s3, a, b, force=True)[1]
+    assert epoch != b["chat"].info().epoch == pulled.revision
+
+
+@pytest.mark.parametrize("how", ["made again", "renamed"])
+def test_a_note_does_not_serve_another_session_of_its_name(s3, a, how):
+    grow(a, "chat", SMALL, range(10))
+    s3.push(a, "chat")
+    del a["chat"]
+    grow(a, "other" if how == "renamed" else "chat", SMALL, range(5, 20))
+    if how == "renamed":
+        a["other"].rename("chat")
+    for refused in (s3.push, partial(s3.pull, follow=True)):
+        with pytest.raises(ConflictError, match="tokens differ"):
+            refused(a, "chat")
 
 
 def test_other_bytes_for_the_same_ids_yield_to_the_longer_and_never_mix(s3, a, b):
