@@ -18,6 +18,7 @@ from proxy import Proxy  # noqa: E402
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitized: also runs under the sanitizers")
+    config.addinivalue_line("markers", "early: uploads nothing, so runs while the server warms up")
     for name, program in (("KVKEEP", "kvkeep"), ("KVKEEP_WEED", "SeaweedFS's weed")):
         if name not in os.environ:
             raise pytest.UsageError(f"set {name} to the path of {program}")
@@ -25,18 +26,24 @@ def pytest_configure(config):
         del os.environ[name]
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """A test that calls kill() must call start() again."""
+    """A test that calls kill() must call start() and await_writes() again."""
     with Seaweed(Path(os.environ["KVKEEP_WEED"]), tmp_path_factory.mktemp("weed")) as running:
         yield running
 
 
 @pytest.fixture(autouse=True)
-def environment(server, monkeypatch):
+def environment(server, monkeypatch, request):
     """No test can reach Amazon, or use the credentials of whoever runs it."""
     for name, value in settings(server.endpoint).items():
         monkeypatch.setenv(name, value)
+    if not request.node.get_closest_marker("early"):
+        server.await_writes()
 
 
 @pytest.fixture(scope="session")

@@ -12,10 +12,11 @@ from urllib.parse import quote
 import pytest
 from seaweed import ACCESS_KEY, BUCKET, SECRET_KEY
 
-from bucket import Bucket
-from caches import MANIFESTS, OBJECTS, fill, holds, rows
+from caches import MANIFESTS, OBJECTS, fill, rows
 from harness import command_line, ok, refused
 from proxy import HANG_UP, SILENCE, Proxy, Reply, error, once_each
+
+pytestmark = pytest.mark.early
 
 TOKEN = "FwoGZXIvYXdzEBYaDN+temporary/token=="
 OLD = "<Size>1</Size><LastModified>2001-02-03T04:05:06.000Z</LastModified>"
@@ -161,21 +162,6 @@ def test_tls_needs_a_trusted_certificate_with_the_right_name(
         else:
             assert "certificate" in refused("remote-ls", remote.url)
             assert secure.seen == []
-
-
-@pytest.mark.sanitized
-def test_any_prefix_is_signed_as_amazon_expects(proxy, client, remote, here, there):
-    odd = Bucket(client, f"{remote.prefix}a b+c%2F&d=e?f#g/ü~*'()<>:@,;日本")
-    tensors = fill(here, rows(4))
-    here.ok("push", "chat", odd.url + "/")
-    there.ok("pull", "chat", odd.url)
-    assert holds(there, tensors)
-    assert names(odd.url) == ["chat"]
-    assert names(remote.url) == []
-    assert len(odd.sizes(MANIFESTS)) == 1
-    ok("remote-rm", odd.url, "chat")
-    ok("remote-gc", odd.url, "--grace", "0s")
-    assert odd.sizes(MANIFESTS) == {}
 
 
 @pytest.mark.parametrize(

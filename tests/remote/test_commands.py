@@ -7,7 +7,10 @@ import time
 from email.utils import formatdate
 from pathlib import Path
 
-from caches import OBJECTS, fill, holds, rows
+import pytest
+
+from bucket import Bucket
+from caches import MANIFESTS, OBJECTS, fill, holds, rows
 from harness import command_line, counting, ok, refused
 
 NAMES = ["-x", ".", "..", "../up", "a/b", "a//b/", "a b+c", "%2F", "?x=1&y#z", "<&>\"'", "Chat"]
@@ -30,6 +33,21 @@ def test_any_session_name_works(proxy, here, there, remote):
     assert sorted(there.names()) == sorted(NAMES)
     assert json.loads(ok("remote-rm", remote.url, "--json", "--", *NAMES)) == {"removed": NAMES}
     assert ok("remote-ls", remote.url, "--json") == "[]\n"
+
+
+@pytest.mark.sanitized
+def test_any_prefix_is_signed_as_amazon_expects(proxy, client, remote, here, there):
+    odd = Bucket(client, f"{remote.prefix}a b+c%2F&d=e?f#g/ü~*'()<>:@,;日本")
+    tensors = fill(here, rows(4))
+    here.ok("push", "chat", odd.url + "/")
+    there.ok("pull", "chat", odd.url)
+    assert holds(there, tensors)
+    assert [entry["name"] for entry in json.loads(ok("remote-ls", odd.url, "--json"))] == ["chat"]
+    assert ok("remote-ls", remote.url, "--json") == "[]\n"
+    assert len(odd.sizes(MANIFESTS)) == 1
+    ok("remote-rm", odd.url, "chat")
+    ok("remote-gc", odd.url, "--grace", "0s")
+    assert odd.sizes(MANIFESTS) == {}
 
 
 def test_transfers_report_what_moved(here, there, remote):

@@ -104,6 +104,7 @@ def test_killed_server_loses_nothing(pushing, proxy, server, here, there, remote
             proxy.mend()
             server.kill()
             server.start()
+            server.await_writes()
         assert "in 2 tries" in message
 
     fail_then_restart(here, "push")

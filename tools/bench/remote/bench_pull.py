@@ -223,6 +223,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-pull-", dir=arguments.dir) as scratch:
         Path(scratch, "server").mkdir()
         with Seaweed(arguments.weed, Path(scratch, "server")) as server:
+            server.await_writes()
             bench = Bench(arguments, Path(scratch), server.endpoint)
             rivals = bench.rivals()
             for turn in range(arguments.rounds + 1):

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -64,8 +64,8 @@ def remove_socket(part: str, port: int) -> None:
 class Seaweed:
     """Has the bucket BUCKET. After kill(), start() brings it back with its ports and its data.
 
-    A master accepts no writes in its first 15 seconds. So it is a process of its own, and kill()
-    takes the rest: the S3 gateway, the filer and the volume server.
+    A master accepts no writes in its first 15 seconds: see await_writes(). So it is a process of
+    its own, and kill() takes the rest: the S3 gateway, the filer and the volume server.
     """
 
     def __init__(self, program: Path, directory: Path) -> None:
@@ -77,6 +77,7 @@ class Seaweed:
         self.port = self.ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.writable = False
 
     def __enter__(self) -> "Seaweed":
         identity = {
@@ -139,8 +140,17 @@ class Seaweed:
             "s3.port.iceberg": 0,
         }
         self.launch("server", self.ports | flags)
+        self.writable = False
+        self.wait_until(self.answers)
+
+    def await_writes(self) -> None:
+        if not self.writable:
+            self.wait_until(self.takes_writes)
+        self.writable = True
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + PATIENCE
-        while not self.ready():
+        while not ready():
             ended = any(process.poll() is not None for process in self.processes.values())
             if ended or time.monotonic() > deadline:
                 raise RuntimeError(f"SeaweedFS did not start:\n{self.log.read_text()[-4000:]}")
@@ -160,11 +170,15 @@ class Seaweed:
         except OSError:
             return 0
 
-    def ready(self) -> bool:
-        """A file also makes the bucket. The very first write is let through early, so do two."""
+    def stores(self, data: bytes) -> bool:
         probe = f"/buckets/{BUCKET}/ready"
-        return (
-            self.status("s3", "GET", "/status") == 200
-            and all(self.status("filer", "PUT", probe, bytes(4096)) == 201 for _ in range(2))
-            and self.status("filer", "DELETE", probe) == 204
-        )
+        written = self.status("filer", "PUT", probe, data) == 201
+        return written and self.status("filer", "DELETE", probe) == 204
+
+    def answers(self) -> bool:
+        """A file also makes the bucket, and an empty one needs no master."""
+        return self.status("s3", "GET", "/status") == 200 and self.stores(b"")
+
+    def takes_writes(self) -> bool:
+        """The very first write is let through early, so do two."""
+        return all(self.stores(bytes(4096)) for _ in range(2))
