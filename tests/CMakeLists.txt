@@ -58,6 +58,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_library(kvkeep_test_wraps INTERFACE)
   target_link_options(kvkeep_test_wraps INTERFACE ${wraps})
   kvkeep_add_suites(faults kvkeep_objects kvkeep_test_wraps)
+  # The longest suite starts first, so that no core is left idle at the end.
+  set_property(TEST faults.sweep PROPERTY COST 100)
 endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND TARGET kvkeep::formats)
