@@ -7,14 +7,25 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-static int threads_allowed = KVK_MAX_THREADS, threads_started;
-static atomic_int threads_ended, pages_asked_about;
-static bool all_pages_missing;
-static void *(*thread_body)(void *);
+static int threads_allowed = KVK_MAX_THREADS;
+static atomic_int threads_started, threads_ended, pages_asked_about;
+
+/* A missing page starts a further thread, so only the test of cold reads gets the truth. */
+static enum {
+    ALL_PRESENT,
+    AS_THEY_ARE,
+    ALL_MISSING
+} pages;
+
+typedef struct start {
+    void *(*run)(void *);
+    void *context;
+} start;
 
 static void *run_counted(void *context)
 {
-    void *result = thread_body(context);
+    const start *own = context;
+    void *result = own->run(own->context);
     threads_ended++;
     return result;
 }
@@ -28,9 +39,10 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 {
     if (threads_started == threads_allowed)
         return EAGAIN;
-    if (threads_started++ == 0)
-        thread_body = run;
-    return __real_pthread_create(thread, attributes, run_counted, context);
+    static start starts[KVK_MAX_THREADS];
+    start *own = &starts[threads_started++];
+    *own = (start){run, context};
+    return __real_pthread_create(thread, attributes, run_counted, own);
 }
 
 int __real_mincore(void *, size_t, unsigned char *);
@@ -40,7 +52,7 @@ int __wrap_mincore(void *page, size_t size, unsigned char *present)
 {
     int result = __real_mincore(page, size, present);
     pages_asked_about++;
-    *present = all_pages_missing ? 0 : *present;
+    *present = pages == AS_THEY_ARE ? *present : pages == ALL_PRESENT;
     return result;
 }
 
@@ -202,10 +214,14 @@ START_TEST(cold_read_gives_the_same_bytes)
 {
     prepare((past)_i, 0);
     drop_page_cache();
+    pages = AS_THEY_ARE;
     assert_reads_all(2, _i == IN_BULK);
-    all_pages_missing = true;
+    pages = ALL_MISSING;
     assert_reads_all(1, false);
+    assert_equal(threads_started, 1);
     assert_reads_all(3, true);
+    threads_allowed = 0;
+    assert_reads_all(1, false);
     ck_assert_int_gt(pages_asked_about, 0);
 }
 END_TEST
