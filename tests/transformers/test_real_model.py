@@ -1,9 +1,7 @@
 import json
-import multiprocessing
 import re
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from transformers import DynamicCache
@@ -15,28 +13,22 @@ SYSTEM = {"role": "system", "content": "You are a careful geographer. Answer in 
 QUESTIONS = ["What is the capital of France?", "Which river runs through it?", "And of Italy?"]
 
 
-def in_new_interpreter(*arguments):
+def in_new_process(*arguments):
+    """Not a fork, after which PyTorch's threads can fail to start."""
     command = [sys.executable, turn.__file__, *arguments[:-1], json.dumps(arguments[-1])]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def in_new_process(*arguments):
-    """A fork spares the imports. It loads a model of its own, and this process has no store."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(turn.take_turn, *arguments).result()
 
 
 def test_turns_in_new_processes_give_the_tokens_of_one_process(tmp_path):
     model, tokenizer = turn.load()
     cache, messages, held = DynamicCache(config=model.config), [SYSTEM], []
-    runners = [in_new_process, in_new_interpreter, in_new_process]
-    for question, run in zip(QUESTIONS, runners, strict=True):
+    for question in QUESTIONS:
         messages.append({"role": "user", "content": question})
         inputs = turn.encode(tokenizer, messages)
         assert inputs.input_ids[0, : len(held)].tolist() == held
         output = model.generate(**inputs, past_key_values=cache, max_new_tokens=turn.ANSWER_TOKENS)
         ids = output[0].tolist()
-        assert run(tmp_path, "first", messages) == {"reused": len(held), "ids": ids}
+        assert in_new_process(tmp_path, "first", messages) == {"reused": len(held), "ids": ids}
         held = ids[:-1]
         text = tokenizer.decode(ids[inputs.input_ids.shape[1] :], skip_special_tokens=True)
         messages.append({"role": "assistant", "content": text})
