@@ -60,10 +60,14 @@ kvk_status kvr_crew_start(kvr_crew *crew, const kvr_call *call, size_t count, si
                        .done = calloc(count + 1, sizeof(bool))};
     if (!crew->done)
         return FAIL_NO_MEMORY();
-    /* Signals are for the program's own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    /* Signals are for the program's own threads. But these read the store's map, and a fault with
+     * its signal blocked would bypass the program's handler. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
     while (crew->thread_count < count && crew->thread_count < call->remote->connections &&
            pthread_create(&crew->threads[crew->thread_count], NULL, work, crew) == 0)
         crew->thread_count++;
