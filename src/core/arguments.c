@@ -51,15 +51,14 @@ kvk_status options_take(void *defaults, const void *given, const char *type)
         return KVK_OK;
     size_t known = *(const size_t *)defaults;
     size_t size = *(const size_t *)given;
-    /* No struct has grown yet. One that does must go on accepting its earlier sizes. */
-    if (size < known)
+    if (size <= sizeof size || size % sizeof size != 0)
         return FAIL(KVK_INVALID, "this %s has no valid size; start from %s_init()", type, type);
     if (size > known)
         return FAIL(KVK_UNSUPPORTED,
                     "this %s is larger than kvkeep %s knows; start from %s_init(), or upgrade the "
                     "library to match the header",
                     type, KVK_VERSION, type);
-    memcpy(defaults, given, size);
+    memcpy((size_t *)defaults + 1, (const size_t *)given + 1, size - sizeof size);
     return KVK_OK;
 }
 

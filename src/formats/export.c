@@ -117,7 +117,6 @@ static kvk_status write_file(kvf_export *job, const char *path, const kvk_export
 
 static kvk_status check_options(const kvk_export_options *options)
 {
-    TRY(kvf_check_options(options->size, sizeof *options));
     if ((unsigned)options->format > KVK_FORMAT_NPY)
         return FAIL(KVK_UNSUPPORTED, "kvkeep %s has no export format number %d", KVK_VERSION,
                     (int)options->format);
@@ -144,8 +143,9 @@ kvk_status kvk_export(const kvk_session *session, const char *path,
 {
     if (!session || !path || !path[0])
         return FAIL(KVK_INVALID, "an export needs a session and a path");
-    kvk_export_options defaults = kvk_export_options_init();
-    options = options ? options : &defaults;
+    kvk_export_options taken = kvk_export_options_init();
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     TRY(check_options(options));
 
     kvf_export job = {.session = session,

@@ -274,9 +274,9 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
 {
     if (!store || !session || !file)
         return FAIL(KVK_INVALID, "kvk_import needs a store, a session's name and a file");
-    kvk_import_options defaults = kvk_import_options_init();
-    options = options ? options : &defaults;
-    TRY(kvf_check_options(options->size, sizeof defaults));
+    kvk_import_options taken = kvk_import_options_init();
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
 
     transfer job = {store,
                     session,

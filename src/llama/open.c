@@ -7,7 +7,9 @@
 
 static kvk_status options_check(struct llama_context *context, const kvk_llama_options *options)
 {
-    TRY(kvf_check_options(options->size, sizeof *options));
+    kvk_llama_options taken = kvk_llama_options_init(NULL, NULL);
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     if (!options->model_path || !options->context_params)
         return FAIL(KVK_INVALID, "the options need the model's path and the context's parameters");
     if ((options->lora_count > 0 && !options->loras) ||

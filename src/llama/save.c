@@ -4,7 +4,9 @@
 
 static kvk_status also_check(const kvk_update *also)
 {
-    TRY(kvf_check_options(also->size, sizeof *also));
+    kvk_update taken = kvk_update_init(NULL);
+    TRY(kvf_take_options(&taken, also));
+    also = &taken;
     if (also->tokens != 0 || also->inputs || also->coords || also->state || also->source ||
         also->window != KVK_NO_WINDOW || also->sinks != KVK_UNSET ||
         also->inexact_from != KVK_UNSET ||

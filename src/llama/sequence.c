@@ -40,7 +40,9 @@ kvk_status kvl_prompt_check(const kvk_llama_prompt *prompt)
 {
     if (!prompt)
         return FAIL(KVK_INVALID, "`prompt` is NULL, but is needed");
-    TRY(kvf_check_options(prompt->size, sizeof *prompt));
+    kvk_llama_prompt taken = kvk_llama_prompt_init(NULL, NULL, 0);
+    TRY(kvf_take_options(&taken, prompt));
+    prompt = &taken;
     if (prompt->count < 0 || prompt->sinks < 0)
         return FAIL(KVK_INVALID, "the prompt's count and sinks must be 0 or more");
     if (prompt->count >= INT32_MAX)

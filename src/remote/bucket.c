@@ -8,9 +8,9 @@ kvk_status kvk_remote_open(const char *url, const kvk_remote_options *options, k
         *remote = NULL;
     if (!url || !remote)
         return FAIL(KVK_INVALID, "kvk_remote_open needs a URL and a place for the remote");
-    kvk_remote_options defaults = kvk_remote_options_init();
-    options = options ? options : &defaults;
-    TRY(kvf_check_options(options->size, sizeof defaults));
+    kvk_remote_options taken = kvk_remote_options_init();
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     if (options->connections < 1 || options->connections > KVK_MAX_CONNECTIONS)
         return FAIL(options->connections < 1 ? KVK_INVALID : KVK_LIMIT,
                     "the number of connections is %" PRIu32 ", but must be from 1 to %d",

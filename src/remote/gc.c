@@ -106,9 +106,9 @@ kvk_status kvk_remote_gc(kvk_remote *remote, const kvk_remote_gc_options *option
 {
     if (!remote)
         return FAIL(KVK_INVALID, "kvk_remote_gc needs a remote");
-    kvk_remote_gc_options defaults = kvk_remote_gc_options_init();
-    options = options ? options : &defaults;
-    TRY(kvf_check_options(options->size, sizeof defaults));
+    kvk_remote_gc_options taken = kvk_remote_gc_options_init();
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     if (options->grace_ms < 0)
         return FAIL(KVK_INVALID, "the grace period must be 0 or more");
     kvr_tally tally = {.progress = options->progress};

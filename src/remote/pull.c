@@ -203,7 +203,8 @@ kvk_status kvk_remote_resume(kvk_remote *remote, kvk_store *store, const kvk_pro
     if (!remote || !prompt || !transfer || !snapshot || !reuse)
         return FAIL(KVK_INVALID, "kvk_remote_resume needs a remote, a prompt and places for its "
                                  "three results");
-    TRY(kvf_check_options(prompt->size, sizeof *prompt));
+    kvk_prompt taken = kvk_prompt_init(NULL, NULL, 0);
+    TRY(kvf_take_options(&taken, prompt));
     *transfer = (kvk_transfer){.outcome = KVK_NOT_ON_REMOTE, .why = "the prompt names no session"};
     if (prompt->session)
         TRY(kvk_remote_fetch(remote, store, prompt->session, options, transfer));

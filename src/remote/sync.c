@@ -8,9 +8,9 @@ kvk_status kvr_sync_begin(kvk_remote *remote, kvk_store *store, const char *sess
     if (!remote || !store)
         return FAIL(KVK_INVALID, "pushing and pulling need a remote and a store");
     TRY(kvr_check_name(session));
-    kvk_sync_options defaults = kvk_sync_options_init();
-    options = options ? options : &defaults;
-    TRY(kvf_check_options(options->size, sizeof defaults));
+    kvk_sync_options taken = kvk_sync_options_init();
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     if (options->wait_ms < KVK_UNSET)
         return FAIL(KVK_INVALID, "the time to wait must be 0 or more");
     *tally = (kvr_tally){.progress = options->progress};

@@ -26,13 +26,17 @@ kvk_status kvf_fail_errno(const char *action)
                 status == KVK_NO_SPACE ? "; free some space or choose another disk" : "");
 }
 
-kvk_status kvf_check_options(size_t given, size_t known)
+kvk_status kvf_take_options(void *defaults, const void *options)
 {
-    if (given < known)
+    size_t known = *(const size_t *)defaults;
+    size_t given = options ? *(const size_t *)options : known;
+    if (given <= sizeof given || given % sizeof given != 0)
         return FAIL(KVK_INVALID, "the options have a wrong size; start from their _init function");
     if (given > known)
         return FAIL(KVK_UNSUPPORTED, "the options are of a later release than %s; upgrade kvkeep",
                     KVK_VERSION);
+    if (options)
+        memcpy((size_t *)defaults + 1, (const size_t *)options + 1, given - sizeof given);
     return KVK_OK;
 }
 

@@ -22,8 +22,9 @@
 /* Fails with "`action`: what errno says", under the status that errno stands for. */
 kvk_status kvf_fail_errno(const char *action);
 
-/* Checks the `size` with which a caller's options begin. */
-kvk_status kvf_check_options(size_t given, size_t known);
+/* Copies a caller's struct, which begins with its size and may be NULL, over the defaults. An
+ * earlier release's is smaller, so never read one in place. */
+kvk_status kvf_take_options(void *defaults, const void *options);
 
 /* Whether `path` ends in the name of one of a store's files. */
 bool kvf_is_store_file(const char *path);
