@@ -45,6 +45,14 @@ if(TARGET kvkeep::llama)
   list(FILTER llama_tests INCLUDE REGEX "^llama\\.")
   kvkeep_use_models(${llama_tests})
 
+  # All that the llama-newest preset builds.
+  list(TRANSFORM llama_tests REPLACE "^llama\\." test_llama_)
+  add_custom_target(llama_tests)
+  add_dependencies(llama_tests ${llama_tests})
+  if(TARGET kvkeep_chat)
+    add_dependencies(llama_tests kvkeep_chat kvkeep_tool)
+  endif()
+
   # Never built: it tells clang-tidy how to read a program that tests/install compiles.
   add_library(kvkeep_test_resume_llama OBJECT EXCLUDE_FROM_ALL install/resume_llama.c)
   target_link_libraries(kvkeep_test_resume_llama PRIVATE kvkeep::llama)

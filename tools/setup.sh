@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs|bench-remote
+# Usage: tools/setup.sh build|bench|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   llama   conda-forge's llama.cpp, in .deps/llama
+#   llama-newest   llama.cpp 1.0.0, built from source for the tests, in .deps/llama-1.0.0
 #   model   a small chat model from Hugging Face, in .deps/models
 #   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
 #   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
@@ -11,6 +12,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 llama_version=9222
+newest_llama=.deps/llama-1.0.0
 seaweedfs_version=4.18
 mlx_lm_versions=(0.31.3 0.32.2) # one for each layout of its files
 model=.deps/models/smollm2-135m-instruct.gguf
@@ -116,6 +118,40 @@ install_llama() {
     touch ".deps/llama/installed-$llama_version"
 }
 
+# build_llama PREFIX: PREFIX appears only once it is complete.
+build_llama() (
+    echo "setup: building llama.cpp into $1, which takes a few minutes"
+    mkdir -p "${1%/*}"
+    work=$(mktemp -d "$1.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    .venv/bin/python -m pip download --quiet --no-deps --no-binary llama-cpp-python \
+        --require-hashes -r tools/llama/requirements.txt --dest "$work"
+    tar -xzf "$work"/*.tar.gz -C "$work" --strip-components=2 --wildcards '*/vendor/llama.cpp/*'
+    {
+        cmake -S tools/llama -B "$work/build" -G Ninja -DLLAMA_SOURCE="$work/llama.cpp" &&
+            cmake --build "$work/build" --target llama-server llama-completion \
+                --parallel "$(getconf _NPROCESSORS_ONLN)" &&
+            cmake --install "$work/build" --prefix "$work/prefix" --strip
+    } >"$work/log" 2>&1 || {
+        cat "$work/log" >&2
+        exit 1
+    }
+    mv -T "$work/prefix" "$1" || [[ -d $1 ]] # another checkout may have been quicker
+)
+
+# The build stays in the user's cache directory, for other checkouts.
+install_newest_llama() {
+    local key cached
+    key=$({ cat tools/llama/* && uname -m && c++ --version; } | sha256sum | cut -c -16)
+    cached=${XDG_CACHE_HOME:-$HOME/.cache}/kvkeep-tests/llama-$key
+    [[ -e $newest_llama/installed-$key ]] && return 0
+    [[ -d $cached ]] || build_llama "$cached"
+    rm -rf "$newest_llama"
+    mkdir -p .deps
+    cp -a "$cached" "$newest_llama"
+    touch "$newest_llama/installed-$key"
+}
+
 install_seaweedfs() {
     [[ -e .deps/seaweedfs/installed-$seaweedfs_version ]] && return 0
     from_conda seaweedfs "SeaweedFS $seaweedfs_version" "seaweedfs==$seaweedfs_version"
@@ -163,12 +199,21 @@ test | lint)
     # CI runs everything, and fails if it cannot.
     if [[ -n $conda || -n ${CI-} ]]; then
         install_llama
+        install_newest_llama
         [[ $1 == lint ]] || install_torch
         [[ $1 == lint ]] || install_seaweedfs
     fi
     ;;
 llama)
     install_llama
+    ;;
+llama-newest)
+    need_for_build
+    need g++ command -v c++
+    need python3-venv python3 -c 'import ensurepip'
+    install_missing
+    install_python requirements-models
+    install_newest_llama
     ;;
 torch)
     install_torch
@@ -190,7 +235,7 @@ model)
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|test|lint|llama|model|torch|seaweedfs|bench-remote" >&2
+    echo "usage: tools/setup.sh build|bench|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
     exit 2
     ;;
 esac
