@@ -28,9 +28,35 @@
 #include "kvkeep.h"
 
 #include <llama.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #ifdef __cplusplus
 extern "C" {
+#endif
+
+/* ---- The build of llama.cpp --------------------------------------------- */
+
+/* What llama.h shows of its build. */
+#define KVK_LLAMA_BUILD                                                                            \
+    ((uint64_t)LLAMA_STATE_SEQ_VERSION << 32U | sizeof(struct llama_context_params) << 16U |       \
+     sizeof(struct llama_model_params))
+
+/* Checks that the program, whose `build` is KVK_LLAMA_BUILD, and this library were built for the
+ * libllama that is loaded. The loader cannot tell, and llama.cpp's first call would crash.
+ * Errors: KVK_UNSUPPORTED. */
+KVK_API kvk_status kvk_llama_check_build(uint64_t build);
+
+/* A program that includes this header makes that check before main(), and exits if it fails.
+ * Define KVK_LLAMA_NO_BUILD_CHECK to make it yourself, before any call of llama.cpp. */
+#ifndef KVK_LLAMA_NO_BUILD_CHECK
+__attribute__((constructor)) static void kvk_llama_check_build_at_start(void)
+{
+    if (kvk_llama_check_build(KVK_LLAMA_BUILD) != KVK_OK) {
+        fprintf(stderr, "%s\n", kvk_error());
+        _Exit(EXIT_FAILURE);
+    }
+}
 #endif
 
 /* ---- An adapter for a context ------------------------------------------- */

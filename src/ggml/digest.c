@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -13,7 +14,7 @@
 enum {
     BUFFER_BYTES = 256 << 10,
     WORTH_REMEMBERING = 64 * MIB,
-    COARSEST_CLOCK_S = 2 /* FAT's: a change within one tick leaves a file's times as they are */
+    COARSEST_CLOCK_S = 2 /* a change within one tick leaves a file's times as they are */
 };
 
 static kvg_hash finish(const XXH3_state_t *state)
@@ -57,9 +58,11 @@ static kvk_status hash_file(const kvk_store *store, const kvf_input *input, kvg_
     kvg_stamp before = {0}, after = {0};
     time_t began = time(NULL);
     TRY(stamp(input, &before));
-    bool memorable = store && input->size > WORTH_REMEMBERING;
+    bool memorable = store && input->size > WORTH_REMEMBERING && kvg_stamp_tells(input->fd, &before);
     if (memorable && kvg_memo_recall(store, &before, hash))
         return KVK_OK;
+    /* A write through a map sets the times only if its page was clean. */
+    memorable = memorable && fsync(input->fd) == 0;
     TRY(hash_contents(input, hash));
     TRY(stamp(input, &after));
     bool steady =

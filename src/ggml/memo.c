@@ -9,6 +9,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#endif
+
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
@@ -29,8 +34,28 @@ typedef struct entry {
 
 kvg_stamp kvg_stamp_of(const struct stat *file)
 {
-    return (kvg_stamp){(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
-                       file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
+    return (kvg_stamp){(int64_t)file->st_dev, (int64_t)file->st_ino, file->st_size,
+                       file->st_mtim.tv_sec,  file->st_mtim.tv_nsec, file->st_ctim.tv_sec,
+                       file->st_ctim.tv_nsec};
+}
+
+/* Writing through a map leaves the times alone on tmpfs, and an overlay, FUSE or a network may hide
+ * anything. An image that was built reproducibly has the same whole seconds as any other. */
+bool kvg_stamp_tells(int fd, const kvg_stamp *stamp)
+{
+#ifdef __linux__
+    static const uint32_t keeping_times[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                             F2FS_SUPER_MAGIC};
+    struct statfs system;
+    if (stamp->changed_ns == 0 || fstatfs(fd, &system) != 0)
+        return false;
+    for (size_t i = 0; i < sizeof keeping_times / sizeof *keeping_times; i++)
+        if ((uint32_t)system.f_type == keeping_times[i])
+            return true;
+#else
+    (void)fd, (void)stamp;
+#endif
+    return false;
 }
 
 static uint64_t check_of(const entry *one)

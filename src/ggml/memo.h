@@ -10,7 +10,7 @@
 
 /* What changes when a file does. */
 typedef struct kvg_stamp {
-    int64_t inode, size, modified_s, modified_ns, changed_s, changed_ns;
+    int64_t device, inode, size, modified_s, modified_ns, changed_s, changed_ns;
 } kvg_stamp;
 
 typedef struct kvg_hash {
@@ -18,6 +18,9 @@ typedef struct kvg_hash {
 } kvg_hash;
 
 kvg_stamp kvg_stamp_of(const struct stat *file);
+
+/* Whether this file, with this stamp, gets another whenever its bytes change. */
+bool kvg_stamp_tells(int fd, const kvg_stamp *stamp);
 
 bool kvg_memo_recall(const kvk_store *store, const kvg_stamp *stamp, kvg_hash *hash);
 void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_hash *hash);

@@ -1,6 +1,9 @@
 /* Reading a prompt, with its checkpoints. */
 #include "llama/meddling.h"
 
+/* Only llama_decode() is in every build. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 kvk_status kvl_decode_batch(kvk_llama *llama, llama_seq_id id, const llama_token *ids,
                             int64_t count, int64_t at, bool wants_logits)
 {
@@ -79,7 +82,9 @@ kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence, const kvk_l
 {
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
-    TRY(kvl_prompt_check(prompt));
+    kvk_llama_prompt taken;
+    TRY(kvl_prompt_take(prompt, &taken));
+    prompt = &taken;
     TRY(kvl_sequence_follows(of, prompt));
     TRY(kvl_check_decodable(llama, of, prompt));
     kvk_status status = decode_rest(llama, of, prompt);

@@ -7,9 +7,6 @@
 
 static kvk_status options_check(struct llama_context *context, const kvk_llama_options *options)
 {
-    kvk_llama_options taken = kvk_llama_options_init(NULL, NULL);
-    TRY(kvf_take_options(&taken, options));
-    options = &taken;
     if (!options->model_path || !options->context_params)
         return FAIL(KVK_INVALID, "the options need the model's path and the context's parameters");
     if ((options->lora_count > 0 && !options->loras) ||
@@ -144,6 +141,10 @@ kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
         *llama = NULL;
     if (!store || !context || !options || !llama)
         return FAIL(KVK_INVALID, "an adapter needs a store, a context, options and a place to go");
+    TRY(kvk_llama_check_build(KVK_LLAMA_BUILD));
+    kvk_llama_options taken = kvk_llama_options_init(NULL, NULL);
+    TRY(kvf_take_options(&taken, options));
+    options = &taken;
     TRY(options_check(context, options));
     kvk_llama *made = calloc(1, sizeof *made);
     if (!made)

@@ -175,7 +175,9 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
     kvl_sequence_empty(llama, of);
-    TRY(kvl_prompt_check(prompt));
+    kvk_llama_prompt taken;
+    TRY(kvl_prompt_take(prompt, &taken));
+    prompt = &taken;
     TRY(kvl_sequence_follows(of, prompt));
 
     kvl_blob blob = {0};

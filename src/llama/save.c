@@ -4,9 +4,6 @@
 
 static kvk_status also_check(const kvk_update *also)
 {
-    kvk_update taken = kvk_update_init(NULL);
-    TRY(kvf_take_options(&taken, also));
-    also = &taken;
     if (also->tokens != 0 || also->inputs || also->coords || also->state || also->source ||
         also->window != KVK_NO_WINDOW || also->sinks != KVK_UNSET ||
         also->inexact_from != KVK_UNSET ||
@@ -75,12 +72,15 @@ kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_lla
 {
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
-    TRY(kvl_prompt_check(prompt));
+    kvk_llama_prompt taken;
+    TRY(kvl_prompt_take(prompt, &taken));
+    prompt = &taken;
     if ((unsigned)moment > KVK_LLAMA_CHECKPOINT)
         return FAIL(KVK_INVALID, "the moment must be KVK_LLAMA_TURN, KVK_LLAMA_TOKEN or "
                                  "KVK_LLAMA_CHECKPOINT");
-    if (also)
-        TRY(also_check(also));
+    kvk_update update = kvk_update_init(NULL);
+    TRY(kvf_take_options(&update, also));
+    TRY(also_check(&update));
     TRY(kvl_sequence_check(of));
     if (prompt->count != of->position)
         return FAIL(KVK_INVALID,
@@ -89,5 +89,5 @@ kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_lla
                     prompt->count, sequence, of->position);
     TRY(kvl_sequence_follows(of, prompt));
     TRY(kvl_check_copied(llama, of, prompt));
-    return kvl_save(llama, of, prompt, moment, also, change);
+    return kvl_save(llama, of, prompt, moment, &update, change);
 }

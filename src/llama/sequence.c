@@ -36,13 +36,12 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
     return KVK_OK;
 }
 
-kvk_status kvl_prompt_check(const kvk_llama_prompt *prompt)
+kvk_status kvl_prompt_take(const kvk_llama_prompt *given, kvk_llama_prompt *prompt)
 {
-    if (!prompt)
+    *prompt = kvk_llama_prompt_init(NULL, NULL, 0);
+    if (!given)
         return FAIL(KVK_INVALID, "`prompt` is NULL, but is needed");
-    kvk_llama_prompt taken = kvk_llama_prompt_init(NULL, NULL, 0);
-    TRY(kvf_take_options(&taken, prompt));
-    prompt = &taken;
+    TRY(kvf_take_options(prompt, given));
     if (prompt->count < 0 || prompt->sinks < 0)
         return FAIL(KVK_INVALID, "the prompt's count and sinks must be 0 or more");
     if (prompt->count >= INT32_MAX)

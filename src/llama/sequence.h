@@ -16,7 +16,8 @@ void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of);
 /* Checks that its owner has not taken back what was saved or evicted from. */
 kvk_status kvl_sequence_check(const kvl_sequence *of);
 
-kvk_status kvl_prompt_check(const kvk_llama_prompt *prompt);
+/* Copies a caller's prompt, which may be of an earlier release, and checks it. */
+kvk_status kvl_prompt_take(const kvk_llama_prompt *given, kvk_llama_prompt *prompt);
 
 /* The first `count` tokens of a prompt, as the store wants them. */
 kvk_prompt kvl_prompt_for_store(const kvk_llama *llama, const kvk_llama_prompt *prompt,

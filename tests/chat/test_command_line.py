@@ -1,8 +1,11 @@
 """Arguments, standard input and output, and exit statuses."""
 
+import pty
+import subprocess
+
 import pytest
 
-from chatting import Chat, run
+from chatting import PATIENCE, Chat, run
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,30 @@ def test_piped_text_is_one_message_however_it_was_saved(chat):
     question, answer = chat.said()
     assert question == "  one\n\ntwo"
     assert result.stdout.decode() == answer + "\n"
+
+
+def test_piped_text_follows_the_message(chat):
+    chat.json("Sum this up:", stdin=b"\xef\xbb\xbfone\r\ntwo\r\n")
+    assert chat.said()[0] == "Sum this up:\n\none\ntwo"
+    assert "NUL" in chat.refusal("And this:", stdin=b"a\0b")
+
+
+def test_a_slow_pipeline_is_waited_for_but_an_idle_descriptor_is_not(chat):
+    with subprocess.Popen(["sh", "-c", "sleep 4; echo late"], stdout=subprocess.PIPE) as slow:
+        waiting = chat.start("first", "--session", "slow", stdin=slow.stdout)
+        with chat.start("alone", stdin=subprocess.PIPE) as idle:
+            assert idle.wait(PATIENCE) == 0
+            assert b"Nothing came" in idle.stderr.read()
+        waiting.communicate(timeout=PATIENCE)
+    assert chat.said("--session", "slow")[0] == "first\n\nlate"
+    assert chat.said()[0] == "alone"
+
+
+def test_a_message_at_a_terminal_reads_nothing(chat):
+    with open((ends := pty.openpty())[0], "wb", buffering=0) as keys, open(ends[1], "rb") as line:
+        keys.write(b"typed ahead\n")
+        chat.start("alone", stdin=line).communicate(timeout=PATIENCE)
+    assert chat.said()[0] == "alone"
 
 
 def test_control_characters_never_reach_the_terminal(store, reciter):

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Only llama_decode() is in every build. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 static const char *const names[ARCHITECTURES] = {"llama", "deepseek2", "qwen2vl", "gemma3",
                                                  "jamba", "lfm2",      "mamba"};
 

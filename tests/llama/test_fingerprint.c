@@ -1,8 +1,11 @@
 /* A cache goes only into a context that would have computed the same. */
 #include "llama/chat.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     TOKENS = 12
@@ -62,11 +65,38 @@ END_TEST
 START_TEST(file_overwritten_in_place_is_read_again)
 {
     copy_model("llama", "model.gguf");
-    engine *first = plan_on("model.gguf");
-    first->model_params.use_mmap = false;
-    chat_saved(engine_join(engine_load(first)), "chat", TOKENS);
+    chat_saved(engine_join(engine_load(plan_on("model.gguf"))), "chat", TOKENS);
     copy_model("llama-one-weight", "model.gguf");
     assert_foreign(engine_join(engine_load(plan_on("model.gguf"))));
+}
+END_TEST
+
+/* Neither tmpfs nor a page that is already dirty gives the file new times. */
+START_TEST(large_file_changed_through_a_map_is_read_again)
+{
+    const size_t padded = 65 << 20;
+    size_t size;
+    char *changed = read_file(model_file("llama-one-weight"), &size);
+    char *original = read_file(model_file("llama"), &size);
+    const int files[] = {memfd_create("model", 0), open("model.gguf", O_RDWR | O_CREAT, 0600)};
+    char *maps[2];
+    for (size_t i = 0; i < 2; i++) {
+        assert_equal(ftruncate(files[i], (off_t)padded), 0);
+        maps[i] = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, files[i], 0);
+        ck_assert_ptr_ne(maps[i], MAP_FAILED);
+        memcpy(maps[i], original, size);
+    }
+    sleep(3); /* a younger file's digest is never remembered */
+    for (size_t i = 0; i < 2; i++) {
+        char path[32];
+        snprintf(path, sizeof path, "/proc/self/fd/%d", files[i]);
+        chat_saved(engine_join(engine_load(plan_on(path))), "chat", TOKENS);
+        memcpy(maps[i], changed, size);
+        assert_foreign(engine_join(engine_load(plan_on(path))));
+        assert_equal(munmap(maps[i], size) + close(files[i]), 0);
+    }
+    free(changed);
+    free(original);
 }
 END_TEST
 
@@ -233,6 +263,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, other_weights_of_the_same_shape_differ, 0, 2);
     tcase_add_test(tests, renamed_copy_is_the_same_model);
     tcase_add_test(tests, file_overwritten_in_place_is_read_again);
+    tcase_add_test(tests, large_file_changed_through_a_map_is_read_again);
     tcase_add_loop_test(tests, each_rope_setting_differs, 0, 8);
     tcase_add_test(tests, long_rope_differs_on_the_two_sides_of_its_original_length);
     tcase_add_test(tests, cache_types_differ);

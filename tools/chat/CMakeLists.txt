@@ -12,6 +12,8 @@ target_link_libraries(kvkeep_chat_borrowed PUBLIC kvkeep::kvkeep PkgConfig::JANS
 add_library(kvkeep_chat_core STATIC EXCLUDE_FROM_ALL
   answer.c chat.c draft.c engine.c prompt.c transcript.c)
 target_include_directories(kvkeep_chat_core PUBLIC .)
+# A transcript can be read whichever libllama is loaded.
+target_compile_definitions(kvkeep_chat_core PUBLIC KVK_LLAMA_NO_BUILD_CHECK)
 target_link_libraries(kvkeep_chat_core PUBLIC kvkeep_chat_borrowed kvkeep::llama)
 
 if(NOT EDIT_FOUND)

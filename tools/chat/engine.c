@@ -108,7 +108,9 @@ static struct llama_sampler *make_sampler(const engine_settings *settings)
 
 kvk_status engine_load(engine *made, const engine_settings *settings)
 {
-    *made = (engine){.sampler = make_sampler(settings)};
+    *made = (engine){0};
+    TRY(kvk_llama_check_build(KVK_LLAMA_BUILD));
+    made->sampler = make_sampler(settings);
     TRY(load_model(made, settings));
     TRY(make_context(made, settings));
     return add_loras(made, settings);

@@ -5,13 +5,20 @@
 #include "lines.h"
 #include "memory.h"
 #include "paste.h"
+#include "screen.h"
 
+#include <fcntl.h>
+#include <glob.h>
 #include <histedit.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
-    HISTORY_LINES = 1000
+    HISTORY_LINES = 1000,
+    IDLE_INPUT_MS = 3000
 };
 
 static bool continuing;
@@ -55,7 +62,7 @@ char *input_tidy(const char *text)
     return tidy;
 }
 
-kvk_status input_read_all(char **message)
+static kvk_status read_all(char **message)
 {
     lines input;
     TRY(lines_open(&input, NULL));
@@ -66,6 +73,52 @@ kvk_status input_read_all(char **message)
         *message = input_tidy(input.text);
     lines_close(&input);
     return status;
+}
+
+/* Whether standard input is some program's standard output, as in a shell's pipeline. */
+static bool has_producer(void)
+{
+    struct stat ours, theirs;
+    glob_t outputs;
+    if (fstat(STDIN_FILENO, &ours) != 0 || glob("/proc/[0-9]*/fd/1", GLOB_NOSORT, NULL, &outputs))
+        return false;
+    bool found = false;
+    for (size_t i = 0; i < outputs.gl_pathc && !found; i++)
+        found = S_ISFIFO(ours.st_mode) && stat(outputs.gl_pathv[i], &theirs) == 0 &&
+                theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+    globfree(&outputs);
+    return found;
+}
+
+/* Services and scripts often leave their children a descriptor that never gets a byte or an end. */
+static bool has_input(void)
+{
+    if (isatty(STDIN_FILENO) || (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_WRONLY)
+        return false;
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    /* A producer may have written and ended while it was looked for. */
+    if (poll(&input, 1, IDLE_INPUT_MS) != 0 || has_producer() || poll(&input, 1, 0) != 0)
+        return true;
+    screen_note("Nothing came on standard input, so the message goes alone. Add </dev/null to "
+                "skip the wait.");
+    return false;
+}
+
+kvk_status input_message(const char *argument, char **message)
+{
+    if (!argument)
+        return read_all(message);
+    char *piped = NULL;
+    if (has_input())
+        TRY(read_all(&piped));
+    char *given = input_tidy(argument);
+    const char *rest = piped ? piped : "";
+    size_t size = strlen(given) + strlen(rest) + sizeof "\n\n";
+    *message = must(malloc(size));
+    snprintf(*message, size, "%s%s%s", given, *given && *rest ? "\n\n" : "", rest);
+    free(given);
+    free(piped);
+    return KVK_OK;
 }
 
 static const char *line_prompt(EditLine *editor)

@@ -10,8 +10,8 @@ void input_catch_interrupts(void);
 /* A copy, to be freed, with plain line ends and no blank lines or spaces around it. */
 char *input_tidy(const char *text);
 
-/* All of standard input, tidied. */
-kvk_status input_read_all(char **message);
+/* The argument, which may be NULL, and then all that is piped in; tidied, and to be freed. */
+kvk_status input_message(const char *argument, char **message);
 
 typedef struct keyboard {
     struct editline *editor;

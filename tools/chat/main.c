@@ -101,8 +101,8 @@ static int run(const options *given, const char *argument)
 
 static int run_message(const options *given)
 {
-    char *message = given->argument ? input_tidy(given->argument) : NULL;
-    if (!message && input_read_all(&message) != KVK_OK)
+    char *message = NULL;
+    if (input_message(given->argument, &message) != KVK_OK)
         return finish(KVK_INVALID);
     if (!*message)
         kvk_fail(KVK_INVALID, "the message is empty");

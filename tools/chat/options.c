@@ -203,7 +203,7 @@ void options_help(void)
 {
     output_text("Chat with a GGUF model. Quit or crash, start again, and go on at once.\n\n"
                 "Usage: kvkeep-chat MODEL [OPTIONS]           chat at the terminal\n"
-                "       kvkeep-chat MODEL MESSAGE [OPTIONS]   one turn; a pipe can give MESSAGE\n"
+                "       kvkeep-chat MODEL MESSAGE [OPTIONS]   one turn; piped text follows MESSAGE\n"
                 "       kvkeep-chat --undo | --fork NAME | --show | --sessions [OPTIONS]\n\n"
                 "Options:\n");
     flag_list flags = arguments_flags(&chat_command, &(invocation){0});

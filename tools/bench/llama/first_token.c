@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* Only llama_decode() is in every build. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 typedef struct trial {
     const engine *model;
     llama_token *ids;
