@@ -18,6 +18,10 @@ extern "C" {
 #define KVK_MAX_SLOT_TOKENS (1 << 21) /* in a llama.cpp file */
 #define KVK_MAX_STREAMS 4096          /* of its cache */
 
+/* Of slot files. llama.cpp writes 2 in build 9222, 3 in 10705, and 4 in 11434 and release 1.0.0. */
+#define KVK_FIRST_SLOT_VERSION 2
+#define KVK_LAST_SLOT_VERSION 4
+
 typedef enum kvk_format {
     KVK_FORMAT_SAFETENSORS = 0, /* kvkeep's own form, which loses nothing */
     KVK_FORMAT_LLAMA_SLOT = 1,  /* llama-server's, for a session that came from llama.cpp */
@@ -119,6 +123,10 @@ typedef struct kvk_export_options {
     int64_t layer;      /* its number; KVK_UNSET by default, for all that have the tensor */
     const char *tensor; /* NULL for all */
     kvk_range range; /* cut at the session's end; {0, INT64_MAX} by default, for all that is held */
+
+    /* The only one that the server reads. 0 is that of the file that was last imported, or else of
+     * the llama.cpp that began the session. */
+    uint32_t slot_version;
 } kvk_export_options;
 
 static inline kvk_export_options kvk_export_options_init(void)

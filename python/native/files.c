@@ -59,6 +59,7 @@ FUNCTION(export_file)
                                    MEMBER(kvk_export_options, mode, U32),
                                    MEMBER(kvk_export_options, flash_attention, U32),
                                    MEMBER(kvk_export_options, streams, U32),
+                                   MEMBER(kvk_export_options, slot_version, U32),
                                    MEMBER(kvk_export_options, mlx_layout, U32),
                                    MEMBER(kvk_export_options, layer, I64),
                                    MEMBER(kvk_export_options, tensor, TEXT),

@@ -125,6 +125,11 @@ static kvk_status check_options(const kvk_export_options *options)
     if (options->streams > KVK_MAX_STREAMS)
         return FAIL(KVK_LIMIT, "%" PRIu32 " streams are past the limit of %d", options->streams,
                     KVK_MAX_STREAMS);
+    if (options->slot_version != 0 && (options->slot_version < KVK_FIRST_SLOT_VERSION ||
+                                       options->slot_version > KVK_LAST_SLOT_VERSION))
+        return FAIL(KVK_UNSUPPORTED, "kvkeep %s writes slots of versions %d to %d, not %" PRIu32,
+                    KVK_VERSION, KVK_FIRST_SLOT_VERSION, KVK_LAST_SLOT_VERSION,
+                    options->slot_version);
     if ((unsigned)options->mlx_layout > KVK_MLX_0_32)
         return FAIL(KVK_INVALID, "mlx_layout is not a kvk_mlx_layout");
     if (options->range.begin < 0 || options->range.end < options->range.begin)

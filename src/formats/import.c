@@ -19,7 +19,7 @@ typedef struct plan {
     int64_t from;      /* the session's position */
     int64_t revision;  /* to expect; 0 for a new session, or KVK_UNSET to replace one */
     bool rewrite, pin; /* the file continues the session, but cannot be added to it */
-    int64_t sinks;
+    int64_t sinks, inexact_from;
     int64_t state_position; /* of the state that the session has */
     const kvk_field *metadata;
     size_t metadata_count;
@@ -70,6 +70,11 @@ static void add_checkpoints(kvk_file *file, const kvf_checkpoint_plan *how, chec
     update->drop_checkpoint = how->drop;
 }
 
+static int64_t earliest(int64_t one, int64_t other)
+{
+    return one == KVK_UNSET || other == KVK_UNSET ? most(one, other) : least(one, other);
+}
+
 static kvk_status apply(transfer *job, plan how, kvk_change *change)
 {
     const kvf_cache *cache = &job->file->cache;
@@ -91,7 +96,7 @@ static kvk_status apply(transfer *job, plan how, kvk_change *change)
     update.history = job->replace || how.from == 0 ? &cache->history : NULL;
     update.tokens = cache->position - how.from;
     update.sinks = how.sinks;
-    update.inexact_from = cache->inexact_from;
+    update.inexact_from = earliest(cache->inexact_from, how.inexact_from);
     update.state_position = source.has_state ? cache->state_position : KVK_UNSET;
     update.metadata = how.metadata;
     update.metadata_count = how.metadata_count;
@@ -173,6 +178,7 @@ static kvk_status plan_rewrite(transfer *job, const kvk_session *session, plan *
     how->rewrite = true;
     how->revision = session->revision;
     how->pin = session->pinned;
+    how->inexact_from = session->inexact_from;
     how->sinks = sinks_after(&job->file->cache, session);
     how->checkpoints.limit = (int64_t)session->max_checkpoints;
     return plan_metadata(job, session, true, how);
@@ -215,6 +221,7 @@ static kvk_status store_file(transfer *job, kvk_change *change)
     const kvf_cache *cache = &job->file->cache;
     plan whole = {.revision = job->replace ? KVK_UNSET : 0,
                   .sinks = cache->sinks,
+                  .inexact_from = KVK_UNSET,
                   .metadata = cache->metadata,
                   .metadata_count = cache->metadata_count,
                   .checkpoints = kvf_checkpoints_all(cache)};

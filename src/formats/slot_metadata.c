@@ -31,8 +31,8 @@ static kvk_status list_unread(kvk_file *file, const char **list)
 }
 
 typedef struct metadata {
-    kvk_field fields[6];
-    char numbers[6][NUMBER_ROOM];
+    kvk_field fields[8];
+    char numbers[8][NUMBER_ROOM];
     size_t count;
 } metadata;
 
@@ -46,7 +46,8 @@ static void add_number(metadata *all, const char *key, bool present, uint32_t nu
 
 kvk_status kvf_slot_annotate(kvk_file *file)
 {
-    const kvg_state *state = &((const kvf_slot *)file->reader)->state;
+    const kvf_slot *slot = file->reader;
+    const kvg_state *state = &slot->state;
     const kvg_section *first = state->sections, *window = window_section_of(state);
     const char *unread = NULL;
     TRY(list_unread(file, &unread));
@@ -54,11 +55,13 @@ kvk_status kvf_slot_annotate(kvk_file *file)
     if (!all)
         return FAIL_NO_MEMORY();
     uint32_t window_cells = window ? window->cell_count : first->cell_count;
+    add_number(all, KVF_SLOT_PACKED, slot->packed, 1);
     add_number(all, KVF_SLOT_SEQUENCE, !first->recurrent, (uint32_t)state->sequence);
     add_number(all, KVF_SLOT_STREAM, !first->recurrent, first->stream);
     add_number(all, KVF_SLOT_STREAMS, !first->recurrent, first->streams);
     all->fields[all->count++] = (kvk_field){KVF_SLOT_UNREAD, unread};
     add_number(all, KVF_SLOT_TRANSPOSED, !first->recurrent, first->transposed);
+    add_number(all, KVF_SLOT_VERSION, true, slot->version);
     add_number(all, KVF_SLOT_WINDOW_CELLS, window_cells < first->cell_count, window_cells);
     file->cache.metadata = all->fields;
     file->cache.metadata_count = all->count;

@@ -3,13 +3,38 @@
 #include "slot.h"
 
 #include "ggml/digest.h"
+#include "ggml/types.h"
+
+#include <stdio.h>
+
+static kvk_status note_window(kvk_model *identity, int64_t window, kvf_arena *memory)
+{
+    char text[24];
+    (void)snprintf(text, sizeof text, "%" PRId64, window);
+    kvk_field note = {KVG_MODEL_WINDOW, kvf_arena_text(memory, text)};
+    kvk_field *notes = kvf_arena_array(memory, identity->note_count + 1, sizeof *notes);
+    if (!note.value || !notes)
+        return FAIL_NO_MEMORY();
+    memcpy(notes, identity->notes, identity->note_count * sizeof *notes);
+    notes[identity->note_count++] = note;
+    identity->notes = notes;
+    return KVK_OK;
+}
+
+static int64_t model_window(const kvf_slot *slot)
+{
+    return slot->model && window_section_of(&slot->state) ? slot->model->window : 0;
+}
 
 static kvk_status identify(kvk_file *file)
 {
     const kvf_slot *slot = file->reader;
-    const kvk_field rotation = {KVG_ROTATION, "unknown"};
-    return kvg_identify(&slot->state, &slot->mapping, slot->model, slot->weights, &rotation,
-                        kvg_is_quantised(&slot->state) ? 1 : 0, &file->memory, &file->cache.model);
+    kvg_rotation_text value = kvg_rotation(&slot->state, "unknown");
+    const kvk_field rotation = {KVG_ROTATION, value.text};
+    TRY(kvg_identify(&slot->state, &slot->mapping, slot->model, slot->weights, &rotation,
+                     value.text[0] != '\0' ? 1 : 0, &file->memory, &file->cache.model));
+    int64_t window = model_window(slot);
+    return window > 0 ? note_window(&file->cache.model, window, &file->memory) : KVK_OK;
 }
 
 /* The window that keeps just what the file holds; 0 for none. */
@@ -29,14 +54,6 @@ static void store_window(kvf_slot *slot, int64_t window)
     }
 }
 
-static int64_t window_of(const kvk_layout *layout)
-{
-    int64_t window = 0;
-    for (size_t i = 0; i < layout->layer_count; i++)
-        window = most(window, layout->layers[i].window);
-    return window;
-}
-
 static bool in_position_order(const kvf_slot *slot)
 {
     for (size_t s = 0; s < 2; s++)
@@ -50,14 +67,19 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
 {
     kvf_slot *slot = file->reader;
     const kvg_section *section = window_section_of(&slot->state);
-    int64_t window = session ? window_of(&session->layout) : own_window(file);
+    int64_t window = session ? kvf_widest_window(&session->layout) : own_window(file);
     store_window(slot, window);
+    /* What the file has in common with a session is compared, byte for byte. */
+    file->cache.inexact_from = kvf_slot_inexact_from(slot, session ? session->position : 0);
     if (!section || !session)
         return true;
     int64_t added = file->cache.position - session->position;
     bool has_rows = (window > 0 ? least(window, added) : added) <= section->cell_count;
-    /* An export must give a file in position order again, so all of its rows are kept. */
-    bool loses_rows = window > 0 && window < section->cell_count && in_position_order(slot);
+    /* An export must give a file in position order again, and later versions hold no row that the
+     * next token does not need. */
+    bool needs_all = in_position_order(slot) || slot->version > KVG_FIRST_VERSION;
+    bool loses_rows =
+        window > 0 && window < section->cell_count && (needs_all || window < model_window(slot));
     return has_rows && !loses_rows;
 }
 
@@ -88,6 +110,24 @@ kvk_status kvf_slot_describe(kvk_file *file)
     return identify(file);
 }
 
+static kvk_status take_model(kvk_file *file, const kvg_model *model, const char *path)
+{
+    kvf_slot *slot = file->reader;
+    if (slot->architecture[0] != '\0' && strcmp(slot->architecture, model->architecture) != 0)
+        return FAIL(KVK_WRONG_MODEL, "its architecture is \"%s\", but that of %s is \"%s\"",
+                    slot->architecture, path, model->architecture);
+    kvk_status status = kvg_settle(&slot->state, model, &file->memory);
+    if (status == KVK_UNSUPPORTED || !kvg_could_compute(model, &slot->state))
+        return FAIL(KVK_WRONG_MODEL,
+                    "its layers are not those of %s; it is truncated, or another model computed it",
+                    path);
+    TRY(status);
+    slot->model = model;
+    slot->weights = NULL;
+    TRY(kvf_slot_describe(file));
+    return kvf_file_index_layers(file);
+}
+
 static kvk_status use_gguf(kvk_file *file, const char *path)
 {
     if (file->prepare != digest_weights)
@@ -97,21 +137,9 @@ static kvk_status use_gguf(kvk_file *file, const char *path)
     if (!model)
         return FAIL_NO_MEMORY();
     TRY(kvg_model_read(path, &file->memory, model));
-    if (slot->architecture[0] != '\0' && strcmp(slot->architecture, model->architecture) != 0)
-        return FAIL(KVK_WRONG_MODEL, "its architecture is \"%s\", but that of %s is \"%s\"",
-                    slot->architecture, path, model->architecture);
-    if (!kvg_could_compute(model, &slot->state))
-        return FAIL(KVK_WRONG_MODEL,
-                    "its layers are not those of %s; it is truncated, or another model computed it",
-                    path);
-
     kvk_file file_before = *file;
     kvf_slot slot_before = *slot;
-    slot->model = model;
-    slot->weights = NULL;
-    kvk_status status = kvf_slot_describe(file);
-    if (status == KVK_OK)
-        status = kvf_file_index_layers(file);
+    kvk_status status = take_model(file, model, path);
     if (status != KVK_OK) {
         file_before.memory = file->memory;
         *file = file_before;

@@ -28,6 +28,44 @@ static kvk_status read_architecture(const kvk_file *file, kvf_slot *slot, uint64
     return kvf_input_read(&file->input, *at - length, slot->architecture, length);
 }
 
+static kvk_status take_version(kvf_slot *slot, uint32_t stated)
+{
+    uint32_t lead = slot->prompt_cache ? KVF_PROMPT_CACHE_LEAD : 0;
+    slot->version = stated - lead;
+    if (stated >= KVG_FIRST_VERSION + lead && stated <= KVG_LAST_VERSION + lead)
+        return KVK_OK;
+    return FAIL(KVK_UNSUPPORTED,
+                "it is a llama.cpp %s file of version %" PRIu32 ", but kvkeep reads versions "
+                "%" PRIu32 " to %" PRIu32 "; upgrade %s",
+                slot->prompt_cache ? "prompt-cache" : "slot", stated, KVG_FIRST_VERSION + lead,
+                KVG_LAST_VERSION + lead,
+                stated > KVG_LAST_VERSION + lead ? "kvkeep" : "llama.cpp and save it again");
+}
+
+static kvk_status unpack_tokens(const kvk_file *file, kvf_slot *slot)
+{
+    uint32_t head[3] = {0}, words = slot->token_count, media = 0;
+    TRY(kvf_input_read(&file->input, slot->tokens_at, head,
+                       (size_t)least(words, 3) * sizeof *head));
+    if (!(slot->packed = (int32_t)head[0] == KVF_PACKED_MARK))
+        return KVK_OK;
+    if (head[1] != KVF_PACKED_VERSION)
+        return FAIL(KVK_UNSUPPORTED,
+                    "its list of tokens has version %" PRIu32 ", but kvkeep reads version %d; "
+                    "upgrade kvkeep",
+                    head[1], KVF_PACKED_VERSION);
+    slot->tokens_at += sizeof head;
+    slot->token_count = head[2];
+    int64_t left = (int64_t)words - KVF_PACKED_WORDS - slot->token_count;
+    if (left >= 0)
+        TRY(kvf_input_read(&file->input, slot->tokens_at + slot->token_count * sizeof(int32_t),
+                           &media, sizeof media));
+    if (left < media || (media == 0 && left > 0))
+        return FAIL(KVK_INVALID,
+                    "it is damaged: its list of tokens has another length than it says");
+    return KVK_OK;
+}
+
 /* *at gets where the state begins. */
 static kvk_status read_start(const kvk_file *file, kvf_slot *slot, uint64_t *at)
 {
@@ -35,18 +73,12 @@ static kvk_status read_start(const kvk_file *file, kvf_slot *slot, uint64_t *at)
     TRY(check_reaches(file, sizeof start, "its header"));
     TRY(kvf_input_read(&file->input, 0, start, sizeof start));
     slot->prompt_cache = start[0] == KVF_PROMPT_CACHE_MAGIC;
-    uint32_t known = slot->prompt_cache ? KVF_PROMPT_CACHE_VERSION : KVF_SLOT_VERSION;
-    if (start[1] != known)
-        return FAIL(KVK_UNSUPPORTED,
-                    "it is a llama.cpp %s file of version %" PRIu32 ", but kvkeep reads version "
-                    "%" PRIu32 "; upgrade %s",
-                    slot->prompt_cache ? "prompt-cache" : "slot", start[1], known,
-                    start[1] > known ? "kvkeep" : "llama.cpp and save it again");
+    TRY(take_version(slot, start[1]));
     slot->token_count = start[2];
-    *at = KVF_SLOT_TOKENS_AT + (uint64_t)slot->token_count * sizeof(int32_t);
+    slot->tokens_at = sizeof start;
+    *at = slot->tokens_at + (uint64_t)slot->token_count * sizeof(int32_t);
     TRY(check_reaches(file, *at, "its tokens"));
-    if (slot->prompt_cache)
-        TRY(read_architecture(file, slot, at));
+    TRY(slot->prompt_cache ? read_architecture(file, slot, at) : unpack_tokens(file, slot));
     return check_reaches(file, *at + 1, "the place of the cache");
 }
 
@@ -58,12 +90,11 @@ static kvk_status read_bytes(void *input, uint64_t offset, void *data, size_t si
 static kvk_status read_state(kvk_file *file, kvf_slot *slot, uint64_t at)
 {
     kvg_bytes bytes = {read_bytes, &file->input, at, file->input.size};
-    kvk_status status = kvg_state_parse(&bytes, NULL, &file->memory, &slot->state);
-    if (status != KVK_UNSUPPORTED)
-        return status;
-    if (slot->token_count == 0)
+    kvg_state like = {.version = slot->version};
+    kvk_status status = kvg_state_parse(&bytes, &like, &file->memory, &slot->state);
+    if (status == KVK_UNSUPPORTED && slot->token_count == 0)
         return FAIL(KVK_INVALID, "it has no tokens; save a slot that has answered a request");
-    return FAIL(status, "it may be truncated: %s", kvk_error());
+    return status;
 }
 
 /* The cells must be the newest positions before `end`, each once. */
@@ -106,6 +137,40 @@ static kvk_status check_section(kvk_file *file, size_t index, int64_t end)
         section->streams != first->streams || section->stream != first->stream)
         return FAIL(KVK_INVALID, "it is damaged: its sections are empty or do not agree");
     return order_cells(file, index, end);
+}
+
+/* An image or a sound has the id -1, whatever it is. */
+static kvk_status find_media(const kvk_file *file, kvf_slot *slot)
+{
+    int32_t ids[1024] = {0};
+    kvk_ranges listed = {1, {{0, least(slot->token_count, file->cache.position)}}};
+    slot->first_media = KVK_UNSET;
+    for (kvk_range run = {0}; kvf_next_run(&listed, sizeof ids / sizeof *ids, &run);) {
+        TRY(kvf_input_read(&file->input, slot->tokens_at + (uint64_t)run.begin * sizeof *ids, ids,
+                           (size_t)length_of(run) * sizeof *ids));
+        for (int64_t i = 0; i < length_of(run); i++)
+            if (ids[i] < 0) {
+                slot->first_media = run.begin + i;
+                return KVK_OK;
+            }
+    }
+    return KVK_OK;
+}
+
+/* A context shift drops tokens from the middle, and the next ones take their cells, in front of
+ * older ones. So may tokens in cells that another sequence has freed, and nothing tells the two
+ * apart. */
+int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound)
+{
+    const kvg_section *first = slot->state.sections;
+    int64_t found = slot->first_media;
+    uint32_t lowest = UINT32_MAX;
+    for (int64_t at = first->recurrent ? -1 : (int64_t)first->cell_count - 1; at >= sound; at--)
+        if (slot->cell_of[0][at] < lowest)
+            lowest = slot->cell_of[0][at];
+        else
+            found = found == KVK_UNSET ? at : least(found, at);
+    return found;
 }
 
 static kvk_status read_extent(kvk_file *file, const kvf_slot *slot)
@@ -163,7 +228,7 @@ static kvk_status read_part(kvk_file *file, const kvk_checkpoint *at, kvk_part p
     if (part == KVK_PART_ROWS)
         return read_rows(file, slot->mapping.tensors[index], rows, out);
     if (part == KVK_PART_IDS)
-        return kvf_input_read(&file->input, KVF_SLOT_TOKENS_AT + first * sizeof(int32_t), out,
+        return kvf_input_read(&file->input, slot->tokens_at + first * sizeof(int32_t), out,
                               count * sizeof(int32_t));
     if (part == KVK_PART_COORDS) {
         read_coords(slot, rows, out);
@@ -185,6 +250,7 @@ kvk_status kvf_slot_open(kvk_file *file)
     TRY(read_start(file, slot, &at));
     TRY(read_state(file, slot, at));
     TRY(read_extent(file, slot));
+    TRY(find_media(file, slot));
     TRY(kvf_slot_annotate(file));
     return kvf_slot_describe(file);
 }

@@ -1,4 +1,4 @@
-/* Writes a session as a slot file, in position order. */
+/* Writes a session as a slot file. */
 #include "slot.h"
 
 #include "ggml/types.h"
@@ -13,13 +13,35 @@ typedef struct writer {
     kvg_mapping mapping;
     int64_t count; /* of kept tokens */
     int32_t *cells;
-    int32_t *unread;
+    int64_t swapped; /* this cell of the first section changes places with the next; or KVK_UNSET */
+    bool packed;
+    const int32_t *unread;
     size_t unread_count;
 } writer;
 
 static int64_t recorded(const writer *w, const char *key)
 {
     return kvf_field_number(w->metadata, w->metadata_count, key);
+}
+
+static int64_t noted(const writer *w, const char *key)
+{
+    const kvk_model *model = &w->job->session->model;
+    return kvf_field_number(model->notes, model->note_count, key);
+}
+
+static kvk_status choose_version(writer *w, uint32_t asked)
+{
+    int64_t saved = recorded(w, KVF_SLOT_VERSION);
+    saved = most(saved > 0 ? saved : noted(w, KVG_SLOT_VERSION), KVG_FIRST_VERSION);
+    if (saved > KVG_LAST_VERSION)
+        return FAIL(KVK_UNSUPPORTED,
+                    "it came from a llama.cpp whose slots have version %" PRId64 "; upgrade kvkeep",
+                    saved);
+    /* Every server reads a plain list, and the first of version 2 no other. */
+    w->packed = recorded(w, KVF_SLOT_PACKED) == 1 && asked != KVG_FIRST_VERSION;
+    return kvg_set_version(&w->state, &w->job->session->model, (uint32_t)saved,
+                           asked != 0 ? asked : (uint32_t)saved);
 }
 
 static kvk_status check_session(const kvk_session *session, int64_t count)
@@ -60,19 +82,37 @@ static kvk_status read_cells(writer *w)
     return KVK_OK;
 }
 
+static kvk_status read_ids(writer *w)
+{
+    if (!w->job->session->has_ids)
+        return KVK_OK;
+    int32_t *ids = kvf_arena_array(&w->memory, (size_t)w->count, sizeof *ids);
+    if (!(w->state.ids = ids))
+        return FAIL_NO_MEMORY();
+    TRY(kvk_read_ids(w->job->session, NULL, ids));
+    for (int64_t i = 0; i < w->count; i++)
+        if (ids[i] < 0)
+            return FAIL(KVK_UNSUPPORTED,
+                        "it has an image or a sound at %" PRId64 ", which a server needs beside "
+                        "its rows; fork it before that",
+                        i);
+    return KVK_OK;
+}
+
 static kvk_status read_unread(writer *w)
 {
     const char *text = kvf_field_text(w->metadata, w->metadata_count, KVF_SLOT_UNREAD);
     char *end = NULL;
     if (strtoll(text, &end, 10) != w->job->session->position || !w->job->session->has_ids)
         return KVK_OK;
-    if (!(w->unread = kvf_arena_array(&w->memory, strlen(text) / 2, sizeof *w->unread)))
+    int32_t *ids = kvf_arena_array(&w->memory, strlen(text) / 2, sizeof *ids);
+    if (!(w->unread = ids))
         return FAIL_NO_MEMORY();
     for (text = end; *text == ' '; text = end) {
         long id = strtol(text, &end, 10);
         if (end == text)
             break;
-        w->unread[w->unread_count++] = (int32_t)id;
+        ids[w->unread_count++] = (int32_t)id;
     }
     return KVK_OK;
 }
@@ -96,7 +136,10 @@ static kvk_status count_window_cells(const writer *w, int64_t *count)
 static kvk_status transpose_values(kvg_section *section)
 {
     section->transposed = true;
+    size_t own = kvg_own_tensors(section);
     for (size_t i = section->layers; i < section->tensor_count; i++) {
+        if (i >= own && i < own + section->indexer_layers)
+            continue;
         kvk_dtype dtype = kvg_dtype_of(section->tensors[i].type);
         if ((section->tensors[i].element_bytes = kvg_element_bytes(dtype)) == 0)
             return FAIL(KVK_UNSUPPORTED,
@@ -130,6 +173,46 @@ static kvk_status lay_out(writer *w, const kvk_export_options *options)
     return KVK_OK;
 }
 
+/* Given just the tokens that a slot lists, build 9222 takes one back without looking whether its
+ * window reaches that far. It looks, and computes the prompt again, if the slot lists one more. With
+ * recurrent layers it cannot take one back at all. */
+static void guard_window(writer *w)
+{
+    static const int32_t no_token = -1;
+    const kvg_section *window = window_section_of(&w->state);
+    if (!window || w->state.version > KVG_FIRST_VERSION || kvg_recurs(&w->state) || !w->state.ids ||
+        w->unread_count > 0)
+        return;
+    int64_t needed = noted(w, KVG_MODEL_WINDOW);
+    if (needed == KVK_UNSET && recorded(w, KVF_SLOT_STREAMS) == KVK_UNSET)
+        needed = kvf_widest_window(&w->mapping.layout) + 1;
+    if (window->cell_count < least(needed, w->count)) {
+        w->unread = &no_token;
+        w->unread_count = 1;
+    }
+}
+
+/* Cells out of order are all that tells of a shift in a slot, and a server keeps their order. */
+static kvk_status mark_inexact(writer *w)
+{
+    const kvk_session *session = w->job->session;
+    const kvk_range *front = session->history.kept.at;
+    kvg_section *first = w->state.sections;
+    int64_t exact = front->begin == 0 ? front->end : 0;
+    exact = session->inexact_from == KVK_UNSET ? exact : least(exact, session->inexact_from);
+    w->swapped = exact < w->count && first->cell_count > 1 ? least(exact, w->count - 2) : KVK_UNSET;
+    if (w->swapped == KVK_UNSET)
+        return KVK_OK;
+    size_t coords = w->state.coords, bytes = coords * sizeof *w->cells;
+    if (!(first->cells = kvf_arena_array(&w->memory, (size_t)w->count, bytes)))
+        return FAIL_NO_MEMORY();
+    size_t at = (size_t)w->swapped * coords;
+    memcpy(first->cells, w->cells, (size_t)w->count * bytes);
+    memcpy(first->cells + at, w->cells + at + coords, bytes);
+    memcpy(first->cells + at + coords, w->cells + at, bytes);
+    return KVK_OK;
+}
+
 static const kvg_tensor *tensor_at(const writer *w, kvg_place place)
 {
     return &w->state.sections[place.section].tensors[place.tensor];
@@ -159,6 +242,23 @@ static kvk_status write_run(const writer *w, const kvg_place *places, kvk_range 
     return KVK_OK;
 }
 
+/* Writes the rows from `row` on, each to its cell. */
+static kvk_status write_cells(const writer *w, const kvg_place *places, kvk_range run, int64_t row)
+{
+    int64_t swapped = places->section == 0 ? w->swapped : KVK_UNSET;
+    while (run.begin < run.end) {
+        int64_t rows = length_of(run), cell = row;
+        if (swapped != KVK_UNSET && row <= swapped + 1) {
+            rows = row < swapped ? least(rows, swapped - row) : 1;
+            cell = row < swapped ? row : 2 * swapped + 1 - row;
+        }
+        TRY(write_run(w, places, (kvk_range){run.begin, run.begin + rows}, (uint64_t)cell));
+        run.begin += rows;
+        row += rows;
+    }
+    return KVK_OK;
+}
+
 static kvk_status write_layer(const writer *w, const kvg_place *places)
 {
     kvk_ranges held;
@@ -167,8 +267,7 @@ static kvk_status write_layer(const writer *w, const kvg_place *places)
     int64_t step = (int64_t)(w->job->room / kvf_layer_bytes(places->layer));
     for (kvk_range run = {0}; kvf_next_run(&held, step, &run); row += length_of(run)) {
         kvk_range wanted = {run.begin + most(-row, 0), run.end};
-        if (length_of(wanted) > 0)
-            TRY(write_run(w, places, wanted, (uint64_t)most(row, 0)));
+        TRY(write_cells(w, places, wanted, most(row, 0)));
     }
     return KVK_OK;
 }
@@ -178,18 +277,28 @@ static kvk_status write_bytes(void *job, uint64_t offset, void *data, size_t siz
     return kvf_export_bytes(job, offset, data, size);
 }
 
+static kvk_status write_words(const writer *w, uint64_t *at, const void *words, size_t count)
+{
+    *at += count * sizeof(int32_t);
+    return kvf_export_bytes(w->job, *at - count * sizeof(int32_t), words, count * sizeof(int32_t));
+}
+
 static kvk_status write_framing(writer *w)
 {
-    size_t listed = w->job->session->has_ids ? (size_t)w->count : 0;
-    uint32_t start[] = {KVF_SLOT_MAGIC, KVF_SLOT_VERSION, (uint32_t)(listed + w->unread_count)};
+    size_t listed = w->state.ids ? (size_t)w->count : 0;
+    uint32_t tokens = (uint32_t)(listed + w->unread_count), media = 0;
+    uint32_t start[] = {KVF_SLOT_MAGIC, w->state.version,
+                        tokens + (w->packed ? KVF_PACKED_WORDS : 0)};
+    uint32_t packing[] = {(uint32_t)KVF_PACKED_MARK, KVF_PACKED_VERSION, tokens};
     kvg_bytes bytes = {.context = w->job, .begin = sizeof start + start[2] * sizeof(int32_t)};
     TRY(kvg_state_write(&w->state, &bytes));
     w->job->meter.total = bytes.end;
-    TRY(kvf_export_bytes(w->job, 0, start, sizeof start));
-    if (listed > 0)
-        TRY(kvf_export_integers(w->job, KVK_PART_IDS, sizeof start));
-    TRY(kvf_export_bytes(w->job, sizeof start + listed * sizeof(int32_t), w->unread,
-                         w->unread_count * sizeof(int32_t)));
+    uint64_t at = 0;
+    TRY(write_words(w, &at, start, 3));
+    TRY(write_words(w, &at, packing, w->packed ? 3 : 0));
+    TRY(write_words(w, &at, w->state.ids, listed));
+    TRY(write_words(w, &at, w->unread, w->unread_count));
+    TRY(write_words(w, &at, &media, w->packed ? 1 : 0));
     bytes.move = write_bytes;
     return kvg_state_write(&w->state, &bytes);
 }
@@ -200,9 +309,13 @@ static kvk_status write_slot(writer *w, const kvk_export_options *options)
     TRY(kvg_unmap(&session->model, &session->layout, &w->memory, &w->state, &w->mapping));
     TRY(check_session(session, w->count));
     TRY(kvk_read_metadata(session, &w->metadata, &w->metadata_count));
+    TRY(choose_version(w, options->slot_version));
     TRY(read_cells(w));
+    TRY(read_ids(w));
     TRY(read_unread(w));
     TRY(lay_out(w, options));
+    guard_window(w);
+    TRY(mark_inexact(w));
     TRY(write_framing(w));
     for (size_t i = 0; i < w->mapping.tensor_count; i += w->mapping.tensors[i].layer->tensor_count)
         TRY(write_layer(w, &w->mapping.tensors[i]));

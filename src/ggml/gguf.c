@@ -22,6 +22,8 @@ static const char *const key_names[KVG_KEY_COUNT] = {
     [KVG_SHARED_LAYERS] = "attention.shared_kv_layers",
     [KVG_NEXTN_LAYERS] = "nextn_predict_layers",
     [KVG_LATENT_KEY] = "attention.key_length_mla",
+    [KVG_INDEXER_KEY] = "attention.indexer.key_length",
+    [KVG_RECURRENT_PATTERN] = "attention.recurrent_layers",
 };
 
 typedef struct header {

@@ -17,6 +17,7 @@ typedef struct kvg_model {
     const kvg_layer *layers;
     uint32_t layer_count;
     bool latent;              /* its cache has no V */
+    bool indexed;             /* a second section is an indexer, where other models have a window */
     int64_t window;           /* llama.cpp's n_swa; 0 if the file does not say */
     uint64_t parameters;      /* in all its tensors, over all parts of a split model */
     const char *const *paths; /* of all those parts */

@@ -23,22 +23,36 @@ typedef struct family {
 static const family families[] = {
     {"afmoe", .period = 4},
     {"arwkv7", .recurs = ALWAYS},
+    {"bailingmoe3", .recurs = WITHOUT_HEADS},
+    {"clover_moe", .recurs = BETWEEN_FULL_LAYERS},
     {"cohere2", .period = 4},
+    {"cohere2moe", .period = 4, .full_first = true},
     {"exaone-moe", .period = 4, .window = 128},
     {"exaone4", .period = 4},
     {"falcon-h1", .recurs = BESIDE_ATTENTION},
     {"gemma2", .period = 2, .window = 4096},
     {"gemma3", .period = 6},
     {"gemma3n", .period = 5, .own_caches = 20},
+    {"glm5-next", .recurs = WITHOUT_HEADS},
     {"gpt-oss", .period = 2},
     {"granitehybrid", .recurs = WITHOUT_HEADS},
+    {"inkling2", .recurs = BESIDE_ATTENTION},
     {"jamba", .recurs = WITHOUT_HEADS},
+    {"kimi-k3", .recurs = WITHOUT_HEADS},
+    {"kimi-k31", .recurs = WITHOUT_HEADS},
     {"kimi-linear", .recurs = WITHOUT_HEADS},
+    {"laguna", .period = 4, .full_first = true},
     {"lfm2", .recurs = WITHOUT_HEADS, .all_slide = true},
     {"lfm2moe", .recurs = WITHOUT_HEADS},
+    {"lfm3", .recurs = WITHOUT_HEADS},
+    {"limite", .period = 4},
     {"llama4", .period = 4, .window = 8192, .fixed_window = true},
     {"mamba", .recurs = ALWAYS},
     {"mamba2", .recurs = ALWAYS},
+    {"mellum", .period = 4},
+    {"metis16", .recurs = WITHOUT_HEADS},
+    {"minimax-01", .recurs = BETWEEN_FULL_LAYERS},
+    {"muse-glimmer", .period = 4},
     {"nemotron_h", .recurs = WITHOUT_HEADS_OR_FEED_FORWARD},
     {"nemotron_h_moe", .recurs = WITHOUT_HEADS_OR_FEED_FORWARD},
     {"olmo2", .period = 4},
@@ -47,10 +61,14 @@ static const family families[] = {
     {"qwen35", .recurs = BETWEEN_FULL_LAYERS},
     {"qwen35moe", .recurs = BETWEEN_FULL_LAYERS},
     {"qwen3next", .recurs = BETWEEN_FULL_LAYERS},
+    {"qwen4exp", .recurs = BETWEEN_FULL_LAYERS},
+    {"ricursive", .period = 5},
     {"rwkv6", .recurs = ALWAYS},
     {"rwkv6qwen2", .recurs = ALWAYS},
     {"rwkv7", .recurs = ALWAYS},
     {"smallthinker", .period = 4, .full_first = true},
+    {"zaya1", .recurs = BESIDE_ATTENTION},
+    {"zonos3", .recurs = BETWEEN_FULL_LAYERS},
 };
 
 static family family_of(const char *architecture, const kvg_numbers *keys)
@@ -100,7 +118,8 @@ static bool recurs(const family *kind, const kvg_numbers *keys, uint32_t layer, 
     case WITHOUT_HEADS_OR_FEED_FORWARD:
         return heads == 0 && number_for(&keys[KVG_FEED_FORWARD], layer, 0) == 0;
     case BETWEEN_FULL_LAYERS:
-        return interval == 0 || (layer + 1) % interval != 0;
+        return number_for(&keys[KVG_RECURRENT_PATTERN], layer,
+                          interval == 0 || (layer + 1) % interval != 0) != 0;
     default:
         return true;
     }
@@ -141,6 +160,7 @@ kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], kvf_arena 
     for (uint32_t i = 0; i < cached; i++)
         layers[i] = describe(&kind, keys, i, model->window > 0);
     model->latent = is_latent(keys);
+    model->indexed = model->window == 0 && number_for(&keys[KVG_INDEXER_KEY], 0, 0) > 0;
     model->layers = layers;
     model->layer_count = count;
     return KVK_OK;

@@ -17,6 +17,8 @@ typedef enum kvg_key {
     KVG_SHARED_LAYERS,
     KVG_NEXTN_LAYERS,
     KVG_LATENT_KEY,
+    KVG_INDEXER_KEY,
+    KVG_RECURRENT_PATTERN,
     KVG_KEY_COUNT
 } kvg_key;
 

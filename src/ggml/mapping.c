@@ -17,7 +17,15 @@ typedef struct builder {
 
 static size_t layers_in(const kvg_section *section)
 {
-    return section->recurrent ? section->tensor_count / 2 : section->layers;
+    return section->recurrent ? kvg_own_tensors(section) / 2 : section->layers;
+}
+
+kvk_status kvg_settle(kvg_state *state, const kvg_model *model, kvf_arena *memory)
+{
+    bool has_two = state->section_count == 2 && !kvg_recurs(state);
+    if (!model->indexed || !has_two || state->sections[0].indexer_layers > 0)
+        return KVK_OK;
+    return kvg_state_take_indexer(state, memory);
 }
 
 static bool is_in(const kvg_layer *layer, const kvg_state *state, size_t section)
@@ -44,7 +52,7 @@ bool kvg_could_compute(const kvg_model *model, const kvg_state *state)
     const kvg_section *last = &state->sections[state->section_count - 1];
     size_t attention = state->section_count - last->recurrent;
     const kvg_section *first = state->sections;
-    if (attention > 0 && first->layers > 0 && first->tensor_count == first->layers &&
+    if (attention > 0 && first->layers > 0 && kvg_own_tensors(first) == first->layers &&
         !model->latent)
         return false;
     int64_t cached = 0, largest = 0, sum = 0;
@@ -86,7 +94,8 @@ static kvk_status add_tensor(builder *b, kvk_layer *layer, kvg_place place, cons
     kvk_dtype dtype = 0;
     uint64_t elements = 0;
     TRY(measure(from, &dtype, &elements));
-    uint32_t heads = b->model ? b->model->layers[layer->number].heads : 1;
+    bool has_heads = b->model && layer->number < b->model->layer_count;
+    uint32_t heads = has_heads ? b->model->layers[layer->number].heads : 1;
     if (heads == 0 || elements % heads != 0 || kvk_dtype_bytes(dtype, elements / heads) == 0)
         heads = 1;
     size_t index = b->mapping->tensor_count++;
@@ -125,13 +134,16 @@ static kvk_status take_from(builder *b, size_t s, kvk_layer *layer)
         if (layer->state_count < 2 &&
             section->tensors[first.tensor].type != section->tensors[second.tensor].type)
             return FAIL(KVK_UNSUPPORTED, "it is damaged: an empty state has a type of its own");
+        for (size_t i = kvg_own_tensors(section); i < section->tensor_count; i++)
+            if (section->tensors[i].layer == first.tensor)
+                TRY(add_state(b, layer, (kvg_place){s, i, layer}, KVG_EMBEDDING_CONV));
         return KVK_OK;
     }
     layer->sliding = s > 0 && b->window > 0;
     layer->window = layer->sliding ? b->window : 0;
     TRY(add_tensor(b, layer, first, KVG_KEYS));
-    return second.tensor < section->tensor_count ? add_tensor(b, layer, second, KVG_VALUES)
-                                                 : KVK_OK;
+    return second.tensor < kvg_own_tensors(section) ? add_tensor(b, layer, second, KVG_VALUES)
+                                                    : KVK_OK;
 }
 
 static kvk_layer *next_layer(builder *b, uint32_t number)
@@ -164,6 +176,21 @@ static kvk_status number_as_they_come(builder *b)
     return KVK_OK;
 }
 
+/* Which layer each serves differs by architecture, and some serve several. */
+static kvk_status add_indexer(builder *b)
+{
+    const kvg_section *first = b->state->sections;
+    size_t number = b->model ? b->model->layer_count : b->mapping->layout.layer_count;
+    for (size_t i = 0; i < first->indexer_layers; i++) {
+        kvk_layer *layer = next_layer(b, (uint32_t)(number + i));
+        size_t keys = kvg_own_tensors(first) + i, values = keys + first->indexer_layers;
+        TRY(add_tensor(b, layer, (kvg_place){0, keys, layer}, KVG_INDEX_KEYS));
+        if (values < first->tensor_count)
+            TRY(add_tensor(b, layer, (kvg_place){0, values, layer}, KVG_INDEX_VALUES));
+    }
+    return KVK_OK;
+}
+
 kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window,
                    kvf_arena *memory, kvg_mapping *mapping)
 {
@@ -171,7 +198,7 @@ kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t windo
     for (size_t s = 0; s < state->section_count; s++) {
         if (state->sections[s].cell_count == 0)
             return FAIL(KVK_UNSUPPORTED, "section %zu of the state has no cells", s + 1);
-        layers += layers_in(&state->sections[s]);
+        layers += layers_in(&state->sections[s]) + state->sections[s].indexer_layers;
     }
     if (layers == 0)
         return FAIL(KVK_UNSUPPORTED, "the state has no layers");
@@ -182,14 +209,15 @@ kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t windo
                  .window = window,
                  .layers = kvf_arena_array(memory, layers, sizeof(kvk_layer)),
                  .tensors = kvf_arena_array(memory, 2 * layers, sizeof(kvk_tensor)),
-                 .states = kvf_arena_array(memory, 2 * layers, sizeof(kvk_state_tensor)),
+                 .states = kvf_arena_array(memory, 3 * layers, sizeof(kvk_state_tensor)),
                  .tensor_places = kvf_arena_array(memory, 2 * layers, sizeof(kvg_place)),
-                 .state_places = kvf_arena_array(memory, 2 * layers, sizeof(kvg_place)),
+                 .state_places = kvf_arena_array(memory, 3 * layers, sizeof(kvg_place)),
                  .mapping = mapping};
     if (!b.layers || !b.tensors || !b.states || !b.tensor_places || !b.state_places)
         return FAIL_NO_MEMORY();
     *mapping = (kvg_mapping){.layout = {.layers = b.layers, .coords = state->coords},
                              .tensors = b.tensor_places,
                              .states = b.state_places};
-    return b.model ? number_by_model(&b) : number_as_they_come(&b);
+    TRY(b.model ? number_by_model(&b) : number_as_they_come(&b));
+    return add_indexer(&b);
 }

@@ -19,10 +19,13 @@ typedef struct kvg_mapping {
     size_t state_count;
 } kvg_mapping;
 
+/* Tells a state's indexer from a window, which only the model can. */
+kvk_status kvg_settle(kvg_state *state, const kvg_model *model, kvf_arena *memory);
+
 /* For a state whose sections all have cells. Without a `model`, or with one that does not
  * account for the sections' layers, those are numbered as they come. The layers of a second
  * attention section keep `window` tokens, or with 0 all. Whether V is transposed, and the
- * streams, make no difference. */
+ * streams, make no difference. An indexer's layers are numbered on from the model's. */
 kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window,
                    kvf_arena *memory, kvg_mapping *mapping);
 
@@ -36,10 +39,25 @@ kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, cons
                         const char *weights, const kvk_field *fields, size_t field_count,
                         kvf_arena *memory, kvk_model *identity);
 
-/* llama.cpp may rotate quantised rows before it stores them, and does not record it. A state with
+/* llama.cpp may rotate quantised rows and an indexer's keys before it stores them. A state with
  * any needs a field of this name that says how. */
 #define KVG_ROTATION "rotation"
+#define KVG_UNROTATED "none"
 bool kvg_is_quantised(const kvg_state *state);
+
+typedef struct kvg_rotation_text {
+    char text[64];
+} kvg_rotation_text;
+
+/* That field's value, or "" if the state needs none. A version that does not state its rotation
+ * gets `unstated`. */
+kvg_rotation_text kvg_rotation(const kvg_state *state, const char *unstated);
+
+/* Gives a state from kvg_unmap() another version, and its rotation. Refuses one under which
+ * llama.cpp would take the rows for rotated otherwise. `saved` is the version that they came from.
+ */
+kvk_status kvg_set_version(kvg_state *state, const kvk_model *identity, uint32_t saved,
+                           uint32_t version);
 
 /* Refuses rows whose dtypes are no longer those that llama.cpp computed them in. */
 kvk_status kvg_check_unconverted(const kvk_model *identity, const kvg_mapping *mapping);

@@ -10,6 +10,18 @@ static kvk_status fail_foreign(void)
                                  "it; export it as safetensors");
 }
 
+static bool is_indexer(const kvk_layer *layer)
+{
+    return layer->tensor_count > 0 && strcmp(layer->tensors[0].name, KVG_INDEX_KEYS) == 0;
+}
+
+/* How many of a layer's states are R and S. A third is P. */
+static size_t own_states(const kvk_layer *layer)
+{
+    size_t count = layer->state_count;
+    return count - (count > 0 && strcmp(layer->states[count - 1].name, KVG_EMBEDDING_CONV) == 0);
+}
+
 static kvk_status read_notes(const kvk_model *identity, const kvk_layout *layout, kvg_state *state,
                              const char **sections)
 {
@@ -21,15 +33,21 @@ static kvk_status read_notes(const kvk_model *identity, const kvk_layout *layout
         attention >= KVG_MAX_SECTIONS || recurrent < 0 || recurrent > KVK_MAX_LAYERS ||
         (layout->coords != 1 && layout->coords != 3))
         return fail_foreign();
-    *state = (kvg_state){.coords = layout->coords, .section_count = (size_t)attention};
+    *state = (kvg_state){
+        .version = KVG_FIRST_VERSION, .coords = layout->coords, .section_count = (size_t)attention};
     for (size_t i = 0; i < layout->layer_count; i++) {
         const kvk_layer *layer = &layout->layers[i];
         int section = (*sections)[i] - '0';
         bool attends = section >= 0 && section < attention;
         if (attends != (layer->tensor_count > 0) || layer->tensor_count > 2 ||
-            layer->state_count > (recurrent > 0 ? 2 : 0) || (layer->sliding && section != 1))
+            own_states(layer) > (recurrent > 0 ? 2 : 0) ||
+            (layer->state_count > 0 && own_states(layer) == 0) ||
+            (layer->sliding && section != 1) ||
+            (is_indexer(layer) ? section != 0 : state->sections[0].indexer_layers > 0))
             return fail_foreign();
-        if (attends)
+        if (is_indexer(layer))
+            state->sections[0].indexer_layers++;
+        else if (attends)
             state->sections[section].layers++;
     }
     if (recurrent > 0)
@@ -49,24 +67,43 @@ static kvk_status set_tensor(kvg_state *state, kvg_place place, kvk_dtype dtype,
 static kvk_status place_tensors(const kvk_layout *layout, const char *sections, kvg_state *state,
                                 kvg_place *places)
 {
-    size_t taken[KVG_MAX_SECTIONS] = {0};
-    const kvk_layer *first[KVG_MAX_SECTIONS] = {0};
+    enum {
+        INDEXER = KVG_MAX_SECTIONS
+    };
+    size_t taken[INDEXER + 1] = {0};
+    const kvk_layer *first[INDEXER + 1] = {0};
     for (size_t i = 0; i < layout->layer_count; i++) {
         const kvk_layer *layer = &layout->layers[i];
         if (layer->tensor_count == 0)
             continue;
-        size_t s = (size_t)(sections[i] - '0'), index = taken[s]++;
-        first[s] = first[s] ? first[s] : layer;
-        if (layer->tensor_count != first[s]->tensor_count || layer->window != first[s]->window ||
-            layer->sinks != 0)
+        size_t s = (size_t)(sections[i] - '0'), kind = is_indexer(layer) ? INDEXER : s;
+        kvg_section *section = &state->sections[s];
+        first[kind] = first[kind] ? first[kind] : layer;
+        if (layer->tensor_count != first[kind]->tensor_count ||
+            layer->window != first[kind]->window || layer->sinks != 0)
             return fail_foreign();
+        size_t index = taken[kind]++ + (kind == INDEXER ? kvg_own_tensors(section) : 0);
+        size_t layers = kind == INDEXER ? section->indexer_layers : section->layers;
         for (size_t t = 0; t < layer->tensor_count; t++, places++) {
-            *places = (kvg_place){s, index + t * state->sections[s].layers, layer};
+            *places = (kvg_place){s, index + t * layers, layer};
             TRY(set_tensor(state, *places, layer->tensors[t].dtype,
                            kvk_row_bytes(&layer->tensors[t])));
-            state->sections[s].tensor_count++;
+            section->tensor_count++;
+            section->extra_count += kind == INDEXER;
         }
     }
+    return KVK_OK;
+}
+
+static kvk_status place_embedding(kvg_state *state, const kvk_layer *layer, size_t index,
+                                  kvg_place *place)
+{
+    kvg_section *section = &state->sections[state->section_count - 1];
+    const kvk_state_tensor *tensor = &layer->states[layer->state_count - 1];
+    *place = (kvg_place){state->section_count - 1, section->tensor_count++, layer};
+    section->extra_count++;
+    TRY(set_tensor(state, *place, tensor->dtype, kvk_state_bytes(tensor)));
+    section->tensors[place->tensor].layer = (uint32_t)index;
     return KVK_OK;
 }
 
@@ -81,15 +118,17 @@ static kvk_status place_states(const kvk_layout *layout, kvg_state *state, kvg_p
     state->sections[s].tensor_count = 2 * count;
     for (size_t i = 0, index = 0; i < layout->layer_count; i++) {
         const kvk_layer *layer = &layout->layers[i];
-        for (size_t t = 0; t < layer->state_count; t++, places++) {
+        for (size_t t = 0; t < own_states(layer); t++, places++) {
             const kvk_state_tensor *tensor = &layer->states[t];
-            bool is_s = layer->state_count == 2 ? t == 1 : strcmp(tensor->name, KVG_CONV) != 0;
+            bool is_s = own_states(layer) == 2 ? t == 1 : strcmp(tensor->name, KVG_CONV) != 0;
             *places = (kvg_place){s, is_s ? count + index : index, layer};
             TRY(set_tensor(state, *places, tensor->dtype, kvk_state_bytes(tensor)));
-            if (layer->state_count == 1)
+            if (own_states(layer) == 1)
                 TRY(set_tensor(state, (kvg_place){s, is_s ? index : count + index, layer},
                                tensor->dtype, 0));
         }
+        if (own_states(layer) < layer->state_count)
+            TRY(place_embedding(state, layer, index, places++));
         index += layer->state_count > 0;
     }
     return KVK_OK;
@@ -102,7 +141,8 @@ kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_ar
     TRY(read_notes(identity, layout, state, &sections));
     for (size_t s = 0; s < state->section_count; s++) {
         kvg_section *section = &state->sections[s];
-        section->tensors = kvf_arena_array(memory, section->layers, 2 * sizeof(kvg_tensor));
+        section->tensors = kvf_arena_array(memory, section->layers + section->indexer_layers,
+                                           3 * sizeof(kvg_tensor));
         if (!section->tensors)
             return FAIL_NO_MEMORY();
     }
@@ -113,6 +153,5 @@ kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_ar
     *mapping = (kvg_mapping){*layout, places, tensors, places + tensors, states};
     TRY(place_tensors(layout, sections, state, places));
     TRY(kvg_check_unconverted(identity, mapping));
-    bool recurs = state->section_count > 0 && state->sections[state->section_count - 1].recurrent;
-    return recurs ? place_states(layout, state, places + tensors) : KVK_OK;
+    return kvg_recurs(state) ? place_states(layout, state, places + tensors) : KVK_OK;
 }

@@ -36,9 +36,24 @@ uint8_t slot_byte(uint32_t salt, uint32_t section, uint32_t tensor, int32_t posi
     return (uint8_t)((mixed * 2654435761U) >> 24U);
 }
 
-static int32_t position_of(const slot_plan *plan, int32_t cells, int32_t cell)
+enum {
+    FULL,
+    SLIDING,
+    RECURRENT,
+    INDEXER
+};
+
+static int32_t position_of(const slot_plan *plan, uint32_t section, int32_t cells, int32_t cell)
 {
-    return plan->tokens - cells + (cell + plan->turn) % cells;
+    if (section != SLIDING && plan->swapped && (cell == plan->swapped || cell == plan->swapped - 1))
+        cell = 2 * plan->swapped - 1 - cell;
+    int32_t turn = plan->turn + (section == SLIDING ? plan->window_turn : 0);
+    return plan->tokens - cells + (cell + turn) % cells;
+}
+
+static int32_t id_at(const slot_plan *plan, int32_t position)
+{
+    return plan->image && position == plan->image ? -1 : 1000 + position;
 }
 
 static void put_tensor(const slot_plan *plan, uint32_t section, uint32_t tensor, int32_t cells,
@@ -56,29 +71,46 @@ static void put_tensor(const slot_plan *plan, uint32_t section, uint32_t tensor,
     for (uint32_t first = 0; first < row; first += piece)
         for (int32_t cell = 0; cell < cells; cell++)
             for (uint32_t byte = first; byte < first + piece; byte++)
-                putc(slot_byte(plan->salt, section, tensor, position_of(plan, cells, cell), byte),
+                putc(slot_byte(plan->salt, section, tensor, position_of(plan, section, cells, cell),
+                               byte),
                      out);
 }
 
 static void put_attention(const slot_plan *plan, uint32_t section, uint32_t layers, int32_t cells)
 {
+    bool beside_state = section == INDEXER && plan->recurrent > 0;
+    bool extended = plan->three_coords && (!beside_state || plan->embedded);
     put32(plan->streams);
     for (uint32_t i = 0; i < plan->stream; i++)
         put32(0);
     put32(cells);
     for (int32_t cell = 0; cell < cells; cell++) {
-        put32(position_of(plan, cells, cell));
+        int32_t position = position_of(plan, section, cells, cell);
+        put32(position);
         put32(1);
-        for (int32_t axis = 1; plan->three_coords && axis < 3; axis++)
-            put32(position_of(plan, cells, cell) + 100 * axis);
+        for (int32_t axis = 1; extended && axis < 3; axis++)
+            put32(position + 100 * axis);
+        if (extended && plan->version >= 3)
+            put32(id_at(plan, position));
         put32(plan->stream);
     }
     put32(plan->transposed);
     put32(layers);
-    for (uint32_t i = 0; i < layers * (plan->latent ? 1 : 2); i++)
+    if (plan->version >= 4) {
+        put32(section == FULL ? plan->rotation : section == INDEXER ? 128 : 0);
+        put32(0);
+    }
+    for (uint32_t i = 0; i < layers * (plan->latent || beside_state ? 1 : 2); i++)
         put_tensor(plan, section, i, cells, plan->transposed && i >= layers);
     for (uint32_t i = plan->stream + 1; i < plan->streams; i++)
         put32(0);
+}
+
+static void put_state_row(const slot_plan *plan, uint32_t tensor, uint32_t bytes)
+{
+    put64(bytes);
+    for (uint32_t byte = 0; byte < bytes; byte++)
+        putc(slot_byte(plan->salt, RECURRENT, tensor, plan->tokens, byte), out);
 }
 
 static void put_recurrent(const slot_plan *plan)
@@ -91,12 +123,54 @@ static void put_recurrent(const slot_plan *plan)
     put32(0);
     put32(plan->full + plan->sliding + plan->recurrent);
     for (uint32_t i = 0; i < 2 * plan->recurrent; i++) {
-        uint32_t bytes = i < plan->recurrent ? 48 : 128 * !plan->only_conv;
         put32(0);
-        put64(bytes);
-        for (uint32_t byte = 0; byte < bytes; byte++)
-            putc(slot_byte(plan->salt, 2, i, plan->tokens, byte), out);
+        put_state_row(plan, i, i < plan->recurrent ? 48 : 128 * !plan->only_conv);
+        if (i + 1 == plan->embedded)
+            put_state_row(plan, 50, 24);
     }
+}
+
+static void put_tokens(const slot_plan *plan)
+{
+    int32_t listed = plan->tokens - plan->unlisted, count = listed + plan->unsaid;
+    /* An image is its start, the bytes of its description, and those. */
+    const int32_t media[] = {plan->image > 0, plan->image, 4, 77};
+    int32_t media_words = plan->image ? 4 : 1;
+    if (plan->packed) {
+        put32(3 + count + media_words);
+        put32(-1);
+        put32(1);
+    }
+    put32(count);
+    for (int32_t i = 0; i < count; i++)
+        put32(i < listed ? id_at(plan, i) : -1);
+    for (int32_t i = 0; plan->packed && i < media_words; i++)
+        put32(media[i]);
+}
+
+static void put_text(const char *text, size_t length)
+{
+    put64(length);
+    fwrite(text, 1, length, out);
+}
+
+static void put_appendices(void)
+{
+    fputs("SCKP", out);
+    put32(1);
+    put32(2);
+    for (int checkpoint = 0; checkpoint < 2; checkpoint++) {
+        put64(3);
+        put32(0);
+        put32(2);
+        put_text("a state", 7);
+        put_text("", 0);
+        put_text("", 0);
+    }
+    fputs("SDFT", out);
+    put32(1);
+    put_text("a draft's", 9);
+    put_text("", 0);
 }
 
 void write_slot(const char *path, slot_plan plan)
@@ -105,27 +179,26 @@ void write_slot(const char *path, slot_plan plan)
     plan.streams = plan.streams ? plan.streams : 1;
     begin(path);
     fputs(plan.architecture ? "nsgg" : "qsgg", out);
-    put32(plan.architecture ? 9 : 2);
-    put32(plan.tokens - plan.unlisted);
-    for (int32_t i = 0; i < plan.tokens - plan.unlisted; i++)
-        put32(1000 + i);
+    put32((plan.version ? plan.version : 2) + (plan.architecture ? 7 : 0));
+    put_tokens(&plan);
     if (plan.architecture) {
         put32((int64_t)strlen(plan.architecture));
         fputs(plan.architecture, out);
     }
     if (plan.full + plan.sliding > 0)
-        put_attention(&plan, 0, plan.full, plan.tokens);
+        put_attention(&plan, FULL, plan.full, plan.tokens);
+    if (plan.indexed > 0 && plan.recurrent == 0)
+        put_attention(&plan, INDEXER, plan.indexed, plan.tokens);
     if (plan.sliding > 0)
-        put_attention(&plan, 1, plan.sliding, plan.window_cells ? plan.window_cells : plan.tokens);
+        put_attention(&plan, SLIDING, plan.sliding,
+                      plan.window_cells ? plan.window_cells : plan.tokens);
     if (plan.recurrent > 0)
         put_recurrent(&plan);
+    if (plan.indexed > 0 && plan.recurrent > 0)
+        put_attention(&plan, INDEXER, plan.indexed, plan.tokens);
+    if (plan.appended)
+        put_appendices();
     end();
-}
-
-static void put_text(const char *text, size_t length)
-{
-    put64(length);
-    fwrite(text, 1, length, out);
 }
 
 static size_t count_of(const char *text, size_t length, char wanted)

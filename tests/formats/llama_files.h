@@ -11,10 +11,20 @@ typedef struct slot_plan {
     uint32_t full, sliding, recurrent; /* layers of each kind */
     int32_t window_cells;              /* 0 for all */
     int32_t turn;                      /* the cells are rotated by so many places */
+    int32_t window_turn;               /* those of the window by so many more */
     uint32_t width;                    /* of a row, in elements; 0 for 64 */
     uint32_t streams, stream;          /* 0 streams are 1 */
     uint32_t salt;
     bool latent, transposed, quantised, three_coords, only_conv;
+
+    uint32_t version;  /* of a slot; 0 for 2 */
+    uint32_t rotation; /* of the first section's keys */
+    uint32_t indexed;  /* an indexer's layers */
+    uint32_t embedded; /* if not 0, this recurrent layer, counted from 1, has a third row */
+    int32_t swapped;   /* if not 0, the first section has this cell before the one below it */
+    int32_t image;     /* if not 0, the position of an image's token */
+    int32_t unsaid;    /* so many ids of -1 end the list */
+    bool packed, appended;
     const char *architecture; /* makes it a prompt cache */
 } slot_plan;
 

@@ -77,7 +77,7 @@ static const struct {
     {LLAMA "\nllama.attention.head_count_kv=[8 3]", {.full = 2}, "0f8 1f1"},
     {LLAMA "\nllama.attention.sliding_window=4", {.full = 2}, "0f4 1f4"},
     {LLAMA, {.full = 2, .quantised = true}, "0f1 1f1"},
-    {MODEL("gemma2", "3"), {.full = 1, .sliding = 2}, "0s4 1f4 2s4"},
+    {MODEL("gemma2", "3"), {.full = 1, .sliding = 2, .unsaid = 1}, "0s4 1f4 2s4"},
     {MODEL("gemma3", "2"), {.full = 2}, "0f4 1f4"},
     {MODEL("gemma3", "3") "\ngemma3.attention.sliding_window=4\n"
                           "gemma3.attention.sliding_window_pattern=3",

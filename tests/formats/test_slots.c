@@ -15,6 +15,17 @@ static const slot_plan kinds[] = {
     {.sliding = 1, .recurrent = 1, .window_cells = 9, .only_conv = true},
     {.full = 1, .three_coords = true},
     {.full = 1, .unlisted = -3},
+    {.full = 2, .packed = true, .unlisted = -1},
+    {.full = 1, .three_coords = true, .version = 3, .packed = true},
+    {.recurrent = 2, .version = 3},
+    {.full = 1, .three_coords = true, .version = 4, .transposed = true},
+    {.full = 1, .sliding = 1, .window_cells = 8, .quantised = true, .rotation = 64, .version = 4},
+    {.full = 2, .quantised = true, .version = 4, .packed = true},
+    {.sliding = 1, .recurrent = 1, .window_cells = 9, .only_conv = true, .version = 4},
+    {.full = 2, .indexed = 1, .latent = true, .version = 4},
+    {.full = 2, .indexed = 1, .sliding = 1, .window_cells = 8, .transposed = true, .version = 4},
+    {.full = 1, .indexed = 1, .recurrent = 2, .three_coords = true, .streams = 2, .version = 3},
+    {.full = 1, .indexed = 2, .recurrent = 3, .embedded = 2, .three_coords = true, .version = 4},
 };
 
 static slot_plan with_tokens(slot_plan plan, int32_t tokens)
@@ -102,11 +113,174 @@ START_TEST(later_save_extends_and_comes_back_exactly)
 }
 END_TEST
 
-START_TEST(cells_are_put_in_position_order)
+START_TEST(window_is_put_in_position_order)
 {
     slot_plan plan = with_tokens(kinds[_i], 20), turned = plan;
+    turned.window_turn = 7;
+    assert_ok(import_slot("chat", turned));
+    assert_equal(describe(store, "chat").inexact_from, KVK_UNSET);
+    assert_exports_as("chat", plan);
+}
+END_TEST
+
+/* All cells but two come out in order, and those say again where it stops being exact. */
+START_TEST(cells_out_of_order_may_be_a_shift_and_stay_inexact)
+{
+    slot_plan plan = with_tokens(kinds[_i], 20), turned = plan;
+    bool attends = plan.full + plan.sliding > 0;
     turned.turn = 7;
     assert_ok(import_slot("chat", turned));
+    assert_equal(describe(store, "chat").inexact_from, attends ? 0 : KVK_UNSET);
+    plan.swapped = 1;
+    /* Without its model, an indexer beside full layers alone is taken for a window. */
+    if (plan.indexed == 0 || plan.sliding + plan.recurrent > 0)
+        assert_exports_as("chat", plan);
+    assert_ok(export_slot("chat"));
+    assert_ok(import_as("again", "out"));
+    assert_equal(describe(store, "again").inexact_from, attends ? 0 : KVK_UNSET);
+}
+END_TEST
+
+START_TEST(only_new_cells_out_of_order_make_a_session_inexact)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1}));
+    assert_ok(import_slot("chat", (slot_plan){25, .full = 1, .swapped = 8}));
+    assert_equal(describe(store, "chat").inexact_from, KVK_UNSET);
+    assert_ok(import_slot("chat", (slot_plan){30, .full = 1, .swapped = 28}));
+    assert_equal(describe(store, "chat").inexact_from, 27);
+    assert_exports_as("chat", (slot_plan){30, .full = 1, .swapped = 28});
+}
+END_TEST
+
+START_TEST(session_that_is_stored_anew_stays_inexact)
+{
+    slot_plan plan = {20, .full = 1, .sliding = 1, .window_cells = 12, .swapped = 8};
+    assert_ok(import_slot("chat", plan));
+    int64_t epoch = describe(store, "chat").epoch;
+    assert_ok(import_slot("chat", (slot_plan){25, .full = 1, .sliding = 1, .window_cells = 16}));
+    assert_that(describe(store, "chat").epoch != epoch, "it was only extended");
+    assert_equal(describe(store, "chat").inexact_from, 7);
+}
+END_TEST
+
+START_TEST(image_is_inexact_and_not_exported)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .packed = true, .image = 6}));
+    assert_equal(describe(store, "chat").inexact_from, 6);
+    assert_fails(export_slot("chat"), KVK_UNSUPPORTED, "image", "at 6");
+    assert_ok(kvk_fork(store, "chat", "text", 6, NULL, NULL));
+    assert_exports_as("text", (slot_plan){6, .full = 1, .packed = true});
+}
+END_TEST
+
+START_TEST(what_the_server_appends_is_left_out)
+{
+    slot_plan plan = with_tokens(kinds[_i], 20), longer = plan;
+    longer.appended = true;
+    assert_ok(import_slot("chat", longer));
+    assert_exports_as("chat", plan);
+    size_t size = 0;
+    void *whole = read_file("in", &size);
+    write_file("in", whole, size - 1);
+    free(whole);
+    assert_refused(import_as("cut", "in"), KVK_UNSUPPORTED, "it ends too soon");
+}
+END_TEST
+
+static kvk_status export_version(const char *name, uint32_t version)
+{
+    kvk_export_options options = kvk_export_options_init();
+    options.format = KVK_FORMAT_LLAMA_SLOT;
+    options.slot_version = version;
+    return export_with(name, "out", &options);
+}
+
+START_TEST(export_has_the_version_asked_for)
+{
+    slot_plan plan = {20, .full = 1, .sliding = 1, .recurrent = 1, .three_coords = true};
+    plan.version = (uint32_t)_i;
+    plan.packed = true;
+    assert_ok(import_slot("chat", plan));
+    for (plan.version = 2; plan.version <= 4; plan.version++) {
+        plan.packed = plan.version > 2;
+        assert_ok(export_version("chat", plan.version));
+        assert_exported(plan);
+    }
+    assert_fails(export_version("chat", 1), KVK_UNSUPPORTED, "versions 2 to 4");
+    assert_fails(export_version("chat", 5), KVK_UNSUPPORTED, "versions 2 to 4");
+}
+END_TEST
+
+START_TEST(export_has_the_version_of_the_latest_import)
+{
+    assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .version = 4, .packed = true}));
+    assert_ok(import_slot("chat", (slot_plan){25, .full = 1}));
+    assert_exports_as("chat", (slot_plan){25, .full = 1});
+}
+END_TEST
+
+START_TEST(rows_are_never_given_another_rotation)
+{
+    slot_plan unstated = {20, .full = 1, .quantised = true}, plain = unstated;
+    plain.version = 4;
+    slot_plan rotated = plain;
+    rotated.rotation = 64;
+    assert_ok(import_slot("unstated", unstated));
+    assert_ok(import_slot("plain", plain));
+    assert_ok(import_slot("rotated", rotated));
+    assert_refused(import_slot("plain", rotated), KVK_WRONG_MODEL, "\"rotation\"");
+    assert_refused(import_slot("rotated", unstated), KVK_WRONG_MODEL, "\"rotation\"");
+    assert_fails(export_version("unstated", 4), KVK_UNSUPPORTED, "did not tell", "as version 2");
+    assert_fails(export_version("plain", 3), KVK_UNSUPPORTED, "cannot state", "as version 4");
+    assert_fails(export_version("rotated", 2), KVK_UNSUPPORTED, "cannot state", "64/0");
+    assert_ok(export_version("unstated", 3));
+}
+END_TEST
+
+static kvk_status import_with_gguf(const char *keys, slot_plan plan)
+{
+    kvk_file *file = NULL;
+    write_gguf("model", keys);
+    write_slot("in", plan);
+    assert_ok(kvk_file_open("in", &file));
+    kvk_status status = kvk_file_use_gguf(file, "model");
+    if (status == KVK_OK)
+        status = kvk_import(store, "chat", file, NULL, NULL);
+    kvk_file_close(file);
+    return status;
+}
+
+START_TEST(model_tells_an_indexer_from_a_window)
+{
+    const char *keys = "general.architecture='a\na.block_count=2\na.attention.head_count=2\n"
+                       "a.attention.indexer.key_length=64";
+    slot_plan window = {20, .full = 2, .sliding = 1, .window_cells = 8, .version = 4};
+    slot_plan plan = {20, .full = 2, .indexed = 1, .transposed = true, .version = 4};
+    assert_fails(import_with_gguf(keys, window), KVK_WRONG_MODEL, "layers are not those");
+    assert_ok(import_with_gguf(keys, plan));
+    assert_exports_as("chat", plan);
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_layer *indexer = &find_session(snapshot, "chat")->layout.layers[2];
+    assert_equal(indexer->number, 2);
+    assert_equal(strcmp(indexer->tensors[0].name, "index_keys"), 0);
+    kvk_snapshot_end(snapshot);
+}
+END_TEST
+
+START_TEST(short_window_is_listed_so_that_the_first_server_looks_at_it)
+{
+    const char *keys = "general.architecture='gemma2\ngemma2.block_count=2\n"
+                       "gemma2.attention.head_count=2\ngemma2.attention.sliding_window=8";
+    slot_plan plan = {20, .full = 1, .sliding = 1, .window_cells = _i};
+    assert_ok(import_with_gguf(keys, plan));
+    plan.unsaid = _i < 8;
+    assert_exports_as("chat", plan);
+    assert_ok(export_version("chat", 4));
+    assert_exported((slot_plan){20, .full = 1, .sliding = 1, .window_cells = _i, .version = 4});
+
+    plan = (slot_plan){22, .full = 1, .sliding = 1, .window_cells = 8, .window_turn = 3};
+    assert_ok(import_with_gguf(keys, plan));
+    plan.window_turn = 0;
     assert_exports_as("chat", plan);
 }
 END_TEST
@@ -169,7 +343,7 @@ START_TEST(window_of_another_size_needs_no_replace)
 
     plan.tokens = windows[_i].later_tokens;
     plan.window_cells = windows[_i].later_cells;
-    plan.turn = windows[_i].turn;
+    plan.window_turn = windows[_i].turn;
     plan.salt = 1;
     assert_refused(import_slot("chat", plan), KVK_CONFLICT, "differ", "--replace");
     plan.salt = 0;
@@ -179,8 +353,8 @@ START_TEST(window_of_another_size_needs_no_replace)
     remember_store();
     apply(&update); /* the title is still there */
     assert_store_unchanged();
-    plan.window_cells = plan.turn ? windows[_i].cells : plan.window_cells;
-    plan.turn = 0;
+    plan.window_cells = plan.window_turn ? windows[_i].cells : plan.window_cells;
+    plan.window_turn = 0;
     assert_exports_as("chat", plan);
 }
 END_TEST
@@ -210,8 +384,8 @@ END_TEST
 START_TEST(prompt_cache_becomes_a_slot_of_its_cached_tokens)
 {
     assert_ok(import_slot("chat", (slot_plan){20, .full = 1, .recurrent = 1, .unlisted = -2,
-                                              .architecture = "jamba"}));
-    assert_exports_as("chat", (slot_plan){20, .full = 1, .recurrent = 1});
+                                              .version = (uint32_t)_i, .architecture = "jamba"}));
+    assert_exports_as("chat", (slot_plan){20, .full = 1, .recurrent = 1, .version = (uint32_t)_i});
 }
 END_TEST
 
@@ -269,6 +443,7 @@ START_TEST(shifted_session_is_exported_at_the_engines_positions)
     free(words);
     assert_ok(import_as("again", "out"));
     assert_equal(imported.position, 6);
+    assert_equal(describe(store, "again").inexact_from, 4);
 }
 END_TEST
 
@@ -278,7 +453,10 @@ static const struct {
     int32_t word;
     kvk_status status;
     const char *cause;
-} damages[] = {{4, 3, KVK_UNSUPPORTED, "version 3"},
+} damages[] = {{4, 5, KVK_UNSUPPORTED, "version 5"},
+               {4, 4, KVK_UNSUPPORTED, "not recognised"},
+               {12, -1, KVK_UNSUPPORTED, "list of tokens has version 1001"},
+               {28, 0x34565344, KVK_UNSUPPORTED, "compressed cache"},
                {4, 1, KVK_UNSUPPORTED, "upgrade llama.cpp"},
                {8, -1, KVK_INVALID, "ends in its tokens"},
                {28, 0, KVK_UNSUPPORTED, "not recognised"},
@@ -291,6 +469,14 @@ START_TEST(damage_is_named)
     write_slot("in", (slot_plan){4, .full = 1});
     set_word("in", damages[_i].offset, damages[_i].word);
     assert_refused(import_as("chat", "in"), damages[_i].status, damages[_i].cause);
+}
+END_TEST
+
+START_TEST(packed_list_of_another_length_is_refused)
+{
+    write_slot("in", (slot_plan){4, .full = 1, .packed = true});
+    set_word("in", 20, (int32_t[]){3, 5, -1}[_i]);
+    assert_refused(import_as("chat", "in"), KVK_INVALID, "another length");
 }
 END_TEST
 
@@ -349,14 +535,25 @@ Suite *test_suite(void)
     TCase *tests = add_store_case(suite, "slots");
     tcase_add_test(tests, converted_session_is_no_slot_until_it_is_converted_back);
     tcase_add_loop_test(tests, later_save_extends_and_comes_back_exactly, 0, COUNT(kinds));
-    tcase_add_loop_test(tests, cells_are_put_in_position_order, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, window_is_put_in_position_order, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, cells_out_of_order_may_be_a_shift_and_stay_inexact, 0, COUNT(kinds));
+    tcase_add_test(tests, only_new_cells_out_of_order_make_a_session_inexact);
+    tcase_add_test(tests, session_that_is_stored_anew_stays_inexact);
+    tcase_add_test(tests, image_is_inexact_and_not_exported);
+    tcase_add_loop_test(tests, what_the_server_appends_is_left_out, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, export_has_the_version_asked_for, 2, 5);
+    tcase_add_test(tests, export_has_the_version_of_the_latest_import);
+    tcase_add_test(tests, rows_are_never_given_another_rotation);
+    tcase_add_test(tests, model_tells_an_indexer_from_a_window);
+    tcase_add_loop_test(tests, short_window_is_listed_so_that_the_first_server_looks_at_it, 7, 9);
+    tcase_add_loop_test(tests, packed_list_of_another_length_is_refused, 0, 3);
     tcase_add_loop_test(tests, safetensors_keep_what_a_slot_needs, 0, COUNT(kinds));
     tcase_add_test(tests, transposed_values_are_stored_as_rows);
     tcase_add_loop_test(tests, file_larger_than_the_buffers_comes_back, 0, 2);
     tcase_add_loop_test(tests, window_of_another_size_needs_no_replace, 0, COUNT(windows));
     tcase_add_test(tests, export_is_laid_out_for_the_server);
     tcase_add_test(tests, tokens_without_cells_stay_with_their_position);
-    tcase_add_test(tests, prompt_cache_becomes_a_slot_of_its_cached_tokens);
+    tcase_add_loop_test(tests, prompt_cache_becomes_a_slot_of_its_cached_tokens, 2, 5);
     tcase_add_test(tests, file_without_a_token_list_has_no_ids);
     tcase_add_test(tests, what_a_server_would_misread_is_not_exported);
     tcase_add_test(tests, shifted_session_is_exported_at_the_engines_positions);

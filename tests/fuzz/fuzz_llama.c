@@ -34,8 +34,11 @@ static void check_round_trip(kvk_store *handle, bool has_model, int64_t position
     options.format = KVK_FORMAT_LLAMA_SLOT;
     require_ok(kvk_snapshot_begin(handle, NULL, &snapshot));
     require_ok(kvk_find(snapshot, "new", &session));
-    require_ok(kvk_export(session, AGAIN, &options));
+    kvk_status status = kvk_export(session, AGAIN, &options);
     kvk_snapshot_end(snapshot);
+    if (status == KVK_UNSUPPORTED && strstr(kvk_error(), "an image or a sound"))
+        return;
+    require_ok(status);
 
     kvk_file *file = NULL;
     kvk_change change;
@@ -101,5 +104,16 @@ void fuzz_prepare(void)
          (slot_plan){.full = 1, .recurrent = 1, .architecture = "jamba"});
     seed("general.architecture='mamba\nmamba.block_count=1",
          (slot_plan){.recurrent = 1, .only_conv = true});
+    seed(plain, (slot_plan){.full = 2, .rotation = 64, .version = 4, .packed = true, .image = 3});
+    seed("general.architecture='a\na.block_count=1\na.attention.head_count=2\n"
+         "a.attention.indexer.key_length=4",
+         (slot_plan){.full = 1, .indexed = 1, .version = 4, .packed = true, .appended = true});
+    seed("general.architecture='jamba\njamba.block_count=2\njamba.attention.head_count_kv=[0 2]",
+         (slot_plan){.full = 1,
+                     .indexed = 1,
+                     .recurrent = 1,
+                     .embedded = 1,
+                     .three_coords = true,
+                     .version = 3});
     sample_size = sample_make().size;
 }

@@ -66,6 +66,11 @@ def export_slot(store, session, path, *flags):
     return path.read_bytes()
 
 
+def is_same_slot(exported, saved):
+    """An export leaves out the checkpoints that a server appends."""
+    return saved.startswith(exported) and saved[len(exported) :][:4] in (b"", b"SCKP")
+
+
 def write_prompt_cache(model, path, prompt):
     program = Path(os.environ["LLAMA_BIN"], "llama-completion")
     words = ["--prompt-cache", path, "--prompt", prompt, "--predict", 1, "--no-conversation"]
@@ -105,7 +110,7 @@ class Server:
 def wait_for_port(process, log):
     deadline = time.monotonic() + PATIENCE
     while process.poll() is None and time.monotonic() < deadline:
-        found = re.search(rb"server is listening on http://127\.0\.0\.1:(\d+)\s", log.read_bytes())
+        found = re.search(rb"listening on http://127\.0\.0\.1:(\d+)\s", log.read_bytes())
         if found:
             return int(found[1])
         time.sleep(0.02)

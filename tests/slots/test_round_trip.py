@@ -5,6 +5,7 @@ import pytest
 from programs import (
     FIVE,
     export_slot,
+    is_same_slot,
     kvkeep,
     model_path,
     refused,
@@ -42,7 +43,8 @@ def test_each_save_extends_the_session_and_comes_back_exactly(model, flags, stor
         for saved, said in saved_turns(server, [5, 80, 40], slot=1):
             for session, gguf in sessions.items():
                 assert kvkeep("import", store, session, saved, *gguf)["position"] == len(said) - 1
-                assert export_slot(store, session, tmp_path / "out.bin") == saved.read_bytes()
+                exported = export_slot(store, session, tmp_path / "out.bin")
+                assert is_same_slot(exported, saved.read_bytes())
             births.add(kvkeep("show", store, "named")["created_ms"])
     assert kvkeep("verify", store)["ok"]
     assert len(births) == 1

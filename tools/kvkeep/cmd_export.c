@@ -14,7 +14,7 @@ static struct {
     kvk_format format;
     uint32_t mode; /* 0 leaves it to the library */
     kvk_flash_attention flash_attention;
-    int64_t streams;
+    int64_t streams, slot_version;
     kvk_mlx_layout mlx_layout;
     int64_t layer;
     const char *tensor;
@@ -99,6 +99,7 @@ static kvk_status export_session(const invocation *call, kvk_snapshot *snapshot)
     options.range = flags.range;
     options.flash_attention = flags.flash_attention;
     options.streams = (uint32_t)flags.streams;
+    options.slot_version = (uint32_t)flags.slot_version;
     if (flags.mode)
         options.mode = flags.mode;
     options.progress = progress_begin("exporting");
@@ -110,9 +111,11 @@ static kvk_status check(const invocation *call)
 {
     if (strcmp(call->operands[2], "-") == 0)
         return kvk_fail(KVK_INVALID, "export needs a file, and cannot write to standard output");
-    bool names_server = flags.flash_attention != KVK_FLASH_AS_SAVED || flags.streams > 0;
+    bool names_server =
+        flags.flash_attention != KVK_FLASH_AS_SAVED || flags.streams > 0 || flags.slot_version > 0;
     if (names_server && flags.format != KVK_FORMAT_LLAMA_SLOT)
-        return kvk_fail(KVK_INVALID, "--flash-attn and --streams need --format llama-slot");
+        return kvk_fail(KVK_INVALID,
+                        "--flash-attn, --streams and --slot-version need --format llama-slot");
     if (flags.mlx_layout != KVK_MLX_AS_SAVED && flags.format != KVK_FORMAT_MLX)
         return kvk_fail(KVK_INVALID, "--mlx-layout needs --format mlx");
     bool whole = flags.range.begin == 0 && flags.range.end == INT64_MAX;
@@ -120,6 +123,10 @@ static kvk_status check(const invocation *call)
         return kvk_fail(KVK_INVALID, "--layer, --tensor and --range need --format npy");
     if (flags.streams > KVK_MAX_STREAMS)
         return kvk_fail(KVK_INVALID, "--streams is past the limit of %d", KVK_MAX_STREAMS);
+    if (flags.slot_version > KVK_LAST_SLOT_VERSION ||
+        (flags.slot_version > 0 && flags.slot_version < KVK_FIRST_SLOT_VERSION))
+        return kvk_fail(KVK_INVALID, "--slot-version must be from %d to %d", KVK_FIRST_SLOT_VERSION,
+                        KVK_LAST_SLOT_VERSION);
     return KVK_OK;
 }
 
@@ -153,6 +160,8 @@ const command export_command = {
              "the server's flash attention"},
             {"streams", "N", parse_positive, &flags.streams,
              "its --parallel, or 1 if its cache is unified"},
+            {"slot-version", "N", parse_positive, &flags.slot_version,
+             "2 for llama.cpp 9222, 3 for 10705, 4 for 1.0.0"},
             {"mode", "OCTAL", parse_mode, &flags.mode, "permissions of the file (default 600)"},
         },
     .check = check,
