@@ -68,6 +68,7 @@ KVK_API const char *kvk_version(void);
 #define KVK_MAX_RANGES 8             /* separate runs of positions in a layer */
 #define KVK_MAX_CHECKPOINTS 64       /* in a session */
 #define KVK_MAX_MATCH (1 << 20)      /* tokens of a session that others can reuse */
+#define KVK_MAX_CANDIDATES 32        /* sessions that one resume passes over */
 #define KVK_MAX_THREADS 64           /* of one read */
 #define KVK_MAX_STATE_BYTES (INT64_C(1) << 40)
 #define KVK_MAX_POSITION (INT64_C(1) << 48)
@@ -164,6 +165,10 @@ KVK_API kvk_status kvk_decode(kvk_dtype dtype, const void *elements, size_t coun
  * integer type, or a NaN or an infinity where there is none. */
 KVK_API kvk_status kvk_encode(kvk_dtype dtype, const double *numbers, size_t count, void *elements);
 
+/* Whether `count` elements hold no NaN and no infinity. Of the opaque dtypes, it knows those that
+ * llama.cpp can keep a cache in, and takes the others to be finite. */
+KVK_API bool kvk_is_finite(kvk_dtype dtype, const void *elements, size_t count);
+
 /* ---- What a session is made of ------------------------------------------ */
 
 #define KVK_UNSET INT64_C(-1)
@@ -186,7 +191,7 @@ typedef struct kvk_field {
 
 /* What computed a cache. Two models are the same if their names and `fields`
  * agree, in any order; a missing field differs from a present one. `notes` only
- * inform, and a session keeps those that it was created with. */
+ * inform, but for KVK_PROBE_NOTE, and a session keeps those that it was created with. */
 typedef struct kvk_model {
     const char *name; /* "" if unknown */
     const kvk_field *fields;
@@ -194,6 +199,31 @@ typedef struct kvk_model {
     const kvk_field *notes;
     size_t note_count;
 } kvk_model;
+
+/* A list of fields will always miss something. So an engine also computes the cache of a few fixed
+ * tokens, and gives a probe of it as this note. Two models that both have one are the same only if
+ * they are within the larger of their tolerances. It sees gross changes, however they were made. */
+#define KVK_PROBE_NOTE "kvkeep.probe"
+
+typedef struct kvk_probe {
+    char text[1104];
+} kvk_probe;
+
+/* All the elements of one tensor, in any dtype but an opaque one. */
+typedef struct kvk_sample {
+    kvk_dtype dtype;
+    const void *data;
+    size_t count;
+} kvk_sample;
+
+/* Condenses tensors, which must always come in the same order, as must their elements. `tolerance`
+ * is the distance that the engine's rounding explains: above 0, and up to 1. */
+KVK_API kvk_status kvk_probe_make(const kvk_sample *samples, size_t count, double tolerance,
+                                  kvk_probe *probe);
+
+/* The relative error of the worst of 16 groups of consecutive tensors, to within about half, and
+ * 0.003. Infinite if the texts are not both probes of as many groups. */
+KVK_API double kvk_probe_distance(const char *a, const char *b);
 
 /* A tensor that gains one row of heads x head_size elements with each token.
  * Names are made of ASCII letters, digits and '_', and are unique in a layer.
@@ -393,7 +423,8 @@ enum {
     KVK_DRY_RUN = 4,    /* report the counts and change nothing */
     KVK_CHECKPOINT = 8, /* keep one at the new position, where any state must have been taken */
     KVK_PIN = 16,       /* from now on, never drop the session to make room */
-    KVK_UNPIN = 32
+    KVK_UNPIN = 32,
+    KVK_CONTINUE = 64 /* KVK_CONFLICT if this process wrote the session, and it was dropped since */
 };
 
 /* One change to one session: rewind, add tokens, evict, set state and
@@ -410,7 +441,9 @@ typedef struct kvk_update {
     const char *scope; /* keeps tenants apart: prefixes are reused only within one */
 
     /* KVK_CONFLICT unless the session is so beforehand. A session that does not
-     * exist is at position 0 and revision 0. KVK_UNSET expects nothing. */
+     * exist is at position 0 and revision 0. KVK_UNSET expects nothing. Tokens with ids that then
+     * land short of where this process left the session, because it was dropped or another process
+     * rewound it, are inexact. */
     int64_t expect_position;
     int64_t expect_revision;
 
@@ -584,6 +617,9 @@ typedef struct kvk_read_options {
     bool skip_checksums;   /* of tensor data: faster, but damage goes unnoticed */
     uint32_t threads;      /* that copy in a large read, for as long as it lasts; 1 by default */
     kvk_progress progress; /* of each read of rows; it must not use the snapshot */
+    /* Copying rows or state that hold a NaN or an infinity fails with KVK_DAMAGED, as an engine
+     * wants. State may hold minus infinity. Views are not checked. */
+    bool finite_only;
 } kvk_read_options;
 
 static inline kvk_read_options kvk_read_options_init(void)
@@ -853,7 +889,8 @@ typedef enum kvk_reason {
     KVK_NEW_TOKENS = 1,     /* the next token has not been stored after these */
     KVK_OTHER_MODEL = 2,    /* what is stored has another model, layout or scope */
     KVK_CANNOT_GO_BACK = 3, /* more agrees, but windows or state were not kept there */
-    KVK_EVICTED = 4         /* the named session has evicted what would be needed */
+    KVK_EVICTED = 4,        /* the named session has evicted what would be needed */
+    KVK_UNSOUND = 5         /* more is stored, but damaged or not finite: saving heals it */
 } kvk_reason;
 
 /* It belongs to its snapshot, and may gain fields. */
@@ -869,31 +906,56 @@ typedef struct kvk_reuse {
  * index. That is a position of any session of the same model and scope that is
  * exact, has its whole front, and can be rewound to; it never lies inside a span.
  * The prompt's own session may also have evicted tokens or be inexact, as long as
- * its whole history agrees. Finding nothing is no error. */
+ * its whole history agrees. Finding nothing is no error.
+ *
+ * It reads no rows, so reading them may still give KVK_DAMAGED. An engine wants kvk_resume(). */
 KVK_API kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt,
                              const kvk_reuse **reuse);
 
 /* Begins a snapshot and matches in it, but leaves the prompt's last token for the
- * engine to compute. It destroys nothing. It marks the session as used, if that
- * takes no long wait for a writer. Read (*reuse)->session, keep (*reuse)->base,
- * and end the snapshot. `options` may be NULL. On failure *snapshot is NULL. */
+ * engine to compute. It checks the rows, and passes over a damaged session for the next best.
+ * It destroys nothing. It marks the session as used, if that
+ * takes no long wait for a writer. Read (*reuse)->session, keep (*reuse)->base even if its
+ * position is 0, and end the snapshot. `options` may be NULL. On failure *snapshot is NULL. */
 KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
                               const kvk_read_options *options, kvk_snapshot **snapshot,
                               const kvk_reuse **reuse);
+
+/* Reads a candidate, which is as from kvk_find_at(), into an engine. To have the next best tried
+ * instead, it returns one of these, and its message may become kvk_reuse's `why`:
+ *
+ *   KVK_DAMAGED      a read failed so           the reason is KVK_UNSOUND
+ *   KVK_WRONG_MODEL  another model computed it  KVK_OTHER_MODEL
+ *   KVK_UNSUPPORTED  the engine cannot take it  KVK_OTHER_MODEL
+ *   KVK_NOT_HELD     it lacks what is needed    KVK_EVICTED
+ *
+ * After the first two, a save on the resulting base stores its own rows, and shares no others. */
+typedef struct kvk_loader {
+    kvk_status (*load)(void *context, const kvk_session *candidate);
+    void *context;
+} kvk_loader;
+
+/* kvk_resume() in a snapshot that has begun. The loader's reads take the place of its check, so the
+ * rows are read only once. If (*reuse)->session is set, the loader's last call was for that, and
+ * succeeded. With no loader it checks the rows itself. */
+KVK_API kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt,
+                               const kvk_loader *loader, const kvk_reuse **reuse);
 
 /* Stores a prompt's tokens from base->position on, atomically, and moves *base to
  * the result. `update` has their number and rows, and anything else that
  * kvk_append() takes, except what the prompt says (name, model, layout, scope, ids
  * and spans), a rewind, a history or a source of ids or state. Tokens that the store
- * has gained meanwhile are shared, not stored again.
+ * has gained meanwhile are checked and shared, not stored again. Damaged ones are stored anew,
+ * and the sessions that have them are no longer offered to others; if unnamed and not pinned,
+ * they are deleted.
  *
  * With a name, that session becomes the prompt and keeps its metadata. If it held
  * other tokens, they live on in an unnamed session, unless KVK_REPLACE is set;
  * that also lets it change its model or layout. With no name, the result is an
  * unnamed session. Only a budget, kvk_gc() or kvk_delete() removes those.
  *
- * KVK_BASE_GONE: call it again with a zeroed base and all the tokens. If what was
- * resumed was inexact, pass its `inexact_from` too, or others will reuse it. */
+ * KVK_BASE_GONE: the base was deleted, rewound or found damaged. Call it again with a zeroed base
+ * and all the tokens. If the base was inexact, so is that save, while the store stays open. */
 KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
                             const kvk_update *update, kvk_change *change);
 

@@ -20,6 +20,7 @@ from .errors import (
     WrongModelError,
 )
 from .layout import Layer, Layout, Model, State, Tensor
+from .probes import PROBE_NOTE, probe, probe_distance
 from .records import (
     Base,
     Change,
@@ -46,6 +47,7 @@ from .update import Update
 from .writer import Writer
 
 __all__ = [
+    "PROBE_NOTE",
     "Base",
     "BaseGoneError",
     "BusyError",
@@ -99,5 +101,7 @@ __all__ = [
     "digest",
     "dtype_of",
     "open",
+    "probe",
+    "probe_distance",
     "update_kv_cache",
 ]

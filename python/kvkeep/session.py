@@ -71,10 +71,15 @@ class Session:
         return self.extend(**update | {"rows": rows, "layout": layout})
 
     def extend(self, tensors: Tensors | None = None, /, **update: Unpack[Update]) -> Change:
-        """Adds any number of tokens to every layer, with all else that `Update` has, atomically."""
+        """Adds any number of tokens to every layer, with all else that `Update` has, atomically.
+
+        If the session was dropped since this object last changed it, that is a ConflictError.
+        """
         if tensors is not None:
             update["rows"] = tensors
-        return self.store.apply({self.name: update})[self.name]
+        change = self.store._apply({self.name: update}, "_wrote" in vars(self))[self.name]
+        vars(self)["_wrote"] = True
+        return change
 
     def trim(self, keep: int, *, sinks: int | None = None) -> Change:
         """Keeps the newest `keep` tokens and the sinks."""

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from . import _native, arrays
 from .arrays import Kind, Order
-from .errors import InvalidError, NotFoundError, choose
+from .errors import (
+    DamagedError,
+    InvalidError,
+    NotFoundError,
+    NotHeldError,
+    UnsupportedError,
+    WrongModelError,
+    choose,
+)
 from .layout import Layout, Model, State, Tensor, layout_from_wire, layout_to_wire, model_to_wire
 from .records import (
     Base,
@@ -31,7 +39,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 Format = Literal["safetensors", "llama-slot", "mlx", "npy"]
 Float = Literal["f64", "f32", "f16", "bf16"]
-Reason = Literal["all_reused", "new_tokens", "other_model", "cannot_go_back", "evicted"]
+Reason = Literal["all_reused", "new_tokens", "other_model", "cannot_go_back", "evicted", "unsound"]
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
@@ -345,6 +353,18 @@ class Snapshot(Mapping[str, FrozenSession]):
     def match(self, prompt: Prompt) -> "Reuse":
         """The longest reusable prefix, which may be the whole prompt. It writes nothing."""
         return reuse_from_wire(self, _native.match(self._handle, prompt._wire()))
+
+    def _restore(self, prompt: Prompt, load: Callable[[FrozenSession], object] | None) -> "Reuse":
+        def offer(candidate: _native.Session) -> tuple[str, bytes] | None:
+            assert load is not None
+            try:
+                load(FrozenSession(candidate))
+            except (DamagedError, WrongModelError, NotHeldError, UnsupportedError) as error:
+                return error.status, str(error).replace("\0", " ").encode(errors="replace")
+            return None
+
+        found = _native.restore(self._handle, prompt._wire(), None if load is None else offer)
+        return reuse_from_wire(self, found)
 
     def __getitem__(self, name: str) -> FrozenSession:
         return FrozenSession(self._find(name))

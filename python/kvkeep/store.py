@@ -11,7 +11,7 @@ from .layout import Layout
 from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
 from .remote import Remote
 from .session import Session
-from .snapshot import Reuse, Snapshot, StrPath, reuse_from_wire
+from .snapshot import FrozenSession, Reuse, Snapshot, StrPath
 from .update import Tensors, Update, infer_layout, needs_layout, to_wire
 from .waiting import Patience, milliseconds
 from .writer import Writer
@@ -97,30 +97,52 @@ class Store(Mapping[str, Session]):
         return Session(self, name)
 
     def snapshot(
-        self, *, skip_checksums: bool = False, threads: int = 1, progress: Progress | None = None
+        self,
+        *,
+        skip_checksums: bool = False,
+        finite_only: bool = False,
+        threads: int = 1,
+        progress: Progress | None = None,
     ) -> Snapshot:
-        """Pins the latest committed state. `threads` and `progress` are for each read of rows."""
-        options = {"skip_checksums": skip_checksums, "threads": threads}
+        """Pins the latest committed state. The options are for each read of rows.
+
+        With `finite_only`, reading a NaN or an infinity raises DamagedError.
+        """
+        options = {"skip_checksums": skip_checksums, "finite_only": finite_only, "threads": threads}
         return Snapshot(self._call(_native.snapshot, options, progress))
 
     def resume(
         self,
         prompt: Prompt,
         *,
+        load: Callable[[FrozenSession], object] | None = None,
         remote: Remote | None = None,
         skip_checksums: bool = False,
+        finite_only: bool = False,
         threads: int = 1,
         progress: Progress | None = None,
     ) -> Reuse:
-        """Finds the longest stored prefix, leaving the last token for the engine to compute.
+        """Finds the longest sound prefix, leaving the last token for the engine to compute.
 
         Use the result in a `with`: read its `session`, and keep its `base` for `save`. A named
         session is first fetched from `remote`, and the result's `transfer` says how that went.
+
+        Checking the rows is a pass over them, which `load` spares: it reads a candidate itself.
+        If it raises DamagedError, WrongModelError, NotHeldError or UnsupportedError, it is given
+        the next best.
         """
         transfer = remote.fetch(self, prompt.session) if remote and prompt.session else None
-        options = {"skip_checksums": skip_checksums, "threads": threads}
-        handle, found = self._call(_native.resume, prompt._wire(), options, progress)
-        return replace(reuse_from_wire(Snapshot(handle), found), transfer=transfer)
+        snapshot = self.snapshot(
+            skip_checksums=skip_checksums,
+            finite_only=finite_only,
+            threads=threads,
+            progress=progress,
+        )
+        try:
+            return replace(snapshot._restore(prompt, load), transfer=transfer)
+        except BaseException:
+            snapshot.close()
+            raise
 
     def save(
         self,
@@ -136,8 +158,7 @@ class Store(Mapping[str, Session]):
         `metadata` and so on, but not what the prompt says. If a named session held other
         tokens, they live on unnamed, unless `replace` is set.
 
-        After BaseGoneError, call it again with no base and all the rows. If what was resumed
-        was inexact, pass its `inexact_from` too.
+        After BaseGoneError, call it again with no base and all the rows.
         """
         base = base or Base()
         if tensors is not None:
@@ -154,7 +175,13 @@ class Store(Mapping[str, Session]):
 
         The first update's `progress` and `dry_run` stand for all.
         """
-        wires = [to_wire(name, x, self._layout_for(name, x)) for name, x in updates.items()]
+        return self._apply(updates, continues=False)
+
+    def _apply(self, updates: Mapping[str, Update], continues: bool) -> dict[str, Change]:
+        wires = [
+            to_wire(name, x, self._layout_for(name, x)) | {"continues": continues}
+            for name, x in updates.items()
+        ]
         changes, dropped = self._call(_native.append, wires)
         return {
             name: Change(**change, dropped_sessions=dropped)

@@ -1,6 +1,7 @@
 #include "callbacks.h"
 
 #include "from_python.h"
+#include "handles.h"
 #include "to_python.h"
 
 #include <time.h>
@@ -158,5 +159,45 @@ bool source_from(call *c, PyObject *given, const kvk_layout *layout, const kvk_s
     made->layout = layout;
     made->source = (kvk_source){fetch, made, has_ids, has_state};
     *source = &made->source;
+    return true;
+}
+
+typedef struct lender {
+    kvk_loader loader;
+    PyObject *load, *snapshot;
+} lender;
+
+static kvk_status refusal_of(PyObject *answer)
+{
+    const char *word = NULL, *message = NULL;
+    if (!answer || answer == Py_None || !PyArg_ParseTuple(answer, "sy", &word, &message))
+        return KVK_OK;
+    kvk_status status = KVK_INVALID;
+    while (status < KVK_BASE_GONE && strcmp(kvk_status_name(status), word) != 0)
+        status++;
+    return kvk_fail(status, "%s", message);
+}
+
+static kvk_status load(void *context, const kvk_session *candidate)
+{
+    const lender *self = context;
+    kvk_status status = KVK_OK;
+    if (enter_python()) {
+        PyObject *answer = session_lend(call_current(), self->snapshot, candidate, self->load);
+        status = refusal_of(answer);
+        Py_DecRef(answer);
+    }
+    return leave_python() ? status : kvk_fail(KVK_CANCELLED, "the loader raised an exception");
+}
+
+bool loader_from(call *c, PyObject *given, PyObject *snapshot, const kvk_loader **loader)
+{
+    if (given == Py_None)
+        return true;
+    lender *made = call_alloc(c, 1, sizeof *made);
+    if (!made)
+        return false;
+    *made = (lender){{load, made}, given, snapshot};
+    *loader = &made->loader;
     return true;
 }

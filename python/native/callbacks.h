@@ -22,4 +22,8 @@ PyObject *collect_problems(call *c, kvk_verify_options *options);
 /* A kvkeep.Source of tensors with this layout, or None. */
 bool source_from(call *c, PyObject *given, const kvk_layout *layout, const kvk_source **source);
 
+/* None, or a callable that takes a session of the snapshot, and returns None or the status word and
+ * the message with which to pass it over. */
+bool loader_from(call *c, PyObject *given, PyObject *snapshot, const kvk_loader **loader);
+
 #endif

@@ -250,6 +250,18 @@ const kvk_session *session_of(call *c, PyObject *object)
     return has_type(object, session_type) && snapshot_of(c, &self->owner->base) ? self->data : NULL;
 }
 
+PyObject *session_lend(call *c, PyObject *snapshot, const kvk_session *session, PyObject *callable)
+{
+    handle *self = (handle *)snapshot;
+    end_turn(self);
+    PyObject *result = PyObject_CallFunction(callable, "N", session_wrap(snapshot, session));
+    call_release_gil(c);
+    PyThread_acquire_lock(self->turn, WAIT_LOCK);
+    call_take_gil(c, KVK_OK);
+    self->turn_holder = PyThread_get_thread_ident();
+    return result;
+}
+
 static handle *any_handle(PyObject *args)
 {
     PyObject *object;

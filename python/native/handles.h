@@ -22,4 +22,8 @@ kvk_writer *writer_of(call *c, PyObject *object);
 kvk_snapshot *snapshot_of(call *c, PyObject *object);
 const kvk_session *session_of(call *c, PyObject *object);
 
+/* Calls `callable` with a session of a snapshot that the call has, and lets it use that meanwhile.
+ */
+PyObject *session_lend(call *c, PyObject *snapshot, const kvk_session *session, PyObject *callable);
+
 #endif

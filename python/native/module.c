@@ -21,7 +21,8 @@ PyMODINIT_FUNC PyInit__native(void)
                              NULL};
     PyObject *module = PyModule_Create(&definition);
     bool made = module && handles_add_types(module) &&
-                PyModule_AddStringConstant(module, "VERSION", kvk_version()) == 0;
+                PyModule_AddStringConstant(module, "VERSION", kvk_version()) == 0 &&
+                PyModule_AddStringConstant(module, "PROBE_NOTE", KVK_PROBE_NOTE) == 0;
     for (PyMethodDef **table = tables; made && *table; table++)
         made = PyModule_AddFunctions(module, *table) == 0;
     if (!made)

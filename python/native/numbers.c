@@ -1,5 +1,6 @@
 /* The functions that need no store. */
 #include "from_python.h"
+#include "memory.h"
 #include "module.h"
 #include "to_python.h"
 
@@ -106,6 +107,46 @@ FUNCTION(history_extend)
     return history_to_python(&history);
 }
 
+static bool sample_from(call *c, PyObject *given, void *into)
+{
+    kvk_sample *sample = into;
+    kvk_state_tensor packed = {.name = "probe", .rank = 1};
+    const kvk_layer layer = {0};
+    place at = {&layer, .state = &packed};
+    PyObject *name = NULL;
+    Py_ssize_t count = 0;
+    void *data = NULL;
+    if (!unpack(c, given, "OnO:sample", &name, &count, &at.given) ||
+        !dtype_from(c, name, &packed.dtype))
+        return false;
+    packed.shape[0] = (uint64_t)count;
+    if (!state_memory_from(c, &at, false, &data))
+        return false;
+    *sample = (kvk_sample){packed.dtype, data, (size_t)count};
+    return true;
+}
+
+FUNCTION(probe)
+{
+    PyObject *given;
+    const kvk_sample *samples;
+    double tolerance = 0;
+    size_t count = 0;
+    kvk_probe probe;
+    if (!PyArg_ParseTuple(args, "Od", &given, &tolerance) ||
+        !(samples = array_from(c, given, sizeof *samples, sample_from, &count)) ||
+        !RUN(c, kvk_probe_make(samples, count, tolerance, &probe)))
+        return NULL;
+    return PyUnicode_FromString(probe.text);
+}
+
+FUNCTION(probe_distance)
+{
+    const char *a = NULL, *b = NULL;
+    return PyArg_ParseTuple(args, "ss", &a, &b) ? PyFloat_FromDouble(kvk_probe_distance(a, b))
+                                                : NULL;
+}
+
 PyMethodDef number_functions[] = {{"digest", py_digest, METH_VARARGS,
                                    "digest(*buffers)\n--\n\nThe 16 bytes of XXH3-128 over "
                                    "contiguous buffers, one after another."},
@@ -113,4 +154,6 @@ PyMethodDef number_functions[] = {{"digest", py_digest, METH_VARARGS,
                                   METHOD(encode),
                                   METHOD(decode),
                                   METHOD(history_extend),
+                                  METHOD(probe),
+                                  METHOD(probe_distance),
                                   {0}};

@@ -10,6 +10,7 @@ static bool read_options_from(call *c, PyObject *given, kvk_read_options *option
 {
     static const member table[] = {MEMBER(kvk_read_options, skip_checksums, BOOL),
                                    MEMBER(kvk_read_options, threads, U32),
+                                   MEMBER(kvk_read_options, finite_only, BOOL),
                                    {0}};
     *options = kvk_read_options_init();
     options->progress = progress_of_call();
@@ -37,21 +38,18 @@ FUNCTION(snapshot)
     return Py_XNewRef(snapshot_wrap(c, snapshot, progress));
 }
 
-FUNCTION(resume)
+FUNCTION(restore)
 {
-    PyObject *object, *given_prompt, *given, *progress, *wrapped;
-    kvk_store *store;
+    PyObject *object, *given, *load;
+    kvk_snapshot *snapshot;
     kvk_prompt prompt;
-    kvk_read_options options;
-    kvk_snapshot *snapshot = NULL;
+    const kvk_loader *loader = NULL;
     const kvk_reuse *reuse = NULL;
-    if (!PyArg_ParseTuple(args, "OOOO", &object, &given_prompt, &given, &progress) ||
-        !(store = store_of(c, object)) || !prompt_from(c, given_prompt, &prompt) ||
-        !read_options_from(c, given, &options) ||
-        !RUN(c, kvk_resume(store, &prompt, &options, &snapshot, &reuse)) ||
-        !(wrapped = snapshot_wrap(c, snapshot, progress)))
+    if (!PyArg_ParseTuple(args, "OOO", &object, &given, &load) || !prompt_from(c, given, &prompt) ||
+        !(snapshot = snapshot_of(c, object)) || !loader_from(c, load, object, &loader) ||
+        !RUN(c, kvk_restore(snapshot, &prompt, loader, &reuse)))
         return NULL;
-    return Py_BuildValue("ON", wrapped, reuse_to_python(wrapped, reuse));
+    return reuse_to_python(object, reuse);
 }
 
 FUNCTION(match)
@@ -134,5 +132,6 @@ FUNCTION(find)
     return session_wrap(object, session);
 }
 
-PyMethodDef snapshot_functions[] = {METHOD(snapshot),  METHOD(resume), METHOD(match), METHOD(usage),
-                                    METHOD(processes), METHOD(names),  METHOD(find),  {0}};
+PyMethodDef snapshot_functions[] = {
+    METHOD(snapshot),  METHOD(restore), METHOD(match), METHOD(usage),
+    METHOD(processes), METHOD(names),   METHOD(find),  {0}};

@@ -24,7 +24,8 @@ static const struct {
     const char *name;
     uint32_t bit;
 } flags[] = {{"expect_new", KVK_EXPECT_NEW}, {"replace", KVK_REPLACE}, {"dry_run", KVK_DRY_RUN},
-             {"checkpoint", KVK_CHECKPOINT}, {"pin", KVK_PIN},         {"unpin", KVK_UNPIN}};
+             {"checkpoint", KVK_CHECKPOINT}, {"pin", KVK_PIN},         {"unpin", KVK_UNPIN},
+             {"continues", KVK_CONTINUE}};
 
 static bool flag_from(call *c, PyObject *dict, const char *name, bool *set)
 {

@@ -2,6 +2,7 @@
 
 #include "core/arguments.h"
 #include "core/hash.h"
+#include "core/probe.h"
 
 #include <stdlib.h>
 
@@ -35,6 +36,11 @@ kvk_status model_check(const kvk_model *model)
     return fields_check(model->notes, model->note_count);
 }
 
+const char *model_probe(const kvk_model *model)
+{
+    return field_value(model->notes, model->note_count, KVK_PROBE_NOTE);
+}
+
 #define WAY_OUT "; use the same model, or another session"
 
 kvk_status model_compare(const kvk_model *held, const kvk_model *given)
@@ -59,7 +65,8 @@ kvk_status model_compare(const kvk_model *held, const kvk_model *given)
             return FAIL(KVK_WRONG_MODEL,
                         "its model lacks the field \"%s\", which the given one has" WAY_OUT,
                         given->fields[i].key);
-    return KVK_OK;
+    const char *held_probe = model_probe(held), *given_probe = model_probe(given);
+    return held_probe && given_probe ? probes_compare(held_probe, given_probe) : KVK_OK;
 }
 
 static int by_key(const void *a, const void *b)

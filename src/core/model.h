@@ -7,6 +7,9 @@
 
 kvk_status model_check(const kvk_model *model);
 
+/* The text of its probe, or NULL. */
+const char *model_probe(const kvk_model *model);
+
 /* KVK_WRONG_MODEL names the first difference. */
 kvk_status model_compare(const kvk_model *held, const kvk_model *given);
 

@@ -5,6 +5,7 @@
 #include "core/ranges.h"
 #include "session/base.h"
 #include "session/budget.h"
+#include "session/continuity.h"
 #include "session/lookup.h"
 #include "storage/stage.h"
 
@@ -103,7 +104,7 @@ static kvk_status note_base(txn *in, attempt *made)
     listing filed;
     TRY(catalog_find(in, written->id, &filed));
     made->base = base_of(written, filed.name);
-    made->base.opaque[BASE_SAVED] = made->plans[0].approach != REUSE;
+    made->base.opaque[BASE_FLAGS] = made->plans[0].approach != REUSE ? BASE_SAVED : 0;
     return KVK_OK;
 }
 
@@ -114,6 +115,8 @@ static kvk_status apply_all(txn *in, append *work, const totals *before)
     ALLOC(&made->memory, ids, work->count + 1);
     for (size_t i = 0; i < work->count; i++) {
         TRY(plan_apply(in, &made->plans[i]));
+        if (work->how.finish)
+            TRY(work->how.finish(in, work->how.context, &made->plans[i]));
         ids[i] = made->plans[i].session.id;
     }
     ids[work->count] = made->plans[0].original;
@@ -192,6 +195,8 @@ kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t 
     kvk_status status = dry ? txn_read(store, plan_all, &work) : append_all(&work);
     for (size_t i = 0; status == KVK_OK && changes && i < count; i++)
         changes[i] = work.current.plans[i].change;
+    for (size_t i = 0; status == KVK_OK && !dry && i < count; i++)
+        continuity_note(store->env, updates[i].session, work.current.plans[i].change.position);
     if (status == KVK_OK && base && !dry)
         *base = work.current.base;
     if (status == KVK_OK)
@@ -243,7 +248,7 @@ kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t c
     const kvk_update *taken = NULL;
     kvk_status status = updates_take(updates, count, &memory, &taken);
     if (status == KVK_OK)
-        status = append_run(store, taken, count, (starter){start_named, NULL}, changes, NULL);
+        status = append_run(store, taken, count, (starter){.start = start_named}, changes, NULL);
     arena_free(&memory);
     return status;
 }

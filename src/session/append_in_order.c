@@ -2,6 +2,7 @@
 #include "session/append.h"
 
 #include "session/budget.h"
+#include "session/continuity.h"
 #include "storage/stage.h"
 
 typedef struct group {
@@ -9,14 +10,17 @@ typedef struct group {
     size_t count;
     arena memory;
     drop_log drops;
+    int64_t *positions; /* that each update reached */
 } group;
 
-static kvk_status apply_one(txn *in, const kvk_update *update, arena *memory, uint64_t *written)
+static kvk_status apply_one(txn *in, const kvk_update *update, arena *memory, uint64_t *written,
+                            int64_t *position)
 {
     plan made;
-    TRY(plan_make(in, update, (starter){start_named, NULL}, memory, &made));
+    TRY(plan_make(in, update, (starter){.start = start_named}, memory, &made));
     TRY(plan_apply(in, &made));
     *written = made.session.id;
+    *position = made.change.position;
     return KVK_OK;
 }
 
@@ -27,9 +31,11 @@ static kvk_status apply_group(txn *in, void *context)
     uint64_t *written = NULL;
     work->drops = (drop_log){0};
     ALLOC(&work->memory, written, work->count);
+    ALLOC(&work->memory, work->positions, work->count);
     for (size_t i = 0; i < work->count; i++) {
         arena memory = {0};
-        kvk_status status = apply_one(in, work->updates[i], &memory, &written[i]);
+        kvk_status status =
+            apply_one(in, work->updates[i], &memory, &written[i], &work->positions[i]);
         arena_free(&memory);
         TRY(status);
     }
@@ -42,6 +48,8 @@ kvk_status append_in_order(const kvk_store *store, const kvk_update *const *upda
     group work = {updates, .count = count};
     stage_reclaim(store);
     kvk_status status = txn_write(store, apply_group, &work);
+    for (size_t i = 0; status == KVK_OK && i < count; i++)
+        continuity_note(store->env, updates[i]->session, work.positions[i]);
     if (status == KVK_OK)
         drops_report(&work.drops, drops);
     arena_free(&work.memory);

@@ -82,6 +82,7 @@ static kvk_status go_back(txn *in, plan *applied)
     TRY(spans_cut(in, of, applied->rewound.position, &applied->after));
     of->extent = applied->rewound;
     of->header.epoch = 0;
+    of->header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
     digest_rewind(of);
     return checkpoints_forget(in, of, &of->extent.kept);
 }

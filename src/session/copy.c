@@ -51,7 +51,7 @@ static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_
     return KVK_OK;
 }
 
-static kvk_status start_copy(txn *in, const void *context, plan *made)
+static kvk_status start_copy(txn *in, void *context, plan *made)
 {
     const found_session *from = context;
     TRY(start_named(in, NULL, made));
@@ -81,7 +81,7 @@ static kvk_status append_whole(original from, kvk_store *to, kvk_update whole, a
     TRY(kvk_read_metadata(session, &whole.metadata, &whole.metadata_count));
     TRY(session_name_check(whole.session));
     TRY(update_check(&whole));
-    return append_run(to, &whole, 1, (starter){start_copy, session}, NULL, NULL);
+    return append_run(to, &whole, 1, (starter){start_copy, (void *)session, NULL}, NULL, NULL);
 }
 
 kvk_status copy_session(const found_session *found, kvk_store *to, const kvk_update *update,

@@ -18,6 +18,8 @@ static int64_t slots_before(const lane *from, size_t tensor)
 
 kvk_range copy_slots(const copy_out *job, const lane *from)
 {
+    if (job->checks_only)
+        return (kvk_range){0, (int64_t)from->slot_count};
     /* The first output may be for a tensor in the middle of a slot. */
     return (kvk_range){max64(slots_before(from, job->first_tensor + 1) - 1, 0),
                        slots_before(from, job->first_tensor + job->output_count)};

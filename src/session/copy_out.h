@@ -22,7 +22,9 @@ typedef struct copy_out {
     const pass *passes;
     size_t pass_count;
     bool skip_checksums;
-    uint64_t total; /* bytes; a large total makes the copy bypass the cache */
+    bool finite_only; /* of rows; the state lane has no dtypes */
+    bool checks_only; /* of every layer, with no outputs */
+    uint64_t total;   /* bytes; a large total makes the copy bypass the cache */
 } copy_out;
 
 /* Where a tensor of a slot goes, or NULL if it is left out. */
@@ -37,7 +39,7 @@ static inline bool copy_wants(const copy_out *job, const slot *of)
     for (size_t t = 0; t < of->layer->tensor_count; t++)
         if (copy_output(job, of, t))
             return true;
-    return false;
+    return job->checks_only;
 }
 
 /* The lane's slots that the outputs are for. */

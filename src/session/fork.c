@@ -2,7 +2,7 @@
 #include "session/append.h"
 #include "session/lookup.h"
 
-static kvk_status start_fork(txn *in, const void *parent, plan *made)
+static kvk_status start_fork(txn *in, void *parent, plan *made)
 {
     const char *child = made->update.session;
     uint64_t taken = 0;
@@ -35,5 +35,5 @@ kvk_status kvk_fork(kvk_store *store, const char *from, const char *to, int64_t 
     update.rewind_to = position;
     if (drops)
         update.drops = *drops;
-    return append_run(store, &update, 1, (starter){start_fork, from}, change, NULL);
+    return append_run(store, &update, 1, (starter){start_fork, (void *)from, NULL}, change, NULL);
 }

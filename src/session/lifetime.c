@@ -43,6 +43,7 @@ kvk_status session_fill(txn *in, stored_session *to, const stored_session *from,
     to->extent = from->extent;
     to->checkpoints = (checkpoint_list){0};
     to->header.epoch = 0;
+    to->header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
     to->header.shape_checksum = from->shape.checksum;
     to->header.checkpoints_seal = 0;
     to->header.spans = (tally){0};

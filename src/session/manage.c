@@ -1,4 +1,5 @@
 /* Renaming and deleting sessions. */
+#include "session/continuity.h"
 #include "session/lifetime.h"
 #include "session/lookup.h"
 #include "storage/stage.h"
@@ -12,6 +13,8 @@ static kvk_status change(const kvk_store *store, txn_body *body, names given)
 {
     stage_reclaim(store);
     TRY(txn_write(store, body, &given));
+    for (size_t i = 0; i < given.count; i++)
+        continuity_forget(store->env, given.at[i]);
     stage_reclaim(store);
     return KVK_OK;
 }

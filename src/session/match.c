@@ -88,50 +88,138 @@ static kvk_status explain_length(match *found, int64_t agreed, int64_t limit, ar
                    found->position);
 }
 
-/* The index only proposes: its words and its identities are hashes. */
-static kvk_status confirm(txn *in, const kvk_prompt *prompt, const trie_match *proposed,
-                          arena *memory, match *best)
+static bool is_full(const rejections *passed)
 {
-    match found = {.session.id = proposed->session};
+    return passed->count == KVK_MAX_CANDIDATES;
+}
+
+static bool is_rejected(const rejections *passed, uint64_t session)
+{
+    for (size_t i = 0; i < passed->count; i++)
+        if (passed->at[i].session == session)
+            return true;
+    return is_full(passed);
+}
+
+bool rejections_have(const rejections *passed, kvk_status cause)
+{
+    for (size_t i = 0; i < passed->count; i++)
+        if (passed->at[i].cause == cause)
+            return true;
+    return false;
+}
+
+kvk_status match_reject(rejections *passed, const match *candidate, kvk_status cause, arena *memory)
+{
+    if (cause != KVK_DAMAGED && cause != KVK_WRONG_MODEL && cause != KVK_UNSUPPORTED &&
+        cause != KVK_NOT_HELD)
+        return cause;
+    if (is_full(passed))
+        return KVK_OK;
+    struct rejection *added = &passed->at[passed->count++];
+    *added = (struct rejection){candidate->session.id, candidate->position, cause, ""};
+    return arena_text(memory, kvk_error(), strlen(kvk_error()), &added->why);
+}
+
+/* What was passed over is the reason, if it would have given more. */
+static void explain_rejections(const rejections *passed, match *found)
+{
+    int64_t most = found->position;
+    for (const struct rejection *at = passed->at; at < passed->at + passed->count; at++) {
+        if (at->position <= most)
+            continue;
+        most = at->position;
+        found->why = at->why;
+        found->reason = at->cause == KVK_DAMAGED    ? KVK_UNSOUND
+                        : at->cause == KVK_NOT_HELD ? KVK_EVICTED
+                                                    : KVK_OTHER_MODEL;
+    }
+}
+
+static kvk_status name_of(txn *in, arena *memory, match *found)
+{
     listing filed;
-    if (proposed->position <= best->position)
-        return KVK_OK;
-    TRY(catalog_find(in, proposed->session, &filed));
-    if (filed.id == 0)
-        return FAIL(KVK_DAMAGED,
-                    "the store's index names a session that is gone; repair the store");
-    TRY(arena_text(memory, filed.name, strlen(filed.name), &found.name));
-    TRY(error_in_session(session_load_all(in, memory, &found.session), found.name));
-    if (shape_compare(&found.session.shape, prompt->scope, prompt->model, prompt->layout) != KVK_OK)
-        return KVK_OK;
-    int64_t agreed = min64(proposed->position, retention_exact_front(&found.session.extent));
-    TRY(error_in_session(agree_up_to(in, &found.session, prompt, &agreed), found.name));
-    found.position = resumable(&found.session, prompt, agreed);
-    if (found.position > best->position)
-        *best = found;
+    TRY(catalog_find(in, found->session.id, &filed));
+    return filed.id != 0 ? arena_text(memory, filed.name, strlen(filed.name), &found->name)
+                         : KVK_OK;
+}
+
+/* The index only proposes: its words and its identities are hashes, and it knows no probes. */
+static kvk_status confirm(txn *in, const kvk_prompt *prompt, arena *memory, match *proposed)
+{
+    stored_session *of = &proposed->session;
+    TRY(name_of(in, memory, proposed));
+    if (!proposed->name)
+        return FAIL_INDEX();
+    TRY(error_in_session(session_load_all(in, memory, of), proposed->name));
+    if (strcmp(of->shape.scope, prompt->scope) != 0)
+        return FAIL(KVK_WRONG_MODEL, "what is stored has another scope");
+    if (shape_compare(&of->shape, NULL, prompt->model, prompt->layout) != KVK_OK)
+        return error_in_session(KVK_WRONG_MODEL, proposed->name);
+    int64_t agreed = min64(proposed->position, retention_exact_front(&of->extent));
+    TRY(error_in_session(agree_up_to(in, of, prompt, &agreed), proposed->name));
+    proposed->position = resumable(of, prompt, agreed);
     return KVK_OK;
 }
 
-kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory, match *found)
+/* The best terminal of a session that has not been rejected, outside the prompt's spans. */
+static kvk_status propose(txn *in, const kvk_prompt *prompt, trie_query query,
+                          const rejections *passed, trie_match *proposed)
+{
+    uint64_t skipped[KVK_MAX_CANDIDATES];
+    for (size_t i = 0; i < passed->count; i++)
+        skipped[i] = passed->at[i].session;
+    query.skipped = skipped;
+    query.skipped_count = passed->count;
+    int64_t agreed = 0;
+    do {
+        TRY(trie_search(in, &query, proposed));
+        agreed = max64(agreed, outside_spans(prompt, proposed->agreed));
+        query.count = outside_spans(prompt, proposed->position);
+    } while (query.count < proposed->position);
+    proposed->agreed = agreed;
+    return KVK_OK;
+}
+
+/* Replaces *best by any longer position in one kind of trie. */
+static kvk_status match_in_trie(txn *in, const kvk_prompt *prompt, trie_query query,
+                                rejections *passed, arena *memory, trie_match *proposed,
+                                match *best)
+{
+    while (!is_full(passed)) {
+        kvk_status status = propose(in, prompt, query, passed, proposed);
+        if (status != KVK_OK)
+            return match_reject(passed, &(match){.position = query.count}, status, memory);
+        if (proposed->position <= best->position)
+            break;
+        match found = {proposed->position, .session.id = proposed->session};
+        status = confirm(in, prompt, memory, &found);
+        if (status == KVK_OK) {
+            *best = found.position > best->position ? found : *best;
+            break;
+        }
+        TRY(match_reject(passed, &found, status, memory));
+    }
+    return KVK_OK;
+}
+
+kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                     arena *memory, match *found)
 {
     shape wanted = {.identity = model_identity(prompt->model, prompt->scope)};
     if (prompt->layout)
         TRY(shape_make(prompt->scope, prompt->model, prompt->layout, memory, &wanted));
-    const word_source words = {read_prompt, (void *)prompt};
     limit = outside_spans(prompt, limit);
+    trie_query query = {wanted.identity, prompt->layout ? &wanted.layout_checksum : NULL,
+                        .words = {read_prompt, (void *)prompt}, .count = limit};
     *found = (match){0};
     bool known = false;
     int64_t agreed = 0;
-    for (trie_kind kind = 0; kind < TRIE_KINDS; kind++) {
-        trie_match proposed;
-        int64_t count = limit;
-        do {
-            TRY(trie_search(in, wanted.identity, prompt->layout ? &wanted.layout_checksum : NULL,
-                            kind, &words, count, &proposed, &known));
-            agreed = max64(agreed, outside_spans(prompt, proposed.agreed));
-            count = outside_spans(prompt, proposed.position);
-        } while (count < proposed.position);
-        TRY(confirm(in, prompt, &proposed, memory, found));
+    for (query.kind = 0; query.kind < TRIE_KINDS; query.kind++) {
+        trie_match proposed = {0};
+        TRY(match_in_trie(in, prompt, query, passed, memory, &proposed, found));
+        known |= proposed.known;
+        agreed = max64(agreed, proposed.agreed);
     }
     if (!known && limit > 0 && in->totals.sessions > 0)
         return explain(
@@ -164,41 +252,54 @@ static kvk_status match_own(txn *in, const kvk_prompt *prompt, int64_t limit, ar
     return explain_length(found, outside_spans(prompt, agreed), limit, memory);
 }
 
-/* A side request that was saved under a conversation's name has displaced it. */
-static kvk_status match_displaced(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory,
-                                  match *best)
+/* match_own(), with nothing found and no `why` if the session is passed over. */
+static kvk_status try_own(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                          arena *memory, match *own)
 {
-    uint64_t id = best->session.header.displaced;
-    for (int i = 0; i < MOST_DISPLACED && id != 0 && best->reason != KVK_ALL_REUSED; i++) {
-        match former = {.session.id = id};
-        listing filed;
-        TRY(catalog_find(in, id, &filed));
-        if (filed.id == 0)
+    if (is_rejected(passed, own->session.id)) {
+        kvk_status status = header_load(in, &own->session);
+        return status == KVK_DAMAGED ? KVK_OK : status;
+    }
+    kvk_status status = error_in_session(match_own(in, prompt, limit, memory, own), own->name);
+    if (status == KVK_OK)
+        return KVK_OK;
+    *own = (match){.session = own->session};
+    return match_reject(passed, &(match){limit, .session.id = own->session.id}, status, memory);
+}
+
+/* The prompt's session, and those that side requests have displaced from its name. */
+static kvk_status match_named(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                              arena *memory, match *best)
+{
+    match next = {0};
+    TRY(error_in_session(name_find(in, prompt->session, &next.session.id), prompt->session));
+    TRY(arena_text(memory, prompt->session, strlen(prompt->session), &next.name));
+    for (int i = 0; i <= MOST_DISPLACED && next.session.id != 0 && next.name; i++) {
+        TRY(try_own(in, prompt, limit, passed, memory, &next));
+        if (i == 0 || next.position > best->position)
+            *best = next;
+        next = (match){.session.id = next.session.header.displaced};
+        if (next.session.id == 0 || (best->why && best->reason == KVK_ALL_REUSED))
             break;
-        TRY(arena_text(memory, filed.name, strlen(filed.name), &former.name));
-        TRY(error_in_session(match_own(in, prompt, limit, memory, &former), former.name));
-        if (former.position > best->position)
-            *best = former;
-        id = former.session.header.displaced;
+        TRY(name_of(in, memory, &next));
     }
     return KVK_OK;
 }
 
-kvk_status match_best(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory, match *found)
+kvk_status match_best(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                      arena *memory, match *found)
 {
     match own = {0};
-    if (prompt->session)
-        TRY(error_in_session(name_find(in, prompt->session, &own.session.id), prompt->session));
-    if (own.session.id != 0) {
-        TRY(arena_text(memory, prompt->session, strlen(prompt->session), &own.name));
-        TRY(error_in_session(match_own(in, prompt, limit, memory, &own), own.name));
-        TRY(match_displaced(in, prompt, limit, memory, &own));
-    }
+    kvk_status status =
+        prompt->session ? match_named(in, prompt, limit, passed, memory, &own) : KVK_OK;
+    if (status != KVK_OK)
+        TRY(match_reject(passed, &(match){.position = limit}, status, memory));
     *found = own;
-    if (own.session.id != 0 && own.reason == KVK_ALL_REUSED)
+    if (own.why && own.reason == KVK_ALL_REUSED)
         return KVK_OK;
-    TRY(match_any(in, prompt, limit, memory, found));
-    if (own.session.id != 0 && own.position >= found->position)
+    TRY(match_any(in, prompt, limit, passed, memory, found));
+    if (own.why && own.position >= found->position)
         *found = own;
+    explain_rejections(passed, found);
     return KVK_OK;
 }

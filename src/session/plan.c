@@ -1,6 +1,7 @@
 #include "session/plan.h"
 
 #include "core/ranges.h"
+#include "session/continuity.h"
 #include "session/spans.h"
 
 static kvk_status copied_checkpoints_check(const plan *made)
@@ -75,6 +76,7 @@ static kvk_status work_out(plan *made, size_t page_size)
 kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory, plan *made)
 {
     *made = (plan){.given = update, .memory = memory, .update = *update};
+    TRY(continuity_reserve(in->env, update->session));
     TRY(how.start(in, how.context, made));
     return error_in_plan(work_out(made, in->env->page_size), made);
 }

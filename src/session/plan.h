@@ -40,12 +40,13 @@ typedef struct plan {
 
 /* Chooses what a plan starts from, and checks the update's expectations. */
 typedef struct starter {
-    kvk_status (*start)(txn *in, const void *context, plan *made);
-    const void *context;
+    kvk_status (*start)(txn *in, void *context, plan *made);
+    void *context;
+    kvk_status (*finish)(txn *in, void *context, const plan *applied); /* may be NULL */
 } starter;
 
 /* The starter of an ordinary update: the session that it names, or a new one. */
-kvk_status start_named(txn *in, const void *context, plan *made);
+kvk_status start_named(txn *in, void *context, plan *made);
 
 /* `found` is all zeros if the session does not exist. */
 kvk_status expectations_check(const kvk_update *update, bool exists, const stored_session *found);

@@ -59,7 +59,8 @@ typedef struct offers {
 static offers offers_of(const stored_session *of)
 {
     /* Nothing says that two models with no name are the same. */
-    if (!of->extent.has_ids || of->shape.model.name[0] == '\0')
+    if (!of->extent.has_ids || of->shape.model.name[0] == '\0' ||
+        (of->header.flags & SESSION_WITHDRAWN))
         return (offers){0};
     offers made = {.reach = min64(retention_exact_front(&of->extent), KVK_MAX_MATCH)};
     made.front = min64(retention_free_front(&of->shape, &of->extent), made.reach);

@@ -1,4 +1,5 @@
 /* The public ways to read rows: they check the request, and leave the work to copy_out.c. */
+#include "core/finite.h"
 #include "core/ranges.h"
 #include "core/recast.h"
 #include "session/crew.h"
@@ -11,7 +12,8 @@ static copy_out job_for(const found_session *found, const kvk_output *outputs, s
                       .session = &found->stored,
                       .outputs = outputs,
                       .output_count = count,
-                      .skip_checksums = found->snapshot->options.skip_checksums};
+                      .skip_checksums = found->snapshot->options.skip_checksums,
+                      .finite_only = found->snapshot->options.finite_only};
 }
 
 static kvk_status range_check(const kvk_range *range)
@@ -222,8 +224,12 @@ kvk_status kvk_read_state(const kvk_session *session, size_t index, const kvk_ra
         return FAIL(KVK_INVALID,
                     "cannot read up to byte %" PRId64 " of a state tensor of %" PRId64 " bytes",
                     wanted.end, offset[1] - offset[0]);
-    wanted = range_shift(wanted, offset[0]);
-    return read_packed(found, LANE_STATE, &wanted, out);
+    kvk_range in_lane = range_shift(wanted, offset[0]);
+    TRY(read_packed(found, LANE_STATE, &in_lane, out));
+    if (!found->snapshot->options.finite_only)
+        return KVK_OK;
+    return error_in_session(finite_state_check(&found->stored.shape, index, wanted, out),
+                            session->name);
 }
 
 /* Points a view at the rows of one tensor in a record, once their layer has been checked. */

@@ -2,6 +2,7 @@
 #include "core/ranges.h"
 #include "session/bookkeeping.h"
 #include "session/checkpoint.h"
+#include "session/continuity.h"
 #include "session/derived.h"
 #include "session/lifetime.h"
 #include "session/lookup.h"
@@ -103,13 +104,14 @@ static kvk_status mend_session(txn *in, repair *work, damage found, arena *memor
         TRY(mend_metadata(in, work, &of));
     if (found.spans)
         TRY(spans_mend(in, &of, &found.sound_end));
+    of.header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
     TRY(session_touch(in, &of));
 
     kvk_update update = kvk_update_init(work->name);
     update.rewind_to = newest_sound_position(&of, found);
     plan rewind;
     TRY(trie_remove(in, of.id));
-    TRY(plan_make(in, &update, (starter){start_named, NULL}, memory, &rewind));
+    TRY(plan_make(in, &update, (starter){.start = start_named}, memory, &rewind));
     TRY(plan_apply(in, &rewind));
     int64_t position = rewind.after.position;
     kvk_ranges lost = ranges_within(&of.extent.kept, (kvk_range){position, INT64_MAX});
@@ -212,6 +214,7 @@ static kvk_status mend_all(repair *work)
     for (const patient *at = work->patients; at; at = at->next) {
         work->name = at->name;
         TRY(txn_write(work->store, treat_in, work));
+        continuity_forget(work->store->env, at->name);
         report(work, at->name);
     }
     if (whole && work->patients)

@@ -4,25 +4,48 @@
 #include "session/lifetime.h"
 #include "session/match.h"
 #include "session/snapshot.h"
+#include "session/soundness.h"
 
 /* The order of use is a hint, and not worth holding up an answer for a writer or a second sync. */
 #define USE_WAIT_MS 100
 
+static kvk_status load(kvk_snapshot *snapshot, const match *found, const kvk_loader *loader,
+                       const kvk_session **shown)
+{
+    TRY(snapshot_show_at(snapshot, &found->session, found->name, found->position, shown));
+    return loader ? loader->load(loader->context, *shown) : KVK_OK;
+}
+
+/* Offers the loader one candidate after another, the longest first, until it takes one. */
 static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, int64_t spared,
-                              const kvk_reuse **reuse)
+                              const kvk_loader *loader, const kvk_reuse **reuse)
 {
     kvk_prompt prompt;
     kvk_reuse *made = NULL;
+    const kvk_session *shown = NULL;
+    rejections passed = {0};
     match found;
+    uint64_t flags = loader ? 0 : BASE_UNCHECKED;
     TRY(prompt_take(given, &prompt));
     ALLOC(&snapshot->memory, made, 1);
-    TRY(match_best(&snapshot->txn, &prompt, max64(prompt.count - spared, 0), &snapshot->memory,
-                   &found));
+    for (;;) {
+        TRY(match_best(&snapshot->txn, &prompt, max64(prompt.count - spared, 0), &passed,
+                       &snapshot->memory, &found));
+        kvk_status status = found.position > 0 ? load(snapshot, &found, loader, &shown) : KVK_OK;
+        if (status == KVK_OK)
+            break;
+        TRY(match_reject(&passed, &found, status, &snapshot->memory));
+        flags |= status == KVK_WRONG_MODEL ? BASE_WARY : 0U;
+    }
     *made = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
-        TRY(snapshot_show_at(snapshot, &found.session, found.name, found.position, &made->session));
-        made->base = base_of(&((const found_session *)made->session)->stored, found.name);
+        made->session = shown;
+        made->base = base_of(&((const found_session *)shown)->stored, found.name);
+        made->base.opaque[BASE_FLAGS] = flags & BASE_UNCHECKED;
     }
+    if ((flags & BASE_WARY) || rejections_have(&passed, KVK_DAMAGED))
+        made->base.opaque[BASE_FLAGS] |=
+            BASE_WARY | (snapshot->options.finite_only ? BASE_FINITE : 0U);
     *reuse = made;
     return KVK_OK;
 }
@@ -32,7 +55,7 @@ kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk
     REQUIRE(reuse);
     *reuse = NULL;
     TRY(snapshot_check(snapshot));
-    return match_up_to(snapshot, prompt, 0, reuse);
+    return match_up_to(snapshot, prompt, 0, NULL, reuse);
 }
 
 static kvk_status use_in(txn *in, void *id)
@@ -52,6 +75,27 @@ static void record_use(const kvk_store *store, uint64_t id)
     (void)txn_write(&hasty, use_in, &id);
 }
 
+static kvk_status check_only(void *snapshot, const kvk_session *candidate)
+{
+    const kvk_read_options *options = &((const kvk_snapshot *)snapshot)->options;
+    return options->skip_checksums && !options->finite_only ? KVK_OK : soundness_check(candidate);
+}
+
+kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk_loader *loader,
+                       const kvk_reuse **reuse)
+{
+    REQUIRE(reuse);
+    *reuse = NULL;
+    TRY(snapshot_check(snapshot));
+    if (loader)
+        REQUIRE(loader->load);
+    TRY(match_up_to(snapshot, prompt, 1, loader ? loader : &(kvk_loader){check_only, snapshot},
+                    reuse));
+    if ((*reuse)->tokens > 0 && options_write(&snapshot->store.options))
+        record_use(&snapshot->store, (*reuse)->base.opaque[BASE_ID]);
+    return KVK_OK;
+}
+
 kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt, const kvk_read_options *options,
                       kvk_snapshot **snapshot, const kvk_reuse **reuse)
 {
@@ -60,12 +104,10 @@ kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt, const kvk_read
     REQUIRE(reuse);
     *reuse = NULL;
     TRY(kvk_snapshot_begin(store, options, snapshot));
-    kvk_status status = match_up_to(*snapshot, prompt, 1, reuse);
+    kvk_status status = kvk_restore(*snapshot, prompt, NULL, reuse);
     if (status != KVK_OK) {
         kvk_snapshot_end(*snapshot);
         *snapshot = NULL;
-    } else if ((*reuse)->tokens > 0 && options_write(&store->options)) {
-        record_use(store, (*reuse)->base.opaque[BASE_ID]);
     }
     return status;
 }

@@ -18,8 +18,7 @@ kvk_status kvk_snapshot_begin(kvk_store *store, const kvk_read_options *options,
     REQUIRE(snapshot);
     *snapshot = NULL;
     REQUIRE(store);
-    kvk_snapshot begun = {.options = kvk_read_options_init(),
-                          .salvaging = store->options.access == KVK_SALVAGE};
+    kvk_snapshot begun = {.options = kvk_read_options_init(), .store = *store};
     TRY(options_take(&begun.options, options, "kvk_read_options"));
     if (begun.options.threads < 1 || begun.options.threads > KVK_MAX_THREADS)
         return FAIL(KVK_INVALID, "a read takes 1 to %d threads, not %" PRIu32, KVK_MAX_THREADS,
@@ -70,8 +69,9 @@ kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *c
     TRY(snapshot_check(snapshot));
     REQUIRE(names);
     REQUIRE(count);
-    return (snapshot->salvaging ? salvage_names : session_names)(&snapshot->txn, &snapshot->memory,
-                                                                 names, count);
+    bool salvaging = snapshot->store.options.access == KVK_SALVAGE;
+    return (salvaging ? salvage_names : session_names)(&snapshot->txn, &snapshot->memory, names,
+                                                       count);
 }
 
 kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process *const **processes,
@@ -153,13 +153,9 @@ kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session 
 kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *of, const char *name,
                             int64_t position, const kvk_session **shown)
 {
-    stored_session then = *of;
-    const checkpoint *through = NULL;
+    stored_session then;
     kvk_span last;
-    TRY(error_in_session(
-        retention_rewind(&of->shape, &then.extent, &of->checkpoints, position, &through), name));
-    then.real_position = max64(of->real_position, of->extent.position);
-    then.checkpoint_owner = through ? through->owner : of->checkpoint_owner;
+    TRY(error_in_session(session_as_at(of, position, &then), name));
     while (then.checkpoints.count > 0 &&
            then.checkpoints.at[then.checkpoints.count - 1].position > position)
         then.checkpoints.count--;

@@ -9,7 +9,7 @@ struct kvk_snapshot {
     txn txn; /* holds a reference to its env */
     arena memory;
     kvk_read_options options;
-    bool salvaging;
+    kvk_store store; /* a copy, since the handle may be closed first */
 };
 
 typedef struct found_session {

@@ -1,6 +1,7 @@
 /* What an ordinary update starts from. */
 #include "session/plan.h"
 
+#include "session/continuity.h"
 #include "session/lookup.h"
 
 #define READ_AGAIN "; another writer came first, so read it again"
@@ -49,10 +50,12 @@ static kvk_status find_or_describe(txn *in, plan *made)
                       memory, &found->shape);
 }
 
-kvk_status start_named(txn *in, const void *context, plan *made)
+kvk_status start_named(txn *in, void *context, plan *made)
 {
     (void)context;
     kvk_status status = find_or_describe(in, made);
+    if (status == KVK_OK)
+        status = continuity_check(in, made);
     return status == KVK_NOT_FOUND ? fail_no_session(made->update.session)
                                    : error_in_plan(status, made);
 }

@@ -3,6 +3,7 @@
  * and writing overlap. */
 #include "session/unpack.h"
 
+#include "core/finite.h"
 #include "core/ranges.h"
 #include "core/recast.h"
 
@@ -132,8 +133,21 @@ static kvk_status check_finish(checker *check, const copy_out *job, const lane *
                                range_shift(seen->record.rows, seen->origin));
 }
 
-/* Returns the bytes that it copied. */
-static uint64_t copy_stretch(const copy_out *job, const stretch *from, vector_sum *sum)
+static kvk_status finite_check(const stretch *from, size_t tensor, const packed_rows *runs)
+{
+    const slot *of = slot_of(from);
+    for (const parcel *in = from->first; in < from->end; in++, runs++)
+        if (!finite_bytes(of->layer->tensors[tensor].dtype, runs->data,
+                          runs->rows * of->row_bytes[tensor]))
+            return FAIL(KVK_DAMAGED,
+                        "layer %" PRIu32 " holds a NaN or an infinity within positions %s; "
+                        "compute them again",
+                        of->layer->number, range_describe(in->seen.positions).text);
+    return KVK_OK;
+}
+
+static kvk_status copy_stretch(const copy_out *job, const stretch *from, vector_sum *sum,
+                               uint64_t *copied)
 {
     const slot *of = slot_of(from);
     size_t count = (size_t)(from->end - from->first);
@@ -142,7 +156,6 @@ static uint64_t copy_stretch(const copy_out *job, const stretch *from, vector_su
     memset(offsets, 0, count * sizeof *offsets);
     uint64_t rows =
         (uint64_t)(from->end[-1].seen.positions.end - from->first->seen.positions.begin);
-    uint64_t copied = 0;
     for (size_t t = 0; t < of->layer->tensor_count; t++) {
         for (size_t i = 0; i < count; i++) {
             const sighting *seen = &from->first[i].seen;
@@ -153,9 +166,13 @@ static uint64_t copy_stretch(const copy_out *job, const stretch *from, vector_su
             offsets[i] += tensor_section_bytes(of, t, range_size(seen->record.rows));
         }
         const kvk_output *to = copy_output(job, of, t);
+        if (!to && !job->checks_only)
+            continue;
+        *copied += rows * of->row_bytes[t];
+        if (job->finite_only)
+            TRY(finite_check(from, t, runs));
         if (!to)
             continue;
-        copied += rows * of->row_bytes[t];
         if (recast_needed(&of->layer->tensors[t], to)) {
             recast_scatter(&of->layer->tensors[t], runs, count, to, from->first->to_row);
             continue;
@@ -165,7 +182,7 @@ static uint64_t copy_stretch(const copy_out *job, const stretch *from, vector_su
         grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
                      job->total >= STREAM_THRESHOLD ? sum : NULL);
     }
-    return copied;
+    return KVK_OK;
 }
 
 static kvk_status copy_stretches(const copy_out *job, const load *records, uint64_t *copied)
@@ -181,7 +198,7 @@ static kvk_status copy_stretches(const copy_out *job, const load *records, uint6
         checked = next;
         more = next_stretch(job, records, &next);
         check_begin(&check, &next, more && !job->skip_checksums);
-        *copied += copy_stretch(job, &checked, &check.sum);
+        TRY(copy_stretch(job, &checked, &check.sum, copied));
     }
     return KVK_OK;
 }

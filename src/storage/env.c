@@ -89,6 +89,8 @@ static void env_free(env *shared)
 {
     detach(shared);
     shapes_free(&shared->shapes);
+    recall_free(&shared->positions);
+    recall_free(&shared->lost_bases);
     if (shared->directory >= 0)
         close(shared->directory);
     pthread_cond_destroy(&shared->changed);
@@ -168,7 +170,9 @@ kvk_status env_open(const char *path, kvk_store *store)
                   .file = -1,
                   .lock_file = -1,
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
-                  .changed = PTHREAD_COND_INITIALIZER};
+                  .changed = PTHREAD_COND_INITIALIZER,
+                  .positions.mutex = PTHREAD_MUTEX_INITIALIZER,
+                  .lost_bases.mutex = PTHREAD_MUTEX_INITIALIZER};
     store->env = NULL;
     kvk_status status = hold_directory(made, path, platform_deadline(store->options.timeout_ms));
     if (status == KVK_OK) {

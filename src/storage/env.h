@@ -5,6 +5,7 @@
 
 #include "storage/format.h"
 #include "storage/pages.h"
+#include "storage/recall.h"
 #include "storage/shapes.h"
 
 #include <pthread.h>
@@ -50,6 +51,7 @@ typedef struct env {
     atomic_bool stages_seen; /* the store had staged blocks when last looked at */
     atomic_uint own_stages;
     shape_cache shapes;
+    recall positions, lost_bases; /* session/continuity.c */
 } env;
 
 struct kvk_store {

@@ -87,6 +87,16 @@ kvk_status shape_put(txn *in, const stored_session *of)
     return table_put_sealed(in, &name, of->shape.encoded.data, of->shape.encoded.size);
 }
 
+kvk_status session_as_at(const stored_session *of, int64_t position, stored_session *then)
+{
+    const checkpoint *through = NULL;
+    *then = *of;
+    TRY(retention_rewind(&of->shape, &then->extent, &of->checkpoints, position, &through));
+    then->real_position = max64(of->real_position, of->extent.position);
+    then->checkpoint_owner = through ? through->owner : of->checkpoint_owner;
+    return KVK_OK;
+}
+
 stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at)
 {
     stored_session then = *of;

@@ -29,7 +29,8 @@ static inline bool tallies_equal(const tally *a, const tally *b)
 
 enum {
     SESSION_PINNED = 1,
-    SESSION_UNNAMED = 2
+    SESSION_UNNAMED = 2,
+    SESSION_WITHDRAWN = 4 /* found unsound, so out of the prefix index until its next epoch */
 };
 
 /* The part of a header that is stored just as it is here. */
@@ -69,6 +70,9 @@ static inline uint64_t lane_owner(const stored_session *of, const lane *which)
 
 /* The session as it was at one of its checkpoints. */
 stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at);
+
+/* The rows that a rewind to `position` would leave it. Its checkpoints are loaded. */
+kvk_status session_as_at(const stored_session *of, int64_t position, stored_session *then);
 
 /* Reads the header of the session `of->id`, and then its shape too. */
 kvk_status header_load(txn *in, stored_session *of);

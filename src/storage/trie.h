@@ -12,6 +12,8 @@
 
 #define TRIE_STEP 48
 
+#define FAIL_INDEX() FAIL(KVK_DAMAGED, "the store's index of prefixes is damaged; repair the store")
+
 /* Each model, scope and layout has a trie of each kind. */
 typedef enum trie_kind {
     TRIE_FRONTS, /* a terminal offers every position up to its own */
@@ -67,16 +69,24 @@ kvk_status trie_check(txn *in, const placing *wanted);
 /* Checks every node, and that there are this many terminals. */
 kvk_status trie_check_all(txn *in, uint64_t terminals);
 
+typedef struct trie_query {
+    uint64_t identity;      /* of the model and the scope */
+    const uint64_t *layout; /* the checksum of the only one to accept, or NULL */
+    trie_kind kind;
+    word_source words;
+    int64_t count;
+    const uint64_t *skipped; /* sessions whose terminals do not count */
+    size_t skipped_count;
+} trie_query;
+
 /* What a search found. */
 typedef struct trie_match {
+    bool known;       /* there is such a trie */
     int64_t agreed;   /* how many words some path shares with the prompt */
     int64_t position; /* the highest that is offered; 0 for none */
     uint64_t session;
 } trie_match;
 
-/* Searches the first `count` words in the tries of one kind for a model and scope. `layout` is
- * the checksum of the only layout to accept, or NULL. *known is set if there is such a trie. */
-kvk_status trie_search(txn *in, uint64_t identity, const uint64_t *layout, trie_kind kind,
-                       const word_source *words, int64_t count, trie_match *found, bool *known);
+kvk_status trie_search(txn *in, const trie_query *query, trie_match *found);
 
 #endif

@@ -10,8 +10,6 @@
 #define WORD_BYTES 5
 #define EDGE_KEY_BYTES (KEY_ID_END + TRIE_STEP * WORD_BYTES)
 
-#define FAIL_INDEX() FAIL(KVK_DAMAGED, "the store's index of prefixes is damaged; repair the store")
-
 /* Roots hang on node 0. This is the prefix of those for one model and scope. */
 static inline key key_roots(uint64_t identity, trie_kind kind)
 {

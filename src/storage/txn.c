@@ -159,6 +159,7 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
         return txn_fail(in, error, "write to");
     TRY(begin(in, 0));
     totals before = in->totals;
+    in->first_revision = before.revision;
     TRY(body(in, context));
     bool shows = in->totals.revision != before.revision || in->totals.sessions != before.sessions ||
                  in->totals.budget != before.budget;

@@ -9,6 +9,7 @@ typedef struct txn {
     struct MDB_txn *lmdb;
     struct MDB_cursor *cursors[TABLE_COUNT];
     totals totals;
+    int64_t first_revision; /* the store's, when a write began */
     bool changed;
     bool counts_in_doubt; /* an entry went without its block's count being lowered */
     bool map_full;

@@ -279,7 +279,11 @@ START_TEST(rows_from_an_inexact_base_never_enter_an_exact_session)
     assert_equal(talk_match(talk_new(NULL, &plain_layout, 100)), 55);
     assert_ok(kvk_delete(store, (const char *[]){"chat"}, 1));
     chat->base = resumed;
-    assert_refused(save(chat, 60), KVK_BASE_GONE, "inexact_from");
+    assert_refused(save(chat, 60), KVK_BASE_GONE, "zeroed base");
+    chat->base = (kvk_base){0};
+    talk_save(chat, 70, 0);
+    assert_equal(describe(store, chat->base.session).inexact_from, 20);
+    assert_equal(talk_match(talk_new(NULL, &plain_layout, 100)), 55);
 }
 END_TEST
 

@@ -62,6 +62,10 @@ static kvk_update prepare(kvk_store *handle, const edit *change, prepared *parts
     update.layout = change->omit_layout ? NULL : change->layout;
     update.model = change->wrong_model ? &wrong_model : &right_model;
     update.expect_position = expected_value(change->position_expected, now.position);
+    /* The model has no processes, so it says when it starts a session again on purpose. */
+    if (change->position_expected == EXPECT_NOTHING && change->first == 0 && change->ids &&
+        change->rewind_to == KVK_UNSET && !(change->flags & KVK_REPLACE) && now.position == 0)
+        update.expect_position = 0;
     update.expect_revision = expected_value(change->revision_expected, now.revision);
     update.rewind_to = change->rewind_to;
     update.window = change->window;

@@ -158,6 +158,7 @@ static kvk_status stream_lines(appender *job, int64_t *stored)
             return KVK_OK;
         TRY(lines_blame(&job->input, commit(job, job->step.bytes, &job->step.id, 1)));
         ++*stored;
+        job->update.flags |= KVK_CONTINUE;
         /* Whoever expects something of the first change wants no writer between the others. */
         if (flags.expect_position != KVK_UNSET)
             job->update.expect_position = job->change.position;

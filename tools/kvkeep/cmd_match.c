@@ -37,7 +37,7 @@ static const char *reason_name(kvk_reason reason)
     static const char *const names[] = {
         [KVK_ALL_REUSED] = "all_reused",   [KVK_NEW_TOKENS] = "new_tokens",
         [KVK_OTHER_MODEL] = "other_model", [KVK_CANNOT_GO_BACK] = "cannot_go_back",
-        [KVK_EVICTED] = "evicted",
+        [KVK_EVICTED] = "evicted",         [KVK_UNSOUND] = "unsound",
     };
     return (size_t)reason < COUNT(names) ? names[reason] : "unknown";
 }
