@@ -9,17 +9,17 @@
 
 kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size)
 {
-    TRY(kvf_output_write(&job->output, offset, data, size));
-    return kvf_meter_add(&job->meter, size);
+    return kvf_export_rows(job, &(kvf_array){offset, 1, size, 1}, 0, size, data);
 }
 
 kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row, uint64_t rows,
                            const uint8_t *from)
 {
     size_t run = rows * array->head_bytes;
+    TRY(kvf_checksums_write(&job->checksums, array, rows, from));
     if (rows == array->rows)
-        return kvf_export_bytes(job, array->offset, from, array->heads * run);
-    for (uint64_t head = 0; head < array->heads; head++)
+        TRY(kvf_output_write(&job->output, array->offset, from, array->heads * run));
+    for (uint64_t head = 0; rows < array->rows && head < array->heads; head++)
         TRY(kvf_output_write(&job->output, offset_of(array, head, row), from + head * run, run));
     return kvf_meter_add(&job->meter, array->heads * run);
 }
@@ -158,6 +158,7 @@ kvk_status kvk_export(const kvk_session *session, const char *path,
                       .room = kvf_buffer_bytes(&session->layout)};
     kvk_status status = write_file(&job, path, options);
     kvf_output_close(&job.output);
+    kvf_checksums_free(&job.checksums);
     free(job.buffer);
     if (status != KVK_OK)
         return FAIL(status, "cannot export \"%s\" to %s: %s", session->name, path, kvk_error());

@@ -2,6 +2,7 @@
 #ifndef KVF_EXPORT_H
 #define KVF_EXPORT_H
 
+#include "checksums.h"
 #include "output.h"
 #include "support/sizes.h"
 
@@ -11,6 +12,7 @@ typedef struct kvf_export {
     kvf_meter meter; /* the format's writer sets the total */
     uint8_t *buffer;
     size_t room;
+    kvf_checksums checksums; /* if the format has any, each tensor is written from front to back */
 } kvf_export;
 
 kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size);

@@ -98,6 +98,7 @@ void kvk_file_close(kvk_file *file)
     if (!file)
         return;
     kvf_input_close(&file->input);
+    kvf_checksums_free(&file->checksums);
     kvf_arena_free(&file->memory);
     free(file);
 }

@@ -3,6 +3,7 @@
 #ifndef KVF_FILE_H
 #define KVF_FILE_H
 
+#include "checksums.h"
 #include "kvkeep_formats.h"
 #include "support/arena.h"
 #include "support/input.h"
@@ -34,6 +35,7 @@ struct kvk_file {
     kvf_input input;
     kvf_arena memory;
     kvf_cache cache;
+    kvf_checksums checksums;
 
     /* As kvf_file_fetch(), but `rows` counts only those that the file holds. */
     kvk_status (*read)(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
@@ -52,6 +54,14 @@ struct kvk_file {
 static inline int64_t checkpoint_limit_of(const kvf_cache *cache)
 {
     return cache->max_checkpoints == KVK_UNSET ? KVK_DEFAULT_CHECKPOINTS : cache->max_checkpoints;
+}
+
+/* Reads rows of a safetensors file's tensor. An import that takes any row of a tensor takes the
+ * newest too, so a changed byte fails it before it commits. */
+static inline kvk_status read_checked(kvk_file *file, const kvf_array *array, kvk_range rows,
+                                      void *out)
+{
+    return kvf_checksums_read(&file->checksums, &file->input, array, rows, out);
 }
 
 /* Call it again if the layout's tensors change. */

@@ -2,12 +2,13 @@
 
 #include <errno.h>
 
-kvk_status kvf_json_parse(const char *text, size_t size, json_t **value, size_t *used)
+kvk_status kvf_json_parse(const char *text, size_t size, size_t flags, json_t **value, size_t *used)
 {
     json_error_t error;
     errno = 0;
     *value = json_loadb(text, size,
-                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+                        flags | JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES,
+                        &error);
     *used = (size_t)error.position;
     if (*value)
         return KVK_OK;
@@ -20,7 +21,7 @@ kvk_status kvf_json_parse_small(const char *what, const char *text, json_t **val
     size_t size = strlen(text), used = 0;
     if (size > KVF_JSON_MAX_SMALL)
         return FAIL(KVK_LIMIT, "%s is longer than %d bytes", what, KVF_JSON_MAX_SMALL);
-    kvk_status status = kvf_json_parse(text, size, value, &used);
+    kvk_status status = kvf_json_parse(text, size, 0, value, &used);
     if (status == KVK_OK && used + strspn(text + used, " \t\r\n") < size) {
         json_decref(*value);
         status = FAIL(KVK_INVALID, "it goes on after its value");

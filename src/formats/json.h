@@ -10,8 +10,10 @@
 /* The most text to parse as an array or an object, whose tree can be 50 times as large. */
 #define KVF_JSON_MAX_SMALL 8192
 
-/* Parses the value at the start of `text`. The message is the cause alone. */
-kvk_status kvf_json_parse(const char *text, size_t size, json_t **value, size_t *used);
+/* Parses the value at the start of `text`, with any further `flags` of Jansson's. The message is
+ * the cause alone. */
+kvk_status kvf_json_parse(const char *text, size_t size, size_t flags, json_t **value,
+                          size_t *used);
 
 /* Parses all of a small text. A message begins with `what`. */
 kvk_status kvf_json_parse_small(const char *what, const char *text, json_t **value);

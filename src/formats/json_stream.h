@@ -7,8 +7,6 @@
 #include "kvkeep_formats.h"
 #include "support/input.h"
 
-#define KVF_JSON_MAX_VALUE MIB
-
 typedef struct kvf_json_stream {
     const kvf_input *input;
     uint64_t offset, end; /* in the file: what is not yet in the buffer */
@@ -24,8 +22,18 @@ void kvf_json_close(kvf_json_stream *stream);
 /* Skips white space and shows the next byte, or -1 at the end. */
 kvk_status kvf_json_peek(kvf_json_stream *stream, int *next);
 
-/* Parses a value of at most `limit` bytes, for the caller to json_decref(). */
-kvk_status kvf_json_value(kvf_json_stream *stream, size_t limit, json_t **value);
+/* Parses a small value, for the caller to json_decref(). */
+kvk_status kvf_json_value(kvf_json_stream *stream, json_t **value);
+
+typedef struct kvf_text {
+    char *data; /* for the caller to free, after a failure too */
+    size_t size, capacity;
+    bool had_zero, too_long;
+} kvf_text;
+
+/* Reads a string of any length into a zeroed `text`, which is left empty if it would pass `limit`
+ * bytes. U+0000, which C's strings cannot hold, becomes its symbol, U+2400. */
+kvk_status kvf_json_text(kvf_json_stream *stream, size_t limit, kvf_text *text);
 
 /* Reads an object. `member` is called for each key, and reads its value. */
 typedef kvk_status kvf_json_member(void *context, kvf_json_stream *stream, const char *key);

@@ -5,18 +5,28 @@
 #include <stdio.h>
 
 const mlx_class kvf_mlx_classes[MLX_KINDS] = {
-    [MLX_PLAIN] = {"KVCache", 2, {0}, {1, {MLX_OFFSET}}, 0},
-    [MLX_ROTATING] = {"RotatingKVCache",
-                      2,
-                      {4, {MLX_KEEP, MLX_MAX_SIZE, MLX_OFFSET, MLX_INDEX}},
-                      {4, {MLX_OFFSET, MLX_KEEP, MLX_MAX_SIZE, MLX_INDEX}},
-                      2},
-    [MLX_QUANTISED] = {"QuantizedKVCache",
-                       6,
-                       {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
-                       {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
-                       0},
-    [MLX_ARRAYS] = {"ArraysCache", 0, {0}, {0}, 0},
+    [MLX_PLAIN] = {"KVCache", "plain", 1, .scalars = {1, {MLX_OFFSET}}},
+    [MLX_ROTATING] = {"RotatingKVCache", "rotating", 1,
+                      .scalars = {4, {MLX_OFFSET, MLX_KEEP, MLX_MAX_SIZE, MLX_INDEX}},
+                      .entries = {4, {MLX_KEEP, MLX_MAX_SIZE, MLX_OFFSET, MLX_INDEX}},
+                      .stepped = {5,
+                                  {MLX_KEEP, MLX_MAX_SIZE, MLX_UNNEEDED, MLX_OFFSET, MLX_INDEX}}},
+    [MLX_QUANTISED] = {"QuantizedKVCache", "quantised", 3,
+                       .scalars = {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
+                       .entries = {3, {MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}},
+                       .stepped = {4, {MLX_UNNEEDED, MLX_OFFSET, MLX_GROUP_SIZE, MLX_BITS}}},
+    [MLX_CHUNKED] = {"ChunkedKVCache", "chunked", 1,
+                     .scalars = {3, {MLX_OFFSET, MLX_MAX_SIZE, MLX_START}},
+                     .entries = {2, {MLX_MAX_SIZE, MLX_START}}},
+    [MLX_CONCATENATED] = {"ConcatenateKVCache", "concatenated", .side = 1},
+    [MLX_ARRAYS] = {"ArraysCache", "arrays", .side = 0},
+    [MLX_BATCH] = {"BatchKVCache", NULL, 1,
+                   .scalars = {3, {MLX_OFFSET, MLX_PADDING, MLX_UNNEEDED}}},
+    [MLX_BATCH_ROTATING] = {"BatchRotatingKVCache", NULL, 1,
+                            .scalars = {6,
+                                        {MLX_OFFSET, MLX_PADDING, MLX_MAX_SIZE, MLX_UNNEEDED,
+                                         MLX_INDEX, MLX_UNNEEDED}},
+                            .entries = {4, {MLX_MAX_SIZE, MLX_UNNEEDED, MLX_INDEX, MLX_UNNEEDED}}},
 };
 
 mlx_name kvf_mlx_name(const char *format, ...)
@@ -34,42 +44,74 @@ mlx_name kvf_mlx_class_key(kvk_mlx_layout layout, size_t layer)
     return kvf_mlx_name("%d.%zu", layout == KVK_MLX_0_31 ? 2 : 1, layer);
 }
 
-mlx_name kvf_mlx_path(kvk_mlx_layout layout, mlx_kind kind, size_t layer, size_t index)
+mlx_name kvf_mlx_member_class(kvk_mlx_layout layout, const mlx_cache *cache)
 {
-    if (kind == MLX_QUANTISED)
-        return kvf_mlx_name("%zu.%zu.%zu", layer, index / 3, index % 3);
-    if (kind == MLX_ARRAYS && layout == KVK_MLX_0_32)
-        return kvf_mlx_name("%zu.0.%zu", layer, index);
-    return kvf_mlx_name("%zu.%zu", layer, index);
+    return layout == KVK_MLX_0_31 ? kvf_mlx_name("0.%zu.0.%zu", cache->layer, cache->member)
+                                  : kvf_mlx_name("%zu.%zu.1", cache->layer, cache->member);
+}
+
+mlx_name kvf_mlx_entries(const mlx_cache *cache)
+{
+    return cache->listed ? kvf_mlx_name("0.%zu.1.%zu", cache->layer, cache->member)
+                         : kvf_mlx_name("0.%zu", cache->layer);
+}
+
+static mlx_name item_of(kvk_mlx_layout layout, const mlx_cache *cache, size_t item)
+{
+    if (!cache->listed)
+        return kvf_mlx_name("%zu.%zu", cache->layer, item);
+    return kvf_mlx_name("%zu.%zu.%s%zu", cache->layer, cache->member,
+                        layout == KVK_MLX_0_32 ? "0." : "", item);
+}
+
+mlx_name kvf_mlx_path(kvk_mlx_layout layout, const mlx_cache *cache, size_t index)
+{
+    if (cache->kind == MLX_QUANTISED)
+        return kvf_mlx_name("%s.%zu", item_of(layout, cache, index / 3).text, index % 3);
+    if (cache->kind == MLX_ARRAYS && layout == KVK_MLX_0_32)
+        return kvf_mlx_name("%s.%zu", item_of(layout, cache, 0).text, index);
+    return item_of(layout, cache, index);
+}
+
+mlx_name kvf_mlx_scalar_path(kvk_mlx_layout layout, const mlx_cache *cache, size_t index)
+{
+    return item_of(layout, cache, index + (cache->kind == MLX_ARRAYS ? 1 : 2));
 }
 
 /* With the bits and the group size in a name, they are compared and copied with the layout. */
-mlx_name kvf_mlx_stored_name(const mlx_layer *layer, size_t index)
+static mlx_name own_name(const mlx_cache *cache, size_t index)
 {
-    if (layer->kind == MLX_ARRAYS)
+    if (cache->kind == MLX_ARRAYS)
         return kvf_mlx_name("array_%zu", index);
-    const char *side = index < kvf_mlx_classes[layer->kind].tensor_count / 2 ? "keys" : "values";
-    if (layer->kind != MLX_QUANTISED)
+    const char *side = index < kvf_mlx_classes[cache->kind].side ? "keys" : "values";
+    if (cache->kind != MLX_QUANTISED)
         return kvf_mlx_name("%s", side);
     if (index % 3 > 0)
         return kvf_mlx_name("%s_%s", side, index % 3 == 1 ? "scales" : "biases");
-    return kvf_mlx_name("%s_q%" PRId64 "_g%" PRId64, side, layer->numbers[MLX_BITS],
-                        layer->numbers[MLX_GROUP_SIZE]);
+    return kvf_mlx_name("%s_q%" PRId64 "_g%" PRId64, side, cache->numbers[MLX_BITS],
+                        cache->numbers[MLX_GROUP_SIZE]);
+}
+
+mlx_name kvf_mlx_stored_name(const mlx_cache *cache, size_t index)
+{
+    mlx_name name = own_name(cache, index);
+    bool first = (cache->kind == MLX_ARRAYS ? cache->first_state : cache->first_tensor) == 0;
+    return first ? name : kvf_mlx_name("%s_%zu", name.text, cache->member);
 }
 
 /* The newest row lies just before the index, and older ones wrap round behind the sinks. */
-kvk_range kvf_mlx_run(const mlx_layer *layer, kvk_range positions, int64_t *row)
+kvk_range kvf_mlx_run(const mlx_cache *cache, kvk_range positions, int64_t *row)
 {
-    const int64_t *n = layer->numbers;
-    *row = positions.begin;
-    if (layer->kind != MLX_ROTATING || n[MLX_INDEX] == n[MLX_OFFSET])
+    const int64_t *n = cache->numbers;
+    *row = positions.begin - n[MLX_START];
+    if (cache->kind != MLX_ROTATING || n[MLX_INDEX] == n[MLX_OFFSET])
         return positions;
     if (positions.begin < n[MLX_KEEP])
         return (kvk_range){positions.begin, least(positions.end, n[MLX_KEEP])};
     *row = n[MLX_INDEX] - (n[MLX_OFFSET] - positions.begin);
     if (*row < n[MLX_KEEP])
-        *row += layer->rows - n[MLX_KEEP];
-    return (kvk_range){positions.begin, least(positions.end, positions.begin + layer->rows - *row)};
+        *row += cache->rows - n[MLX_KEEP];
+    return (kvk_range){positions.begin, least(positions.end, positions.begin + cache->rows - *row)};
 }
 
 static kvk_status check_float(const kvk_tensor *tensor)
@@ -96,11 +138,19 @@ static kvk_status check_packed(const int64_t *n, const kvk_tensor *packed)
     return KVK_OK;
 }
 
-kvk_status kvf_mlx_check_tensors(const mlx_layer *layer, const kvk_tensor *tensors)
+kvk_status kvf_mlx_check_tensors(const mlx_cache *cache, const kvk_tensor *tensors)
 {
-    size_t count = kvf_mlx_classes[layer->kind].tensor_count;
-    for (size_t t = 0; t < count; t += count / 2)
-        TRY(layer->kind == MLX_QUANTISED ? check_packed(layer->numbers, &tensors[t])
+    for (size_t t = 0; t < tensor_count_of(cache); t += kvf_mlx_classes[cache->kind].side)
+        TRY(cache->kind == MLX_QUANTISED ? check_packed(cache->numbers, &tensors[t])
                                          : check_float(&tensors[t]));
     return KVK_OK;
+}
+
+int64_t kvf_mlx_ring_inexact_from(const kvk_layout *layout, int64_t position)
+{
+    int64_t from = position;
+    for (size_t i = 0; i < layout->layer_count; i++)
+        if (layout->layers[i].sliding && layout->layers[i].sinks > 0)
+            from = least(from, layout->layers[i].sinks + layout->layers[i].window);
+    return from < position ? from : KVK_UNSET;
 }

@@ -17,13 +17,6 @@ static bool is_from(const kvk_model *model, const char *engine)
     return strcmp(kvf_field_text(model->fields, model->field_count, MLX_ENGINE_FIELD), engine) == 0;
 }
 
-const char *kvf_mlx_model_of(const kvk_model *model)
-{
-    if (is_from(model, "transformers"))
-        return kvf_field_text(model->notes, model->note_count, "source");
-    return model->name;
-}
-
 static kvk_status check_origin(const kvk_session *session)
 {
     const kvk_model *model = &session->model;
@@ -71,29 +64,74 @@ static void read_quantisation(const char *name, int64_t *numbers)
     numbers[MLX_GROUP_SIZE] = group_size ? strtoll(group_size + 2, NULL, 10) : 0;
 }
 
-static mlx_kind kind_of(const kvk_layer *stored)
+static kvk_status fits_no_class(void)
 {
-    if (stored->tensor_count == 0)
-        return MLX_ARRAYS;
-    if (stored->sliding)
-        return MLX_ROTATING;
-    return stored->tensor_count == kvf_mlx_classes[MLX_QUANTISED].tensor_count ? MLX_QUANTISED
-                                                                               : MLX_PLAIN;
+    return FAIL(KVK_UNSUPPORTED,
+                "its tensors fit none of mlx-lm's classes, which hold keys and then values");
 }
 
-static kvk_status check_names(const kvk_layer *stored, const mlx_layer *layer)
+static void infer_class(const kvk_layer *stored, mlx_cache *cache)
 {
-    bool fits = stored->tensor_count == kvf_mlx_classes[layer->kind].tensor_count &&
-                (layer->kind == MLX_ARRAYS || stored->state_count == 0);
-    for (size_t t = 0; fits && t < stored->tensor_count; t++)
-        fits = strcmp(stored->tensors[t].name, kvf_mlx_stored_name(layer, t).text) == 0;
-    for (size_t s = 0; fits && s < stored->state_count; s++)
-        fits = stored->states[s].rank < KVF_ST_MAX_RANK &&
-               kvf_st_dtype_name(stored->states[s].dtype) != NULL;
-    if (!fits)
-        return FAIL(KVK_UNSUPPORTED,
-                    "its tensors fit none of mlx-lm's classes, which hold keys and then values");
-    return KVK_OK;
+    bool quantised = stored->tensor_count == 2 * kvf_mlx_classes[MLX_QUANTISED].side;
+    cache->parts = stored->tensor_count > 0 ? 2 : stored->state_count;
+    if (stored->tensor_count == 0)
+        cache->kind = MLX_ARRAYS;
+    else
+        cache->kind = stored->sliding ? MLX_ROTATING : (quantised ? MLX_QUANTISED : MLX_PLAIN);
+}
+
+/* Takes the next item of MLX_CLASSES_FIELD. */
+static kvk_status read_class(const char **list, mlx_cache *cache)
+{
+    *list += strspn(*list, " ,");
+    cache->listed |= **list == '[';
+    *list += **list == '[';
+    for (cache->kind = MLX_PLAIN; cache->kind < MLX_BATCH; cache->kind++) {
+        mlx_name word = kvf_mlx_name("%s:", kvf_mlx_classes[cache->kind].word);
+        if (strncmp(*list, word.text, strlen(word.text)) != 0)
+            continue;
+        char *end = NULL;
+        cache->parts = strtoul(*list + strlen(word.text), &end, 10);
+        *list = end + (*end == ']');
+        if (cache->parts > 0 && cache->parts <= (cache->kind == MLX_ARRAYS ? KVK_MAX_TENSORS : 2))
+            return KVK_OK;
+    }
+    return FAIL(KVK_UNSUPPORTED,
+                "its model's field \"" MLX_CLASSES_FIELD "\" names no class for it");
+}
+
+/* Which slots are set shows in the names of the layer's state. */
+static kvk_status plan_arrays(const kvk_layer *stored, kvk_mlx_layout layout, mlx_cache *cache)
+{
+    for (size_t slot = 0, s = cache->first_state; slot < cache->parts && s < stored->state_count;
+         slot++) {
+        const kvk_state_tensor *state = &stored->states[s];
+        if (strcmp(state->name, kvf_mlx_stored_name(cache, slot).text) != 0)
+            continue;
+        if (state->rank == KVF_ST_MAX_RANK || !kvf_st_dtype_name(state->dtype))
+            return fits_no_class();
+        cache->filled |= 1U << slot;
+        s++;
+    }
+    if (layout == KVK_MLX_0_31 && (cache->filled & (cache->filled + 1)))
+        return FAIL(KVK_UNSUPPORTED, "it has an empty slot before an array, which the files of "
+                                     "mlx-lm 0.31 cannot have; export it for 0.32");
+    return cache->filled ? KVK_OK : fits_no_class();
+}
+
+static kvk_status check_names(const kvk_layer *stored, mlx_cache *cache)
+{
+    bool slides = cache->kind == MLX_ROTATING || cache->kind == MLX_CHUNKED;
+    if (cache->first_tensor + tensor_count_of(cache) > stored->tensor_count ||
+        slides != stored->sliding || (cache->kind == MLX_CHUNKED && stored->sinks > 0))
+        return fits_no_class();
+    const kvk_tensor *tensors = stored->tensors + cache->first_tensor;
+    if (cache->kind == MLX_QUANTISED)
+        read_quantisation(tensors->name, cache->numbers);
+    for (size_t t = 0; t < tensor_count_of(cache); t++)
+        if (strcmp(tensors[t].name, kvf_mlx_stored_name(cache, t).text) != 0)
+            return fits_no_class();
+    return kvf_mlx_check_tensors(cache, tensors);
 }
 
 static kvk_status check_whole(const kvk_session *session, const kvk_layer *stored)
@@ -113,31 +151,56 @@ static kvk_status check_whole(const kvk_session *session, const kvk_layer *store
 
 /* transformers leaves out the window's oldest row, which mlx-lm drops before it next attends.
  * That row is written as zeros. */
-static kvk_status plan_ring(const kvk_session *session, const kvk_layer *stored, int64_t turn,
-                            mlx_layer *layer)
+static kvk_status plan_window(const kvk_session *session, const kvk_layer *stored,
+                              kvk_mlx_layout layout, int64_t turn, mlx_cache *cache)
 {
-    int64_t *n = layer->numbers, window = stored->window + is_from(&session->model, "transformers");
+    int64_t *n = cache->numbers, window = stored->window + is_from(&session->model, "transformers");
     if (window == 0 || window > INT32_MAX - stored->sinks)
         return FAIL(KVK_UNSUPPORTED, "mlx-lm has no window of %" PRId64 " tokens", window);
     n[MLX_KEEP] = stored->sinks;
     n[MLX_MAX_SIZE] = stored->sinks + window;
-    n[MLX_INDEX] = layer->rows = least(session->position, n[MLX_MAX_SIZE]);
-    bool turned = session->position > layer->rows && turn >= 0 && turn < window;
+    /* 0.31 takes the number of a chunked cache's rows for its offset. It drops the blank ones. */
+    if (cache->kind == MLX_CHUNKED && layout == KVK_MLX_0_31)
+        return KVK_OK;
+    n[MLX_INDEX] = cache->rows = least(session->position, n[MLX_MAX_SIZE]);
+    n[MLX_START] = session->position - cache->rows;
+    bool turned = session->position > cache->rows && turn >= 0 && turn < window;
     if (turned && (session->position - turn) % window > 0)
         n[MLX_INDEX] = stored->sinks + (session->position - turn) % window;
     return KVK_OK;
 }
 
-static kvk_status plan_layer(const kvk_session *session, const kvk_layer *stored, int64_t turn,
-                             mlx_layer *layer)
+/* `classes` is NULL if the layout tells them. */
+static kvk_status plan_layer(const kvk_session *session, size_t i, const char **classes,
+                             int64_t turn, mlx_plan *plan)
 {
-    *layer = (mlx_layer){kind_of(stored), {[MLX_OFFSET] = session->position}, session->position};
-    if (layer->kind == MLX_QUANTISED)
-        read_quantisation(stored->tensors[0].name, layer->numbers);
-    TRY(check_names(stored, layer));
-    TRY(kvf_mlx_check_tensors(layer, stored->tensors));
-    TRY(check_whole(session, stored));
-    return layer->kind == MLX_ROTATING ? plan_ring(session, stored, turn, layer) : KVK_OK;
+    const kvk_layer *stored = &session->layout.layers[i];
+    mlx_cache next = {
+        .layer = i, .numbers[MLX_OFFSET] = session->position, .rows = session->position};
+    const mlx_cache *first_sliding = NULL;
+    do {
+        mlx_cache *cache = &plan->caches[plan->cache_count++];
+        *cache = next;
+        if (classes)
+            TRY(read_class(classes, cache));
+        else
+            infer_class(stored, cache);
+        TRY(cache->kind == MLX_ARRAYS ? plan_arrays(stored, plan->layout, cache)
+                                      : check_names(stored, cache));
+        if (cache->kind != MLX_ARRAYS && stored->sliding) {
+            first_sliding = first_sliding ? first_sliding : cache;
+            TRY(cache->kind == first_sliding->kind
+                    ? plan_window(session, stored, plan->layout, turn, cache)
+                    : fits_no_class());
+        }
+        next.listed = cache->listed;
+        next.member++;
+        next.first_tensor += tensor_count_of(cache);
+        next.first_state += (size_t)__builtin_popcount(cache->filled);
+    } while (classes && next.listed && **classes == ',');
+    if (next.first_tensor < stored->tensor_count || next.first_state < stored->state_count)
+        return fits_no_class();
+    return check_whole(session, stored);
 }
 
 /* Any turn gives a sound ring, so a list that is missing or was edited does no harm. */
@@ -151,14 +214,22 @@ static int64_t next_turn(const char **turns)
     return turn;
 }
 
-kvk_status kvf_mlx_plan(const kvk_session *session, const char *turns, mlx_layer *layers)
+kvk_status kvf_mlx_plan(const kvk_session *session, const char *turns, kvf_arena *memory,
+                        mlx_plan *plan)
 {
+    const kvk_model *model = &session->model;
+    const char *classes = kvf_field_text(model->fields, model->field_count, MLX_CLASSES_FIELD);
+    bool listed = *classes && is_from(model, MLX_ENGINE);
     TRY(check_session(session));
+    /* Each cache that fits has a tensor. */
+    size_t room = session->tensor_count + session->state_count + 1;
+    if (!(plan->caches = kvf_arena_array(memory, room, sizeof *plan->caches)))
+        return FAIL_NO_MEMORY();
     for (size_t i = 0; i < session->layout.layer_count; i++) {
-        const kvk_layer *stored = &session->layout.layers[i];
-        if (stored->number != i)
+        if (session->layout.layers[i].number != i)
             return FAIL(KVK_UNSUPPORTED, "it has no layer %zu, and mlx-lm needs every layer", i);
-        kvk_status status = plan_layer(session, stored, next_turn(&turns), &layers[i]);
+        kvk_status status =
+            plan_layer(session, i, listed ? &classes : NULL, next_turn(&turns), plan);
         if (status != KVK_OK)
             return FAIL(status, "layer %zu: %s", i, kvk_error());
     }

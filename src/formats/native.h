@@ -17,6 +17,9 @@
 #define TENSOR_SPAN_DIGESTS "span_digests"
 #define TENSOR_METADATA "metadata"
 
+/* Outside the prefix, so that releases which do not know it still import the file. */
+#define KEY_CHECKSUMS "kvkeep_checksums"
+
 #define KEY_PREFIX "kvkeep."
 #define KEY_VERSION KEY_PREFIX "version"
 #define KEY_MODEL KEY_PREFIX "model"
@@ -55,7 +58,7 @@ kvk_status kvf_native_open(kvk_file *file, const kvf_st_header *header);
 
 kvk_status kvf_native_write(kvf_export *job);
 
-/* Its first step: the entries of __metadata__. */
+/* One of its steps: the entries of __metadata__. */
 kvk_status kvf_native_write_entries(kvf_st_writer *writer, const kvk_session *session);
 
 #endif

@@ -15,7 +15,7 @@ static kvk_status narrow_ids(kvk_file *file, const kvf_array *ids, kvk_range row
     kvk_ranges all = {1, {rows}};
     for (kvk_range run = {0}; kvf_next_run(&all, IDS_PER_READ, &run);) {
         int64_t wide[IDS_PER_READ];
-        TRY(kvf_input_rows(&file->input, ids, run, wide));
+        TRY(read_checked(file, ids, run, wide));
         for (int64_t i = 0; i < length_of(run); i++) {
             if (wide[i] < INT32_MIN || wide[i] > INT32_MAX)
                 return FAIL(KVK_INVALID,
@@ -36,19 +36,19 @@ static kvk_status read_part(kvk_file *file, const kvk_checkpoint *at, kvk_part p
         const native_checkpoint *then = &places->checkpoints[at - file->cache.checkpoints];
         const kvf_array *array = part == KVK_PART_STATE ? &then->states[index]
                                                         : &then->rows[places->sliding_index[index]];
-        return kvf_input_rows(&file->input, array, rows, out);
+        return read_checked(file, array, rows, out);
     }
     switch (part) {
     case KVK_PART_ROWS:
-        return kvf_input_rows(&file->input, &places->rows[index], rows, out);
+        return read_checked(file, &places->rows[index], rows, out);
     case KVK_PART_STATE:
-        return kvf_input_rows(&file->input, &places->states[index], rows, out);
+        return read_checked(file, &places->states[index], rows, out);
     case KVK_PART_COORDS:
-        return kvf_input_rows(&file->input, &places->coords, rows, out);
+        return read_checked(file, &places->coords, rows, out);
     default:
         return places->ids.head_bytes == sizeof(int64_t)
                    ? narrow_ids(file, &places->ids, rows, out)
-                   : kvf_input_rows(&file->input, &places->ids, rows, out);
+                   : read_checked(file, &places->ids, rows, out);
     }
 }
 
@@ -116,6 +116,11 @@ static kvk_status find_list(native_reading *r, const char *name, kvk_dtype dtype
     return KVK_OK;
 }
 
+static bool is_own_key(const char *key)
+{
+    return starts_with(key, KEY_PREFIX);
+}
+
 /* Dropping a tensor in silence would give a cache that loads and is wrong. */
 static kvk_status check_all_taken(const native_reading *r)
 {
@@ -127,18 +132,45 @@ static kvk_status check_all_taken(const native_reading *r)
             return FAIL(KVK_INVALID, "tensor \"%.200s\" would not be stored: %s",
                         r->header.tensors[i].name, advice);
     for (size_t i = 0; i < r->header.entry_count; i++)
-        if (!r->header.entries[i].taken && starts_with(r->header.entries[i].key, KEY_PREFIX))
+        if (!r->header.entries[i].taken && is_own_key(r->header.entries[i].key))
             return FAIL(KVK_INVALID, "its metadata has the unexpected key %.200s",
                         r->header.entries[i].key);
     return KVK_OK;
 }
 
+static kvk_status check_header(native_reading *r)
+{
+    const kvf_st_entry *sums = kvf_st_find_entry(&r->header, KEY_CHECKSUMS);
+    r->file->checksums.advice = "delete the key " KEY_CHECKSUMS " from its metadata";
+    if (sums)
+        TRY(kvf_st_check(&r->header, sums, is_own_key, &r->file->checksums));
+    for (size_t i = 0; i < r->header.entry_count; i++) {
+        const kvf_st_entry *entry = &r->header.entries[i];
+        if (is_own_key(entry->key) && (entry->had_zero || entry->too_long))
+            return FAIL(KVK_INVALID, "the value of %.200s %s", entry->key,
+                        entry->too_long ? "is too long" : "has a zero byte");
+    }
+    return KVK_OK;
+}
+
+static kvk_status check_still_described(native_reading *r)
+{
+    if (!r->described && kvf_st_take_tensor(&r->header, TENSOR_METADATA))
+        return FAIL(KVK_INVALID,
+                    "it has a tensor \"" TENSOR_METADATA "\" but no " KEY_VERSION
+                    ", like an export that was saved again without its __metadata__, which says "
+                    "what positions it holds; save it with the export's __metadata__");
+    return KVK_OK;
+}
+
 static kvk_status read_header(native_reading *r, lists *found)
 {
+    TRY(check_header(r));
     TRY(kvf_st_refuse_boolean(&r->header));
     ALLOCATE(r->file, r->places, 1);
     r->file->reader = r->places;
     TRY(kvf_native_read_entries(r));
+    TRY(check_still_described(r));
     TRY(kvf_native_read_layers(r));
     if (r->cache->layout.layer_count == 0) {
         TRY(check_all_taken(r));

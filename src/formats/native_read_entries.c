@@ -1,4 +1,5 @@
 /* Reads what __metadata__ says of the session as a whole. */
+#include "foreign.h"
 #include "json.h"
 #include "native_read.h"
 
@@ -159,5 +160,6 @@ kvk_status kvf_native_read_entries(native_reading *r)
     TRY(read_version(r));
     TRY(read_model(r, &r->cache->model));
     TRY(read_settings(r, r->cache));
-    return r->described ? read_positions(r, r->cache) : KVK_OK;
+    return r->described ? read_positions(r, r->cache)
+                        : kvf_foreign_describe(r->file, &r->header, "", NULL, 0, true);
 }

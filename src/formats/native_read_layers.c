@@ -57,7 +57,8 @@ static kvk_status assume_keys_and_values(native_reading *r, kvk_layer *layer)
     tensors[1].name = "values";
     kvf_name values = kvf_native_rows_name(NULL, layer->number, "values");
     layer->tensors = tensors;
-    layer->tensor_count = kvf_st_take_tensor(&r->header, values.text) ? 2 : 1;
+    const kvf_st_tensor *found = kvf_st_take_tensor(&r->header, values.text);
+    layer->tensor_count = found && !has_no_width(&found->shape) ? 2 : 1;
     return KVK_OK;
 }
 

@@ -35,8 +35,8 @@ kvk_status kvf_native_load_spans(kvk_file *file, const kvf_array *spans, const k
     for (kvk_range run = {0}; kvf_next_run(&all, SPANS_PER_READ, &run);) {
         kvk_range positions[SPANS_PER_READ];
         uint8_t digest[SPANS_PER_READ][KVK_DIGEST_BYTES];
-        TRY(kvf_input_rows(&file->input, spans, run, positions));
-        TRY(kvf_input_rows(&file->input, digests, run, digest));
+        TRY(read_checked(file, spans, run, positions));
+        TRY(read_checked(file, digests, run, digest));
         for (int64_t i = 0; i < length_of(run); i++) {
             loaded[run.begin + i].positions = positions[i];
             memcpy(loaded[run.begin + i].digest, digest[i], KVK_DIGEST_BYTES);
@@ -77,6 +77,6 @@ kvk_status kvf_native_load_metadata(kvk_file *file, const kvf_array *text)
         return FAIL(KVK_LIMIT, "its metadata is past the limit of %d bytes", KVK_MAX_METADATA);
     char *loaded = NULL;
     ALLOCATE(file, loaded, text->rows);
-    TRY(kvf_input_read(&file->input, text->offset, loaded, text->rows));
+    TRY(read_checked(file, text, (kvk_range){0, (int64_t)text->rows}, loaded));
     return split_metadata(file, loaded, text->rows);
 }

@@ -68,6 +68,18 @@ static kvk_status place_layers(writing *w, moment when, size_t *at)
     return KVK_OK;
 }
 
+/* Whether its tensors alone, taken from position 0, say the truth. */
+static bool is_exact_prefix(const kvk_session *session)
+{
+    for (size_t i = 0; i < session->layout.layer_count; i++) {
+        const kvk_layer *layer = &session->layout.layers[i];
+        kvk_ranges held = kvk_layer_holds(layer, &session->history.kept, session->position);
+        if (layer->tensor_count > 0 && kvk_ranges_size(&held) < session->position)
+            return false;
+    }
+    return session->inexact_from == KVK_UNSET;
+}
+
 static kvk_status place_others(writing *w)
 {
     const kvk_session *session = w->session;
@@ -84,7 +96,8 @@ static kvk_status place_others(writing *w)
     }
     for (size_t i = 0; i < w->metadata_count; i++)
         text += strlen(w->metadata[i].key) + strlen(w->metadata[i].value) + 2;
-    if (text > 0)
+    /* No plain file has this tensor, so a copy that has lost __metadata__ is refused. */
+    if (text > 0 || !is_exact_prefix(session))
         TRY(place(w, AT_METADATA, TENSOR_METADATA, (kvf_st_shape){KVK_U8, 1, {text}}));
     return KVK_OK;
 }
@@ -92,15 +105,15 @@ static kvk_status place_others(writing *w)
 /* The widest elements go first, which aligns every tensor with no padding. */
 static kvk_status write_header(writing *w)
 {
-    kvf_st_begin(&w->writer, &w->job->output);
-    TRY(kvf_native_write_entries(&w->writer, w->session));
+    kvf_st_begin(&w->writer, &w->job->output, &w->job->checksums);
     for (w->element_bytes = 8; w->element_bytes > 0; w->element_bytes /= 2) {
         TRY(place_others(w));
         for (size_t i = 0, at = AT_LAYERS; i < w->moment_count; i++)
             TRY(place_layers(w, w->moments[i], &at));
     }
+    TRY(kvf_native_write_entries(&w->writer, w->session));
     uint64_t data_offset = 0;
-    TRY(kvf_st_end(&w->writer, &data_offset));
+    TRY(kvf_st_end(&w->writer, KEY_CHECKSUMS, &data_offset));
     for (size_t i = 0; i < w->places; i++)
         w->offsets[i] += data_offset;
     w->job->meter.total = w->writer.data_bytes;
@@ -214,7 +227,7 @@ static kvk_status write_all(writing *w)
     TRY(write_metadata(w));
     for (size_t i = 0, at = AT_LAYERS; i < w->moment_count; i++)
         TRY(write_layers(w, w->moments[i], &at));
-    return KVK_OK;
+    return kvf_st_finish(&w->writer, KEY_CHECKSUMS);
 }
 
 kvk_status kvf_native_write(kvf_export *job)

@@ -256,6 +256,9 @@ kvk_status kvf_check_extends(kvk_file *file, const kvk_session *session, kvf_met
     uint64_t before = meter->done;
     kvk_status status = compare_data(&c);
     free(c.stored);
+    /* The difference may be damage to the file, which replacing the session would not mend. */
+    if (status == KVK_CONFLICT)
+        TRY(kvf_checksums_finish(&file->checksums, &file->input, NULL));
     if (status == KVK_OK && meter->done == before && holds_anything(session))
         return FAIL(KVK_CONFLICT, "they hold nothing in common that shows one continues the other");
     return status;

@@ -3,6 +3,7 @@
 #ifndef KVF_SAFETENSORS_H
 #define KVF_SAFETENSORS_H
 
+#include "checksums.h"
 #include "kvkeep_formats.h"
 #include "output.h"
 #include "support/arena.h"
@@ -30,6 +31,12 @@ kvk_dtype kvf_st_dtype(const char *name);
 /* False if the size overflows. */
 bool kvf_st_bytes(const kvf_st_shape *shape, uint64_t *bytes);
 
+/* Of rows. Engines keep such values where attention needs only keys. */
+static inline bool has_no_width(const kvf_st_shape *shape)
+{
+    return shape->rank >= 3 && shape->sizes[shape->rank - 1] == 0;
+}
+
 /* "F16 [2, 5, 64]", for messages. */
 typedef struct kvf_st_text {
     char text[32 + 24 * KVF_ST_MAX_RANK];
@@ -44,11 +51,14 @@ typedef struct kvf_st_tensor {
     kvf_st_shape shape;
     uint64_t offset, bytes; /* in the file */
     bool taken;
+    bool boolean; /* it is listed as U8, so that a reader may first say more */
 } kvf_st_tensor;
 
 typedef struct kvf_st_entry {
     const char *key, *value;
     bool taken;
+    bool had_zero; /* see kvf_json_text() */
+    bool too_long; /* the value is left empty */
 } kvf_st_entry;
 
 typedef struct kvf_st_header {
@@ -57,7 +67,6 @@ typedef struct kvf_st_header {
     kvf_st_entry *entries; /* of __metadata__, by key */
     size_t entry_count;
     kvf_arena text;
-    const char *boolean; /* a BOOL tensor, listed as U8, so that a reader may first say more */
 } kvf_st_header;
 
 /* Whether a file that starts with these bytes is meant as safetensors. */
@@ -70,31 +79,43 @@ void kvf_st_free(kvf_st_header *header);
 /* kvkeep stores no BOOL tensor. */
 kvk_status kvf_st_refuse_boolean(const kvf_st_header *header);
 
+/* Checks the tensors' names and shapes, and the entries that `covers` chooses, against the
+ * checksums in `entry`. Then `sums` can check the data. */
+kvk_status kvf_st_check(const kvf_st_header *header, const kvf_st_entry *entry,
+                        bool (*covers)(const char *key), kvf_checksums *sums);
+
+/* NULL if it is missing. */
+kvf_st_entry *kvf_st_find_entry(const kvf_st_header *header, const char *key);
+
 /* These mark what they find as taken, and return NULL if it is missing. */
-const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name);
+kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name);
 const char *kvf_st_take_entry(kvf_st_header *header, const char *key);
 
 /* ---- Writing ------------------------------------------------------------ */
 
-/* Streams a header: begin, one or more entries, any tensors, end. */
+/* Streams a header: begin, any tensors, any entries, end; and after the data, finish. */
 typedef struct kvf_st_writer {
     const kvf_output *output;
+    kvf_checksums *sums;
     kvk_status status;
-    bool has_entries, has_tensors;
-    uint64_t offset;     /* of the buffer, in the file */
-    uint64_t data_bytes; /* of the tensors so far */
+    bool has_entries;
+    uint64_t offset;      /* of the buffer, in the file */
+    uint64_t data_bytes;  /* of the tensors so far */
+    uint64_t sums_offset; /* of the place that is kept for them */
     size_t filled;
     char buffer[16 << 10];
 } kvf_st_writer;
 
-void kvf_st_begin(kvf_st_writer *writer, const kvf_output *output);
-kvk_status kvf_st_add_entry(kvf_st_writer *writer, const char *key, const char *value);
+void kvf_st_begin(kvf_st_writer *writer, const kvf_output *output, kvf_checksums *sums);
 
 /* Places a tensor after those before it. *offset counts from the start of the data. */
 kvk_status kvf_st_add_tensor(kvf_st_writer *writer, const char *name, const kvf_st_shape *shape,
                              uint64_t *offset);
 
-/* The data starts at *data_offset, a multiple of 8. */
-kvk_status kvf_st_end(kvf_st_writer *writer, uint64_t *data_offset);
+kvk_status kvf_st_add_entry(kvf_st_writer *writer, const char *key, const char *value);
+
+/* `key` is that of the checksums. The data starts at *data_offset, a multiple of 8. */
+kvk_status kvf_st_end(kvf_st_writer *writer, const char *key, uint64_t *data_offset);
+kvk_status kvf_st_finish(kvf_st_writer *writer, const char *key);
 
 #endif

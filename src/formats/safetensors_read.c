@@ -7,13 +7,15 @@
 enum {
     MAX_TEXT = 28 * MIB,
     MAX_TENSORS = KVK_MAX_FILE_TENSORS,
-    MAX_ENTRIES = 65536
+    MAX_ENTRIES = 65536,
+    MAX_LONG_VALUES = KVK_MAX_METADATA + MIB /* together; the others are skipped */
 };
 
 typedef struct parser {
     kvf_st_header *header;
     uint64_t data_offset;
     bool has_metadata;
+    size_t long_bytes;
 } parser;
 
 bool kvf_st_recognise(const uint8_t *start, size_t size)
@@ -42,13 +44,12 @@ static void *with_room(void *items, size_t count, size_t size, size_t limit)
     return realloc(items, (size_t)least(most(2 * (int64_t)count, 1), (int64_t)limit) * size);
 }
 
-static kvk_status add_entry(kvf_st_header *header, const char *key, const char *value)
+static kvk_status add_entry(kvf_st_header *header, kvf_st_entry entry)
 {
     if (header->entry_count == MAX_ENTRIES)
         return FAIL(KVK_LIMIT, "__metadata__ has more than %d keys", MAX_ENTRIES);
-    kvf_st_entry entry = {0};
-    TRY(keep_text(header, key, &entry.key));
-    TRY(keep_text(header, value, &entry.value));
+    TRY(keep_text(header, entry.key, &entry.key));
+    TRY(keep_text(header, entry.value, &entry.value));
     kvf_st_entry *entries =
         with_room(header->entries, header->entry_count, sizeof entry, MAX_ENTRIES);
     if (!entries)
@@ -78,10 +79,15 @@ static kvk_status read_entry(void *context, kvf_json_stream *stream, const char 
     TRY(kvf_json_peek(stream, &next));
     if (next != '"')
         return FAIL(KVK_INVALID, "the value of \"%s\" in __metadata__ is not a string", key);
-    json_t *value = NULL;
-    TRY(kvf_json_value(stream, KVF_JSON_MAX_VALUE, &value));
-    kvk_status status = add_entry(context, key, json_string_value(value));
-    json_decref(value);
+    parser *p = context;
+    kvf_text value = {0};
+    int64_t limit = most(MAX_LONG_VALUES - (int64_t)p->long_bytes, KVF_JSON_MAX_SMALL);
+    kvk_status status = kvf_json_text(stream, (size_t)limit, &value);
+    p->long_bytes += value.size > KVF_JSON_MAX_SMALL ? value.size : 0;
+    if (status == KVK_OK)
+        status = add_entry(p->header,
+                           (kvf_st_entry){key, value.data, false, value.had_zero, value.too_long});
+    free(value.data);
     return status;
 }
 
@@ -93,9 +99,9 @@ static kvk_status read_metadata(parser *p, kvf_json_stream *stream)
     int next = 0;
     TRY(kvf_json_peek(stream, &next));
     if (next == '{')
-        return kvf_json_object(stream, read_entry, p->header);
+        return kvf_json_object(stream, read_entry, p);
     json_t *value = NULL;
-    TRY(kvf_json_value(stream, KVF_JSON_MAX_SMALL, &value));
+    TRY(kvf_json_value(stream, &value));
     bool absent = json_is_null(value);
     json_decref(value);
     return absent ? KVK_OK : FAIL(KVK_INVALID, "__metadata__ is not an object");
@@ -109,20 +115,22 @@ static kvk_status unknown_dtype(const char *name, const char *dtype)
 
 kvk_status kvf_st_refuse_boolean(const kvf_st_header *header)
 {
-    return header->boolean ? unknown_dtype(header->boolean, "BOOL") : KVK_OK;
+    for (size_t i = 0; i < header->tensor_count; i++)
+        if (header->tensors[i].boolean)
+            return unknown_dtype(header->tensors[i].name, "BOOL");
+    return KVK_OK;
 }
 
-static kvk_status parse_shape(kvf_st_header *header, const json_t *json, const char *name,
-                              kvf_st_shape *shape)
+static kvk_status parse_shape(const json_t *json, kvf_st_tensor *tensor)
 {
+    const char *name = tensor->name;
+    kvf_st_shape *shape = &tensor->shape;
     const char *dtype = json_string_value(json_object_get(json, "dtype"));
     const json_t *sizes = json_object_get(json, "shape");
     if (!dtype || !json_is_array(sizes))
         return FAIL(KVK_INVALID, "tensor \"%s\" lacks a dtype or a shape", name);
-    bool boolean = strcmp(dtype, "BOOL") == 0;
-    if (boolean && !header->boolean)
-        TRY(keep_text(header, name, &header->boolean));
-    if (!(shape->dtype = boolean ? KVK_U8 : kvf_st_dtype(dtype)))
+    tensor->boolean = strcmp(dtype, "BOOL") == 0;
+    if (!(shape->dtype = tensor->boolean ? KVK_U8 : kvf_st_dtype(dtype)))
         return unknown_dtype(name, dtype);
     if (json_array_size(sizes) > KVF_ST_MAX_RANK)
         return FAIL(KVK_LIMIT, "tensor \"%s\" has more than %d dimensions", name, KVF_ST_MAX_RANK);
@@ -135,7 +143,7 @@ static kvk_status parse_shape(kvf_st_header *header, const json_t *json, const c
 static kvk_status parse_tensor(parser *p, const char *name, const json_t *json)
 {
     kvf_st_tensor tensor = {.name = name};
-    TRY(parse_shape(p->header, json, name, &tensor.shape));
+    TRY(parse_shape(json, &tensor));
     const json_t *offsets = json_object_get(json, "data_offsets");
     uint64_t ends[2] = {0};
     if (json_array_size(offsets) != 2 || !kvf_json_sizes(offsets, ends, 2) || ends[1] < ends[0])
@@ -154,7 +162,7 @@ static kvk_status read_member(void *context, kvf_json_stream *stream, const char
     if (strcmp(key, "__metadata__") == 0)
         return read_metadata(context, stream);
     json_t *json = NULL;
-    TRY(kvf_json_value(stream, KVF_JSON_MAX_SMALL, &json));
+    TRY(kvf_json_value(stream, &json));
     kvk_status status = parse_tensor(context, key, json);
     json_decref(json);
     return status;
@@ -254,12 +262,26 @@ void kvf_st_free(kvf_st_header *header)
     kvf_arena_free(&header->text);
 }
 
+kvk_status kvf_st_check(const kvf_st_header *header, const kvf_st_entry *entry,
+                        bool (*covers)(const char *key), kvf_checksums *sums)
+{
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        const kvf_st_tensor *tensor = &header->tensors[i];
+        TRY(kvf_checksums_add_tensor(sums, tensor->name, kvf_st_describe(&tensor->shape).text,
+                                     tensor->offset, tensor->bytes));
+    }
+    for (size_t i = 0; i < header->entry_count; i++)
+        if (&header->entries[i] != entry && covers(header->entries[i].key))
+            kvf_checksums_add_entry(sums, header->entries[i].key, header->entries[i].value);
+    return kvf_checksums_load(sums, entry->key, entry->value);
+}
+
 static void *find(const char *name, void *items, size_t count, size_t size)
 {
     return count > 0 ? bsearch((const void *)&name, items, count, size, by_name) : NULL;
 }
 
-const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name)
+kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name)
 {
     kvf_st_tensor *tensor = find(name, header->tensors, header->tensor_count, sizeof *tensor);
     if (tensor)
@@ -267,9 +289,14 @@ const kvf_st_tensor *kvf_st_take_tensor(kvf_st_header *header, const char *name)
     return tensor;
 }
 
+kvf_st_entry *kvf_st_find_entry(const kvf_st_header *header, const char *key)
+{
+    return find(key, header->entries, header->entry_count, sizeof *header->entries);
+}
+
 const char *kvf_st_take_entry(kvf_st_header *header, const char *key)
 {
-    kvf_st_entry *entry = find(key, header->entries, header->entry_count, sizeof *entry);
+    kvf_st_entry *entry = kvf_st_find_entry(header, key);
     if (!entry)
         return NULL;
     entry->taken = true;

@@ -41,27 +41,31 @@ static void put_json(kvf_st_writer *writer, json_t *value)
     json_decref(value);
 }
 
-static kvk_status put_member(kvf_st_writer *writer, const char *before, const char *key,
-                             json_t *value)
+static void put_key(kvf_st_writer *writer, const char *key)
 {
-    put_text(writer, before);
     put_json(writer, json_string(key));
     put_text(writer, ":");
+}
+
+static kvk_status put_member(kvf_st_writer *writer, const char *key, json_t *value)
+{
+    put_key(writer, key);
     put_json(writer, value);
+    put_text(writer, ",");
     return writer->status;
 }
 
-void kvf_st_begin(kvf_st_writer *writer, const kvf_output *output)
+static void begin_entries(kvf_st_writer *writer)
 {
-    *writer = (kvf_st_writer){.output = output, .offset = KVF_ST_LENGTH_BYTES};
-    put_text(writer, "{\"__metadata__\":{");
+    if (!writer->has_entries)
+        put_text(writer, "\"__metadata__\":{");
+    writer->has_entries = true;
 }
 
-kvk_status kvf_st_add_entry(kvf_st_writer *writer, const char *key, const char *value)
+void kvf_st_begin(kvf_st_writer *writer, const kvf_output *output, kvf_checksums *sums)
 {
-    const char *before = writer->has_entries ? "," : "";
-    writer->has_entries = true;
-    return put_member(writer, before, key, json_string(value));
+    *writer = (kvf_st_writer){.output = output, .sums = sums, .offset = KVF_ST_LENGTH_BYTES};
+    put_text(writer, "{");
 }
 
 kvk_status kvf_st_add_tensor(kvf_st_writer *writer, const char *name, const kvf_st_shape *shape,
@@ -71,22 +75,40 @@ kvk_status kvf_st_add_tensor(kvf_st_writer *writer, const char *name, const kvf_
     *offset = writer->data_bytes;
     if (!kvf_st_bytes(shape, &bytes) || bytes > INT64_MAX - *offset)
         return FAIL(KVK_LIMIT, "tensor \"%s\" is too large for a file", name);
+    TRY(kvf_checksums_add_tensor(writer->sums, name, kvf_st_describe(shape).text, *offset, bytes));
     writer->data_bytes += bytes;
     json_t *json = json_pack("{s:s, s:o, s:[II]}", "dtype", kvf_st_dtype_name(shape->dtype),
                              "shape", kvf_json_of_sizes(shape->sizes, shape->rank), "data_offsets",
                              (json_int_t)*offset, (json_int_t)writer->data_bytes);
-    const char *before = writer->has_tensors ? "," : "},";
-    writer->has_tensors = true;
-    return put_member(writer, before, name, json);
+    return put_member(writer, name, json);
 }
 
-kvk_status kvf_st_end(kvf_st_writer *writer, uint64_t *data_offset)
+kvk_status kvf_st_add_entry(kvf_st_writer *writer, const char *key, const char *value)
 {
-    put_text(writer, writer->has_tensors ? "}" : "}}");
-    put("       ", (8 - (writer->offset + writer->filled) % 8) % 8, writer);
+    begin_entries(writer);
+    kvf_checksums_add_entry(writer->sums, key, value);
+    return put_member(writer, key, json_string(value));
+}
+
+kvk_status kvf_st_end(kvf_st_writer *writer, const char *key, uint64_t *data_offset)
+{
+    begin_entries(writer);
+    put_key(writer, key);
+    put_text(writer, "\"");
     TRY(writer->status);
     TRY(flush(writer));
+    writer->sums_offset = writer->offset;
+    writer->offset += kvf_checksums_length(writer->sums);
+    put_text(writer, "\"}}");
+    put("       ", (8 - (writer->offset + writer->filled) % 8) % 8, writer);
+    TRY(flush(writer));
     *data_offset = writer->offset;
+    kvf_checksums_place(writer->sums, writer->offset);
     uint64_t length = writer->offset - KVF_ST_LENGTH_BYTES;
     return kvf_output_write(writer->output, 0, &length, sizeof length);
+}
+
+kvk_status kvf_st_finish(kvf_st_writer *writer, const char *key)
+{
+    return kvf_checksums_store(writer->sums, key, writer->output, writer->sums_offset);
 }

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import save_file
 
 
@@ -36,6 +37,16 @@ def noise(dtype, *shape):
 
 def contents(tensors):
     return {name: (array.dtype, array.shape, array.tobytes()) for name, array in tensors.items()}
+
+
+def metadata_of(path, checksums=False):
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    for key in [key for key, text in metadata.items() if text.startswith("kvkeep-xxh3")]:
+        if not checksums:
+            del metadata[key]
+            metadata |= {key: ""} if key == "2.0" else {}
+    return metadata
 
 
 def store(tensors, metadata=None):

@@ -277,8 +277,10 @@ START_TEST(checkpoint_that_differs_is_a_conflict)
     const char *entry = strstr((char *)bytes + 8, "\"checkpoints.10.layers.1.");
     assert_that(entry, "the file has no tensor of the checkpoint");
     int64_t offset = strtoll(strchr(strstr(entry, "data_offsets"), '[') + 1, NULL, 10);
+    int64_t checksums_key = strstr((char *)bytes + 8, "kvkeep_checksums") - (char *)bytes;
     free(bytes);
     flip_bit("file", 8 + (int64_t)length + offset);
+    overwrite_byte("file", checksums_key, '_');
     assert_refused(import_as("copy", "file"), KVK_CONFLICT, "checkpoint at 10", "layer 1");
 }
 END_TEST

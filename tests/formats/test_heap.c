@@ -186,9 +186,8 @@ static const struct {
     int digits;
 } floods[] = {
     {"{'a':[", "[%0*d],", "longer than 8192 bytes", -1},
-    {"{'__metadata__':{'a':'", "%0*d", "longer than 1048576 bytes", 100},
     {"{'__metadata__':{", "'%0*d':'',", "more than 65536 keys", 1},
-    {"{'__metadata__':{", "'a':'%0*d',", "28 MiB", 1000000},
+    {"{'__metadata__':{", "'a':'%0*d',", "28 MiB", 8000},
     {"{", "'%0*d':{'dtype':'U8','shape':[0],'data_offsets':[0,0]},", "tensors", 200},
 };
 
@@ -203,6 +202,22 @@ START_TEST(flooded_header_is_refused_in_bounded_heap)
     start_measuring();
     assert_fails(import_as("chat", "file"), KVK_LIMIT, floods[_i].cause);
     assert_bounded("refusal");
+}
+END_TEST
+
+START_TEST(long_foreign_value_is_skipped_in_bounded_heap)
+{
+    char *header = allocate(62 * MIB);
+    sprintf(header,
+            "{'__metadata__':{'prompt':'%0*d'},"
+            "'layers.0.keys':{'dtype':'U8','shape':[1,3,1],'data_offsets':[0,3]}}",
+            (int)(60 * MIB), 0);
+    write_safetensors("file", header, 3);
+    free(header);
+    start_measuring();
+    assert_ok(import_as("chat", "file"));
+    assert_bounded("import");
+    assert_equal(imported.position, 3);
 }
 END_TEST
 
@@ -277,6 +292,7 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 600); /* the largest layout is slow under a sanitizer */
     tcase_add_test(tests, largest_description_fits_the_header_and_the_heap);
     tcase_add_loop_test(tests, flooded_header_is_refused_in_bounded_heap, 0, COUNT(floods));
+    tcase_add_test(tests, long_foreign_value_is_skipped_in_bounded_heap);
     tests = add_store_case(suite, "allocation");
     tcase_add_test(tests, failed_allocation_changes_nothing);
     tcase_add_test(tests, failed_allocation_among_checkpoints_changes_nothing);

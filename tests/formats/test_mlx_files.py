@@ -1,11 +1,13 @@
 """Files in mlx-lm's layouts, sound and damaged. tests/mlx has the real mlx-lm."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
-from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from running import contents, noise, on_chat, refusal, store, store_described
+from running import contents, metadata_of, noise, on_chat, refusal, store, store_described
 
 KEYS = noise("f2", 1, 2, 9, 8)
 RING = KEYS[:, :, [0, 7, 8, 5, 6]]
@@ -49,8 +51,7 @@ def assert_exports(layout, *flags):
     on_chat("export", "out", "--format", "mlx", *flags)
     tensors, metadata = sample(layout)
     assert contents(load_file("out")) == contents(tensors)
-    with safe_open("out", "numpy") as file:
-        assert file.metadata() == metadata
+    assert metadata_of("out") == metadata
 
 
 @pytest.mark.parametrize(("layout", "other"), [("0.31", "0.32"), ("0.32", "0.31")])
@@ -121,7 +122,14 @@ def number(value):
         ("0.31", {"0.2": KEYS}, {}, 'tensor "0.2" is no part'),
         ("0.31", {"3.0": None}, {}, "layer 3: it has no arrays"),
         ("0.31", {"3.0": np.ones((1, 2), bool)}, {}, "dtype BOOL"),
-        ("0.31", {}, {"2.1": "ChunkedKVCache"}, 'layer 1: its class is "ChunkedKVCache"'),
+        ("0.31", {}, {"2.1": "NovelCache"}, 'layer 1: its class is "NovelCache"'),
+        ("0.31", {}, {"2.0": "CacheList"}, "layer 0: its CacheList names no member"),
+        ("0.31", {}, {"0.0": "scale=2"}, 'the key "0.0" is no part'),
+        ("0.31", {}, {"0.0.0": "2"}, 'the key "0.0.0" is a setting'),
+        ("0.31", {}, {"0.3.0": ""}, "without saying which slot"),
+        ("0.31", {}, {"0.3.0": "2", "0.3.1": "2"}, "no ascending list"),
+        ("0.31", {}, {"0.3.0": "2", "0.3.1": "0", "0.3.2": "3"}, "belongs to a batch"),
+        ("0.31", {}, {"1.prompt": "x" * (10 << 20)}, "over 8 MiB of metadata"),
         ("0.31", {}, {"0.1.3": None}, '"0.1.3" is missing'),
         ("0.31", {}, {"0.1.2": "9x"}, "not a count"),
         ("0.31", {}, {"0.1.2": "10"}, "has read 10 tokens, but earlier layers have read 9"),
@@ -158,12 +166,123 @@ def refused_export():
 
 
 def test_a_session_from_elsewhere_gets_the_newest_layout():
-    described = {"model": "qwen3", "field.engine": "transformers", "note.source": "org/tiny"}
-    store_described(pair(), 9, [PAIR], **described)
+    store_described(pair(), 9, [PAIR], model="org/tiny")
     on_chat("export", "out", "--format", "mlx")
     assert contents(load_file("out")) == contents({"0.0": KEYS, "0.1": KEYS, "0.2": number(9)})
-    with safe_open("out", "numpy") as file:
-        assert file.metadata()["0.model"] == "org/tiny"
+    assert metadata_of("out")["0.model"] == "org/tiny"
+
+
+def session_metadata(key, value):
+    return {"metadata": np.frombuffer(f"{key}\0{value}\0".encode(), "u1")}
+
+
+TRANSFORMERS = {"model": "qwen3", "field.engine": "transformers", "note.source": "org/tiny"}
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        TRANSFORMERS | {"field.adapters": "pirate"},
+        TRANSFORMERS | {"field.weights": "perhaps with a merged adapter"},
+        {"model": "org/tiny", "field.of_next_year": "on"},
+        {"model": "org/tiny", "field.engine": "another"},
+        {"model": "org/tiny", "field.engine": "mlx-lm", "inexact_from": "0"},
+    ],
+)
+def test_a_model_is_named_only_if_the_name_says_all(described):
+    store_described(pair() | session_metadata("model", "org/tiny"), 9, [PAIR], **described)
+    on_chat("export", "out", "--format", "mlx")
+    assert metadata_of("out")["0.model"].startswith("unknown")
+    assert "mlx.model" in metadata_of("out")["0.model"]
+    on_chat("import", "out", "--replace")
+    shown = on_chat("show")
+    assert shown["model"] == ""
+    assert shown["inexact_from"] == (0 if "inexact_from" in described else None)
+
+    on_chat("rm")
+    store_described(pair() | session_metadata("mlx.model", "./merged"), 9, [PAIR], **described)
+    on_chat("export", "out", "--format", "mlx")
+    assert metadata_of("out")["0.model"] == "./merged"
+
+
+def test_what_a_file_says_of_its_adapter_is_part_of_its_model():
+    on_chat("import", save("0.32", metadata={"0.adapter_path": "pirate"}))
+    assert "file.adapter_path" in refusal("import", save("0.32"))
+    on_chat("export", "out", "--format", "mlx")
+    assert metadata_of("out")["0.adapter_path"] == "pirate"
+    assert metadata_of("out")["0.model"].startswith("unknown")
+
+
+def test_a_ring_that_no_model_has_is_inexact_once_it_is_full():
+    on_chat("import", save("0.32"))
+    assert on_chat("show")["inexact_from"] == 5
+
+
+@pytest.mark.parametrize("ascii_only", [False, True])
+def test_long_text_is_read_whole_wherever_its_characters_fall(ascii_only):
+    prompt = 'é😀\\"\n☃\\u0041\0x' * 70_001
+    data = Path(save("0.32", metadata={"0.prompt": prompt})).read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(data[8:start]), ensure_ascii=ascii_only).encode()
+    Path("long").write_bytes(len(header).to_bytes(8, "little") + header + data[start:])
+    on_chat("import", "long")
+    on_chat("export", "out", "--format", "mlx")
+    on_chat("import", "out", "--replace")
+    whole = on_chat("show")["metadata"]["prompt"] == prompt.replace("\0", "␀")
+    assert whole
+
+
+def swift(*layers):
+    """A file as savePromptCache of mlx-swift-lm lays it out, from classes, states and metaStates."""
+    tensors, metadata = {}, {}
+    for i, (name, arrays, entries) in enumerate(layers):
+        tensors |= {f"{i}.{j}": array.copy() for j, array in enumerate(arrays)}
+        metadata |= {f"2.{i}": name} | {f"0.{i}.{j}": str(x) for j, x in enumerate(entries)}
+    save_file(tensors, "swift", metadata)
+    return "swift"
+
+
+PACKED = [noise("u4", 1, 2, 9, 8), noise("f2", 1, 2, 9, 2), noise("f2", 1, 2, 9, 2)]
+ARRAY = noise("f4", 1, 3, 2)
+
+
+@pytest.mark.parametrize("later", [[], ["requested", "true"]])
+def test_swifts_file_comes_back_as_pythons(later):
+    layers = [
+        ("KVCache", [KEYS, KEYS[..., :4]], [""]),
+        ("RotatingKVCache", [RING, RING], [1, 5, 256, 9, 3, *later]),
+        ("QuantizedKVCache", PACKED * 2, [256, 9, 32, 4]),
+        ("ArraysCache", [ARRAY], [1, "0"]),
+    ]
+    on_chat("import", swift(*layers), "--model", "tiny")
+    assert_exports("0.31")
+
+
+def test_swifts_sparse_state_keeps_its_slot():
+    on_chat("import", swift(("KVCache", [KEYS, KEYS], [""]), ("MambaCache", [ARRAY], [2, "1"])))
+    assert [x["name"] for x in on_chat("show")["layers"][1]["states"]] == ["array_1"]
+    assert "export it for 0.32" in refused_export()
+    on_chat("export", "out", "--format", "mlx", "--mlx-layout", "0.32")
+    assert load_file("out")["1.0.1"].tobytes() == ARRAY.tobytes()
+    assert load_file("out")["1.0.0"].size == 0
+
+
+def test_swifts_list_is_split_among_its_members():
+    entries = [3, "MambaCache", 1, 2, 2, "1", "QuantizedKVCache", 6, 4, 256, 9, 32, 4]
+    entries += ["KVCache", 2, 1, ""]
+    arrays = [ARRAY, *PACKED, *PACKED, KEYS, KEYS[..., :0]]
+    on_chat("import", swift(("CacheList", arrays, entries)))
+    on_chat("export", "out", "--format", "mlx", "--mlx-layout", "0.32")
+    paths = ["0.0.0.0.1", *(f"0.1.0.{i // 3}.{i % 3}" for i in range(6)), "0.2.0.0", "0.2.0.1"]
+    expected = contents(dict(zip(paths, arrays, strict=True)))
+    assert expected.items() <= contents(load_file("out")).items()
+    assert "does not fit" in refusal("import", swift(("CacheList", arrays, entries[:-1])))
+
+
+def test_swifts_quantisation_without_biases_is_refused_by_name():
+    assert "Swift" in refusal(
+        "import", swift(("QuantizedKVCache", PACKED[:2] * 2, [256, 9, 32, 4]))
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 """The real safetensors package reads what kvkeep writes, and the reverse."""
 
+import ctypes
 import json
+from ctypes.util import find_library
 
 import numpy as np
 import pytest
-from safetensors import deserialize, safe_open
+from safetensors import deserialize
 from safetensors.numpy import load_file, save_file
 
-from running import contents, noise, run, store
+from running import contents, metadata_of, noise, on_chat, refusal, run, store
 
 NUMPY_DTYPES = ["f8", "f4", "f2", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 
@@ -19,11 +21,6 @@ def kvkeep(*arguments, text=""):
 def export():
     run("export", "store", "chat", "out.safetensors")
     return "out.safetensors"
-
-
-def metadata_of(path):
-    with safe_open(path, "numpy") as file:
-        return file.metadata()
 
 
 def append(rows, *flags):
@@ -157,3 +154,112 @@ def test_every_tensor_is_aligned(tmp_path):
     header = json.loads(data[8:start])
     for name, array in tensors.items():
         assert (start + header[name]["data_offsets"][0]) % array.itemsize == 0, name
+
+
+def exported_everything():
+    store(*everything())
+    path = export()
+    on_chat("rm")
+    return {name: x.copy() for name, x in load_file(path).items()}, metadata_of(path, True)
+
+
+def test_checksums_stay_true_when_the_package_saves_the_file_again():
+    tensors, metadata = exported_everything()
+    store(tensors, metadata | {"format": "np"})
+    assert metadata_of(export(), True) == metadata
+
+
+@pytest.mark.parametrize("name", everything()[0])
+def test_a_tensor_that_was_edited_is_named(name):
+    tensors, metadata = exported_everything()
+    tensors[name].view("u1").flat[0] ^= 1
+    save_file(tensors, "edited", metadata)
+    assert f'tensor "{name}" does not match its checksum' in refusal("import", "edited")
+
+
+def test_the_refusal_gives_the_way_to_import_an_edit():
+    tensors, metadata = exported_everything()
+    tensors["layers.1.index"][:] = 7
+    save_file(tensors, "edited", metadata)
+    assert "delete the key kvkeep_checksums" in refusal("import", "edited")
+    del metadata["kvkeep_checksums"]
+    store(tensors, metadata)
+    assert contents(load_file(export())) == contents(tensors)
+
+
+def xxh3(data, seed=0):
+    function = ctypes.CDLL(find_library("xxhash")).XXH3_64bits_withSeed
+    function.restype = ctypes.c_uint64
+    return function(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(seed))
+
+
+def test_checksums_are_as_the_docs_define_them():
+    keys, tokens = noise("f2", 3, 3000, 128), noise("i4", 3000)
+    store({"layers.0.keys": keys, "tokens": tokens})
+    listed = f" {xxh3(keys.transpose(1, 0, 2).tobytes()):016x} {xxh3(tokens.tobytes()):016x}"
+    pairs = metadata_of(export()) | {"kvkeep_checksums": listed}
+    pairs |= {"layers.0.keys": "F16 [3, 3000, 128]", "tokens": "I32 [3000]"}
+    header = sum(xxh3(text.encode(), xxh3(name.encode())) for name, text in pairs.items()) % 2**64
+    assert metadata_of(export(), True)["kvkeep_checksums"] == f"kvkeep-xxh3 {header:016x}{listed}"
+
+
+@pytest.mark.parametrize(
+    ("described", "layer", "count"),
+    [
+        ({"position": "9", "kept": "[[0,1],[7,9]]"}, {}, 3),
+        ({"position": "9", "kept": "[[0,9]]"}, {"window": 3, "sinks": 0}, None),
+        ({"position": "3", "kept": "[[0,3]]", "inexact_from": "1"}, {}, 3),
+    ],
+)
+def test_what_is_no_exact_prefix_needs_its_metadata(described, layer, count):
+    tensors = {"layers.0.keys": noise("f2", 1, 3, 2)}
+    tensors |= {"tokens": noise("i4", count)} if count else {}
+    layer = json.dumps({"tensors": [["keys", "f16"]], "states": []} | layer)
+    entries = described | {"version": "1", "layers.0": layer}
+    store(tensors, {f"kvkeep.{key}": text for key, text in entries.items()})
+    save_file(load_file(export()), "bare")
+    assert "saved again without its __metadata__" in refusal("import", "bare", "--replace")
+
+
+def test_an_exact_prefix_imports_without_its_metadata():
+    append([[1], [2], [3]], "--model", "tiny")
+    save_file(load_file(export()), "bare")
+    on_chat("rm")
+    on_chat("import", "bare", "--model", "tiny")
+    assert kvkeep("match", "store", "--model", "tiny", text="[0, 1, 2]")["tokens"] == 3
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [{"prompt": "word " * 300_000}, {"prompt": "a\0b"}, {"a\0": "", "a": ""}, {"k" * 999: "v"}],
+    ids=["long", "zero", "zero in a key", "long key"],
+)
+def test_foreign_metadata_may_be_any_text(foreign):
+    assert store({"layers.0.keys": noise("f2", 2, 3, 8)}, foreign)["position"] == 3
+
+
+def test_values_of_no_width_are_absent():
+    keys = {"layers.0.keys": noise("f2", 2, 3, 8)}
+    store(keys | {"layers.0.values": np.zeros((2, 3, 0), "f2")})
+    assert contents(load_file(export())) == contents(keys)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_adapter"),
+    [
+        ("adapter_path", "pirate", True),
+        ("useLoRA", "true", True),
+        ("peft", "é" * 3000, True),
+        ("adapter_path", "None", False),
+        ("exploration", "1", False),
+        ("kv_lora_rank", "512", False),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_cache_of_an_adapter_is_not_offered_to_the_plain_model(key, value, is_adapter):
+    save_file({"layers.0.keys": noise("f2", 1, 3, 2), "tokens": np.arange(3)}, "in", {key: value})
+    on_chat("import", "in", "--model", "tiny")
+    found = kvkeep("match", "store", "--model", "tiny", text="[0, 1, 2]")
+    assert found["tokens"] == (0 if is_adapter else 3)
+    kind = "field" if is_adapter else "note"
+    assert metadata_of(export())[f"kvkeep.{kind}.file.{key}"] == value[:2048]

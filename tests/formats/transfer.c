@@ -1,5 +1,6 @@
 #include "transfer.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -122,6 +123,13 @@ void write_safetensors(const char *path, const char *header, size_t data_bytes)
     free(bytes);
 }
 
+void overwrite_byte(const char *path, int64_t offset, uint8_t byte)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    assert_equal(pwrite(fd, &byte, 1, offset), 1);
+    close(fd);
+}
+
 bool watch(void *context, uint64_t done, uint64_t total)
 {
     watcher *seen = context;
@@ -148,7 +156,7 @@ static const kvk_layer rich_layers[] = {
     {.number = 10, .tensors = mixed, .tensor_count = 4, .sliding = true, .window = 5, .sinks = 1},
     {.number = UINT32_MAX, .states = states, .state_count = 3},
 };
-static const kvk_layout rich_layout = {rich_layers, COUNT(rich_layers), 3};
+const kvk_layout rich_layout = {rich_layers, COUNT(rich_layers), 3};
 static const kvk_field fields[] = {{"rope \"base\"", "1e4\n"}, {"weights", ""}};
 static const kvk_field notes[] = {{"weights", "\xc3\xbc\x01"}};
 static const kvk_model rich_model = {"tiny/model", fields, 2, notes, 1};

@@ -23,6 +23,8 @@ void assert_described_alike(const char *name, const char *other);
  * for a double quote, and each ` for an escaped one. */
 void write_safetensors(const char *path, const char *header, size_t data_bytes);
 
+void overwrite_byte(const char *path, int64_t offset, uint8_t byte);
+
 /* A progress callback that checks its numbers, and cancels at the `calls_left`th call. */
 typedef struct watcher {
     int64_t calls_left;
@@ -32,5 +34,6 @@ bool watch(void *context, uint64_t done, uint64_t total);
 
 /* A session with something of everything but size, grown to `position`. */
 void grow_rich(const char *name, int64_t position);
+extern const kvk_layout rich_layout;
 
 #endif

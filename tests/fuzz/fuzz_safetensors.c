@@ -101,6 +101,10 @@ static void seed_export(kvk_store *handle, const char *name)
     uint8_t *bytes = read_file(CACHE, &size);
     add_seed(bytes, size);
     memcpy(&length, bytes, sizeof length);
+    /* With checksums, no changed input would get past them. */
+    char *key = memmem(bytes, size, "kvkeep_checksums", strlen("kvkeep_checksums"));
+    require(key);
+    *key = '_';
     memmove(bytes + sizeof length - 1, bytes + sizeof length, length);
     bytes[sizeof length - 1 + length] = 0;
     add_seed(bytes + sizeof length - 1, size - (sizeof length - 1));
@@ -146,6 +150,34 @@ static const char newer_mlx[] =
     TENSOR("2.1", "F32", "0", "58,58")
     TENSOR("2.2", "F32", "0", "58,58")
     "}\0" "keysssvalues" "\4\0\0\0\0\0\0\0\2\0\0\0\3\0\0\0" "keyskeys..valsvals.." "\4\0\0\0" "arrays";
+
+static const char listed_mlx[] =
+    "{\"__metadata__\":{\"0.0.0.0\":\"ArraysCache\",\"0.0.0.1\":\"KVCache\",\"0.0.1.0\":\"\","
+    "\"0.0.1.1\":\"\",\"0.1.0\":\"2\",\"0.1.1\":\"1\",\"1.lora\":\"\\u0000\\ud83d\\ude00\","
+    "\"0.2.0\":\"2\",\"0.2.1\":\"MambaCache\",\"0.2.2\":\"1\",\"0.2.3\":\"2\",\"0.2.4\":\"2\","
+    "\"0.2.5\":\"1\",\"0.2.6\":\"KVCache\",\"0.2.7\":\"2\",\"0.2.8\":\"1\",\"0.2.9\":\"\","
+    "\"2.0\":\"CacheList\",\"2.1\":\"ChunkedKVCache\",\"2.2\":\"CacheList\",\"2.3\":\"BatchKVCache\"}"
+    TENSOR("0.0.0", "F16", "1,3", "0,6")
+    TENSOR("0.1.0", "F16", "1,1,3,1", "6,12")
+    TENSOR("0.1.1", "F32", "1,1,3,0", "12,12")
+    TENSOR("1.0", "F16", "1,1,3,1", "12,18")
+    TENSOR("1.1", "F16", "1,1,3,1", "18,24")
+    TENSOR("2.0", "F16", "1,3", "24,30")
+    TENSOR("2.1", "F16", "1,1,3,1", "30,36")
+    TENSOR("2.2", "F16", "1,1,3,1", "36,42")
+    TENSOR("3.0", "F16", "1,1,4,1", "42,50")
+    TENSOR("3.1", "F16", "1,1,4,1", "50,58")
+    TENSOR("3.2", "I32", "1", "58,62")
+    TENSOR("3.3", "I32", "1", "62,66")
+    "}\0" "arrayskeysss" "keysssvalues" "arrayskeysssvalues" "..keysss..values" "\3\0\0\0\1\0\0\0";
+
+static const char newer_listed_mlx[] =
+    "{\"__metadata__\":{\"1.0\":\"CacheList\",\"2.0\":\"\"}"
+    TENSOR("0.0.0.0", "F16", "1,1,3,1", "0,6")
+    TENSOR("0.0.0.1", "F16", "1,1,3,1", "6,12")
+    TENSOR("0.0.0.2", "I32", "", "12,16")
+    TENSOR("0.0.1", "I32", "7", "16,44")
+    "}\0" "keysssvalues" "\3\0\0\0" "K\0\0\0V\0\0\0C\0\0\0a\0\0\0c\0\0\0h\0\0\0e\0\0\0";
 /* clang-format on */
 
 static void seed_mlx(const char *seed, size_t size)
@@ -167,6 +199,8 @@ void fuzz_prepare(void)
     add_seed(foreign, sizeof foreign - 1);
     seed_mlx(older_mlx, sizeof older_mlx - 1);
     seed_mlx(newer_mlx, sizeof newer_mlx - 1);
+    seed_mlx(listed_mlx, sizeof listed_mlx - 1);
+    seed_mlx(newer_listed_mlx, sizeof newer_listed_mlx - 1);
     sample_size = sample_make().size;
     kvk_store *handle = NULL;
     require_ok(sample_open(KVK_INSPECT, &handle));

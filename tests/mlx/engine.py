@@ -12,6 +12,7 @@ INSTALLED = Path(__file__).parents[2] / ".deps/mlx"
 assert (INSTALLED / "installed").exists(), "run tools/setup.sh test"
 sys.path.append(str(INSTALLED / "core"))
 mx = importlib.import_module("mlx.core")
+tree_flatten = importlib.import_module("mlx.utils").tree_flatten
 mx.set_default_device(mx.cpu)
 # On a CPU, compiling runs the C++ compiler for each function.
 mx.disable_compile()
@@ -29,6 +30,41 @@ SIZES = {
 SETTINGS = {
     "llama": {},
     "gemma3_text": {"sliding_window": 8, "sliding_window_pattern": 2},
+    "falcon_h1": {
+        "mamba_d_ssm": 32,
+        "mamba_n_heads": 2,
+        "mamba_d_head": 16,
+        "mamba_d_state": 8,
+        "mamba_chunk_size": 8,
+    },
+    "deepseek_v32": {
+        "index_head_dim": 16,
+        "index_n_heads": 2,
+        "index_topk": 4,
+        "kv_lora_rank": 16,
+        "q_lora_rank": 16,
+        "qk_rope_head_dim": 8,
+        "qk_nope_head_dim": 8,
+        "v_head_dim": 8,
+        "rope_parameters": {"rope_theta": 1e4},
+    },
+    "llama4": {
+        "text_config": SIZES
+        | {
+            "model_type": "llama4_text",
+            "num_hidden_layers": 4,
+            "attention_bias": False,
+            "attention_chunk_size": 8,
+            "interleave_moe_layer_step": 9,
+            "intermediate_size_mlp": 32,
+            "max_position_embeddings": 512,
+            "num_experts_per_tok": 1,
+            "num_local_experts": 2,
+            "rope_scaling": None,
+            "rope_theta": 1e4,
+            "use_qk_norm": True,
+        }
+    },
     "lfm2": {
         "max_position_embeddings": 512,
         "norm_eps": 1e-5,

@@ -1,0 +1,151 @@
+#include "transfer.h"
+
+#include <stdlib.h>
+
+static void grow_with_checkpoints(const char *name, int64_t position)
+{
+    grow_rich(name, 10);
+    kvk_update update = planned((batch_plan){.session = name,
+                                             .layout = &rich_layout,
+                                             .first = 10,
+                                             .tokens = 10,
+                                             .state_position = 20})
+                            ->update;
+    update.flags = KVK_CHECKPOINT;
+    apply(&update);
+    grow_rich(name, position);
+}
+
+static const kvk_layout *ring_layout(void)
+{
+    static shape built;
+    if (built.layout.layer_count == 0) {
+        shape_add_attention(&built, 2, KVK_F16, 2, 2);
+        shape_slide(&built, 6, 0);
+    }
+    return &built.layout;
+}
+
+/* The ring is turned, so that its newest row is not its last. */
+static void grow_ring(const char *name, int64_t position)
+{
+    static const kvk_field turns = {"mlx.turns", "0 1"};
+    kvk_update update = next_tokens(name, ring_layout(), position);
+    update.metadata = &turns;
+    update.metadata_count = 1;
+    apply(&update);
+}
+
+static const struct {
+    kvk_format format;
+    kvk_mlx_layout layout;
+    void (*make)(const char *name, int64_t position);
+} kinds[] = {
+    {KVK_FORMAT_SAFETENSORS, KVK_MLX_AS_SAVED, grow_with_checkpoints},
+    {KVK_FORMAT_MLX, KVK_MLX_0_31, grow_ring},
+    {KVK_FORMAT_MLX, KVK_MLX_0_32, grow_ring},
+};
+
+static void export_grown(size_t kind, const char *name, int64_t position)
+{
+    kvk_export_options options = kvk_export_options_init();
+    options.format = kinds[kind].format;
+    options.mlx_layout = kinds[kind].layout;
+    kinds[kind].make(name, position);
+    assert_ok(export_with(name, name, &options));
+}
+
+static int64_t data_offset_of(const char *path)
+{
+    size_t size = 0;
+    uint64_t *start = read_file(path, &size);
+    int64_t offset = 8 + (int64_t)*start;
+    free(start);
+    return offset;
+}
+
+START_TEST(any_flipped_bit_of_a_header_is_refused_or_changes_nothing)
+{
+    export_grown((size_t)_i, "file", 30);
+    assert_ok(import_as("sound", "file"));
+    size_t size = 0, bits = 8 * (size_t)data_offset_of("file"), accepted = 0;
+    uint8_t *bytes = read_file("file", &size);
+    for (size_t i = 0; i < bits; i++) {
+        set_context("bit %zu of byte %zu", i % 8, i / 8);
+        bytes[i / 8] ^= (uint8_t)(1U << i % 8);
+        overwrite_byte("file", (int64_t)i / 8, bytes[i / 8]);
+        bytes[i / 8] ^= (uint8_t)(1U << i % 8);
+        if (import_over("copy", "file") == KVK_OK) {
+            assert_described_alike("copy", "sound");
+            accepted++;
+        }
+        overwrite_byte("file", (int64_t)i / 8, bytes[i / 8]);
+    }
+    free(bytes);
+    assert_that(accepted <= 8 * strlen("kvkeep_checksums"), "%zu changes were accepted", accepted);
+}
+END_TEST
+
+/* The session is new, is extended, already has all of the file, or is to be replaced. */
+START_TEST(any_changed_byte_of_a_tensor_is_refused_by_name)
+{
+    export_grown((size_t)_i, "shorter", 20);
+    export_grown((size_t)_i, "file", 30);
+    assert_ok(import_as("whole", "file"));
+    assert_ok(import_as("part", "shorter"));
+    remember_store();
+    for (int64_t at = data_offset_of("file"); at < file_size("file"); at++) {
+        set_context("byte %lld", (long long)at);
+        flip_bit("file", at);
+        assert_fails(import_as("new", "file"), KVK_INVALID, "tensor \"", "checksum", "on purpose");
+        assert_fails(import_as("part", "file"), KVK_INVALID, "tensor \"", "checksum");
+        assert_fails(import_as("whole", "file"), KVK_INVALID, "tensor \"", "checksum");
+        assert_fails(import_over("part", "file"), KVK_INVALID, "tensor \"", "checksum");
+        flip_bit("file", at);
+    }
+    assert_store_unchanged();
+    assert_ok(import_as("part", "file"));
+}
+END_TEST
+
+/* Only the newest rows are stored, and the session has dropped those before them. */
+START_TEST(tensor_is_checked_though_only_some_of_it_is_needed)
+{
+    static shape built;
+    shape_add_attention(&built, 1, KVK_F32, 3, 256);
+    grow("chat", &built.layout, 1000);
+    assert_ok(export_to("chat", "file"));
+    grow_under("copy", &built.layout, 900, 10, KVK_UNSET);
+    flip_bit("file", file_size("file") - 1000);
+    assert_refused(import_as("copy", "file"), KVK_INVALID, "\"layers.0.values\"", "checksum");
+    flip_bit("file", file_size("file") - 1000);
+    assert_ok(import_as("copy", "file"));
+    assert_holds(store, "copy", 0, "890-999");
+    assert_intact("copy");
+}
+END_TEST
+
+START_TEST(file_that_changes_while_it_is_open_is_checked_again)
+{
+    kvk_file *file = NULL;
+    grow("chat", &plain_layout, 10);
+    assert_ok(export_to("chat", "file"));
+    assert_ok(kvk_file_open("file", &file));
+    assert_ok(kvk_import(store, "first", file, NULL, NULL));
+    flip_bit("file", file_size("file") - 1);
+    assert_refused(kvk_import(store, "second", file, NULL, NULL), KVK_INVALID, "layers.1.values");
+    kvk_file_close(file);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("checksums");
+    TCase *tests = add_store_case(suite, "checksums");
+    tcase_add_loop_test(tests, any_flipped_bit_of_a_header_is_refused_or_changes_nothing, 0,
+                        COUNT(kinds));
+    tcase_add_loop_test(tests, any_changed_byte_of_a_tensor_is_refused_by_name, 0, COUNT(kinds));
+    tcase_add_test(tests, tensor_is_checked_though_only_some_of_it_is_needed);
+    tcase_add_test(tests, file_that_changes_while_it_is_open_is_checked_again);
+    return suite;
+}
