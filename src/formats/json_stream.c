@@ -128,7 +128,7 @@ static kvk_status append(kvf_text *text, const json_t *piece, size_t limit)
     const char *from = json_string_value(piece);
     size_t size = text->too_long ? 0 : json_string_length(piece);
     size_t needed = text->size + size * strlen(ZERO_SYMBOL) + 1;
-    if (needed > text->capacity) {
+    if (!text->data || needed > text->capacity) {
         size_t capacity = needed + text->size / 4;
         char *larger = realloc(text->data, capacity);
         if (!larger)

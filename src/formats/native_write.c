@@ -68,16 +68,12 @@ static kvk_status place_layers(writing *w, moment when, size_t *at)
     return KVK_OK;
 }
 
-/* Whether its tensors alone, taken from position 0, say the truth. */
-static bool is_exact_prefix(const kvk_session *session)
+/* Whether its tensors alone would pass for a prefix that other prompts may reuse, and not be one.
+ */
+static bool needs_description(const kvk_session *session)
 {
-    for (size_t i = 0; i < session->layout.layer_count; i++) {
-        const kvk_layer *layer = &session->layout.layers[i];
-        kvk_ranges held = kvk_layer_holds(layer, &session->history.kept, session->position);
-        if (layer->tensor_count > 0 && kvk_ranges_size(&held) < session->position)
-            return false;
-    }
-    return session->inexact_from == KVK_UNSET;
+    bool whole = kvk_ranges_size(&session->history.kept) == session->position;
+    return session->has_ids && (!whole || session->inexact_from != KVK_UNSET);
 }
 
 static kvk_status place_others(writing *w)
@@ -97,7 +93,7 @@ static kvk_status place_others(writing *w)
     for (size_t i = 0; i < w->metadata_count; i++)
         text += strlen(w->metadata[i].key) + strlen(w->metadata[i].value) + 2;
     /* No plain file has this tensor, so a copy that has lost __metadata__ is refused. */
-    if (text > 0 || !is_exact_prefix(session))
+    if (text > 0 || needs_description(session))
         TRY(place(w, AT_METADATA, TENSOR_METADATA, (kvf_st_shape){KVK_U8, 1, {text}}));
     return KVK_OK;
 }

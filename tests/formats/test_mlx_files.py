@@ -233,7 +233,7 @@ def test_long_text_is_read_whole_wherever_its_characters_fall(ascii_only):
 
 
 def swift(*layers):
-    """A file as savePromptCache of mlx-swift-lm lays it out, from classes, states and metaStates."""
+    """A file as mlx-swift-lm lays it out, from classes, states and metaStates."""
     tensors, metadata = {}, {}
     for i, (name, arrays, entries) in enumerate(layers):
         tensors |= {f"{i}.{j}": array.copy() for j, array in enumerate(arrays)}

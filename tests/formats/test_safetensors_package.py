@@ -204,19 +204,18 @@ def test_checksums_are_as_the_docs_define_them():
 
 
 @pytest.mark.parametrize(
-    ("described", "layer", "count"),
+    "described",
     [
-        ({"position": "9", "kept": "[[0,1],[7,9]]"}, {}, 3),
-        ({"position": "9", "kept": "[[0,9]]"}, {"window": 3, "sinks": 0}, None),
-        ({"position": "3", "kept": "[[0,3]]", "inexact_from": "1"}, {}, 3),
+        {"position": "9", "kept": "[[0,1],[7,9]]"},
+        {"position": "3", "kept": "[[0,3]]", "inexact_from": "1"},
     ],
 )
-def test_what_is_no_exact_prefix_needs_its_metadata(described, layer, count):
-    tensors = {"layers.0.keys": noise("f2", 1, 3, 2)}
-    tensors |= {"tokens": noise("i4", count)} if count else {}
-    layer = json.dumps({"tensors": [["keys", "f16"]], "states": []} | layer)
-    entries = described | {"version": "1", "layers.0": layer}
+def test_what_is_no_exact_prefix_never_becomes_one(described):
+    tensors = {"layers.0.keys": noise("f2", 1, 3, 2), "tokens": np.arange(3)}
+    layer = json.dumps({"tensors": [["keys", "f16"]], "states": []})
+    entries = described | {"version": "1", "model": "tiny", "layers.0": layer}
     store(tensors, {f"kvkeep.{key}": text for key, text in entries.items()})
+    assert kvkeep("match", "store", "--model", "tiny", text="[0, 1, 2]")["tokens"] <= 1
     save_file(load_file(export()), "bare")
     assert "saved again without its __metadata__" in refusal("import", "bare", "--replace")
 
