@@ -7,6 +7,7 @@
  * - Call kvg_settle() of mapping.h on the first state, before looking at its sections. The bytes do
  *   not tell an indexer from a window. States that are parsed like that one need nothing.
  * - Set `ids` before writing a state.
+ * - Unless kvg_can_copy_part(), llama_memory_seq_cp() of a range aborts the process.
  * - kvg_rotation() of mapping.h gives the model's field for what the state says of its rotation.
  * - From build 9601 on, a window has only the cells that the last token saw: n_swa, or with chunked
  *   attention those of its chunk. */
@@ -82,6 +83,14 @@ static inline size_t kvg_own_tensors(const kvg_section *section)
 static inline bool kvg_recurs(const kvg_state *state)
 {
     return state->section_count > 0 && state->sections[state->section_count - 1].recurrent;
+}
+
+/* To another sequence: not to another stream, nor with an indexer beside recurrent layers. */
+static inline bool kvg_can_copy_part(const kvg_state *state)
+{
+    const kvg_section *first = state->sections;
+    return !first->recurrent && first->streams == 1 &&
+           !(first->indexer_layers > 0 && kvg_recurs(state));
 }
 
 /* Beside recurrent layers an indexer has no RoPE, and needs the extended cell only for the ids. */
