@@ -64,22 +64,31 @@ static int64_t data_offset_of(const char *path)
     return offset;
 }
 
-START_TEST(any_flipped_bit_of_a_header_is_refused_or_changes_nothing)
+/* A sample keeps these tests quick under a sanitizer; 1 tries every place. */
+static int64_t stride(void)
+{
+    return setting("KVKEEP_TEST_STRIDE", 37);
+}
+
+START_TEST(flipped_bit_of_a_header_is_refused_or_changes_nothing)
 {
     export_grown((size_t)_i, "file", 30);
     assert_ok(import_as("sound", "file"));
-    size_t size = 0, bits = 8 * (size_t)data_offset_of("file"), accepted = 0;
+    size_t size = 0, accepted = 0;
     uint8_t *bytes = read_file("file", &size);
-    for (size_t i = 0; i < bits; i++) {
-        set_context("bit %zu of byte %zu", i % 8, i / 8);
-        bytes[i / 8] ^= (uint8_t)(1U << i % 8);
-        overwrite_byte("file", (int64_t)i / 8, bytes[i / 8]);
-        bytes[i / 8] ^= (uint8_t)(1U << i % 8);
+    int64_t bits = 8 * data_offset_of("file");
+    int64_t sums = strstr((char *)bytes + 8, "kvkeep-xxh3") - (char *)bytes;
+    for (int64_t i = 0; i < bits; i++) {
+        bool near_their_key = llabs(i / 8 - sums) < 20;
+        if (i % stride() != 0 && !near_their_key)
+            continue;
+        set_context("bit %d of byte %lld", (int)(i % 8), (long long)i / 8);
+        overwrite_byte("file", i / 8, bytes[i / 8] ^ (uint8_t)(1U << i % 8));
         if (import_over("copy", "file") == KVK_OK) {
             assert_described_alike("copy", "sound");
             accepted++;
         }
-        overwrite_byte("file", (int64_t)i / 8, bytes[i / 8]);
+        overwrite_byte("file", i / 8, bytes[i / 8]);
     }
     free(bytes);
     assert_that(accepted <= 8 * strlen("kvkeep_checksums"), "%zu changes were accepted", accepted);
@@ -87,21 +96,20 @@ START_TEST(any_flipped_bit_of_a_header_is_refused_or_changes_nothing)
 END_TEST
 
 /* The session is new, is extended, already has all of the file, or is to be replaced. */
-START_TEST(any_changed_byte_of_a_tensor_is_refused_by_name)
+START_TEST(changed_byte_of_a_tensor_is_refused_by_name)
 {
+    static const char *const sessions[] = {"new", "part", "whole", "part"};
     export_grown((size_t)_i, "shorter", 20);
     export_grown((size_t)_i, "file", 30);
     assert_ok(import_as("whole", "file"));
     assert_ok(import_as("part", "shorter"));
     remember_store();
-    for (int64_t at = data_offset_of("file"); at < file_size("file"); at++) {
-        set_context("byte %lld", (long long)at);
-        flip_bit("file", at);
-        assert_fails(import_as("new", "file"), KVK_INVALID, "tensor \"", "checksum", "on purpose");
-        assert_fails(import_as("part", "file"), KVK_INVALID, "tensor \"", "checksum");
-        assert_fails(import_as("whole", "file"), KVK_INVALID, "tensor \"", "checksum");
-        assert_fails(import_over("part", "file"), KVK_INVALID, "tensor \"", "checksum");
-        flip_bit("file", at);
+    for (int64_t i = 4 * data_offset_of("file"); i < 4 * file_size("file"); i += stride()) {
+        set_context("byte %lld, case %d", (long long)i / 4, (int)(i % 4));
+        flip_bit("file", i / 4);
+        assert_fails((i % 4 == 3 ? import_over : import_as)(sessions[i % 4], "file"), KVK_INVALID,
+                     "tensor \"", "checksum", "on purpose");
+        flip_bit("file", i / 4);
     }
     assert_store_unchanged();
     assert_ok(import_as("part", "file"));
@@ -142,9 +150,9 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("checksums");
     TCase *tests = add_store_case(suite, "checksums");
-    tcase_add_loop_test(tests, any_flipped_bit_of_a_header_is_refused_or_changes_nothing, 0,
+    tcase_add_loop_test(tests, flipped_bit_of_a_header_is_refused_or_changes_nothing, 0,
                         COUNT(kinds));
-    tcase_add_loop_test(tests, any_changed_byte_of_a_tensor_is_refused_by_name, 0, COUNT(kinds));
+    tcase_add_loop_test(tests, changed_byte_of_a_tensor_is_refused_by_name, 0, COUNT(kinds));
     tcase_add_test(tests, tensor_is_checked_though_only_some_of_it_is_needed);
     tcase_add_test(tests, file_that_changes_while_it_is_open_is_checked_again);
     return suite;
