@@ -424,7 +424,9 @@ enum {
     KVK_CHECKPOINT = 8, /* keep one at the new position, where any state must have been taken */
     KVK_PIN = 16,       /* from now on, never drop the session to make room */
     KVK_UNPIN = 32,
-    KVK_CONTINUE = 64 /* KVK_CONFLICT if this process wrote the session, and it was dropped since */
+    /* New tokens continue a session: KVK_CONFLICT if it is missing, unless this process deleted or
+     * renamed it, or the update expects or replaces. */
+    KVK_CONTINUE = 64
 };
 
 /* One change to one session: rewind, add tokens, evict, set state and

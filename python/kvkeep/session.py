@@ -73,12 +73,13 @@ class Session:
     def extend(self, tensors: Tensors | None = None, /, **update: Unpack[Update]) -> Change:
         """Adds any number of tokens to every layer, with all else that `Update` has, atomically.
 
-        If the session was dropped since this object last changed it, that is a ConflictError.
+        ConflictError if this object has known the session, and it was dropped since.
         """
         if tensors is not None:
             update["rows"] = tensors
-        change = self.store._apply({self.name: update}, "_wrote" in vars(self))[self.name]
-        vars(self)["_wrote"] = True
+        change = self.store._apply({self.name: update}, "_existed" in vars(self))[self.name]
+        if not update.get("dry_run"):
+            self._seen()
         return change
 
     def trim(self, keep: int, *, sinks: int | None = None) -> Change:
@@ -104,7 +105,7 @@ class Session:
     def fork(self, name: str, position: int | None = None) -> "Session":
         """A new session that is this one as it was at `position`. No rows are copied."""
         self.store._call(_native.fork, self.name, name, position)
-        return Session(self.store, name)
+        return Session(self.store, name)._seen()
 
     def convert(
         self,
@@ -124,7 +125,7 @@ class Session:
     def rename(self, name: str) -> "Session":
         """Gives the session another name, and returns it under that."""
         self.store._call(_native.rename, self.name, name)
-        return Session(self.store, name)
+        return Session(self.store, name)._seen()
 
     def delete(self) -> None:
         """Deletes the session, even a damaged one."""
@@ -203,6 +204,10 @@ class Session:
             _native.import_file, self.name, path, gguf, options, progress
         )
         return Change(**change, dropped_sessions=dropped)
+
+    def _seen(self) -> "Session":
+        vars(self)["_existed"] = True
+        return self
 
     def __repr__(self) -> str:
         return f"<kvkeep.Session {self.name!r} in {self.store.path!r}>"

@@ -249,7 +249,7 @@ class Store(Mapping[str, Session]):
     def __getitem__(self, name: str) -> Session:
         with self.snapshot() as snapshot:
             snapshot._find(name)
-        return Session(self, name)
+        return Session(self, name)._seen()
 
     def __delitem__(self, name: str) -> None:
         self.delete(name)

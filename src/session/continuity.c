@@ -2,6 +2,8 @@
 
 #include "core/model.h"
 
+#define REMOVED INT64_C(-1)
+
 static uint64_t name_hash(const char *session)
 {
     return hash_bytes(session, strlen(session));
@@ -16,14 +18,13 @@ kvk_status continuity_check(txn *in, plan *made)
         return KVK_OK;
     int64_t position = made->session.extent.position;
     int64_t left = recall_get(&in->env->positions, name_hash(update->session));
+    if (made->approach == CREATE && (update->flags & KVK_CONTINUE) && left != REMOVED)
+        return FAIL(KVK_CONFLICT,
+                    "it was deleted or dropped, so these tokens would start it again; "
+                    "store all its tokens, and expect position 0");
     /* What a group commit has changed so far is not noted yet. */
     if (position >= left || made->session.header.revision > in->first_revision)
         return KVK_OK;
-    if (made->approach == CREATE && (update->flags & KVK_CONTINUE))
-        return FAIL(KVK_CONFLICT,
-                    "it was deleted or dropped after this process had brought it to position "
-                    "%" PRId64 "; store all its tokens again, and expect position 0",
-                    left);
     if (update_has_ids(update) &&
         (update->inexact_from == KVK_UNSET || update->inexact_from > position))
         update->inexact_from = position;
@@ -43,7 +44,7 @@ void continuity_note(env *shared, const char *session, int64_t position)
 
 void continuity_forget(env *shared, const char *session)
 {
-    recall_forget(&shared->positions, name_hash(session));
+    continuity_note(shared, session, REMOVED);
 }
 
 /* The next save may have more tokens, so a base is known by the longest power of two of its ids. */

@@ -6,7 +6,7 @@
 #include "session/plan.h"
 
 /* For an append that says nothing of where it starts. If its session is short of where this process
- * left it, the rows are inexact, or with KVK_CONTINUE and no session, refused. */
+ * left it, the rows are inexact. It also applies KVK_CONTINUE. */
 kvk_status continuity_check(txn *in, plan *made);
 
 /* Notes where a change has left a session, which may be NULL: before the commit, and after it. */

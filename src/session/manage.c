@@ -11,6 +11,9 @@ typedef struct names {
 
 static kvk_status change(const kvk_store *store, txn_body *body, names given)
 {
+    TRY(store_check_writable(store));
+    for (size_t i = 0; i < given.count; i++)
+        TRY(continuity_reserve(store->env, given.at[i]));
     stage_reclaim(store);
     TRY(txn_write(store, body, &given));
     for (size_t i = 0; i < given.count; i++)

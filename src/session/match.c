@@ -215,7 +215,9 @@ kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejection
     *found = (match){0};
     bool known = false;
     int64_t agreed = 0;
-    for (query.kind = 0; query.kind < TRIE_KINDS; query.kind++) {
+    /* Points lie past their session's front, so a rejection then shows all that was lost. */
+    for (int kind = TRIE_POINTS; kind >= TRIE_FRONTS; kind--) {
+        query.kind = (trie_kind)kind;
         trie_match proposed = {0};
         TRY(match_in_trie(in, prompt, query, passed, memory, &proposed, found));
         known |= proposed.known;

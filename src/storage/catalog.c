@@ -54,11 +54,28 @@ kvk_status catalog_put(txn *in, const listing *added)
     return table_put_sealed(in, &by_use, bytes, 0);
 }
 
+/* Whether the listings by id, which must all be sound, lack a name. */
+static kvk_status is_unlisted(txn *in, const char *name, bool *unlisted)
+{
+    key prefix = key_kind(KIND_OWNER);
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    for (*unlisted = true; at.value.data;) {
+        listing found;
+        TRY(catalog_find(in, key_number(&at.key, 1), &found));
+        *unlisted &= found.id != 0 && strcmp(found.name, name) != 0;
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
 kvk_status catalog_add(txn *in, const listing *added)
 {
     key by_name = key_name(added->name);
     bool free_for_sure = false;
     TRY(table_check_neighbours(in, &by_name, &free_for_sure));
+    if (!free_for_sure)
+        TRY(is_unlisted(in, added->name, &free_for_sure));
     if (!free_for_sure)
         return FAIL(KVK_DAMAGED,
                     "the list of sessions is damaged where the name \"%s\" belongs, so it may be "

@@ -148,6 +148,15 @@ def test_stream_keeps_the_lines_before_a_bad_one(store):
     assert store.json("dump", "s")["positions"] == [0, 1]
 
 
+def test_stream_stops_when_its_session_is_removed(store):
+    with store.start("append", "s", "--stream", "--json") as writer:
+        send(writer, line([1], token=7))
+        store.ok("rm", "s")
+        output, message = writer.communicate(line([2], token=8).encode(), PATIENCE)
+    assert (writer.returncode, output, store.names()) == (1, b"", [])
+    assert b"deleted or dropped" in message
+
+
 @pytest.mark.parametrize("flag", ["--expect", "--expect-revision"])
 def test_stream_with_an_expectation_notices_another_writer(store, flag):
     with store.start("append", "s", "--stream", "--json", flag, 0) as writer:

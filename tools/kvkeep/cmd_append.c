@@ -57,6 +57,7 @@ static kvk_status adopt_session(appender *job, kvk_snapshot *snapshot)
     if (status != KVK_OK)
         return status == KVK_NOT_FOUND ? KVK_OK : status;
     TRY(kvk_check(session, job->update.model, NULL));
+    job->update.flags |= KVK_CONTINUE;
     return shape_adopt(&job->shape, job->update.session, session, flags.dtype);
 }
 
