@@ -910,13 +910,13 @@ typedef struct kvk_reuse {
  * The prompt's own session may also have evicted tokens or be inexact, as long as
  * its whole history agrees. Finding nothing is no error.
  *
- * It reads no rows, so reading them may still give KVK_DAMAGED. An engine wants kvk_resume(). */
+ * It checks the rows, unless the snapshot skips checksums, and passes over a damaged session for
+ * the next best. */
 KVK_API kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt,
                              const kvk_reuse **reuse);
 
 /* Begins a snapshot and matches in it, but leaves the prompt's last token for the
- * engine to compute. It checks the rows, and passes over a damaged session for the next best.
- * It destroys nothing. It marks the session as used, if that
+ * engine to compute. It destroys nothing. It marks the session as used, if that
  * takes no long wait for a writer. Read (*reuse)->session, keep (*reuse)->base even if its
  * position is 0, and end the snapshot. `options` may be NULL. On failure *snapshot is NULL. */
 KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
@@ -956,6 +956,7 @@ KVK_API kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt,
  * that also lets it change its model or layout. With no name, the result is an
  * unnamed session. Only a budget, kvk_gc() or kvk_delete() removes those.
  *
+ * KVK_INVALID if the prompt does not begin with the base's tokens.
  * KVK_BASE_GONE: the base was deleted, rewound or found damaged. Call it again with a zeroed base
  * and all the tokens. If the base was inexact, so is that save, while the store stays open. */
 KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,

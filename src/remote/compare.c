@@ -1,5 +1,6 @@
 /* Comparing the remote's pieces with the local session, downloading as few as possible. */
 #include "remote/sync.h"
+#include "support/fields.h"
 
 #include <stdlib.h>
 
@@ -89,12 +90,19 @@ static bool is_noted(const kvr_sync *job, const kvr_piece *piece)
     return false;
 }
 
+/* Rows that no probe vouches for must not come to stand under one. */
+static bool has_probe(const kvk_model *model)
+{
+    return kvf_field_text(model->notes, model->note_count, KVK_PROBE_NOTE)[0] != '\0';
+}
+
 kvk_status kvr_compare(kvr_sync *job)
 {
     const kvk_session *session = job->local.session;
     kvr_manifest *theirs = &job->remote.manifest;
     job->same_shape = session && job->remote.readable &&
                       strcmp(session->scope, theirs->head.scope) == 0 &&
+                      has_probe(&session->model) == has_probe(&theirs->head.model) &&
                       kvk_check(session, &theirs->head.model, &theirs->head.layout) == KVK_OK;
     if (!job->same_shape)
         return KVK_OK;

@@ -2,10 +2,7 @@
 #ifndef KVK_SESSION_BASE_H
 #define KVK_SESSION_BASE_H
 
-#include "core/retention.h"
 #include "storage/header.h"
-
-#include <stdio.h>
 
 enum {
     BASE_ID,
@@ -14,22 +11,20 @@ enum {
     BASE_FLAGS
 };
 
+/* The bits above these hold a hash of its tokens. */
 enum {
-    BASE_SAVED = 1,     /* it comes from a save, not from a match */
-    BASE_UNCHECKED = 2, /* nobody has read its rows */
-    BASE_WARY = 4,      /* what the store has beyond it is not to be trusted */
-    BASE_FINITE = 8     /* and rows that are not finite count as damaged */
+    BASE_SAVED = 1,  /* it comes from a save, not from a match */
+    BASE_WARY = 2,   /* what the store has beyond it is not to be trusted */
+    BASE_FINITE = 4, /* and rows that are not finite count as damaged */
+    BASE_WHOLE = 8   /* the hash covers all its tokens, and not just the newest */
 };
 
-static inline kvk_base base_of(const stored_session *of, const char *name)
-{
-    kvk_base made = {.position = of->extent.position};
-    (void)snprintf(made.session, sizeof made.session, "%s", name);
-    made.opaque[BASE_ID] = of->id;
-    made.opaque[BASE_EPOCH] = (uint64_t)of->header.epoch;
-    if (of->extent.inexact_from != KVK_UNSET)
-        made.opaque[BASE_INEXACT] = (uint64_t)retention_exact_front(&of->extent) + 1;
-    return made;
-}
+kvk_base base_of(const stored_session *of, const char *name);
+
+/* Ties a base to the prompt's tokens before it. A save of a few tokens cannot afford `whole`. */
+void base_sign(kvk_base *base, const kvk_prompt *prompt, bool whole);
+
+/* KVK_INVALID if the prompt does not begin with the tokens that the base was signed with. */
+kvk_status base_check(const kvk_base *base, const kvk_prompt *prompt);
 
 #endif

@@ -13,7 +13,10 @@ static kvk_status load(kvk_snapshot *snapshot, const match *found, const kvk_loa
                        const kvk_session **shown)
 {
     TRY(snapshot_show_at(snapshot, &found->session, found->name, found->position, shown));
-    return loader ? loader->load(loader->context, *shown) : KVK_OK;
+    if (loader)
+        return loader->load(loader->context, *shown);
+    bool trusting = snapshot->options.skip_checksums && !snapshot->options.finite_only;
+    return trusting ? KVK_OK : soundness_check(*shown);
 }
 
 /* Offers the loader one candidate after another, the longest first, until it takes one. */
@@ -25,7 +28,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
     const kvk_session *shown = NULL;
     rejections passed = {0};
     match found;
-    uint64_t flags = loader ? 0 : BASE_UNCHECKED;
+    bool wary = false;
     TRY(prompt_take(given, &prompt));
     ALLOC(&snapshot->memory, made, 1);
     for (;;) {
@@ -35,15 +38,15 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         if (status == KVK_OK)
             break;
         TRY(match_reject(&passed, &found, status, &snapshot->memory));
-        flags |= status == KVK_WRONG_MODEL ? BASE_WARY : 0U;
+        wary |= status == KVK_WRONG_MODEL;
     }
     *made = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
         made->session = shown;
         made->base = base_of(&((const found_session *)shown)->stored, found.name);
-        made->base.opaque[BASE_FLAGS] = flags & BASE_UNCHECKED;
+        base_sign(&made->base, &prompt, true);
     }
-    if ((flags & BASE_WARY) || rejections_have(&passed, KVK_DAMAGED))
+    if (wary || rejections_have(&passed, KVK_DAMAGED))
         made->base.opaque[BASE_FLAGS] |=
             BASE_WARY | (snapshot->options.finite_only ? BASE_FINITE : 0U);
     *reuse = made;
@@ -75,12 +78,6 @@ static void record_use(const kvk_store *store, uint64_t id)
     (void)txn_write(&hasty, use_in, &id);
 }
 
-static kvk_status check_only(void *snapshot, const kvk_session *candidate)
-{
-    const kvk_read_options *options = &((const kvk_snapshot *)snapshot)->options;
-    return options->skip_checksums && !options->finite_only ? KVK_OK : soundness_check(candidate);
-}
-
 kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk_loader *loader,
                        const kvk_reuse **reuse)
 {
@@ -89,8 +86,7 @@ kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const k
     TRY(snapshot_check(snapshot));
     if (loader)
         REQUIRE(loader->load);
-    TRY(match_up_to(snapshot, prompt, 1, loader ? loader : &(kvk_loader){check_only, snapshot},
-                    reuse));
+    TRY(match_up_to(snapshot, prompt, 1, loader, reuse));
     if ((*reuse)->tokens > 0 && options_write(&snapshot->store.options))
         record_use(&snapshot->store, (*reuse)->base.opaque[BASE_ID]);
     return KVK_OK;

@@ -26,7 +26,7 @@ static bool is_own(const kvk_prompt *prompt, const match *found)
 }
 
 /* The base, if its session still has it. */
-static kvk_status find_base(txn *in, save *work, arena *memory, match *found)
+static kvk_status find_base(txn *in, const save *work, arena *memory, match *found)
 {
     const kvk_prompt *prompt = &work->prompt;
     stored_session *of = &found->session;
@@ -51,10 +51,7 @@ static kvk_status find_base(txn *in, save *work, arena *memory, match *found)
         position ==
             retention_nearest_resume(&of->shape, &of->extent, &of->checkpoints, position + 1))
         found->position = position;
-    bool unchecked = found->position > 0 && (work->base.opaque[BASE_FLAGS] & BASE_UNCHECKED);
-    return unchecked
-               ? error_in_session(inspect_candidate(in, &work->inspector, found, 0), found->name)
-               : KVK_OK;
+    return KVK_OK;
 }
 
 /* Whether the prompt may take another's rows in place of its own. */
@@ -307,7 +304,7 @@ static kvk_status save_check(const save *work, const kvk_update *update)
                     update->tokens, position, prompt->count);
     if (span_around(prompt->spans, prompt->span_count, position))
         return FAIL(KVK_INVALID, "the base lies inside a span; save each span whole");
-    return KVK_OK;
+    return base_check(&work->base, prompt);
 }
 
 kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
@@ -331,8 +328,11 @@ kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
     if (untold && from_nothing)
         whole.inexact_from = continuity_lost_base(store->env, &work.prompt, false);
     kvk_status status = save_past_damage(store, &work, &whole, change, base);
-    if (status == KVK_OK && from_nothing && !(whole.flags & KVK_DRY_RUN))
-        continuity_lost_base(store->env, &work.prompt, true);
+    if (status == KVK_OK && !(whole.flags & KVK_DRY_RUN)) {
+        base_sign(base, &work.prompt, whole.tokens * SEARCH_RATIO >= work.prompt.count);
+        if (from_nothing)
+            continuity_lost_base(store->env, &work.prompt, true);
+    }
     if (status == KVK_BASE_GONE && untold && work.base.opaque[BASE_INEXACT])
         TRY(continuity_lose_base(store->env, &work.prompt, work.base.position,
                                  (int64_t)work.base.opaque[BASE_INEXACT] - 1));

@@ -488,3 +488,15 @@ def test_a_callback_cancels_and_a_forked_child_goes_on(s3, a, b):
             os._exit(0)
     os.waitpid(child, 0)
     assert s3.pull(b, "chat").position == 10
+
+
+@pytest.mark.parametrize("theirs", [[1, 2, 9], None], ids=["other probe", "no probe"])
+def test_pull_never_extends_a_session_with_another_computations_rows(s3, a, b, theirs):
+    for store, numbers, count in ((a, theirs, 20), (b, [1, 2, 3], 10)):
+        notes = {kvkeep.PROBE_NOTE: kvkeep.probe([numbers], 0.05)} if numbers else {}
+        model = kvkeep.Model("m", notes=notes)
+        store.session("chat").extend(np.ones((2, 1, count, 4)), ids=range(count), model=model)
+    s3.push(a, "chat")
+    with pytest.raises(ConflictError, match="models"):
+        s3.pull(b, "chat")
+    assert b["chat"].info().position == 10

@@ -82,12 +82,7 @@ START_TEST(saving_over_a_damaged_row_leaves_a_sound_store)
         assert_equal(talk_resume(chat), 0);
         ck_assert_ptr_nonnull(strstr(chat->why, "layer 1 at positions 0-"));
     } else if (_i / 2 == 2) {
-        kvk_snapshot *snapshot = begin_snapshot(store);
-        const kvk_reuse *unread = NULL;
-        assert_ok(kvk_match(snapshot, &chat->prompt, &unread));
-        chat->base = unread->base;
-        kvk_snapshot_end(snapshot);
-        assert_equal(chat->base.position, 100);
+        assert_equal(talk_match(chat), 0);
     }
     save_up_to(chat, 100, 0);
     assert_talk(chat->base.session, chat);

@@ -287,6 +287,19 @@ START_TEST(rows_from_an_inexact_base_never_enter_an_exact_session)
 }
 END_TEST
 
+START_TEST(base_of_another_prompt_is_refused)
+{
+    talk *chat = talk_new("chat", &plain_layout, 0);
+    talk_save(chat, 5000, 0);
+    if (_i == 1)
+        assert_equal(talk_resume(chat), 4999);
+    if (_i == 2)
+        talk_save(chat, 5001, 0);
+    chat->ids[_i == 2 ? 4500 : 7]++;
+    assert_refused(save(chat, 5002), KVK_INVALID, "does not begin with");
+}
+END_TEST
+
 START_TEST(save_checks_its_arguments_and_expectations)
 {
     talk *chat = talk_new("chat", &plain_layout, 0);
@@ -330,6 +343,7 @@ Suite *test_suite(void)
                         COUNT(maybe_named));
     tcase_add_loop_test(tests, rows_from_an_inexact_base_never_enter_an_exact_session, 0,
                         COUNT(maybe_named));
+    tcase_add_loop_test(tests, base_of_another_prompt_is_refused, 0, 3);
     tcase_add_test(tests, save_checks_its_arguments_and_expectations);
     return suite;
 }
