@@ -8,6 +8,9 @@
  *   not tell an indexer from a window. States that are parsed like that one need nothing.
  * - Set `ids` before writing a state.
  * - Unless kvg_can_copy_part(), llama_memory_seq_cp() of a range aborts the process.
+ * - Compare only tensors for which kvg_is_repeatable().
+ * - Beside KVG_SLOT_VERSION, note KVG_MODEL_WINDOW. Build 9222 reuses an exported window only if
+ *   it has all n_swa rows.
  * - kvg_rotation() of mapping.h gives the model's field for what the state says of its rotation.
  * - From build 9601 on, a window has only the cells that the last token saw: n_swa, or with chunked
  *   attention those of its chunk. */
@@ -91,6 +94,13 @@ static inline bool kvg_can_copy_part(const kvg_state *state)
     const kvg_section *first = state->sections;
     return !first->recurrent && first->streams == 1 &&
            !(first->indexer_layers > 0 && kvg_recurs(state));
+}
+
+/* Whether the same tokens give the same rows. Beside recurrent layers, a part of an indexer's row
+ * is room for pooled keys, and holds whatever the cell held before. */
+static inline bool kvg_is_repeatable(const kvg_state *state, size_t section, size_t tensor)
+{
+    return section > 0 || !kvg_recurs(state) || tensor < kvg_own_tensors(state->sections);
 }
 
 /* Beside recurrent layers an indexer has no RoPE, and needs the extended cell only for the ids. */
