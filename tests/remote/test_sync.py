@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -500,3 +501,15 @@ def test_pull_never_extends_a_session_with_another_computations_rows(s3, a, b, t
     with pytest.raises(ConflictError, match="models"):
         s3.pull(b, "chat")
     assert b["chat"].info().position == 10
+
+
+@pytest.mark.parametrize("release", ["0.1"])
+def test_released_bucket_is_pulled_whole(s3, remote, a, release):
+    folder = Path(__file__).parents[1] / "released" / release
+    with tarfile.open(folder / "bucket.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            remote.put(member.name.removeprefix("./"), archive.extractfile(member).read())
+    for session in s3.sessions():
+        s3.pull(a, session.name)
+    found = [f"{name} {everything(a, name)}" for name in a]
+    assert found == (folder / "contents.txt").read_text().splitlines()
