@@ -133,6 +133,21 @@ START_TEST(tensor_is_checked_though_only_some_of_it_is_needed)
 }
 END_TEST
 
+/* The ring's last row is neither new nor held by the session, so nothing asks for it. */
+START_TEST(ring_is_checked_though_its_last_row_is_not_needed)
+{
+    export_grown(1, "shorter", 29);
+    export_grown(1, "file", 30);
+    assert_ok(import_as("copy", "shorter"));
+    kvk_update trim = kvk_update_init("copy");
+    trim.window = 1;
+    apply(&trim);
+    int64_t newest_row = file_size("file") - 8;
+    flip_bit("file", newest_row);
+    assert_refused(import_as("copy", "file"), KVK_INVALID, "tensor \"1.1\"", "checksum");
+}
+END_TEST
+
 START_TEST(file_that_changes_while_it_is_open_is_checked_again)
 {
     kvk_file *file = NULL;
@@ -154,6 +169,7 @@ Suite *test_suite(void)
                         COUNT(kinds));
     tcase_add_loop_test(tests, changed_byte_of_a_tensor_is_refused_by_name, 0, COUNT(kinds));
     tcase_add_test(tests, tensor_is_checked_though_only_some_of_it_is_needed);
+    tcase_add_test(tests, ring_is_checked_though_its_last_row_is_not_needed);
     tcase_add_test(tests, file_that_changes_while_it_is_open_is_checked_again);
     return suite;
 }
