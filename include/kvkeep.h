@@ -931,7 +931,7 @@ KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
  *   KVK_UNSUPPORTED  the engine cannot take it  KVK_OTHER_MODEL
  *   KVK_NOT_HELD     it lacks what is needed    KVK_EVICTED
  *
- * After the first two, a save on the resulting base stores its own rows, and shares no others. */
+ * After the first two, saves on the resulting base store their own rows, and share no others. */
 typedef struct kvk_loader {
     kvk_status (*load)(void *context, const kvk_session *candidate);
     void *context;

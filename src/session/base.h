@@ -13,10 +13,12 @@ enum {
 
 /* The bits above these hold a hash of its tokens. */
 enum {
-    BASE_SAVED = 1,  /* it comes from a save, not from a match */
-    BASE_WARY = 2,   /* what the store has beyond it is not to be trusted */
-    BASE_FINITE = 4, /* and rows that are not finite count as damaged */
-    BASE_WHOLE = 8   /* the hash covers all its tokens, and not just the newest */
+    BASE_SAVED = 1,      /* it comes from a save, not from a match */
+    BASE_MET_DAMAGE = 2, /* the next save is to withdraw what its match passed over */
+    BASE_WARY = 4,       /* what the store has beyond it is not to be trusted */
+    BASE_FINITE = 8,     /* rows that are not finite count as damaged */
+    BASE_WHOLE = 16,     /* the hash covers all its tokens, and not just the newest */
+    BASE_LASTING = BASE_WARY | BASE_FINITE /* these pass from one save to the next */
 };
 
 kvk_base base_of(const stored_session *of, const char *name);

@@ -28,7 +28,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
     const kvk_session *shown = NULL;
     rejections passed = {0};
     match found;
-    bool wary = false;
+    uint64_t flags = snapshot->options.finite_only ? BASE_FINITE : 0U;
     TRY(prompt_take(given, &prompt));
     ALLOC(&snapshot->memory, made, 1);
     for (;;) {
@@ -38,7 +38,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         if (status == KVK_OK)
             break;
         TRY(match_reject(&passed, &found, status, &snapshot->memory));
-        wary |= status == KVK_WRONG_MODEL;
+        flags |= status == KVK_WRONG_MODEL || (loader && status == KVK_DAMAGED) ? BASE_WARY : 0U;
     }
     *made = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
@@ -46,9 +46,8 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         made->base = base_of(&((const found_session *)shown)->stored, found.name);
         base_sign(&made->base, &prompt, true);
     }
-    if (wary || rejections_have(&passed, KVK_DAMAGED))
-        made->base.opaque[BASE_FLAGS] |=
-            BASE_WARY | (snapshot->options.finite_only ? BASE_FINITE : 0U);
+    made->base.opaque[BASE_FLAGS] |=
+        flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);
     *reuse = made;
     return KVK_OK;
 }

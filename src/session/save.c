@@ -246,7 +246,8 @@ static kvk_status start_save(txn *in, void *context, plan *made)
 static kvk_status finish_save(txn *in, void *context, const plan *applied)
 {
     save *work = context;
-    bool needed = work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_WARY);
+    bool needed =
+        work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE);
     return needed ? withdraw_damaged(in, &work->inspector, &work->prompt, applied->session.id)
                   : KVK_OK;
 }
@@ -329,6 +330,7 @@ kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
         whole.inexact_from = continuity_lost_base(store->env, &work.prompt, false);
     kvk_status status = save_past_damage(store, &work, &whole, change, base);
     if (status == KVK_OK && !(whole.flags & KVK_DRY_RUN)) {
+        base->opaque[BASE_FLAGS] |= work.base.opaque[BASE_FLAGS] & BASE_LASTING;
         base_sign(base, &work.prompt, whole.tokens * SEARCH_RATIO >= work.prompt.count);
         if (from_nothing)
             continuity_lost_base(store->env, &work.prompt, true);

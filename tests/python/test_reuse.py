@@ -49,6 +49,14 @@ def test_rows_that_are_not_finite_are_kept_but_not_offered_to_an_engine(store, p
     assert store.verify() == []
 
 
+def test_save_does_not_take_the_nans_that_another_request_stored_meanwhile(store):
+    prompt = Prompt(range(30), "m", LAYOUT, session="healthy")
+    with store.resume(prompt, finite_only=True) as reuse:
+        ask(store, 20, np.nan, "overflowed")
+    store.save(prompt, reuse.base, rows(0, 30))
+    assert set(store["healthy"].read("numpy")[0]["keys"].flat) == {1}
+
+
 @pytest.mark.parametrize(("value", "tokens"), [(np.nan, 0), (np.inf, 0), (-np.inf, 20)])
 @pytest.mark.parametrize("load", [None, lambda session: session.read_state("numpy")])
 def test_state_may_hold_only_minus_infinity(store, value, tokens, load):

@@ -193,6 +193,7 @@ START_TEST(loader_is_offered_the_longest_first)
     assert_equal(asked->base.position, 0);
     assert_equal(asked->reason, refusals[_i].reason);
     ck_assert_str_eq(asked->why, "not a");
+    talk_save(asked, 100, 0);
     talk_save(asked, 250, 0);
     assert_equal(shared_bytes_of("asked") > 0, refusals[_i].shares);
 
