@@ -50,13 +50,15 @@ static inline kvk_import_options kvk_import_options_init(void)
 typedef struct kvk_file kvk_file;
 
 /* Recognises a file by its content and checks its structure: safetensors, a prompt cache of
- * mlx-lm's, or a slot or a prompt cache of llama.cpp's. On failure *file is NULL.
+ * mlx-lm's, or a slot or a prompt cache of llama.cpp's. The last two are inexact from an image on,
+ * and from the first cell that is out of order, as after a context shift. On failure *file is NULL.
  * Errors: KVK_NOT_FOUND, KVK_INVALID, KVK_LIMIT, KVK_UNSUPPORTED, KVK_IO. */
 KVK_API kvk_status kvk_file_open(const char *path, kvk_file **file);
 
 /* Names the model that computed one of llama.cpp's files, which say nothing of it. The session then
  * has the model's name, a digest of its weights, and its true layers and heads, so that the
- * llama.cpp adapter can resume it. Other weights of the same shape cannot be noticed.
+ * llama.cpp adapter can resume it. The file does not show other weights of the same shape, a LoRA
+ * adapter or RoPE settings; for those, the adapter computes some of its tokens again first.
  * Errors: KVK_WRONG_MODEL (its layers do not fit), and those of kvk_file_open(). */
 KVK_API kvk_status kvk_file_use_gguf(kvk_file *file, const char *path);
 
@@ -81,7 +83,9 @@ KVK_API void kvk_file_close(kvk_file *file);
  *
  * A llama.cpp file may continue a session whose sliding layers cannot take it: it lacks rows that
  * they need, or is in position order and has more than they keep. The session is then stored anew,
- * with its metadata and its pin, but without its checkpoints.
+ * with its metadata and its pin, but without its checkpoints. So is a session with a probe
+ * (KVK_PROBE_NOTE) that a file without one continues. It loses the probe, so that an engine checks
+ * it before use.
  *
  * With `replace`, the session ends as the file has it, whatever it held and even
  * if it was damaged. Where extending it gives that, only what is new is stored.

@@ -261,6 +261,7 @@ class FrozenSession(SessionInfo):
         mode: int = 0o600,
         flash_attention: bool | None = None,
         streams: int | None = None,
+        slot_version: int | None = None,
         mlx_layout: Literal["0.31", "0.32"] | None = None,
         layer: int | None = None,
         tensor: str | None = None,
@@ -269,8 +270,8 @@ class FrozenSession(SessionInfo):
     ) -> None:
         """Writes a file, atomically: by default safetensors, or npy if its name ends so.
 
-        `flash_attention` and `streams` describe a llama-server, and `mlx_layout` is the release of
-        mlx-lm. `layer`, `tensor` and `positions` choose what goes into an npy file.
+        `flash_attention`, `streams` and `slot_version` describe a llama-server, and `mlx_layout` is
+        the release of mlx-lm. `layer`, `tensor` and `positions` choose what goes into an npy file.
         """
         if format is None:
             named = isinstance(path, str | bytes | os.PathLike) and os.fsdecode(path)
@@ -282,6 +283,7 @@ class FrozenSession(SessionInfo):
             "mode": mode,
             "flash_attention": 0 if flash_attention is None else 1 if flash_attention else 2,
             "streams": streams,
+            "slot_version": slot_version,
             "mlx_layout": choose("mlx_layout", mlx_layout, (None, "0.31", "0.32")),
             "layer": layer,
             "tensor": tensor,

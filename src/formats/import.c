@@ -1,6 +1,7 @@
 /* Stores a file of any format: as a new session, an extension or a replacement. */
 #include "checkpoints.h"
 #include "overlap.h"
+#include "support/fields.h"
 
 typedef struct transfer {
     kvk_store *store;
@@ -125,15 +126,34 @@ static int64_t sinks_after(const kvf_cache *cache, const kvk_session *session)
                                front_of(&cache->history.kept, cache->position)));
 }
 
+static bool holds_all(const kvk_ranges *holder, const kvk_ranges *wanted, int64_t end)
+{
+    for (size_t i = 0; i < wanted->count; i++) {
+        kvk_range range = {wanted->at[i].begin, least(wanted->at[i].end, end)};
+        if (kvf_count_within(holder, range) < length_of(range))
+            return false;
+    }
+    return true;
+}
+
+static bool has_probe(const kvk_model *model)
+{
+    return kvf_field_text(model->notes, model->note_count, KVK_PROBE_NOTE)[0] != '\0';
+}
+
+/* An engine takes a session's probe for proof of all its rows, and checks one that has none. */
+static bool would_borrow_probe(const kvk_session *session, const kvf_cache *cache)
+{
+    return has_probe(&session->model) && !has_probe(&cache->model) &&
+           (cache->position > session->position || cache->state_position > session->state_position);
+}
+
 /* Whether adding to the session can give just what is in the file. */
 static bool can_become(const kvk_session *session, const kvf_cache *cache)
 {
-    for (size_t i = 0; i < cache->history.kept.count; i++) {
-        kvk_range range = cache->history.kept.at[i];
-        range.end = least(range.end, session->position);
-        if (kvf_count_within(&session->history.kept, range) < length_of(range))
-            return false;
-    }
+    if (!holds_all(&session->history.kept, &cache->history.kept, session->position) ||
+        would_borrow_probe(session, cache))
+        return false;
     bool less_exact =
         session->inexact_from != KVK_UNSET &&
         (cache->inexact_from == KVK_UNSET || session->inexact_from < cache->inexact_from);
@@ -200,7 +220,11 @@ static kvk_status plan_extension(transfer *job, kvk_snapshot *snapshot, plan *ho
     if (job->replace)
         TRY(kvf_checkpoints_match(cache, session, &how->checkpoints));
     TRY(kvf_check_extends(job->file, session, &job->meter));
-    if (!can_add)
+    bool borrows = would_borrow_probe(session, cache);
+    if (borrows && !holds_all(&cache->history.kept, &session->history.kept, session->position))
+        return FAIL(KVK_CONFLICT, "nothing shows that the session's engine computed the file's "
+                                  "new rows, and the file lacks some of the session's");
+    if (!can_add || borrows)
         return plan_rewrite(job, session, how);
     how->from = session->position;
     how->revision = session->revision;

@@ -200,6 +200,9 @@ kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t windo
             return FAIL(KVK_UNSUPPORTED, "section %zu of the state has no cells", s + 1);
         layers += layers_in(&state->sections[s]) + state->sections[s].indexer_layers;
     }
+    if (state->sections[0].indexer_layers > 0 && kvg_indexer_coords(state) < state->coords)
+        return FAIL(KVK_UNSUPPORTED, "llama.cpp loses the coordinates of this model's indexer when "
+                                     "it saves a state, and goes on from one with wrong logits");
     if (layers == 0)
         return FAIL(KVK_UNSUPPORTED, "the state has no layers");
     if (layers > KVK_MAX_LAYERS)

@@ -24,7 +24,7 @@ static const slot_plan kinds[] = {
     {.sliding = 1, .recurrent = 1, .window_cells = 9, .only_conv = true, .version = 4},
     {.full = 2, .indexed = 1, .latent = true, .version = 4},
     {.full = 2, .indexed = 1, .sliding = 1, .window_cells = 8, .transposed = true, .version = 4},
-    {.full = 1, .indexed = 1, .recurrent = 2, .three_coords = true, .streams = 2, .version = 3},
+    {.full = 1, .indexed = 1, .recurrent = 2, .streams = 2, .version = 3},
     {.full = 1, .indexed = 2, .recurrent = 3, .embedded = 2, .three_coords = true, .version = 4},
 };
 
@@ -160,6 +160,75 @@ START_TEST(session_that_is_stored_anew_stays_inexact)
     assert_ok(import_slot("chat", (slot_plan){25, .full = 1, .sliding = 1, .window_cells = 16}));
     assert_that(describe(store, "chat").epoch != epoch, "it was only extended");
     assert_equal(describe(store, "chat").inexact_from, 7);
+}
+END_TEST
+
+static bool has_probe(const char *name)
+{
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_model *model = &find_session(snapshot, name)->model;
+    bool found = false;
+    for (size_t i = 0; i < model->note_count; i++)
+        found |= strcmp(model->notes[i].key, KVK_PROBE_NOTE) == 0;
+    kvk_snapshot_end(snapshot);
+    return found;
+}
+
+/* As the adapter would have saved the first 20 tokens. */
+static void save_with_probe(const char *name)
+{
+    static uint8_t rows[20][128];
+    int32_t ids[20], coords[20];
+    for (int32_t at = 0; at < 20; at++) {
+        ids[at] = 1000 + (coords[at] = at);
+        for (uint32_t byte = 0; byte < sizeof *rows; byte++)
+            rows[at][byte] = slot_byte(0, 0, 0, at, byte);
+    }
+    assert_ok(import_slot("pattern", (slot_plan){20, .full = 1, .latent = true}));
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_session *pattern = find_session(snapshot, "pattern");
+    kvk_probe probe;
+    assert_ok(kvk_probe_make(&(kvk_sample){KVK_F32, (float[]){1, 2}, 2}, 1, 0.1, &probe));
+    kvk_field notes[8] = {{KVK_PROBE_NOTE, probe.text}};
+    kvk_model model = pattern->model;
+    memcpy(notes + 1, model.notes, model.note_count++ * sizeof *notes);
+    model.notes = notes;
+    kvk_update update = kvk_update_init(name);
+    update.model = &model;
+    update.layout = &pattern->layout;
+    update.tokens = 20;
+    update.inputs = &(kvk_input){.data = rows};
+    update.input_count = 1;
+    update.ids = ids;
+    update.coords = coords;
+    apply(&update);
+    kvk_snapshot_end(snapshot);
+}
+
+START_TEST(new_rows_of_a_file_take_the_probe_from_a_session)
+{
+    save_with_probe("chat");
+    kvk_import_options options = kvk_import_options_init();
+    options.replace = _i == 1;
+    for (int32_t tokens = 20; tokens <= 21; tokens++) {
+        kvk_file *file = NULL;
+        write_slot("in", (slot_plan){tokens, .full = 1, .latent = true});
+        assert_ok(kvk_file_open("in", &file));
+        assert_ok(kvk_import(store, "chat", file, &options, NULL));
+        kvk_file_close(file);
+        assert_equal(has_probe("chat"), tokens == 20);
+    }
+    assert_exports_as("chat", (slot_plan){21, .full = 1, .latent = true});
+}
+END_TEST
+
+START_TEST(file_that_lacks_rows_does_not_continue_a_session_with_a_probe)
+{
+    save_with_probe("chat");
+    assert_ok(import_slot("pattern", (slot_plan){25, .full = 1, .latent = true}));
+    assert_ok(kvk_trim(store, "pattern", 10, 0, NULL));
+    assert_ok(export_to("pattern", "file"));
+    assert_refused(import_as("chat", "file"), KVK_CONFLICT, "nothing shows", "--replace");
 }
 END_TEST
 
@@ -480,6 +549,14 @@ START_TEST(packed_list_of_another_length_is_refused)
 }
 END_TEST
 
+START_TEST(indexer_without_its_coordinates_is_refused)
+{
+    slot_plan plan = {4,           .full = 1, .indexed = 1, .recurrent = 1, .three_coords = true,
+                      .version = 4};
+    assert_refused(import_slot("chat", plan), KVK_UNSUPPORTED, "loses the coordinates");
+}
+END_TEST
+
 START_TEST(empty_state_of_another_type_is_refused)
 {
     write_slot("in", (slot_plan){4, .recurrent = 1, .only_conv = true});
@@ -539,6 +616,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, cells_out_of_order_may_be_a_shift_and_stay_inexact, 0, COUNT(kinds));
     tcase_add_test(tests, only_new_cells_out_of_order_make_a_session_inexact);
     tcase_add_test(tests, session_that_is_stored_anew_stays_inexact);
+    tcase_add_loop_test(tests, new_rows_of_a_file_take_the_probe_from_a_session, 0, 2);
+    tcase_add_test(tests, file_that_lacks_rows_does_not_continue_a_session_with_a_probe);
     tcase_add_test(tests, image_is_inexact_and_not_exported);
     tcase_add_loop_test(tests, what_the_server_appends_is_left_out, 0, COUNT(kinds));
     tcase_add_loop_test(tests, export_has_the_version_asked_for, 2, 5);
@@ -558,6 +637,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, what_a_server_would_misread_is_not_exported);
     tcase_add_test(tests, shifted_session_is_exported_at_the_engines_positions);
     tcase_add_loop_test(tests, damage_is_named, 0, COUNT(damages));
+    tcase_add_test(tests, indexer_without_its_coordinates_is_refused);
     tcase_add_test(tests, empty_state_of_another_type_is_refused);
     tcase_add_loop_test(tests, too_few_tokens_are_refused, 0, COUNT(kinds));
     tcase_add_loop_test(tests, truncation_is_named, 0, 2);

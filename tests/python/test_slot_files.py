@@ -20,10 +20,10 @@ def text(content):
     return words(len(content), 0) + content
 
 
-def slot(transposed=False, streams=1):
-    parts = [b"qsgg", words(2, len(IDS), *IDS, streams, len(IDS))]
+def slot(transposed=False, streams=1, version=2):
+    parts = [b"qsgg", words(version, len(IDS), *IDS, streams, len(IDS))]
     parts += [words(position, 1, 0) for position in range(len(IDS))]
-    parts += [words(transposed, 2)]
+    parts += [words(transposed, 2), words(0, 0) * (version == 4)]
     parts += [words(1, 128, 0) + keys.tobytes() for keys in ROWS[0]]
     for values in ROWS[1].reshape(2, 3, 64):
         parts += [words(1, 2, 64), values.T] if transposed else [words(1, 128, 0), values]
@@ -60,8 +60,9 @@ def test_the_gguf_gives_the_rows_their_heads(session):
         ({}, slot()),
         ({"flash_attention": True, "streams": 3}, slot(streams=3)),
         ({"flash_attention": False}, slot(transposed=True)),
+        ({"slot_version": 4}, slot(version=4)),
     ],
-    ids=["same", "streams", "transposed"],
+    ids=["same", "streams", "transposed", "version"],
 )
 def test_a_slot_is_exported_for_the_server_described(session, tmp_path, options, expected):
     session.export(tmp_path / "out", "llama-slot", **options)

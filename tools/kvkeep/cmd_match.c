@@ -112,7 +112,8 @@ const command match_command = {
     .summary = "Find the longest reusable prefix of a prompt",
     .details = "FILE, or standard input, is a JSON array of up to 1,048,576 token ids, in up to\n"
                "16 MiB. Only sessions of the same model, fields and scope count. Finding\n"
-               "nothing is no failure.",
+               "nothing is no failure. An engine may still pass over the session: it checks\n"
+               "the rows, and whether its own model computed them.",
     .example = "echo '[1, 15043, 29892]' | kvkeep match cache --model llama",
     .access = KVK_INSPECT,
     .flags =
