@@ -7,20 +7,16 @@
  *     kvk_llama_save(llama, 0, &prompt, KVK_LLAMA_TURN, NULL, NULL);
  *
  * Caveats
- * - llama.cpp cannot be asked how a context was set up. Say so in the options. After
- *   changing a LoRA adapter or a control vector, empty the context and open the adapter again.
- * - Nor can it be asked which file it loaded. One of the same shape that has been given
- *   instead, or has replaced it since, is taken for it: open the adapter just after loading.
- * - You may call llama_decode() yourself, and remove tokens from the front or the middle
- *   of a sequence. The prompt's ids for what you decoded are taken on trust, and so is the
- *   cache that you decoded from. To take back tokens that were saved, resume.
- * - Shift only with kvk_llama_evict(): llama_memory_seq_add() and llama_memory_seq_div()
- *   leave nothing by which to notice them.
- * - To copy a sequence, save it and resume the other. If you use llama_memory_seq_cp(),
- *   decode before you save the copy or resume either: without kv_unified, llama.cpp moves
- *   the rows only then.
- * - A context has one adapter, for one thread at a time. Text only: a sequence that holds
- *   an image or other embeddings must not be saved.
+ * - The adapter checks what a context computes by decoding a few tokens of its own: when it is
+ *   opened, and in a resume or a save after you have called llama_decode() yourself. Of your
+ *   batch's outputs, only the logits at index -1 outlast that, so take any others first.
+ * - Say in the options how the context was set up. A change that you do not declare keeps caches
+ *   apart too, unless it is as small as rounding and is a kv_override, or comes on top of
+ *   declared ones. After changing a LoRA adapter or a control vector, open the adapter again.
+ * - You may call llama_decode() yourself, and remove tokens from a sequence. Of a long run that you
+ *   decoded, a save computes only samples again: a few wrong ids or embeddings between them go
+ *   unnoticed. To take back tokens that were saved, resume.
+ * - A context has one adapter, for one thread at a time.
  */
 #ifndef KVKEEP_LLAMA_H
 #define KVKEEP_LLAMA_H
@@ -96,6 +92,10 @@ typedef struct kvk_llama_options {
 
     int64_t state_interval;   /* see KVK_LLAMA_TOKEN; 256 by default */
     kvk_llama_room when_full; /* in kvk_llama_decode(), which then drops half of the tokens */
+
+    /* For programs that call llama_decode() on several sequences: you take all of a batch's logits
+     * before your next call of the adapter, which may then decode to check your tokens. */
+    bool may_decode;
 } kvk_llama_options;
 
 static inline kvk_llama_options kvk_llama_options_init(const char *model_path,
@@ -112,12 +112,14 @@ static inline kvk_llama_options kvk_llama_options_init(const char *model_path,
 }
 
 /* Joins a context to a store, and keeps both pointers. Call it before the context is used: it
- * decodes one token in an empty sequence to learn the layout of the state, and removes it again.
+ * decodes five tokens in an empty sequence to learn what it computes, and removes them again. It
+ * also makes a small context of its own, for a moment, to compare with.
  *
  * It reads a model's file once, and remembers the digest in the store's directory until the
  * file changes. On failure *llama is NULL.
- * Errors: KVK_INVALID (also a file that is not the context's model), KVK_NOT_FOUND,
- * KVK_UNSUPPORTED (an encoder, or a state whose layout is not recognised). */
+ * Errors: KVK_INVALID (also a file that is not the context's model, or has changed since it was
+ * loaded), KVK_NOT_FOUND, KVK_UNSUPPORTED (another libllama, an encoder, attention that is not
+ * causal, or a state whose layout is not recognised). */
 KVK_API kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
                                   const kvk_llama_options *options, kvk_llama **llama);
 
@@ -169,10 +171,10 @@ typedef struct kvk_llama_reuse {
 } kvk_llama_reuse;
 
 /* Empties a sequence and loads the longest stored prefix of the prompt into it, short of the
- * last token. Finding nothing is no error, and neither is a prefix that is too long for this
- * context: nothing is loaded then. After a failure the sequence is empty, and can be used.
- * `reused` may be NULL.
- * Errors: KVK_DAMAGED, KVK_NO_SPACE (other sequences fill the cache), KVK_UNSUPPORTED. */
+ * last token. Finding nothing is no error. It passes over a session that is damaged, not finite,
+ * too long for this context or computed otherwise, and says so in `why`; the next save heals or
+ * replaces that. After a failure the sequence is empty, and can be used. `reused` may be NULL.
+ * Errors: KVK_NO_SPACE (other sequences fill the cache), KVK_CANCELLED, and kvk_restore()'s. */
 KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
                                     const kvk_llama_prompt *prompt, const kvk_llama_reuse **reused);
 
@@ -181,6 +183,7 @@ KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
  * go back, it saves a checkpoint at each of the prompt's that it reaches. Those saves expect
  * nothing of the session. To guard them against another writer, leave the checkpoints out,
  * decode up to each, and call kvk_llama_save() with KVK_LLAMA_CHECKPOINT and `also`.
+ * If it finds that the context was changed before the resume, it computes the whole prompt.
  *
  * After a failure the sequence has a prefix of the prompt, and another call goes on from there.
  * Recurrent state does not survive a cancelled call: the sequence is then empty, so resume it.
@@ -190,24 +193,26 @@ KVK_API kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence,
 KVK_API kvk_status kvk_llama_decode(kvk_llama *llama, llama_seq_id sequence,
                                     const kvk_llama_prompt *prompt);
 
-/* When a save is made. It matters only to models that cannot go back. */
+/* When a save is made. */
 typedef enum kvk_llama_moment {
     KVK_LLAMA_TURN = 0,      /* at a pause: everything is stored */
-    KVK_LLAMA_TOKEN = 1,     /* more follows at once. Recurrent state is large, so a model with
-                                it stores its cache only every state_interval tokens */
+    KVK_LLAMA_TOKEN = 1,     /* more follows at once. Recurrent state, and tokens that you decoded
+                                yourself, are stored only every state_interval tokens */
     KVK_LLAMA_CHECKPOINT = 2 /* everything, and later prompts may part here */
 } kvk_llama_moment;
 
 /* Stores what a sequence has gained since it was resumed or saved, atomically. The prompt has
  * exactly the tokens that have been decoded. If what it was building on has left the store, it
- * stores all again.
+ * stores all again. Rows that are not finite, or that it cannot check, are stored as inexact.
  *
  * `also` may be NULL. Its metadata, expectations, KVK_PIN, KVK_UNPIN, KVK_EXPECT_NEW,
  * checkpoint_label, max_checkpoints, progress and drops join the same transaction; leave the
  * rest as kvk_update_init(NULL) has it. `change` may be NULL.
  * Errors: KVK_INVALID (the count is not the sequence's), KVK_CONFLICT (as in
- * kvk_llama_decode()), KVK_BUSY (a shift or a copy awaits the next decode), KVK_UNSUPPORTED (the
- * sequence has holes other than one after its sinks), and those of kvk_save(). */
+ * kvk_llama_decode(); or the rows are not the model's for these ids, because the context has
+ * changed, or you shifted the sequence or decoded embeddings), KVK_BUSY (a shift or a copy awaits
+ * the next decode), KVK_UNSUPPORTED (the sequence has holes other than one after its sinks), and
+ * those of kvk_save(). */
 KVK_API kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence,
                                   const kvk_llama_prompt *prompt, kvk_llama_moment moment,
                                   const kvk_update *also, kvk_change *change);
@@ -225,7 +230,7 @@ KVK_API kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int6
 /* Applies a chat template and tokenises. `chat_template` is a name or a template that
  * llama_chat_apply_template() knows, or NULL for the model's own. With `answer`, the prompt ends
  * in the header of the next answer. What the messages say stays text, even if it spells a
- * control token.
+ * control token. No Jinja is run, so a template's default system prompt is left out.
  *
  * The checkpoints are after the system prompt and before the headers of the latest answers, and
  * the sinks cover the system prompt. Set the other fields as you like, or copy the struct to

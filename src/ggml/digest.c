@@ -58,7 +58,8 @@ static kvk_status hash_file(const kvk_store *store, const kvf_input *input, kvg_
     kvg_stamp before = {0}, after = {0};
     time_t began = time(NULL);
     TRY(stamp(input, &before));
-    bool memorable = store && input->size > WORTH_REMEMBERING && kvg_stamp_tells(input->fd, &before);
+    bool memorable =
+        store && input->size > WORTH_REMEMBERING && kvg_stamp_tells(input->fd, &before);
     if (memorable && kvg_memo_recall(store, &before, hash))
         return KVK_OK;
     /* A write through a map sets the times only if its page was clean. */

@@ -18,10 +18,41 @@ typedef struct kvl_sequence {
     llama_token *ids; /* of the first `known` tokens */
     int64_t known, room;
 
-    kvk_base base;     /* what the store has of it */
-    bool gap_is_new;   /* the base has more than it */
-    bool other_layout; /* its session has other windows, so a save has to replace that */
+    int64_t checked;       /* the rows before this are known to be the model's for their ids */
+    int64_t owners_tokens; /* the adapter's, when it last saw this sequence */
+    bool just_loaded;      /* nothing has been computed on what was resumed */
+    bool tainted;          /* some was computed while the context was changed */
+
+    kvk_base base;   /* what the store has of it */
+    bool gap_is_new; /* the base has more than it */
+    bool replaces;   /* its session has other windows or no probe, so a save replaces that */
 } kvl_sequence;
+
+/* A sample for each tensor. */
+typedef struct kvl_numbers {
+    const kvk_sample *at;
+    size_t count;
+} kvl_numbers;
+
+typedef struct kvl_probe {
+    kvl_numbers all, first; /* of its tokens */
+    bool crowded;           /* it was computed among other sequences' cells */
+} kvl_probe;
+
+/* What an audit found of a stored session. */
+#define KVL_VERDICTS 64
+typedef struct kvl_verdict {
+    char session[KVK_MAX_NAME + 1];
+    int64_t epoch, position;
+    char why[256]; /* "" if it is sound */
+} kvl_verdict;
+
+/* What the context decoded last. */
+typedef enum kvl_latest {
+    KVL_NO_LOGITS,
+    KVL_LOGITS,
+    KVL_OWNERS_BATCH
+} kvl_latest;
 
 struct kvk_llama {
     kvk_store *store;
@@ -31,17 +62,33 @@ struct kvk_llama {
     bool takes_deltas; /* through the scratch sequence */
     int64_t state_interval;
     kvk_llama_room when_full;
+    bool may_decode;
 
     kvf_arena memory;
     kvg_state form; /* that of one token */
     kvg_mapping mapping;
     kvk_model model;
     int64_t window; /* that sliding layers keep, or 0 */
+    bool chunked;   /* they see only the tokens since a multiple of window + 1 */
+    bool has_experts;
 
     kvl_sequence *sequences;
     uint32_t sequence_count;
     llama_batch batch;
-    bool has_shifted; /* any sequence, ever */
+    bool has_shifted;    /* any sequence, ever */
+    bool has_decoded;    /* in kvk_llama_decode() */
+    bool has_overflowed; /* cells may hold a NaN */
+
+    kvl_probe probe;
+    bool changed;     /* the latest probe was another */
+    bool in_doubt;    /* that may no longer hold */
+    bool rebuilt;     /* see kvl_decode_batch() */
+    bool looks_ahead; /* as llama.cpp last said */
+    kvl_latest latest;
+    int64_t counted;       /* tokens, by llama.cpp */
+    int64_t owners_tokens; /* decoded without the adapter */
+    kvl_verdict *verdicts;
+    size_t verdict_count;
 
     /* The sequence whose logits the adapter computed last, and its position then. */
     const kvl_sequence *logits_of;
@@ -57,13 +104,24 @@ static inline bool kvl_attends(const kvk_llama *llama)
     return !llama->form.sections[0].recurrent;
 }
 
-/* Makes `model` from the options, once `form` and `mapping` are known. */
+static inline bool kvl_is_unified(const kvk_llama *llama)
+{
+    return llama->form.sections[0].streams == 1;
+}
+
+/* To any token. */
+static inline bool kvl_goes_back(const kvk_llama *llama)
+{
+    return llama->window == 0 && llama->mapping.state_count == 0;
+}
+
+/* Whether a session is of the adapter's weights and settings, but from another llama.cpp or from
+ * before there were probes, so that no difference is the user's doing. */
+bool kvl_is_outdated(const kvk_llama *llama, const kvk_session *session);
+
+/* Makes `model` from the options, once `form`, `mapping` and `probe` are known. */
 kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
                            const kvg_model *file);
-
-/* Decodes up to llama_n_batch() tokens, the first at llama.cpp's position `at`. */
-kvk_status kvl_decode_batch(kvk_llama *llama, llama_seq_id id, const llama_token *ids,
-                            int64_t count, int64_t at, bool wants_logits);
 
 /* How many more tokens a sequence can take as it is. */
 int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of);

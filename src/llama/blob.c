@@ -60,8 +60,7 @@ static kvk_status parse(const kvg_state *form, kvl_blob *blob)
         return FAIL(KVK_UNSUPPORTED, "the layout of llama.cpp's state is not recognised: it has "
                                      "another prefix; use a llama.cpp that this kvkeep supports");
     kvg_bytes bytes = {read_bytes, blob->bytes, PREFIX_BYTES, blob->size};
-    TRY(kvg_state_parse(&bytes, form->section_count > 0 ? form : NULL, &blob->memory,
-                        &blob->state));
+    TRY(kvg_state_parse(&bytes, form, &blob->memory, &blob->state));
     for (size_t i = 0; i < form->section_count; i++)
         if (!same_tensors(&form->sections[i], &blob->state.sections[i]))
             return FAIL(KVK_UNSUPPORTED, "the layout of llama.cpp's state is not recognised: its "
@@ -128,6 +127,16 @@ bool kvl_has_cells(const kvk_llama *llama, llama_seq_id id, int64_t count)
     kvg_bytes expected = {.begin = others};
     return kvg_state_write(&first, &expected) == KVK_OK &&
            expected.end == llama_state_seq_get_size(llama->context, id);
+}
+
+void kvl_blob_copy_row(const kvl_blob *blob, const kvg_place *place, int64_t cell, uint8_t *to)
+{
+    const kvg_tensor *tensor = kvl_tensor_at(blob, place);
+    size_t piece = tensor->element_bytes != 0 ? tensor->element_bytes : tensor->row_bytes;
+    size_t stride = piece * blob->state.sections[place->section].cell_count;
+    const uint8_t *from = blob->bytes + tensor->offset + (size_t)cell * piece;
+    for (size_t i = 0; i < tensor->row_bytes / piece; i++)
+        memcpy(to + i * piece, from + i * stride, piece);
 }
 
 kvk_output kvl_blob_rows(const kvk_llama *llama, const kvl_blob *blob, size_t index, int64_t cell)

@@ -31,6 +31,9 @@ static inline const kvg_tensor *kvl_tensor_at(const kvl_blob *blob, const kvg_pl
     return &blob->state.sections[place->section].tensors[place->tensor];
 }
 
+/* Copies one cell's row, packed. */
+void kvl_blob_copy_row(const kvl_blob *blob, const kvg_place *place, int64_t cell, uint8_t *to);
+
 /* Where per-token tensor `index` has its rows, from those of `cell` on. */
 kvk_output kvl_blob_rows(const kvk_llama *llama, const kvl_blob *blob, size_t index, int64_t cell);
 

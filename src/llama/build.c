@@ -1,4 +1,4 @@
-/* Every libllama is libllama.so.0, but the structs that it takes and returns by value differ. */
+/* Builds of libllama share a soname, but not the structs that they take and return by value. */
 #include "kvkeep_llama.h"
 #include "support/failure.h"
 
@@ -30,8 +30,9 @@ static bool fields_are_in_place(void)
 
 kvk_status kvk_llama_check_build(uint64_t build)
 {
-    bool same_ggml = (KVL_GGML_VERSION[0] == '\0' || strcmp(ggml_version(), KVL_GGML_VERSION) == 0) &&
-                     (KVL_GGML_COMMIT[0] == '\0' || strcmp(ggml_commit(), KVL_GGML_COMMIT) == 0);
+    bool same_ggml =
+        (KVL_GGML_VERSION[0] == '\0' || strcmp(ggml_version(), KVL_GGML_VERSION) == 0) &&
+        (KVL_GGML_COMMIT[0] == '\0' || strcmp(ggml_commit(), KVL_GGML_COMMIT) == 0);
     if (!same_ggml || !fields_are_in_place())
         return FAIL(KVK_UNSUPPORTED,
                     "another libllama is loaded than kvkeep-llama was built for, which came with "

@@ -32,7 +32,8 @@ static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range 
         if (llama->form.sections[i].tensor_count == 0)
             return false;
     /* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
-    return llama_memory_can_shift(llama->cache) && of->position - gap.end >= llama->window;
+    return llama_memory_can_shift(llama->cache) && !llama->chunked &&
+           of->position - gap.end >= llama->window;
 }
 
 /* Evicting costs less, since what is stored stays valid. */

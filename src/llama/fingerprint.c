@@ -1,14 +1,21 @@
 /* Everything but the tokens that a cache depends on. A setting that has llama.cpp's default makes
  * no field, so that a file from llama-server can belong to the same model. */
 #include "ggml/digest.h"
-#include "llama/adapter.h"
+#include "ggml/types.h"
+#include "llama/numbers.h"
+#include "llama/probe.h"
+#include "support/fields.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 /* It leaves room for those that kvg_identify() adds. */
 #define MOST_FIELDS (KVK_MAX_MODEL_FIELDS - 8)
+
+#define UNDECLARED "undeclared"
+#define BUILD_NOTE "llama.build"
 
 typedef struct fields {
     kvf_arena *memory;
@@ -71,15 +78,13 @@ static kvk_status add_long_rope(fields *to, const kvk_llama *llama, const kvg_mo
     return add(to, "rope_factors", "%s", size > strtoul(limit, NULL, 10) ? "long" : "short");
 }
 
-/* Whether and how rows are rotated also depends on the release. */
+/* Where the state does not tell, the probe or an audit sees a difference. */
 static kvk_status add_rotation(fields *to, const kvk_llama *llama)
 {
-    if (!kvg_is_quantised(&llama->form))
-        return KVK_OK;
     const char *disable = getenv("LLAMA_ATTN_ROT_DISABLE");
-    if (disable && strtol(disable, NULL, 10) != 0)
-        return add(to, KVG_ROTATION, "none");
-    return add(to, KVG_ROTATION, "as in ggml %s", ggml_version());
+    bool disabled = disable && strtol(disable, NULL, 10) != 0;
+    kvg_rotation_text rotation = kvg_rotation(&llama->form, disabled ? KVG_UNROTATED : "unknown");
+    return rotation.text[0] != '\0' ? add(to, KVG_ROTATION, "%s", rotation.text) : KVK_OK;
 }
 
 static kvk_status add_override(fields *to, const struct llama_model_kv_override *given)
@@ -128,6 +133,40 @@ static kvk_status add_options(fields *to, const kvk_store *store, const kvk_llam
     return KVK_OK;
 }
 
+/* A change that is too small for the probe's tolerance still shows beside a new context. */
+static kvk_status add_undeclared(fields *to, const kvk_llama *llama,
+                                 const kvk_llama_options *options, const kvg_model *file,
+                                 double *tolerance)
+{
+    bool declared = options->field_count > 0;
+    for (size_t i = 0; i < options->lora_count; i++)
+        declared |= options->loras[i].scale != 0;
+    /* A small context would have LongRoPE's other frequencies. */
+    double distance =
+        declared || file->long_rope ? 0 : kvl_probe_from_plain(llama, options->context_params);
+    *tolerance = distance > 0 ? fmin(*tolerance, distance / 4) : *tolerance;
+    return distance > 0 ? add(to, UNDECLARED, "a LoRA adapter, a control vector or a setting")
+                        : KVK_OK;
+}
+
+static kvk_status add_notes(kvk_llama *llama, double tolerance)
+{
+    fields *notes = kvf_arena_array(&llama->memory, 1, sizeof *notes);
+    if (!notes)
+        return FAIL_NO_MEMORY();
+    notes->memory = &llama->memory;
+    for (; notes->count < llama->model.note_count; notes->count++)
+        notes->at[notes->count] = llama->model.notes[notes->count];
+    kvk_probe probe;
+    TRY(kvk_probe_make(llama->probe.all.at, llama->probe.all.count, tolerance, &probe));
+    TRY(add(notes, KVK_PROBE_NOTE, "%s", probe.text));
+    TRY(add(notes, BUILD_NOTE, "ggml %s (%s)", ggml_version(), ggml_commit()));
+    TRY(add(notes, KVG_SLOT_VERSION, "%" PRIu32, llama->form.version));
+    llama->model.notes = notes->at;
+    llama->model.note_count = notes->count;
+    return KVK_OK;
+}
+
 /* The library's own checks, so that a wrong field fails now and not at the first save. */
 static kvk_status check_with_store(const kvk_llama *llama)
 {
@@ -135,9 +174,10 @@ static kvk_status check_with_store(const kvk_llama *llama)
     empty.layout = &llama->mapping.layout;
     kvk_snapshot *snapshot = NULL;
     const kvk_reuse *reuse = NULL;
-    TRY(kvk_resume(llama->store, &empty, NULL, &snapshot, &reuse));
+    TRY(kvk_snapshot_begin(llama->store, NULL, &snapshot));
+    kvk_status status = kvk_match(snapshot, &empty, &reuse);
     kvk_snapshot_end(snapshot);
-    return KVK_OK;
+    return status;
 }
 
 kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
@@ -147,14 +187,37 @@ kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
     if (!made)
         return FAIL_NO_MEMORY();
     made->memory = &llama->memory;
+    double tolerance = 1.5 * kvl_rounding(llama); /* a probe's distances are estimates */
     TRY(add_rope(made, options->context_params));
     TRY(add_long_rope(made, llama, file,
                       options->model_params && options->model_params->kv_overrides));
     TRY(add_rotation(made, llama));
     TRY(add_options(made, llama->store, options));
+    TRY(add_undeclared(made, llama, options, file, &tolerance));
     kvg_digest weights;
     TRY(kvg_digest_files(llama->store, file->paths, file->path_count, &weights));
     TRY(kvg_identify(&llama->form, &llama->mapping, file, weights.hex, made->at, made->count,
                      &llama->memory, &llama->model));
+    TRY(add_notes(llama, tolerance));
     return check_with_store(llama);
+}
+
+/* Leaving out those that llama.cpp or the adapter decides. */
+static bool has_fields_of(const kvk_model *model, const kvk_model *other)
+{
+    for (const kvk_field *field = other->fields; field < other->fields + other->field_count;
+         field++)
+        if (strcmp(field->key, KVG_ROTATION) != 0 && strcmp(field->key, UNDECLARED) != 0 &&
+            strcmp(field->value, kvf_field_text(model->fields, model->field_count, field->key)) !=
+                0)
+            return false;
+    return true;
+}
+
+bool kvl_is_outdated(const kvk_llama *llama, const kvk_session *session)
+{
+    const kvk_model *own = &llama->model, *stored = &session->model;
+    return strcmp(kvf_field_text(own->notes, own->note_count, BUILD_NOTE),
+                  kvf_field_text(stored->notes, stored->note_count, BUILD_NOTE)) != 0 &&
+           has_fields_of(own, stored) && has_fields_of(stored, own);
 }

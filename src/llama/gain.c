@@ -85,12 +85,12 @@ static kvk_status check_cells(const kvl_sequence *of, const kvl_gain *gain, size
     for (const kvk_range *range = needs.at; range < needs.at + needs.count; range++)
         for (int64_t at = range->begin; at < range->end; at++) {
             const int32_t *cell = &gain->cell_of[section][at - gain->begin];
-            if (*cell < 0)
+            if (*cell < 0 && (section == 0 || at >= gain->first_seen))
                 return FAIL(KVK_UNSUPPORTED,
                             "llama.cpp no longer has position %" PRId64
                             " of sequence %d in its sliding layers; resume the prompt",
                             at, of->id);
-            *in_order &= at == range->begin || *cell == cell[-1] + 1;
+            *in_order &= *cell >= 0 && (at == range->begin || *cell == cell[-1] + 1);
         }
     return KVK_OK;
 }
@@ -101,18 +101,18 @@ static kvk_status fetch_rows(void *context, kvk_part part, size_t index, kvk_ran
     const kvl_gain *gain = context;
     const kvg_place *place = &gain->llama->mapping.tensors[index];
     const kvg_tensor *tensor = kvl_tensor_at(&gain->blob, place);
-    size_t piece = tensor->element_bytes != 0 ? tensor->element_bytes : tensor->row_bytes;
     uint8_t *to = out;
-    for (int64_t row = range.begin; row < range.end; row++) {
+    for (int64_t row = range.begin; row < range.end; row++, to += tensor->row_bytes) {
         int32_t cell = gain->cell_of[place->section][row];
-        if (cell < 0)
+        if (cell >= 0)
+            kvl_blob_copy_row(&gain->blob, place, cell, to);
+        else if (place->section > 0 && gain->llama->chunked && gain->begin + row < gain->first_seen)
+            memset(to, 0, tensor->row_bytes);
+        else
             return FAIL(KVK_NOT_HELD,
                         "the session needs position %" PRId64 ", which llama.cpp has "
                         "evicted; resume the prompt",
                         gain->begin + row);
-        kvk_output from = kvl_blob_rows(gain->llama, &gain->blob, index, cell);
-        for (size_t i = 0; i < tensor->row_bytes / piece; i++, to += piece)
-            memcpy(to, (const uint8_t *)from.data + (ptrdiff_t)i * from.element_stride, piece);
     }
     return KVK_OK;
 }
@@ -176,6 +176,7 @@ kvk_status kvl_gain_take(const kvk_llama *llama, kvl_sequence *of, kvl_gain *gai
 {
     gain->llama = llama;
     gain->begin = of->base.position;
+    gain->first_seen = kvl_first_seen(llama, of);
     TRY(take_state(of, gain));
     update->tokens = of->position - gain->begin;
     if (update->tokens == 0)

@@ -8,7 +8,7 @@
 typedef struct kvl_gain {
     const kvk_llama *llama;
     kvl_blob blob;
-    int64_t begin;
+    int64_t begin, first_seen;
     int32_t *cell_of[KVG_MAX_SECTIONS]; /* by position, from `begin` on; -1 for none */
     kvk_source source;
 } kvl_gain;

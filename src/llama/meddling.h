@@ -12,6 +12,10 @@ kvk_status kvl_check_decodable(const kvk_llama *llama, const kvl_sequence *of,
 kvk_status kvl_check_copied(const kvk_llama *llama, const kvl_sequence *of,
                             const kvk_llama_prompt *prompt);
 
+/* Checks that the rows are the model's for the sequence's ids, all of which are known. Those that
+ * cannot be checked now become inexact. */
+kvk_status kvl_check_rows(kvk_llama *llama, kvl_sequence *of);
+
 /* Gives a sequence cells that no other has, so that it can be shifted. With KVK_NO_SPACE it is
  * empty. */
 kvk_status kvl_unshare_cells(const kvk_llama *llama, kvl_sequence *of);

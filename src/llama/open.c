@@ -1,9 +1,11 @@
 /* Learning what a context's state looks like. */
-#include "llama/blob.h"
-#include "llama/sequence.h"
+#include "ggml/memo.h"
+#include "llama/probe.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
 
 static kvk_status options_check(struct llama_context *context, const kvk_llama_options *options)
 {
@@ -46,6 +48,33 @@ static kvk_status model_check(const kvk_llama *llama, const kvk_llama_options *o
     return KVK_OK;
 }
 
+static double milliseconds(struct timespec time)
+{
+    return (double)time.tv_sec * 1e3 + (double)time.tv_nsec / 1e6;
+}
+
+/* A context's counters start when its model began to load. */
+static kvk_status age_check(const kvk_llama *llama, const kvg_model *file)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double age = (double)ggml_time_us() / 1e3 - llama_perf_context(llama->context).t_start_ms;
+    for (size_t i = 0; i < file->path_count; i++) {
+        struct stat about[2];
+        if (stat(file->paths[i], &about[0]) != 0 || lstat(file->paths[i], &about[1]) != 0)
+            continue;
+        for (size_t j = 0; j < 2; j++) {
+            kvg_stamp stamp = kvg_stamp_of(&about[j]);
+            double ago = milliseconds(now) -
+                         milliseconds((struct timespec){stamp.changed_s, stamp.changed_ns});
+            if (ago >= 0 && ago < age)
+                return FAIL(KVK_INVALID, "%s has changed since the model was loaded; load it again",
+                            file->paths[i]);
+        }
+    }
+    return KVK_OK;
+}
+
 static kvk_status make_buffers(kvk_llama *llama)
 {
     size_t most_tokens = llama_n_batch(llama->context);
@@ -57,7 +86,9 @@ static kvk_status make_buffers(kvk_llama *llama)
     batch->n_seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->n_seq_id);
     batch->seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->seq_id);
     batch->logits = kvf_arena_array(memory, most_tokens, sizeof *batch->logits);
-    if (!llama->sequences || !batch->pos || !batch->n_seq_id || !batch->seq_id || !batch->logits)
+    llama->verdicts = kvf_arena_array(memory, KVL_VERDICTS, sizeof *llama->verdicts);
+    if (!llama->sequences || !llama->verdicts || !batch->pos || !batch->n_seq_id ||
+        !batch->seq_id || !batch->logits)
         return FAIL_NO_MEMORY();
     for (; llama->sequence_count < count; llama->sequence_count++) {
         llama->sequences[llama->sequence_count].id = (llama_seq_id)llama->sequence_count;
@@ -66,30 +97,12 @@ static kvk_status make_buffers(kvk_llama *llama)
     return KVK_OK;
 }
 
-/* An empty sequence's state does not show its layers. */
-static kvk_status probe(kvk_llama *llama, kvl_blob *blob)
-{
-    llama_seq_id id = 0;
-    while (llama_memory_seq_pos_max(llama->cache, id) >= 0)
-        if ((uint32_t)++id == llama->sequence_count)
-            return FAIL(KVK_INVALID, "the context has no empty sequence; open the adapter before "
-                                     "decoding, or give the context a scratch sequence");
-    kvk_status status = kvl_decode_batch(llama, id, &(llama_token){0}, 1, 0, true);
-    if (status == KVK_OK)
-        status = kvl_blob_take(llama, id, 0, blob);
-    llama_memory_seq_rm(llama->cache, id, -1, -1);
-    return status;
-}
-
 static kvk_status keep_form(kvk_llama *llama, const kvg_state *probed)
 {
     kvg_state *form = &llama->form;
     *form = *probed;
     for (kvg_section *to = form->sections; to < form->sections + form->section_count; to++) {
         const kvg_tensor *tensors = to->tensors;
-        if (to->cell_count != 1 || to->cells[0] != 0)
-            return FAIL(KVK_UNSUPPORTED, "the layout of llama.cpp's state is not recognised: one "
-                                         "token did not make one cell in each of its sections");
         if (!(to->tensors = kvf_arena_array(&llama->memory, to->tensor_count, sizeof *tensors)))
             return FAIL_NO_MEMORY();
         memcpy(to->tensors, tensors, to->tensor_count * sizeof *tensors);
@@ -102,20 +115,36 @@ static kvk_status interpret_form(kvk_llama *llama, const kvg_model *file)
 {
     const struct llama_model *model = llama_get_model(llama->context);
     const kvg_state *form = &llama->form;
-    bool recurs = form->sections[form->section_count - 1].recurrent;
     bool slides = form->section_count > 1 && !form->sections[1].recurrent;
     /* The next token sees this many, and llama.cpp may give an older cell to another sequence. */
     llama->window = slides ? llama_model_n_swa(model) - 1 : 0;
-    if (recurs != (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)) ||
+    if (kvg_recurs(form) != (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)) ||
         (slides && llama->window < 1))
         return FAIL(KVK_UNSUPPORTED,
                     "the layout of llama.cpp's state is not recognised: the sections of \"%s\" are "
                     "not those of full, sliding or recurrent layers",
                     file->architecture);
-    /* Copying part of a sequence to another stream aborts. */
-    llama->takes_deltas =
-        llama->scratch >= 0 && kvl_attends(llama) && form->sections[0].streams == 1;
+    char key[KVK_MAX_NAME + 32], experts[32] = "0";
+    (void)snprintf(key, sizeof key, "%s.expert_count", file->architecture);
+    llama->has_experts = llama_model_meta_val_str(model, key, experts, sizeof experts) >= 0 &&
+                         strcmp(experts, "0") != 0;
+    llama->chunked = slides && strcmp(file->architecture, "llama4") == 0;
+    llama->takes_deltas = llama->scratch >= 0 && kvg_can_copy_part(form);
     return kvg_map(form, file, llama->window, &llama->memory, &llama->mapping);
+}
+
+/* An empty sequence's state does not show its layers. */
+static kvk_status examine(kvk_llama *llama, const kvg_model *file, kvl_blob *first)
+{
+    llama_seq_id id = kvl_empty_sequence(llama);
+    if (id < 0)
+        return FAIL(KVK_INVALID, "the context has no empty sequence; open the adapter before "
+                                 "decoding, or give the context a scratch sequence");
+    TRY(kvl_probe_first(llama, id, first));
+    TRY(kvg_settle(&first->state, file, &first->memory));
+    TRY(keep_form(llama, &first->state));
+    TRY(interpret_form(llama, file));
+    return kvl_probe_take(llama, id, first);
 }
 
 static kvk_status learn(kvk_llama *llama, const kvk_llama_options *options)
@@ -124,14 +153,13 @@ static kvk_status learn(kvk_llama *llama, const kvk_llama_options *options)
     TRY(kvg_model_read(options->model_path, &llama->memory, &file));
     TRY(model_check(llama, options, &file));
     TRY(make_buffers(llama));
-    kvl_blob blob = {0};
-    kvk_status status = probe(llama, &blob);
-    if (status == KVK_OK)
-        status = keep_form(llama, &blob.state);
-    kvl_blob_free(&blob);
+    kvl_blob first = {0};
+    kvk_status status = examine(llama, &file, &first);
+    kvl_blob_free(&first);
     TRY(status);
-    TRY(interpret_form(llama, &file));
-    return kvl_fingerprint(llama, options, &file);
+    TRY(kvl_fingerprint(llama, options, &file));
+    /* Last, so that it covers the time in which the file was read. */
+    return age_check(llama, &file);
 }
 
 kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
@@ -155,6 +183,8 @@ kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
     made->scratch = options->scratch;
     made->state_interval = options->state_interval;
     made->when_full = options->when_full;
+    made->may_decode = options->may_decode;
+    made->form.version = LLAMA_STATE_SEQ_VERSION;
     kvk_status status = learn(made, options);
     if (status == KVK_OK)
         *llama = made;

@@ -1,169 +1,165 @@
-/* From a stored session to a sequence. */
-#include "llama/blob.h"
-#include "llama/sequence.h"
+/* Choosing the stored session that a sequence gets. */
+#include "llama/audit.h"
+#include "llama/load.h"
+#include "llama/probe.h"
+#include "support/fields.h"
 
 #include <stdio.h>
 
-static kvk_status take_gap(kvl_sequence *of, const kvk_session *from)
+#define UNVOUCHED "it does not say what computed it, and cannot be checked: "
+
+typedef struct resumption {
+    kvk_llama *llama;
+    kvl_sequence *of;
+    const kvk_llama_prompt *prompt;
+    const kvk_session *candidate;
+    bool probed;
+} resumption;
+
+static bool has_probe(const kvk_session *session)
 {
-    const kvk_ranges *kept = &from->history.kept;
-    size_t sinks = kept->count > 0 && kept->at[0].begin == 0;
-    if (kept->count == 0 || kept->count > sinks + 1 ||
-        kept->at[kept->count - 1].end != of->position)
-        return FAIL(KVK_UNSUPPORTED,
-                    "session \"%s\" holds other than its sinks and its newest tokens; trim it",
-                    from->name);
-    if (kept->count > sinks) {
-        of->gap = (kvk_range){sinks ? kept->at[0].end : 0, kept->at[sinks].begin};
-        kvl_sequence_mark_inexact(of, of->position);
+    return *kvf_field_text(session->model.notes, session->model.note_count, KVK_PROBE_NOTE) != '\0';
+}
+
+/* Without kv_unified, llama.cpp copies a sequence's rows at the next decode, over what is loaded
+ * before then. */
+static bool copy_may_wait(const kvk_llama *llama)
+{
+    for (llama_seq_id id = 0; !kvl_is_unified(llama) && (uint32_t)id < llama->sequence_count;
+         id++) {
+        const kvl_sequence *other = &llama->sequences[id];
+        if (llama_memory_seq_pos_max(llama->cache, id) >= kvl_cell_position(other, other->position))
+            return true;
     }
-    return KVK_OK;
+    return false;
 }
 
-/* The stored coordinates are the cells' positions, which show any shift. */
-static kvk_status take_shift(kvl_sequence *of, const kvk_session *from, kvf_arena *memory)
+static kvk_status check_context(resumption *work, bool audits)
 {
-    int64_t held = kvl_held(of), width = from->layout.coords;
-    int32_t *coords = kvf_arena_array(memory, (size_t)(held * width), sizeof *coords);
-    if (!coords)
-        return FAIL_NO_MEMORY();
-    TRY(kvk_read_coords(from, NULL, coords));
-    of->shift = of->position - 1 - coords[(held - 1) * width];
-    bool usual = of->shift >= 0 && of->shift <= length_of(of->gap);
-    for (int64_t i = 0; usual && i < held * width; i++) {
-        int64_t row = i / width;
-        usual = coords[i] ==
-                kvl_cell_position(of, row + (row < of->gap.begin ? 0 : length_of(of->gap)));
+    kvk_llama *llama = work->llama;
+    /* kvk_llama_decode() notices a change for nothing, and then computes the prompt again. */
+    bool can_leave_it = !audits && llama->has_decoded && llama->owners_tokens == 0;
+    if (!work->probed && (!can_leave_it || llama->in_doubt || llama->changed)) {
+        kvk_status status = kvl_probe_again(llama, work->of);
+        TRY(status == KVK_BUSY ? FAIL(KVK_UNSUPPORTED, "%s", kvk_error()) : status);
+        work->probed = true;
     }
-    return usual ? KVK_OK
-                 : FAIL(KVK_UNSUPPORTED,
-                        "session \"%s\" has coordinates that text would not have; remove it",
-                        from->name);
+    return llama->changed ? FAIL(KVK_UNSUPPORTED, KVL_CHANGED) : KVK_OK;
 }
 
-static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *of, size_t index,
-                               kvl_blob *blob)
+static kvk_status load_earlier(void *context, int64_t position)
 {
-    kvg_section *section = &blob->state.sections[index];
-    size_t width = blob->state.coords;
-    kvk_ranges needs = section->recurrent ? (kvk_ranges){1, {{of->position - 1, of->position}}}
-                                          : kvl_section_needs(llama, of, index, 0);
-    section->cell_count = (uint32_t)kvk_ranges_size(&needs);
-    section->cells = kvf_arena_array(&blob->memory, section->cell_count, width * sizeof(int32_t));
-    section->tensors = kvf_arena_array(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
-    if (!section->cells || !section->tensors)
-        return FAIL_NO_MEMORY();
-    memcpy(section->tensors, llama->form.sections[index].tensors,
-           section->tensor_count * sizeof(kvg_tensor));
-    int32_t *cell = section->cells;
-    for (size_t i = 0; i < needs.count; i++) {
-        kvl_fill_coords(of, needs.at[i], width, cell);
-        cell += length_of(needs.at[i]) * (int64_t)width;
-    }
-    return KVK_OK;
+    resumption *work = context;
+    const kvk_session *earlier = NULL;
+    kvl_blob blob = {0};
+    kvk_status status = kvk_find_at(work->candidate, position, &earlier);
+    if (status == KVK_OK)
+        status = kvl_load(work->llama, work->of, earlier, work->prompt->ids, &blob);
+    kvl_blob_free(&blob);
+    return status;
 }
 
-static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *of,
-                               const kvk_session *from, size_t section, kvl_blob *blob)
+static bool has_gap(const kvk_session *session)
 {
-    const kvg_mapping *mapping = &llama->mapping;
-    kvk_output *outputs = kvf_arena_array(&blob->memory, mapping->tensor_count, sizeof *outputs);
-    if (!outputs)
-        return FAIL_NO_MEMORY();
-    kvk_ranges needs = kvl_section_needs(llama, of, section, 0);
-    int64_t cell = 0;
-    for (size_t i = 0; i < needs.count; cell += length_of(needs.at[i++])) {
-        for (size_t t = 0; t < mapping->tensor_count; t++)
-            if (mapping->tensors[t].section == section)
-                outputs[t] = kvl_blob_rows(llama, blob, t, cell);
-        TRY(kvk_read(from, &needs.at[i], outputs, mapping->tensor_count));
-    }
-    return KVK_OK;
+    return kvk_ranges_size(&session->history.kept) < session->position;
 }
 
-static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *of,
-                             const kvk_session *from, kvl_blob *blob)
+static kvk_status audit(resumption *work, const kvl_blob *blob)
 {
-    blob->state = llama->form;
-    blob->state.sequence = of->id;
-    for (size_t i = 0; i < blob->state.section_count; i++)
-        TRY(plan_section(llama, of, i, blob));
-    TRY(kvl_blob_lay_out(blob));
-    for (size_t i = 0; i < blob->state.section_count; i++)
-        if (!blob->state.sections[i].recurrent)
-            TRY(read_section(llama, of, from, i, blob));
-    for (size_t i = 0; i < llama->mapping.state_count; i++)
-        TRY(kvk_read_state(from, i, NULL,
-                           blob->bytes + kvl_tensor_at(blob, &llama->mapping.states[i])->offset));
-    return KVK_OK;
+    const kvk_session *from = work->candidate;
+    kvl_sequence loaded = *work->of;
+    kvl_audit asked = {blob, work->prompt->ids, {0, from->position}, load_earlier, work, false};
+    kvk_status status = kvl_audit_run(work->llama, loaded.id, &asked);
+    *work->of = loaded;
+    if (status == KVK_WRONG_MODEL)
+        return FAIL(
+            status,
+            "%s: it was computed under a LoRA adapter or other settings, or after a context "
+            "shift",
+            kvk_error());
+    TRY(status);
+    if (asked.partial && !has_probe(from))
+        return FAIL(KVK_WRONG_MODEL, UNVOUCHED "its windows or state do not go back far enough");
+    return kvl_blob_give(work->llama, loaded.id, blob);
 }
 
-/* An imported session may keep more of a sliding layer than the adapter does. */
-static bool can_load(const kvk_llama *llama, const kvk_session *from, kvf_arena *memory)
+static const kvl_verdict *recall_verdict(const kvk_llama *llama, const kvk_session *of)
 {
-    kvk_layout wider = llama->mapping.layout;
-    kvk_layer *layers = kvf_arena_array(memory, wider.layer_count, sizeof *layers);
-    if (!layers || from->layout.layer_count != wider.layer_count)
-        return false;
-    for (size_t i = 0; i < wider.layer_count; i++) {
-        const kvk_layer *stored = &from->layout.layers[i];
-        layers[i] = wider.layers[i];
-        if (layers[i].sliding && (!stored->sliding || stored->window > layers[i].window)) {
-            layers[i].sliding = stored->sliding;
-            layers[i].window = stored->window;
-        }
-    }
-    wider.layers = layers;
-    return kvk_check(from, NULL, &wider) == KVK_OK;
+    for (const kvl_verdict *old = llama->verdicts; old < llama->verdicts + KVL_VERDICTS; old++)
+        if (old->epoch == of->epoch && strcmp(old->session, of->name) == 0 &&
+            (old->why[0] == '\0' ? of->position <= old->position : of->position >= old->position))
+            return old;
+    return NULL;
 }
 
-static kvk_status find(const kvk_llama *llama, const kvk_llama_prompt *given, kvf_arena *memory,
-                       kvk_snapshot **snapshot, const kvk_reuse **found)
+static void keep_verdict(kvk_llama *llama, const kvk_session *of, const char *why)
 {
-    kvk_prompt prompt = kvl_prompt_for_store(llama, given, given->count);
-    prompt.layout = NULL;
-    TRY(kvk_resume(llama->store, &prompt, NULL, snapshot, found));
-    if (!(*found)->session || can_load(llama, (*found)->session, memory))
-        return KVK_OK;
-    kvk_snapshot_end(*snapshot);
-    prompt.layout = &llama->mapping.layout;
-    return kvk_resume(llama->store, &prompt, NULL, snapshot, found);
+    kvl_verdict *verdict = &llama->verdicts[llama->verdict_count++ % KVL_VERDICTS];
+    *verdict = (kvl_verdict){.epoch = of->epoch, .position = of->position};
+    (void)snprintf(verdict->session, sizeof verdict->session, "%s", of->name);
+    (void)snprintf(verdict->why, sizeof verdict->why, "%s", why);
 }
 
-static void report(kvk_llama *llama, const kvl_sequence *of, const char *session, kvk_reason reason,
-                   const char *why)
+static kvk_status load_checked(resumption *work, kvl_blob *blob)
 {
-    (void)snprintf(llama->reused_session, sizeof llama->reused_session, "%s", session);
-    (void)snprintf(llama->why, sizeof llama->why, "%s", why);
-    llama->reuse =
-        (kvk_llama_reuse){of->position, kvl_held(of), llama->reused_session, reason, llama->why};
+    kvk_llama *llama = work->llama;
+    const kvk_session *from = work->candidate;
+    if (!has_probe(from) && has_gap(from))
+        return FAIL(KVK_WRONG_MODEL, UNVOUCHED "it has evicted tokens");
+    /* A save that could not check its rows has left them inexact, with no gap. */
+    bool vouched = has_probe(from) && (from->inexact_from == KVK_UNSET || has_gap(from));
+    const kvl_verdict *verdict = vouched ? NULL : recall_verdict(llama, from);
+    if (verdict && verdict->why[0] != '\0')
+        return FAIL(KVK_WRONG_MODEL, "%s", verdict->why);
+    bool audits = !vouched && !verdict;
+    TRY(check_context(work, audits));
+    TRY(kvl_load(llama, work->of, from, work->prompt->ids, blob));
+    kvk_status status = audits ? audit(work, blob) : KVK_OK;
+    if (audits && (status == KVK_OK || status == KVK_WRONG_MODEL))
+        keep_verdict(llama, from, status == KVK_OK ? "" : kvk_error());
+    return status;
 }
 
-static kvk_status load(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
-                       const kvk_reuse *found, kvl_blob *blob)
+static kvk_status load_candidate(void *context, const kvk_session *candidate)
 {
+    resumption *work = context;
+    work->candidate = candidate;
+    kvl_blob blob = {0};
+    kvk_status status = load_checked(work, &blob);
+    kvl_blob_free(&blob);
+    if (status != KVK_OK)
+        kvl_sequence_empty(work->llama, work->of);
+    return status;
+}
+
+static void take_over(const resumption *work, const kvk_reuse *found)
+{
+    kvk_llama *llama = work->llama;
+    kvl_sequence *of = work->of;
     const kvk_session *from = found->session;
-    if (!from) {
-        report(llama, of, "", found->reason, found->why);
-        return KVK_OK;
+    kvl_sequence_learn(of, work->prompt);
+    of->checked = of->position;
+    of->just_loaded = from != NULL;
+    of->base = found->base;
+    /* What is stored anew gets the probe, and needs no audit in the next process. */
+    if (from && (!has_probe(from) || kvk_check(from, NULL, &llama->mapping.layout) != KVK_OK)) {
+        of->base.position = 0;
+        of->replaces = work->prompt->session && strcmp(work->prompt->session, from->name) == 0;
     }
-    of->position = found->tokens;
-    of->inexact_from = from->inexact_from;
-    TRY(take_gap(of, from));
-    TRY(take_shift(of, from, &blob->memory));
-    if (kvl_room(llama, of) < 0) {
-        kvl_sequence_reset(of);
-        report(llama, of, "", KVK_OTHER_MODEL, "what is stored needs a larger context");
-        return KVK_OK;
-    }
-    TRY(read_state(llama, of, from, blob));
-    TRY(kvl_blob_give(llama, of->id, blob));
-    kvl_sequence_learn(of, prompt);
-    if (kvk_check(from, NULL, &llama->mapping.layout) == KVK_OK)
-        of->base = found->base;
-    else
-        of->other_layout = prompt->session && strcmp(prompt->session, from->name) == 0;
-    report(llama, of, from->name, found->reason, found->why);
+    (void)snprintf(llama->reused_session, sizeof llama->reused_session, "%s",
+                   from ? from->name : "");
+    (void)snprintf(llama->why, sizeof llama->why, "%s", found->why);
+    llama->reuse = (kvk_llama_reuse){of->position, kvl_held(of), llama->reused_session,
+                                     found->reason, llama->why};
+}
+
+static kvk_status restore(resumption *work, kvk_snapshot *snapshot)
+{
+    kvk_prompt prompt = kvl_prompt_for_store(work->llama, work->prompt, work->prompt->count);
+    prompt.layout = NULL; /* kvl_load() takes wider windows too */
+    const kvk_reuse *found = NULL;
+    TRY(kvk_restore(snapshot, &prompt, &(kvk_loader){load_candidate, work}, &found));
+    take_over(work, found);
     return KVK_OK;
 }
 
@@ -172,22 +168,27 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
 {
     if (reused)
         *reused = NULL;
+    if (llama)
+        llama->in_doubt |= copy_may_wait(llama);
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
     kvl_sequence_empty(llama, of);
     kvk_llama_prompt taken;
     TRY(kvl_prompt_take(prompt, &taken));
-    prompt = &taken;
-    TRY(kvl_sequence_follows(of, prompt));
+    TRY(kvl_sequence_follows(of, &taken));
+    /* Without flash attention, a NaN in a free cell spreads to every token. */
+    if (llama->has_overflowed && kvl_is_alone(llama, sequence)) {
+        llama_memory_clear(llama->cache, true);
+        llama->has_overflowed = false;
+    }
 
-    kvl_blob blob = {0};
+    resumption work = {.llama = llama, .of = of, .prompt = &taken};
+    kvk_read_options options = kvk_read_options_init();
+    options.finite_only = true;
     kvk_snapshot *snapshot = NULL;
-    const kvk_reuse *found = NULL;
-    kvk_status status = find(llama, prompt, &blob.memory, &snapshot, &found);
-    if (status == KVK_OK)
-        status = load(llama, of, prompt, found, &blob);
+    TRY(kvk_snapshot_begin(llama->store, &options, &snapshot));
+    kvk_status status = restore(&work, snapshot);
     kvk_snapshot_end(snapshot);
-    kvl_blob_free(&blob);
     if (status != KVK_OK)
         kvl_sequence_empty(llama, of);
     else if (reused)

@@ -1,6 +1,7 @@
 /* From a sequence to a stored session. */
 #include "llama/gain.h"
 #include "llama/meddling.h"
+#include "llama/numbers.h"
 
 static kvk_status also_check(const kvk_update *also)
 {
@@ -13,19 +14,42 @@ static kvk_status also_check(const kvk_update *also)
     return KVK_OK;
 }
 
+/* Only that very session may be replaced. */
+static bool expect_outdated(const kvk_llama *llama, const char *name, kvk_update *update)
+{
+    kvk_snapshot *snapshot = NULL;
+    const kvk_session *session = NULL;
+    bool outdated = kvk_snapshot_begin(llama->store, NULL, &snapshot) == KVK_OK &&
+                    kvk_find(snapshot, name, &session) == KVK_OK && kvl_is_outdated(llama, session);
+    if (outdated && update->expect_revision == KVK_UNSET)
+        update->expect_revision = session->revision;
+    kvk_snapshot_end(snapshot);
+    return outdated;
+}
+
 static kvk_status save_update(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *given,
                               kvk_update *update, kvk_change *change)
 {
     kvk_prompt prompt = kvl_prompt_for_store(llama, given, of->base.position + update->tokens);
-    update->flags |= given->replace || of->other_layout ? KVK_REPLACE : 0U;
+    update->flags |= given->replace || of->replaces ? KVK_REPLACE : 0U;
+    kvk_status status = kvk_save(llama->store, &prompt, &of->base, update, change);
+    if (!prompt.session || (status != KVK_WRONG_MODEL && status != KVK_WRONG_LAYOUT))
+        return status;
+    /* Otherwise it fails again, with its message. */
+    update->flags |= expect_outdated(llama, prompt.session, update) ? KVK_REPLACE : 0U;
     return kvk_save(llama->store, &prompt, &of->base, update, change);
 }
 
 static kvk_status save_gain(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
                             kvk_update update, kvk_change *change)
 {
+    TRY(kvl_check_rows(llama, of));
     kvl_gain gain = {0};
     kvk_status status = kvl_gain_take(llama, of, &gain, &update);
+    if (status == KVK_OK && !kvl_blob_is_finite(llama, &gain.blob)) {
+        kvl_sequence_mark_inexact(of, of->base.position);
+        llama->has_overflowed = true;
+    }
     update.inexact_from = of->inexact_from;
     if (of->gap.end > 0 && (of->gap_is_new || of->base.position == 0)) {
         update.sinks = of->gap.begin;
@@ -34,15 +58,17 @@ static kvk_status save_gain(kvk_llama *llama, kvl_sequence *of, const kvk_llama_
     if (status == KVK_OK)
         status = save_update(llama, of, prompt, &update, change);
     if (status == KVK_OK)
-        of->gap_is_new = of->other_layout = false;
+        of->gap_is_new = of->replaces = false;
     kvl_blob_free(&gain.blob);
     return status;
 }
 
-/* Rows are of no use without the state that goes with them, so they wait for it. */
+/* Rows are of no use without the state that goes with them, so they wait for it. Checking rows that
+ * the owner decoded costs several tokens' time, so those wait too. */
 static bool can_wait(const kvk_llama *llama, const kvl_sequence *of, kvk_llama_moment moment)
 {
-    return moment == KVK_LLAMA_TOKEN && llama->mapping.state_count > 0 && of->base.position > 0 &&
+    bool costly = llama->mapping.state_count > 0 || of->checked < of->position;
+    return moment == KVK_LLAMA_TOKEN && costly && !of->tainted && of->base.position > 0 &&
            of->position - of->base.position < llama->state_interval;
 }
 
@@ -55,13 +81,14 @@ kvk_status kvl_save(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *
                     "decodes; save after that",
                     of->id);
     kvl_sequence_learn(of, prompt);
+    bool had_base = of->base.position > 0;
     kvk_update update = also ? *also : kvk_update_init(NULL);
     update.flags |= moment == KVK_LLAMA_CHECKPOINT ? KVK_CHECKPOINT : 0U;
     kvk_status status = can_wait(llama, of, moment)
                             ? save_update(llama, of, prompt, &update, change)
                             : save_gain(llama, of, prompt, update, change);
     /* The second means that somebody has trimmed the sinks away. */
-    if (of->base.position == 0 || (status != KVK_BASE_GONE && status != KVK_NOT_HELD))
+    if (!had_base || (status != KVK_BASE_GONE && status != KVK_NOT_HELD))
         return status;
     of->base = (kvk_base){0};
     return save_gain(llama, of, prompt, update, change);

@@ -1,5 +1,7 @@
 #include "llama/sequence.h"
 
+#include "llama/batch.h"
+
 #include <stdlib.h>
 
 void kvl_sequence_reset(kvl_sequence *of)
@@ -7,6 +9,7 @@ void kvl_sequence_reset(kvl_sequence *of)
     *of = (kvl_sequence){.id = of->id,
                          .shifted_at = KVK_UNSET,
                          .inexact_from = KVK_UNSET,
+                         .owners_tokens = of->owners_tokens,
                          .ids = of->ids,
                          .room = of->room};
 }
@@ -15,6 +18,39 @@ void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of)
 {
     llama_memory_seq_rm(llama->cache, of->id, -1, -1);
     kvl_sequence_reset(of);
+}
+
+llama_seq_id kvl_empty_sequence(const kvk_llama *llama)
+{
+    for (llama_seq_id id = 0; (uint32_t)id < llama->sequence_count; id++)
+        if (llama_memory_seq_pos_max(llama->cache, id) < 0)
+            return id;
+    return -1;
+}
+
+bool kvl_is_alone(const kvk_llama *llama, llama_seq_id id)
+{
+    for (llama_seq_id other = 0; (uint32_t)other < llama->sequence_count; other++)
+        if (other != id && llama_memory_seq_pos_max(llama->cache, other) >= 0)
+            return false;
+    return true;
+}
+
+/* Had the owner shifted the sequence, the last token that is still there would be another. */
+static void follow_owner(kvk_llama *llama, kvl_sequence *of, int64_t position)
+{
+    int64_t decoded = llama->owners_tokens - of->owners_tokens; /* in whichever sequences */
+    bool alone = kvl_is_alone(llama, of->id);
+    if (position != of->position || (alone && decoded > 0)) {
+        of->checked = most(least(of->checked, least(position - decoded, of->position) - 1), 0);
+        of->just_loaded = false;
+    }
+    /* Beside recurrent state that token cannot be computed again. But none can be taken back. */
+    bool lost_tokens =
+        position < of->position + (alone ? decoded : 0) && llama_n_rs_seq(llama->context) == 0;
+    if (lost_tokens && llama->mapping.state_count > 0 && kvl_attends(llama))
+        kvl_sequence_mark_inexact(of, 0);
+    of->position = position;
 }
 
 kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **found)
@@ -27,11 +63,13 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
     if (id == llama->scratch)
         return FAIL(KVK_INVALID, "sequence %d is the adapter's scratch; use another", id);
     kvl_sequence *of = *found = &llama->sequences[id];
+    kvl_notice_owner(llama);
     llama_pos last = llama_memory_seq_pos_max(llama->cache, id);
     if (last < 0)
         kvl_sequence_empty(llama, of); /* that answer may hold for only some of the layers */
     else
-        of->position = kvl_prompt_position(of, last) + 1;
+        follow_owner(llama, of, kvl_prompt_position(of, last) + 1);
+    of->owners_tokens = llama->owners_tokens;
     of->known = least(of->known, of->position);
     return KVK_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "llama/adapter.h"
 
-/* Checks the id, and brings the position up to date. */
+/* Checks the id, and brings the position and what is checked up to date. */
 kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **found);
 
 /* Forgets all that was known of it. */
@@ -12,6 +12,17 @@ void kvl_sequence_reset(kvl_sequence *of);
 
 /* Removes it from llama.cpp too. */
 void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of);
+
+/* One that is empty, or -1. */
+llama_seq_id kvl_empty_sequence(const kvk_llama *llama);
+
+/* Whether all others are empty. */
+bool kvl_is_alone(const kvk_llama *llama, llama_seq_id id);
+
+static inline bool kvl_may_share_cells(const kvk_llama *llama, llama_seq_id id)
+{
+    return kvl_is_unified(llama) && !kvl_is_alone(llama, id);
+}
 
 /* Checks that its owner has not taken back what was saved or evicted from. */
 kvk_status kvl_sequence_check(const kvl_sequence *of);
@@ -34,6 +45,14 @@ void kvl_sequence_mark_inexact(kvl_sequence *of, int64_t position);
 /* The positions that one of the form's attention sections must have, from `begin` on. */
 kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *of, size_t section,
                              int64_t begin);
+
+/* The first position that the next token sees in the sliding layers. llama.cpp may have dropped
+ * the window's cells before it. */
+static inline int64_t kvl_first_seen(const kvk_llama *llama, const kvl_sequence *of)
+{
+    return llama->chunked ? of->position - of->position % (llama->window + 1)
+                          : of->position - llama->window;
+}
 
 static inline int64_t kvl_held(const kvl_sequence *of)
 {

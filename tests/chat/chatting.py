@@ -19,6 +19,17 @@ def tiny(name):
     return Path(os.environ["KVKEEP_MODELS"]) / f"{name}.gguf"
 
 
+def other_libllama(directory, libraries):
+    """A search path on which those libraries are of the build that this chat was not built for.
+    Release 1.0.0 has sonames of its own, but all the builds before it share theirs."""
+    own = Path(os.environ["LLAMA_BIN"]).parent
+    other = own.with_name("llama" if own.name != "llama" else "llama-1.0.0") / "lib"
+    for name in libraries:
+        for soname in (own / "lib").glob(f"{name}.so.?"):
+            (directory / soname.name).symlink_to(other / f"{name}.so")
+    return f"{directory}:{other}"
+
+
 def run(*arguments, stdin=b"", **options):
     options.setdefault("env", ENVIRONMENT)
     command = [os.environ["KVKEEP_CHAT"], *arguments]

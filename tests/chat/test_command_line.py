@@ -1,11 +1,12 @@
 """Arguments, standard input and output, and exit statuses."""
 
+import os
 import pty
 import subprocess
 
 import pytest
 
-from chatting import PATIENCE, Chat, run
+from chatting import ENVIRONMENT, PATIENCE, Chat, other_libllama, run
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,19 @@ def test_a_model_that_cannot_be_used_is_explained(chat, store, tmp_path):
     assert not store.exists()
 
 
+@pytest.mark.parametrize("libraries", [["libllama"], ["libllama", "libggml", "libggml-base"]])
+def test_another_libllama_is_refused_but_the_transcript_can_be_read(chat, tmp_path, libraries):
+    chat.json("one")
+    environment = {**ENVIRONMENT, "LD_LIBRARY_PATH": other_libllama(tmp_path, libraries)}
+    assert "another libllama" in chat.refusal("two", env=environment)
+    assert len(chat.json("--show", env=environment)["messages"]) == 2
+
+
+def test_a_template_that_llama_cpp_does_not_know_is_refused(chat, store):
+    assert "does not know" in chat.refusal("hi", "--template", "{{ '<|turn>' + messages }}")
+    assert not store.exists()
+
+
 def test_an_empty_session_has_nothing_to_act_on(chat):
     assert "nothing has been said" in chat.refusal("--regenerate")
     assert "nothing has been said" in chat.refusal("--undo")
@@ -80,9 +94,11 @@ def test_a_slow_pipeline_is_waited_for_but_an_idle_descriptor_is_not(chat):
 
 
 def test_a_message_at_a_terminal_reads_nothing(chat):
-    with open((ends := pty.openpty())[0], "wb", buffering=0) as keys, open(ends[1], "rb") as line:
-        keys.write(b"typed ahead\n")
-        chat.start("alone", stdin=line).communicate(timeout=PATIENCE)
+    keys, line = pty.openpty()
+    os.write(keys, b"typed ahead\n")
+    chat.start("alone", stdin=line).communicate(timeout=PATIENCE)
+    os.close(keys)
+    os.close(line)
     assert chat.said()[0] == "alone"
 
 

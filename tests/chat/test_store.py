@@ -1,6 +1,9 @@
 """The transcript outlives the cache, and a store that fails says why."""
 
 import resource
+import shutil
+import struct
+from pathlib import Path
 
 from chatting import ENVIRONMENT, Chat, run, tiny
 
@@ -44,6 +47,31 @@ def test_damage_is_reported_with_the_way_out(chat, store):
     data = store / "data.mdb"
     data.write_bytes(data.read_bytes().replace(b"needle", b"noodle"))
     assert "--repair" in chat.refusal("two")
+
+
+def test_a_damaged_cache_is_recomputed_and_healed(chat, store, tmp_path):
+    sound = Chat(tmp_path / "sound", tiny("llama"))
+    for each in (chat, sound):
+        each.json("one")
+    row = struct.pack("<16e", *chat.tool("dump", "chat", "--range", "2:3")["values"][0][:16])
+    data = store / "data.mdb"
+    data.write_bytes(data.read_bytes().replace(row, bytes(len(row))))
+    result = chat.run("two")
+    assert result.stdout.decode() == sound.json("two")["answer"] + "\n"
+    assert b"recomputed" in result.stderr
+    assert b"layer 0" in result.stderr
+    assert chat.json("three")["reused_tokens"] > 50
+    chat.tool("verify")
+
+
+def test_a_chat_from_before_probes_goes_on(store):
+    store.mkdir()
+    shutil.copy(Path(__file__).parents[1] / "llama/samples/before-probes.mdb", store / "data.mdb")
+    quantised = ["--cache-type-k", "q8_0", "--cache-type-v", "q8_0"]
+    chat = Chat(store, tiny("llama"), "--session", "talk", *quantised)
+    assert b"recomputed" in chat.run("two").stderr
+    assert chat.json("three")["reused_tokens"] > 22
+    assert chat.said()[:3] == ["hi", "'''", "two"]
 
 
 def test_a_session_that_is_not_a_chat_is_left_alone(chat):

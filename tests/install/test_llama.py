@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,7 @@ from commands import (
 
 SOURCE = HERE / "resume_llama.c"
 MODEL = Path(os.environ["KVKEEP_MODELS"]) / "llama.gguf"
+OTHER_LLAMA = LLAMA.with_name("llama" if LLAMA.name != "llama" else "llama-1.0.0")
 
 
 def assert_resumes(program):
@@ -50,6 +53,8 @@ def test_the_manuals_example_resumes_its_prompt(prefix, tmp_path):
     source, commands = (re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ["c", "sh"])
     (tmp_path / "example.c").write_text(source)
     (tmp_path / "model.gguf").symlink_to(MODEL)
+    (tmp_path / "store").mkdir()
+    shutil.copy(HERE.parent / "llama/samples/before-probes.mdb", tmp_path / "store/data.mdb")
     first = run("bash", "-ec", commands, cwd=tmp_path, KV=prefix, LL=LLAMA)
     count, answer = re.fullmatch(r"reused 0 of (\d+) tokens\n(.+)\n", first).groups()
     second = run(tmp_path / "example", MODEL, cwd=tmp_path)
@@ -63,6 +68,27 @@ def test_adapter_links_through_pkg_config(prefix, tmp_path, monkeypatch, compile
     flags += ["-isystem", LLAMA / "include", f"-Wl,-rpath,{prefix}/lib:{LLAMA}/lib"]
     run(compiler, *STRICT, "-x", language, SOURCE, *flags, "-o", tmp_path / "program")
     assert_resumes(tmp_path / "program")
+
+
+@pytest.mark.parametrize(
+    ("headers", "library", "expected"),
+    [
+        (LLAMA, OTHER_LLAMA, "another libllama is loaded"),
+        (OTHER_LLAMA, LLAMA, "this program was built for another"),
+    ],
+)
+def test_program_for_another_libllama_says_so(prefix, tmp_path, headers, library, expected):
+    flags = [f"-I{prefix}/include", f"-I{headers}/include", f"-L{prefix}/lib", f"-L{LLAMA}/lib"]
+    flags += ["-lkvkeep-llama", "-lkvkeep", "-lllama", f"-Wl,-rpath,{prefix}/lib:{LLAMA}/lib"]
+    run("cc", SOURCE, *flags, "-o", tmp_path / "program")
+    for soname in LLAMA.glob("lib/libllama.so.?"):
+        (tmp_path / soname.name).symlink_to(library / "lib/libllama.so")
+    environment = {**os.environ, "LD_LIBRARY_PATH": f"{tmp_path}:{library}/lib"}
+    result = subprocess.run(
+        [tmp_path / "program", MODEL], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert expected in result.stderr
 
 
 def test_only_the_adapter_and_the_chat_know_where_llama_cpp_is(prefix):

@@ -57,10 +57,12 @@ static uint64_t digest_stream(reader *in, architecture kind, int64_t first_seen)
         cells[i].position = (int32_t)take_u32(in);
         assert_equal(take_u32(in), 1);
         hash_next(in, kind == QWEN2VL ? 8 : 0, &cells[i].hash);
+        take(in, kind == QWEN2VL && LLAMA_STATE_SEQ_VERSION >= 3 ? 4 : 0); /* the token */
         take_u32(in);
     }
     bool transposed = take_u32(in);
     uint32_t layers = take_u32(in);
+    take(in, LLAMA_STATE_SEQ_VERSION >= 4 ? 8 : 0); /* the rotation */
     for (uint32_t i = 0; i < (kind == DEEPSEEK2 ? layers : 2 * layers); i++)
         hash_tensor(in, transposed && i >= layers, cells, count);
 

@@ -72,6 +72,33 @@ kvk_llama_reuse resume_at(place at, const engine *running, const chat *talk, int
     return *reused;
 }
 
+kvk_status try_save(const engine *running, const chat *talk)
+{
+    return kvk_llama_save(running->adapter, talk->sequence, prompt_of(talk), KVK_LLAMA_TURN, NULL,
+                          NULL);
+}
+
+void expect_miss(place at, const engine *running, const chat *talk, kvk_reason reason,
+                 const char *words)
+{
+    kvk_llama_reuse reused = resume_at(at, running, talk, 1);
+    if (reused.tokens != 0 || reused.reason != reason || !strstr(reused.why, words))
+        fail_at(at, "%" PRId64 " tokens were reused, for reason %d: %s", reused.tokens,
+                reused.reason, reused.why);
+    if (!cells_are_empty(running, talk->sequence))
+        fail_at(at, "something was left in the sequence");
+}
+
+void expect_takes(place at, const engine *running, const chat *talk, int64_t reused)
+{
+    chat longer = *talk;
+    kvk_llama_reuse found = resume_at(at, running, talk, 1);
+    if (found.tokens != reused)
+        fail_at(at, "%" PRId64 " tokens were reused: %s", found.tokens, found.why);
+    logits actual = decode_at(at, running, &longer, 1);
+    expect_logits(at, actual, recompute(running, &longer), ROUNDING);
+}
+
 chat chat_saved(const engine *running, const char *session, int64_t tokens)
 {
     chat talk = chat_of(session, 0);

@@ -40,11 +40,23 @@ logits decode_at(place at, const engine *running, chat *talk, int64_t tokens);
 kvk_change save_at(place at, const engine *running, const chat *talk, kvk_llama_moment moment);
 kvk_llama_reuse resume_at(place at, const engine *running, const chat *talk, int64_t more);
 
+kvk_status try_save(const engine *running, const chat *talk);
+
+/* Nothing of the chat is reused, and the reason has these words. */
+#define assert_misses(running, talk, reason, words)                                                \
+    expect_miss(HERE, (running), (talk), (reason), (words))
+void expect_miss(place at, const engine *running, const chat *talk, kvk_reason reason,
+                 const char *words);
+
 /* Decodes `tokens` of a new chat in sequence 0, and saves it. */
 chat chat_saved(const engine *running, const char *session, int64_t tokens);
 
 /* The logits after the whole chat, from llama.cpp alone. It empties the engine. */
 logits recompute(const engine *running, const chat *talk);
+
+/* The engine reuses `reused` tokens of the chat and one more, and then has the right logits. */
+#define assert_takes(running, talk, reused) expect_takes(HERE, (running), (talk), (reused))
+void expect_takes(place at, const engine *running, const chat *talk, int64_t reused);
 
 /* `restored` resumes all of the chat, has the cells of `original`, and goes on as that does. */
 #define assert_resumes(restored, original, talk, tolerance)                                        \

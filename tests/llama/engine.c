@@ -108,10 +108,47 @@ engine *engine_start(setup wanted)
     return engine_join(engine_load(engine_plan(wanted)));
 }
 
+setup setup_for(int change)
+{
+    return (setup){.architecture = change == LORA || change == FAINT_LORA ? LLAMA : GEMMA3,
+                   .full_window = true};
+}
+
+engine *engine_change(engine *loaded, int change)
+{
+    float strength = change < GROSS_CHANGES ? 2 : 0.02F, vector[WIDTH];
+    for (size_t i = 0; i < WIDTH; i++)
+        vector[i] = i % 3 ? strength : -strength;
+    if (change == NOT_CAUSAL) {
+        llama_set_causal_attn(loaded->context, false);
+    } else if (change == LORA || change == FAINT_LORA) {
+        struct llama_adapter_lora *lora =
+            llama_adapter_lora_init(loaded->model, model_file("lora"));
+        assert_equal(llama_set_adapters_lora(loaded->context, &lora, 1, &strength), 0);
+    } else {
+        assert_equal(llama_set_adapter_cvec(loaded->context, vector, WIDTH, WIDTH, 1, 1), 0);
+    }
+    return loaded;
+}
+
+void engine_change_back(const engine *changed)
+{
+    llama_set_causal_attn(changed->context, true);
+    assert_equal(llama_set_adapters_lora(changed->context, NULL, 0, NULL), 0);
+    assert_equal(llama_set_adapter_cvec(changed->context, NULL, 0, WIDTH, 1, 1), 0);
+}
+
+int64_t engine_work(const engine *running)
+{
+    llama_synchronize(running->context);
+    struct llama_perf_context_data counts = llama_perf_context(running->context);
+    return counts.n_p_eval + counts.n_eval;
+}
+
 void engine_decode(const engine *running, llama_seq_id sequence, const llama_token *ids,
                    kvk_range positions)
 {
-    int32_t room = (int32_t)llama_n_batch(running->context);
+    int32_t room = (int32_t)llama_n_ubatch(running->context);
     struct llama_batch tokens = llama_batch_init(room, 0, 1);
     for (int64_t position = positions.begin; position < positions.end; position++) {
         int32_t i = tokens.n_tokens++;

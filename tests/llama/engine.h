@@ -10,6 +10,7 @@
 /* As in make_models.py. */
 enum {
     VOCABULARY = 264,
+    WIDTH = 64,
     WINDOW = 16
 };
 
@@ -75,9 +76,29 @@ engine *engine_join(engine *loaded);
 
 engine *engine_start(setup wanted);
 
+/* Ways to change what a context computes, behind the adapter's back. */
+enum {
+    CONTROL_VECTOR,
+    LORA,
+    GROSS_CHANGES, /* those before this are past any rounding */
+    FAINT_CONTROL_VECTOR = GROSS_CHANGES,
+    FAINT_LORA,
+    CAUSAL_CHANGES, /* those before this leave it causal */
+    NOT_CAUSAL = CAUSAL_CHANGES,
+    CHANGES
+};
+
+/* LoRA fits the llama model. A control vector shows from the third layer on, which that lacks. */
+setup setup_for(int change);
+engine *engine_change(engine *loaded, int change);
+void engine_change_back(const engine *changed);
+
 /* Decodes without the adapter. Only the last token gets logits. */
 void engine_decode(const engine *running, llama_seq_id sequence, const llama_token *ids,
                    kvk_range positions);
+
+/* The tokens that its context has computed, for whomever. */
+int64_t engine_work(const engine *running);
 
 /* llama.cpp's position for the sequence's next token. */
 int64_t engine_position(const engine *running, llama_seq_id sequence);

@@ -2,9 +2,10 @@
 #include "llama/chat.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-static kvk_status try_save(const engine *running, llama_seq_id sequence,
-                           const kvk_llama_prompt *prompt)
+static kvk_status save_prompt(const engine *running, llama_seq_id sequence,
+                              const kvk_llama_prompt *prompt)
 {
     return kvk_llama_save(running->adapter, sequence, prompt, KVK_LLAMA_TURN, NULL, NULL);
 }
@@ -35,9 +36,9 @@ static void damage(const char *name)
     store = open_store(STORE_PATH);
 }
 
-START_TEST(damaged_store_leaves_the_sequence_empty)
+START_TEST(damage_is_a_miss_that_saving_heals)
 {
-    engine *running = engine_start((setup){.architecture = _i});
+    engine *running = engine_start((setup){.architecture = _i / 2});
     chat talk = chat_saved(running, "chat", 40);
     logits expected = decode(running, &talk, 1);
     kvk_llama_close(running->adapter);
@@ -46,11 +47,13 @@ START_TEST(damaged_store_leaves_the_sequence_empty)
 
     engine_join(running);
     decode(running, &(chat){.salt = 1}, 5);
-    assert_fails(kvk_llama_resume(running->adapter, 0, prompt_of(&talk), NULL), KVK_DAMAGED,
-                 "chat");
-    assert_that(cells_are_empty(running, 0), "something was left in the sequence");
+    talk.session = _i % 2 ? "chat" : "other";
+    assert_misses(running, &talk, KVK_UNSOUND, "chat");
     assert_close_logits(decode(running, &talk, 0), expected);
-    assert_ok(kvk_delete(store, &talk.session, 1));
+    save(running, &talk);
+    assert_resumes(engine_start((setup){.architecture = _i / 2}), running, &talk, ROUNDING);
+    if (_i % 2 == 0)
+        assert_ok(kvk_delete(store, (const char *[]){"chat"}, 1));
 }
 END_TEST
 
@@ -122,7 +125,7 @@ START_TEST(bad_sequence_ids_are_refused)
         assert_fails(kvk_llama_resume(running->adapter, bad[i], prompt, NULL), KVK_INVALID,
                      "sequence");
         assert_fails(kvk_llama_decode(running->adapter, bad[i], prompt), KVK_INVALID, "sequence");
-        assert_fails(try_save(running, bad[i], prompt), KVK_INVALID, "sequence");
+        assert_fails(save_prompt(running, bad[i], prompt), KVK_INVALID, "sequence");
         assert_fails(kvk_llama_evict(running->adapter, bad[i], 1, 1, KVK_LLAMA_EVICT), KVK_INVALID,
                      "sequence");
     }
@@ -149,7 +152,7 @@ START_TEST(bad_prompts_are_refused)
         const kvk_llama_prompt *prompt = i < COUNT(bad) ? &bad[i] : NULL;
         assert_fails(kvk_llama_resume(running->adapter, 0, prompt, NULL), KVK_INVALID, "");
         assert_fails(kvk_llama_decode(running->adapter, 0, prompt), KVK_INVALID, "");
-        assert_refused(try_save(running, 0, prompt), KVK_INVALID, "");
+        assert_refused(save_prompt(running, 0, prompt), KVK_INVALID, "");
     }
     for (int i = 0; i < 2; i++) {
         talk.ids[5] = i ? VOCABULARY : -1;
@@ -188,14 +191,14 @@ START_TEST(prompt_that_is_not_the_sequences_is_refused)
         chat other = talk;
         chat_part(&other, parting);
         chat_say(&other, 25 - parting);
-        assert_refused(try_save(running, 0, prompt_of(&other)), KVK_CONFLICT, "resume");
+        assert_refused(save_prompt(running, 0, prompt_of(&other)), KVK_CONFLICT, "resume");
         chat_say(&other, 1);
         assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&other)), KVK_CONFLICT,
                      "resume");
     }
     chat longer = talk;
     chat_say(&longer, 1);
-    assert_refused(try_save(running, 0, prompt_of(&longer)), KVK_INVALID, "26", "25");
+    assert_refused(save_prompt(running, 0, prompt_of(&longer)), KVK_INVALID, "26", "25");
     save(running, &talk);
     assert_resumes(engine_start((setup){.architecture = _i}), running, &talk, ROUNDING);
 }
@@ -256,11 +259,51 @@ START_TEST(bad_options_are_refused)
 }
 END_TEST
 
+/* What lies past a struct's size is not the caller's. */
+START_TEST(structs_of_an_earlier_release_end_at_their_size)
+{
+    engine *running = engine_load(engine_plan((setup){.architecture = LLAMA}));
+    running->options.size = offsetof(kvk_llama_options, state_interval);
+    running->options.state_interval = -1;
+    engine_join(running);
+    chat talk = chat_of("chat", 10);
+    kvk_llama_prompt prompt = chat_prompt(&talk);
+    prompt.size = offsetof(kvk_llama_prompt, sinks);
+    prompt.sinks = -1;
+    kvk_update also = kvk_update_init(NULL);
+    also.size = offsetof(kvk_update, expect_position);
+    also.expect_position = 7;
+    assert_ok(kvk_llama_resume(running->adapter, 0, &prompt, NULL));
+    assert_ok(kvk_llama_decode(running->adapter, 0, &prompt));
+    assert_ok(kvk_llama_save(running->adapter, 0, &prompt, KVK_LLAMA_TURN, &also, NULL));
+    assert_takes(running, &talk, 10);
+}
+END_TEST
+
+START_TEST(file_replaced_since_it_was_loaded_is_refused)
+{
+    size_t size;
+    engine *loaded = engine_plan((setup){.architecture = LLAMA});
+    strcpy(loaded->path, "model.gguf");
+    for (int i = 0; i < 2; i++) {
+        void *bytes = read_file(model_file(i ? "llama-one-weight" : "llama"), &size);
+        write_file("new.gguf", bytes, size);
+        free(bytes);
+        assert_equal(rename("new.gguf", loaded->path), 0);
+        if (i == 0)
+            engine_load(loaded);
+        usleep(20000); /* a tick of the clock of files */
+    }
+    assert_fails(try_open(store, loaded->context, &loaded->options), KVK_INVALID, "load it again");
+}
+END_TEST
+
 START_TEST(context_that_is_not_causal_is_refused)
 {
     engine *loaded = engine_plan((setup){.architecture = LLAMA});
-    loaded->params.attention_type = LLAMA_ATTENTION_TYPE_NON_CAUSAL;
-    engine_load(loaded);
+    if (_i)
+        loaded->params.attention_type = LLAMA_ATTENTION_TYPE_NON_CAUSAL;
+    engine_change(engine_load(loaded), NOT_CAUSAL);
     assert_fails(try_open(store, loaded->context, &loaded->options), KVK_UNSUPPORTED, "causal");
 }
 END_TEST
@@ -283,7 +326,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("refusals");
     TCase *tests = add_engine_case(suite, "refusals");
-    tcase_add_loop_test(tests, damaged_store_leaves_the_sequence_empty, 0, ARCHITECTURES);
+    tcase_add_loop_test(tests, damage_is_a_miss_that_saving_heals, 0, 2 * ARCHITECTURES);
     tcase_add_loop_test(tests, prefix_too_long_for_the_context_is_not_loaded, 0, LFM2);
     tcase_add_loop_test(tests, cache_filled_by_another_sequence_has_no_space, 0, LFM2);
     tcase_add_loop_test(tests, cancelled_decode_goes_on_later, 0, ARCHITECTURES);
@@ -293,7 +336,9 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, prompt_that_is_not_the_sequences_is_refused, 0, ARCHITECTURES);
     tcase_add_loop_test(tests, prompts_of_no_token_and_of_one_work, 0, ARCHITECTURES);
     tcase_add_test(tests, bad_options_are_refused);
-    tcase_add_test(tests, context_that_is_not_causal_is_refused);
+    tcase_add_test(tests, structs_of_an_earlier_release_end_at_their_size);
+    tcase_add_test(tests, file_replaced_since_it_was_loaded_is_refused);
+    tcase_add_loop_test(tests, context_that_is_not_causal_is_refused, 0, 2);
     tcase_add_loop_test(tests, opening_leaves_sequences_in_use_alone, 0, SEQUENCE_KINDS);
     return suite;
 }

@@ -7,11 +7,6 @@ enum {
     CELLS = 256 /* llama.cpp's smallest cache */
 };
 
-static kvk_status try_save(const engine *running, const chat *talk)
-{
-    return kvk_llama_save(running->adapter, 0, prompt_of(talk), KVK_LLAMA_TURN, NULL, NULL);
-}
-
 static const kvk_llama_room ways[] = {KVK_LLAMA_AUTO, KVK_LLAMA_EVICT, KVK_LLAMA_SHIFT};
 
 /* The two engines take turns, so each goes on from what the other saved. */

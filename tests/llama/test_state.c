@@ -8,13 +8,13 @@
 
 /* In the state of one cell of the llama model. */
 static const size_t fields[] = {
-    0,  /* the prefix */
-    8,  /* streams */
-    12, /* cells */
-    20, /* the cell's count of ids */
-    28, /* whether V is transposed */
-    32, /* layers */
-    40, /* bytes in a row */
+    0,                                      /* the prefix */
+    8,                                      /* streams */
+    12,                                     /* cells */
+    20,                                     /* the cell's count of ids */
+    28,                                     /* whether V is transposed */
+    32,                                     /* layers */
+    LLAMA_STATE_SEQ_VERSION >= 4 ? 48 : 40, /* bytes in a row */
 };
 
 static const size_t *changed_field;

@@ -29,6 +29,7 @@ static kvk_status read_session(chat *talk, kvk_snapshot *snapshot)
     const kvk_session *session = NULL;
     kvk_status status = kvk_find(snapshot, talk->name, &session);
     talk->revision = 0;
+    talk->has_cache = status == KVK_OK && session->position > 0;
     talk->other_model = false;
     if (status != KVK_OK)
         return status == KVK_NOT_FOUND ? KVK_OK : status;

@@ -10,6 +10,7 @@
 typedef struct resumption {
     int64_t tokens;
     double seconds;
+    const char *passed_over; /* why a stored cache was not taken, or NULL; the adapter's */
 } resumption;
 
 /* Set the fields down to `save_ms`, leave the rest zero, and call chat_read(). */
@@ -23,6 +24,7 @@ typedef struct chat {
     char name[KVK_MAX_NAME + 1];
     transcript said;
     int64_t revision; /* that the transcript was read or written at; 0 if there is no session */
+    bool has_cache;   /* when it was read */
     bool other_model; /* the stored cache is of no use to this engine */
     llama_token *ids; /* of the prompt in hand */
     int64_t count, capacity;

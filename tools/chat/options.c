@@ -201,11 +201,12 @@ kvk_status options_parse(int argc, char **argv, const options **parsed)
 
 void options_help(void)
 {
-    output_text("Chat with a GGUF model. Quit or crash, start again, and go on at once.\n\n"
-                "Usage: kvkeep-chat MODEL [OPTIONS]           chat at the terminal\n"
-                "       kvkeep-chat MODEL MESSAGE [OPTIONS]   one turn; piped text follows MESSAGE\n"
-                "       kvkeep-chat --undo | --fork NAME | --show | --sessions [OPTIONS]\n\n"
-                "Options:\n");
+    output_text(
+        "Chat with a GGUF model. Quit or crash, start again, and go on at once.\n\n"
+        "Usage: kvkeep-chat MODEL [OPTIONS]           chat at the terminal\n"
+        "       kvkeep-chat MODEL MESSAGE [OPTIONS]   one turn; piped text follows MESSAGE\n"
+        "       kvkeep-chat --undo | --fork NAME | --show | --sessions [OPTIONS]\n\n"
+        "Options:\n");
     flag_list flags = arguments_flags(&chat_command, &(invocation){0});
     table grid = {.columns = "ll", .indent = 2};
     for (const flag *option = flags.at; option < flags.at + flags.count; option++) {

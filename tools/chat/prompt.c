@@ -64,6 +64,7 @@ kvk_status prompt_resume(chat *talk, const kvk_llama_prompt *rendered, const lla
     talk->count = 0;
     prompt_extend(talk, rendered->ids, (size_t)rendered->count);
     prompt_extend(talk, more, count);
+    talk->resumed.passed_over = NULL;
     if (follows && count == 0)
         return KVK_OK;
     double start = chat_clock();
@@ -72,6 +73,9 @@ kvk_status prompt_resume(chat *talk, const kvk_llama_prompt *rendered, const lla
     talk->decoded = 0;
     TRY(chat_explain(talk, kvk_llama_resume(talk->engine->adapter, 0, &prompt, &reused)));
     talk->decoded = reused->tokens;
-    talk->resumed = (resumption){reused->tokens, chat_clock() - start};
+    bool passed_over = reused->reason == KVK_UNSOUND ||
+                       (reused->reason == KVK_OTHER_MODEL && talk->has_cache && !talk->other_model);
+    talk->resumed =
+        (resumption){reused->tokens, chat_clock() - start, passed_over ? reused->why : NULL};
     return KVK_OK;
 }

@@ -94,6 +94,9 @@ void screen_resumed(const chat *talk)
         screen_note("The cache of \"%s\" is from another model or other settings. It is recomputed "
                     "from the transcript.",
                     talk->name);
+    if (talk->resumed.passed_over)
+        screen_note("A stored cache is recomputed from the transcript: %s.",
+                    talk->resumed.passed_over);
     if (talk->resumed.tokens > 0)
         screen_note("Resumed %s in %.1f ms.", human_count(talk->resumed.tokens, "token").text,
                     talk->resumed.seconds * 1000);

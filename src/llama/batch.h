@@ -1,0 +1,22 @@
+/* Decoding, and what llama.cpp's counters tell of it. */
+#ifndef KVL_BATCH_H
+#define KVL_BATCH_H
+
+#include "llama/adapter.h"
+
+/* Decodes up to llama_n_batch() tokens, the first at llama.cpp's position `at`. It sets `rebuilt`
+ * if the context may have been given other settings since the decode before. */
+kvk_status kvl_decode_batch(kvk_llama *llama, llama_seq_id id, const llama_token *ids,
+                            int64_t count, int64_t at, bool wants_logits);
+
+/* Decodes any number of tokens for a check, in batches that even a non-causal context takes. */
+kvk_status kvl_decode_trial(kvk_llama *llama, llama_seq_id id, const llama_token *ids,
+                            int64_t count, int64_t at);
+
+/* Notices what the context's owner has decoded, or done to its attention, since the last call. */
+void kvl_notice_owner(kvk_llama *llama);
+
+/* False only if llama.cpp says so, which early builds cannot. */
+bool kvl_may_be_causal(const kvk_llama *llama);
+
+#endif

@@ -1,0 +1,13 @@
+/* From a stored session to a sequence's cells. */
+#ifndef KVL_LOAD_H
+#define KVL_LOAD_H
+
+#include "llama/blob.h"
+#include "llama/sequence.h"
+
+/* Empties a sequence and gives it all of `from`, whose tokens are `ids`. `blob` keeps the bytes.
+ * Its refusals are those of a kvk_loader. */
+kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *of, const kvk_session *from,
+                    const llama_token *ids, kvl_blob *blob);
+
+#endif
