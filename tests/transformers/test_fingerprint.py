@@ -2,21 +2,15 @@ import copy
 import gc
 import weakref
 
-import peft
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 import kvkeep
 from kvkeep.transformers import fingerprint, forget, profile, resume
-from tiny import answer, generate, make_model, tokens
+from tiny import answer, generate, make_model, tokens, with_lora
 
 PROMPT = tokens(12)
-
-
-def with_lora(model):
-    config = peft.LoraConfig(r=2, target_modules=["k_proj"], init_lora_weights=False)
-    return peft.get_peft_model(model, config).eval()
 
 
 def test_the_path_the_version_and_the_padding_token_do_not_count(tmp_path):
@@ -47,7 +41,6 @@ def test_changes_that_pytorch_does_not_count(contiguous):
     weight.data += 1e-3
     seen.append(fingerprint(model))
     weight.data[0, 1] += 1e-3
-    forget(model)
     seen.append(fingerprint(model))
     assert len({each.fields["weights"] for each in seen}) == 3
 
@@ -115,6 +108,9 @@ def test_the_weights_are_digested_once(store, monkeypatch):
     for _ in range(3):
         answer(model, PROMPT, resume(store, model, PROMPT))
     assert len(calls) == 1
+    forget(model)
+    fingerprint(model)
+    assert len(calls) == 2
 
 
 def test_offloaded_weights_are_named(store, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kvkeep.transformers import resume
-from tiny import SETTINGS, WINDOW, answer, generate, join, make_model, tokens
+from tiny import SETTINGS, WINDOW, answer, generate, given, join, make_model, tokens
 
 CAN_GO_BACK = {"llama", "gpt2", "deepseek_v3", "deepseek_v32"}
 PROMPT = tokens(3 * WINDOW)
@@ -104,7 +104,7 @@ def test_one_cache_serves_several_turns_and_direct_calls(store, kind):
     cache = resume(store, model, PROMPT, "chat")
     ids = answer(model, PROMPT, cache)
     ids = join(answer(model, join(ids, tokens(3, seed=1)), cache), tokens(4, seed=2))
-    model(ids[:, -5:-1], past_key_values=cache)
+    model(ids[:, -5:-1], **given(model, cache))
     assert cache.save() == cache.save(metadata={"title": "Tea"}) == ids.shape[1] - 1
     assert store["chat"].metadata() == {"title": "Tea"}
     answer(model, ids, resume(store, model, ids, "chat"))

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
 from transformers import DynamicCache
 
 import turn
+from kvkeep.transformers import resume
+from tiny import given
 
 README = Path(__file__).parents[2] / "README.md"
 SYSTEM = {"role": "system", "content": "You are a careful geographer. Answer in one sentence."}
@@ -26,7 +29,7 @@ def test_turns_in_new_processes_give_the_tokens_of_one_process(tmp_path):
         messages.append({"role": "user", "content": question})
         inputs = turn.encode(tokenizer, messages)
         assert inputs.input_ids[0, : len(held)].tolist() == held
-        output = model.generate(**inputs, past_key_values=cache, max_new_tokens=turn.ANSWER_TOKENS)
+        output = model.generate(**inputs, **given(model, cache), max_new_tokens=turn.ANSWER_TOKENS)
         ids = output[0].tolist()
         assert in_new_process(tmp_path, "first", messages) == {"reused": len(held), "ids": ids}
         held = ids[:-1]
@@ -41,13 +44,25 @@ def test_turns_in_new_processes_give_the_tokens_of_one_process(tmp_path):
     assert found["ids"] == expected[0].tolist()
 
 
-def test_the_example_in_the_readme(tmp_path, monkeypatch, capsys):
+def test_the_net_in_bfloat16(store):
+    """A trained model magnifies rounding errors far more than a tiny random one does."""
+    model, ids = turn.load(torch.bfloat16)[0], torch.arange(2000, 2004).unsqueeze(0)
+    cache = resume(store, model, ids, weights="v1")
+    model(ids, **given(model, cache))
+    cache.save()
+    model.set_attn_implementation("eager")
+    assert resume(store, model, ids, weights="v1").reused == 3
+    model.model.rotary_emb.inv_freq *= 1.1 ** -torch.linspace(0, 1, 32)
+    assert resume(store, model, ids, weights="v1").reused == 0
+
+
+def test_the_example_in_the_readme_on_an_old_store(old_store, monkeypatch, capsys):
     blocks = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
     (example,) = (block for block in blocks if "kvkeep.transformers" in block)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(old_store.parent)
     first, second = {}, {}
     exec(example, first)
     exec(example, second)
-    assert first["cache"].reused == 0
+    assert (first["cache"].reused, first["cache"].reason) == (0, "other_model")
     assert second["cache"].reused == second["inputs"].input_ids.shape[1] - 1
     assert capsys.readouterr().out.count("Paris") >= 2

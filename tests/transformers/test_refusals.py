@@ -11,7 +11,7 @@ from transformers import (
 
 from kvkeep import InvalidError, UnsupportedError
 from kvkeep.transformers import resume
-from tiny import VOCABULARY, answer, generate, join, make_model, tokens
+from tiny import VOCABULARY, answer, generate, given, join, make_model, tokens
 
 PROMPT = tokens(12)
 HOLES = (torch.arange(12) != 3).long().unsqueeze(0)
@@ -33,7 +33,6 @@ def model(store):
         ({"attention_mask": HOLES}, "mask hides tokens"),
         ({"inputs_embeds": torch.zeros(1, 12, 32)}, "inputs_embeds"),
         ({"position_ids": torch.arange(5, 17).unsqueeze(0)}, "position_ids"),
-        ({"prefill_chunk_size": 4}, "prefill_chunk_size"),
     ],
 )
 def test_a_refused_generate_leaves_the_cache_usable(store, model, options, message):
@@ -158,13 +157,15 @@ def test_training_mode(store, model):
 
 
 def test_a_cache_for_other_ids(store, model):
-    with pytest.raises(InvalidError, match="token 9 of the input"):
-        generate(model, tokens(12, seed=1), resume(store, model, PROMPT, "chat"))
-    # The model never sees the part of this prompt that differs.
     cache = resume(store, model, PROMPT, "chat")
-    output = generate(model, join(tokens(8, seed=1), PROMPT[:, 8:]), cache)
-    with pytest.raises(InvalidError, match="token 0 of the output"):
-        cache.save(output)
+    other = join(PROMPT[:, :9], tokens(3, seed=1))
+    with pytest.raises(InvalidError, match="token 9 of the input"):
+        generate(model, other, cache)
+    with pytest.raises(InvalidError, match="token 9 of the input"):
+        model(other[:, 8:], **given(model, cache))
+    generate(model, PROMPT, cache)
+    with pytest.raises(InvalidError, match="token 9 of the output"):
+        cache.save(other)
     assert len(store["chat"].ids()) == 8
 
 
@@ -180,9 +181,8 @@ def test_a_cache_for_another_model(store, model):
 @pytest.mark.parametrize("kind", ["llama", "mamba"])
 def test_tokens_that_go_round_the_model(store, kind):
     model = make_model(kind)
-    name = "cache_params" if kind == "mamba" else "past_key_values"
     with pytest.raises(InvalidError, match="did not see which tokens"):
-        model.base_model(PROMPT[:, -1:], **{name: resume(store, model, PROMPT)})
+        model.base_model(PROMPT[:, -1:], **given(model, resume(store, model, PROMPT)))
 
 
 def test_a_layer_that_was_cropped_or_replaced(store, model):

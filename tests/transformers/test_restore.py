@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from kvkeep.transformers import restore, resume
-from tiny import answer, make_model, tokens
+from tiny import answer, given, make_model, tokens
 
 
 def test_memory_is_used_again_only_once_no_tensor_needs_it(store):
@@ -25,7 +25,7 @@ def test_a_resume_reads_one_state_of_the_session(store, monkeypatch, kind):
     model, ids, other = make_model(kind), tokens(12), tokens(12, seed=1)
     answer(model, ids, resume(store, model, ids, "chat"))
     rival = resume(store, model, other, "chat")
-    model(other[:, len(rival.ids) :], past_key_values=rival)
+    model(other[:, len(rival.ids) :], **given(model, rival))
     allocate = restore.allocate
 
     def allocate_while_another_saves(wanted):

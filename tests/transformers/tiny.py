@@ -1,7 +1,12 @@
 """Random models of a few thousand weights, for each kind of cache layer."""
 
+import peft
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from kvkeep.transformers import resume
+from kvkeep.transformers.calling import Calling
+from kvkeep.transformers.profile import unwrap
 
 WINDOW = 6
 VOCABULARY = 96
@@ -89,6 +94,20 @@ def make_model(kind, seed=0, **settings):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
+def make_fixed_model(kind, seed=0, **settings):
+    """Its weights are the same bytes under any release of PyTorch, and on any processor."""
+    model = make_model(kind, **settings)
+    for number, (_, x) in enumerate(sorted(model.named_parameters()), start=seed):
+        steps = (torch.arange(x.numel()) + 31 * number) ** 2 % 251
+        x.data = ((steps - 125) / 512).view(x.shape)
+    return model
+
+
+def with_lora(model, **options):
+    config = peft.LoraConfig(r=2, target_modules=["k_proj"], init_lora_weights=False)
+    return peft.get_peft_model(model, config, **options).eval()
+
+
 def tokens(count, seed=0):
     generator = torch.Generator().manual_seed(seed)
     return torch.randint(2, VOCABULARY, (1, count), generator=generator)
@@ -98,9 +117,14 @@ def join(*parts):
     return torch.cat(parts, dim=1)
 
 
+def given(model, cache):
+    """The cache as an argument, under the name that is not deprecated."""
+    return {Calling.of(unwrap(model)).cache_name: cache}
+
+
 def generate(model, ids, cache=None, count=5, **options):
     if cache is not None:
-        options["cache_params" if "mamba" in model.config.model_type else "past_key_values"] = cache
+        options |= given(model, cache)
     return model.generate(
         ids, max_new_tokens=count, output_logits=True, return_dict_in_generate=True, **options
     )
@@ -114,3 +138,10 @@ def answer(model, ids, cache, **options):
     assert found.sequences.tolist() == expected.sequences.tolist()
     cache.save(found)
     return found.sequences
+
+
+def take_turn(store, model, ids, session=None, **options):
+    """Resumes, answers and saves. Returns the cache."""
+    cache = resume(store, model, ids, session, **options)
+    answer(model, ids, cache)
+    return cache

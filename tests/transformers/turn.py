@@ -8,13 +8,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import kvkeep
 from kvkeep.transformers import resume
+from tiny import given
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ANSWER_TOKENS = 12
 
 
-def load():
-    model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+def load(dtype=torch.float32):
+    model = AutoModelForCausalLM.from_pretrained(NAME, dtype=dtype)
     return model, AutoTokenizer.from_pretrained(NAME)
 
 
@@ -27,7 +28,7 @@ def take_turn(path, session, messages):
     inputs = encode(tokenizer, messages)
     with kvkeep.open(path) as store:
         cache = resume(store, model, inputs, session)
-        output = model.generate(**inputs, past_key_values=cache, max_new_tokens=ANSWER_TOKENS)
+        output = model.generate(**inputs, **given(model, cache), max_new_tokens=ANSWER_TOKENS)
         cache.save(output)
     return {"reused": cache.reused, "ids": output[0].tolist()}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -32,10 +32,12 @@ def capture(model: PreTrainedModel) -> tuple[Tensors, int]:
     prompt = tokenizer.apply_chat_template(
         MESSAGES, add_generation_prompt=True, return_dict=True, return_tensors="pt"
     )
+    cache = DynamicCache(config=model.config)
     with torch.no_grad():
-        output = model(**prompt, use_cache=True)
+        # The cache goes by position, since its name depends on the release of transformers.
+        output = model(prompt["input_ids"], prompt["attention_mask"], None, cache)
     tensors = {"tokens": prompt["input_ids"][0].to(torch.int32)}
-    for number, layer in enumerate(output.past_key_values.layers):
+    for number, layer in enumerate(cache.layers):
         tensors[f"layers.{number}.keys"] = layer.keys[0].contiguous()
         tensors[f"layers.{number}.values"] = layer.values[0].contiguous()
     return tensors, int(output.logits[0, -1].argmax())

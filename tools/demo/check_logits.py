@@ -25,11 +25,7 @@ def next_logits(model: PreTrainedModel, cache: Tensors, token: int, position: in
         keys, values = cache[f"layers.{number}.keys"], cache[f"layers.{number}.values"]
         past.update(keys[None], values[None], number)
     with torch.no_grad():
-        output = model(
-            input_ids=torch.tensor([[token]]),
-            position_ids=torch.tensor([[position]]),
-            past_key_values=past,
-        )
+        output = model(torch.tensor([[token]]), None, torch.tensor([[position]]), past)
     return output.logits[0, -1]
 
 

@@ -5,6 +5,7 @@ output = model.generate(ids, past_key_values=cache)
 cache.save(output)
 """
 
+from . import versions as versions  # First, to explain a release that cannot be imported.
 from .cache import StoredCache
 from .profile import fingerprint, forget
 from .resuming import resume

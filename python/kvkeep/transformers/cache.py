@@ -1,22 +1,29 @@
 """A DynamicCache that knows its token ids, because it watches what the model reads."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from threading import Lock
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-from transformers import DynamicCache
-
-from ..errors import InvalidError, UnsupportedError
+from ..errors import Error, InvalidError, UnsupportedError
 from ..records import Base, Prompt, Span, Transfer
 from ..store import Store
 from ..update import Update
-from .inputs import admit, check_agree, sequence_of
-from .profile import Profile, check_evaluating
+from .calling import ordinary_tensors
+from .hooks import watch
+from .inputs import admit, admit_prompt, check_agree, sequence_of
+from .profile import Profile, profile_of
 from .rope import Regime
-from .saving import Moment, Seal, check_intact, save_moment
+from .saving import Moment, Saver
+from .seal import Seal, check_intact
+from .versions import DynamicCache
+from .watching import Watcher, watch_passes
 
-_hooking = Lock()
+_OTHER_MODEL = (
+    "the model, or its weights, adapters, hooks, configuration or autocast, are not those that "
+    "the cache was resumed for; call resume again, just before generate"
+)
 
 
 @dataclass(frozen=True)
@@ -31,49 +38,78 @@ class Origin:
     scope: str
     regime: Regime
 
-    def prompt(self, ids: list[int], session: str | None) -> Prompt:
+    def prompt(self, ids: list[int]) -> Prompt:
         # The span keeps long RoPE's two kinds of keys apart within one session's model.
         spans = [Span(range(1), b"long RoPE")] if self.regime.is_long else []
         model, layout = self.profile.fingerprint, self.profile.anatomy.layout
-        return Prompt(ids, model, layout, session=session, scope=self.scope, spans=spans)
+        return Prompt(ids, model, layout, session=self.session, scope=self.scope, spans=spans)
 
     def __deepcopy__(self, memo: object) -> "Origin":
         return self
 
 
-class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
+class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     """Give this to `generate`, and `save` it afterwards. `resume` makes one."""
 
     reused: int = 0
     """How many of the prompt's tokens came from the store."""
     reason: str = "new_tokens"
-    """Why no more did: a word of `kvkeep.Reuse.reason`, or "rope"."""
+    """Why no more did: a word of `kvkeep.Reuse.reason`, "rope" or "hooks"."""
     why: str = ""
     """The same as a sentence, with its details."""
     transfer: Transfer | None = None
     """What the remote gave, or why it gave nothing; None if none was asked."""
 
-    # With these, `generate` would compile the model, or run a step ahead and crop it again.
+    # With this, `generate` would compile the model.
     is_compileable = False
-    is_croppable = False
+
+    _base: Base
+    _ids: list[int]
+    _checkpoints: list[Moment]
+    # Where RoPE began to give other keys, if it has.
+    _last_exact: Moment | None
+    # Whether there were passes before which the weights were not all read.
+    _has_unchecked_steps: bool
+    # Whether the model changed, or a hook meddled, while it wrote to the cache.
+    _spoilt: bool
 
     def __init__(self, origin: Origin) -> None:
-        super().__init__(config=origin.model.config)
         self._origin = origin
+        self._calling = origin.profile.calling
         self._layout = origin.profile.anatomy.layout
-        self._base = Base()
-        self._ids: list[int] = []
-        self._reading: list[int] | None = None
+        self._in_pass = False
+        self._reading: list[int] = []
+        self._interrupted = False
+        self._exposed = False
+        # The prompt of the `generate` that is running.
+        self._prompt: list[int] | None = None
+        # Whether the next pass only goes on with what the last one began.
         self._decoding = False
-        self._checkpoints: list[Moment] = []
-        self._last_exact: Moment | None = None
-        self._seal()
-        _watch(origin.model)
+        self._is_step = False
+        self._empty()
+        watch_passes(origin.model)
 
     @property
     def ids(self) -> list[int]:
         """The tokens that the cache holds. The last one generated is not among them."""
         return self._ids.copy()
+
+    @property
+    def layers(self) -> Any:
+        # Only a cache whose tensors the caller has seen can be edited without PyTorch counting it.
+        if not self._in_pass:
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if not caller.startswith(("transformers.", "kvkeep.")):
+                self._expose()
+        return self._layers
+
+    @layers.setter
+    def layers(self, layers: Any) -> None:
+        self._layers = layers
+
+    @property
+    def is_croppable(self) -> bool:
+        return self._origin.profile.anatomy.can_go_back
 
     def save(
         self,
@@ -87,15 +123,24 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
 
         `output`, which is what `generate` returned, must begin with the cache's ids. With
         `replace`, what the session held instead is deleted, even if another model made it.
+        Rows that are not finite, or during which the model changed, are left out.
         """
         self._check_whole()
         self._decoding = False
         if output is not None:
             check_agree(sequence_of(output), self._ids, 0, "the output")
+        if self._has_unchecked_steps and self._origin.profile.misses_an_edit(self._origin.model):
+            self._spoilt = True
+        self._has_unchecked_steps = False
         while self._checkpoints:
-            self._store(self._checkpoints[0], Update(checkpoint=True, replace=replace))
+            if self._is_sound(self._checkpoints[0]):
+                self._store(self._checkpoints[0], Update(checkpoint=True, replace=replace))
             del self._checkpoints[0]
         end = self._last_exact or self._now()
+        if not self._is_sound(end):
+            end = Moment(self._base.position, {}, {})
+            if not self.is_croppable and metadata is None and pin is None:
+                return end.position
         if end.position:
             self._store(end, Update(metadata=metadata, pin=pin, replace=replace))
         return end.position
@@ -111,7 +156,7 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         if self._last_exact and self._last_exact.position >= len(self._ids):
             self._last_exact = None
 
-    def activate_past_recording(self) -> None:
+    def activate_past_recording(self, *args: Any, **kwargs: Any) -> None:
         self._check_can_go_back("assisted decoding")
 
     def reset(self) -> None:
@@ -121,112 +166,184 @@ class StoredCache(DynamicCache):  # type: ignore[misc, unused-ignore]
         self._check_watched()
         return super().update(*args, **kwargs)
 
-    def has_previous_state(self, layer_idx: int | None = None, state_idx: int | None = None) -> Any:
-        # A recurrent layer asks this first, and may then change its state without `update`.
+    def update_conv_state(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_watched()
+        return super().update_conv_state(*args, **kwargs)
+
+    def update_recurrent_state(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_watched()
+        return super().update_recurrent_state(*args, **kwargs)
+
+    def has_previous_state(self, layer_idx: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        # A recurrent layer may ask this, and then change its state in place.
         if layer_idx is not None:
             self._check_watched()
-        return super().has_previous_state(layer_idx, state_idx)
+        return super().has_previous_state(layer_idx, *args, **kwargs)
+
+    def __iter__(self) -> Any:
+        self._expose()
+        return super().__iter__()
 
     def __repr__(self) -> str:
         return f"<kvkeep.StoredCache of {len(self._ids)} tokens, {self.reused} reused: {self.why}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_whole()
+        return vars(self) | {"_sealed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._seal()
 
+    def _empty(self) -> None:
+        with ordinary_tensors():
+            DynamicCache.__init__(self, config=self._origin.model.config)
+        self.reused = 0
+        self._base = Base()
+        self._ids, self._checkpoints = [], []
+        self._last_exact = None
+        self._has_unchecked_steps = False
+        self._spoilt = False
+        self._seal()
+
+    def _expose(self) -> None:
+        self._exposed = True
+        self._sealed.cover_contents()
+
     def _seal(self) -> None:
-        self._sealed = Seal(self.layers)
+        self._sealed = Seal(self._layers)
+        if self._exposed:
+            self._sealed.cover_contents()
 
     def _now(self) -> Moment:
-        return Moment.of(self.layers, self._layout, len(self._ids))
+        return Moment.of(self._layers, self._layout, len(self._ids))
+
+    def _is_sound(self, moment: Moment) -> bool:
+        return not self._spoilt and moment.is_finite(
+            self._base.position, self._layers, self._layout
+        )
 
     def _store(self, moment: Moment, update: Update) -> None:
         origin = self._origin
-        prompt = origin.prompt(self._ids[: moment.position], origin.session)
-        self._base = save_moment(origin.store, prompt, self._base, self.layers, moment, update)
+        saver = Saver(origin.store, origin.profile, self._layers)
+        self._base = saver.save(
+            origin.prompt(self._ids[: moment.position]), self._base, moment, update
+        )
+
+    def _read(self, ids: list[int], checkpoints: Iterable[int] = ()) -> None:
+        """Has the model read the rest of `ids`, keeping checkpoints on the way."""
+        model, stepwise = self._origin.model, self._origin.profile.anatomy.stepwise
+        outer, self._prompt = self._prompt, []
+        try:
+            for stop in sorted({*checkpoints, len(ids)}):
+                while (position := len(self._ids)) < stop:
+                    end = position + 1 if position and stepwise else stop
+                    self._calling.read(model, self, ids[position:end], position)
+                if stop in checkpoints:
+                    with ordinary_tensors():
+                        self._checkpoints.append(self._now().copy())
+        finally:
+            self._prompt = outer
+
+    @contextmanager
+    def _generating(self, model: Any, given: Any, options: dict[str, Any]) -> Iterator[None]:
+        if self._prompt is not None:
+            yield
+            return
+        prompt = admit_prompt(model, self._calling, given, options, self._ids)
+        check_agree(prompt, self._origin.ids, 0, "the input")
+        self._prompt, self._decoding = prompt, False
+        try:
+            yield
+        finally:
+            self._prompt, self._decoding = None, False
 
     def _before_forward(self, model: Any, inputs: dict[str, Any]) -> None:
         origin, position = self._origin, len(self._ids)
         self._check_whole()
-        ids = admit(model, origin.profile.calling, inputs, self._ids)
-        check_agree(ids, origin.ids[position:], position, "the input")
-        # Looking at every weight would slow down each step of decoding.
-        if model is not origin.model or len(ids) > 1 or not self._decoding:
-            self._check_model(model)
+        if model is not origin.model:
+            raise InvalidError(_OTHER_MODEL)
+        ids = admit(model, self._calling, inputs, self._ids, self._prompt)
+        check_agree(ids, (self._prompt or origin.ids)[position:], position, "the input")
         if origin.profile.anatomy.stepwise and position and len(ids) > 1:
             raise UnsupportedError(
                 f"{type(model).__name__} forgets its state when given several tokens at once; "
                 "save this cache, and call resume with the longer prompt"
             )
+        self._is_step = self._decoding and (self._prompt is not None or len(ids) == 1)
+        self._check_model(model, self._is_step)
+        self._calling.complete(inputs, self._layers, position)
         if not self._last_exact and position + len(ids) not in origin.regime.lengths:
             self._last_exact = self._now().copy()
-        self._reading = ids
         # The seal would keep each old tensor alive beside its new one.
         self._sealed = Seal([])
-        self._decoding = position + len(ids) != len(origin.ids) - 1
+        self._reading, self._in_pass, self._decoding = ids, True, True
+        watch.active, watch.caught = True, False
 
-    def _after_forward(self) -> None:
-        self._ids += self._reading or []
-        self._reading = None
-        self._seal()
+    def _after_forward(self, finished: bool) -> None:
+        if not self._in_pass:
+            return
+        self._in_pass = watch.active = False
+        self._interrupted = not finished
+        if finished:
+            had_rows = bool(self._ids)
+            self._ids += self._reading
+            self._seal()
+            self._spoilt |= watch.caught
+            if watch.caught and had_rows and not self._is_step:
+                raise InvalidError(_OTHER_MODEL)
 
-    def _check_model(self, model: Any) -> None:
-        check_evaluating(model)
-        if model is not self._origin.model or not self._origin.profile.describes(model):
-            raise InvalidError(
-                "the model, or its weights, adapters, configuration or autocast, are not those "
-                "that the cache was resumed for; call resume again, just before generate"
-            )
+    def _check_model(self, model: Any, is_step: bool) -> None:
+        """A change between two steps costs the save. Before them, it would cost the answer."""
+        profile = self._origin.profile
+        if is_step:
+            self._has_unchecked_steps = True
+            self._spoilt |= not profile.describes(model)
+            return
+        try:
+            if profile.is_fickle or not profile.describes(model):
+                now = profile_of(model, profile.label)
+                is_same = now.fingerprint == profile.fingerprint
+                if not (is_same and profile.computes_like(now.fingerprint)):
+                    raise InvalidError(_OTHER_MODEL)
+                self._origin = replace(self._origin, profile=now)
+            if self._origin.profile.misses_an_edit(model):
+                self._start_over()
+        except BaseException as error:
+            self._interrupted |= not isinstance(error, Error)
+            raise
+
+    def _start_over(self) -> None:
+        """`resume` only samples the weights, and `generate` has already cut its input."""
+        origin, ids = self._origin, self._ids
+        stops = [moment.position for moment in self._checkpoints]
+        profile = profile_of(origin.model, origin.profile.label, thorough=True)
+        self._origin = replace(origin, profile=profile)
+        self._empty()
+        self.reason, self.why = "other_model", "the model's weights have been edited"
+        self._decoding = True
+        self._read(ids, stops)
+        self._is_step = False
 
     def _check_whole(self) -> None:
-        if self._reading is not None:
+        if self._in_pass or self._interrupted:
             raise InvalidError(
                 "the model was interrupted while it wrote to the cache; call resume for a new one"
             )
-        check_intact(self.layers, self._layout, len(self._ids))
-        self._sealed.check(self.layers)
+        check_intact(self._layers, self._origin.profile.anatomy, len(self._ids))
+        self._sealed.check(self._layers)
 
     def _check_watched(self) -> None:
-        if self._reading is None:
-            name = self._origin.profile.calling.cache_name
+        if not self._in_pass:
             raise InvalidError(
-                "kvkeep did not see which tokens these are; pass the cache as "
-                f"{name}= to generate, or to a call, of the model that it was resumed for"
+                f"kvkeep did not see which tokens these are; pass the cache as "
+                f"{self._calling.cache_name}= to generate, or to a call, of the model that it "
+                "was resumed for"
             )
 
     def _check_can_go_back(self, what: str) -> None:
-        if not self._origin.profile.anatomy.can_go_back:
+        if not self.is_croppable:
             raise UnsupportedError(
                 f"{what} takes tokens back, which sliding windows and recurrent state cannot do "
                 "in a stored cache; do without it, or call resume with the shorter prompt"
             )
-
-
-def _watch(model: Any) -> None:
-    """The hooks stay on the model, and do nothing for other caches."""
-    with _hooking:
-        if _before_forward not in model._forward_pre_hooks.values():
-            model.register_forward_pre_hook(_before_forward, with_kwargs=True)
-            model.register_forward_hook(_after_forward, with_kwargs=True)
-
-
-def _stored_cache(inputs: dict[str, Any]) -> StoredCache | None:
-    return next((x for x in inputs.values() if isinstance(x, StoredCache)), None)
-
-
-def _before_forward(
-    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[()], dict[str, Any]] | None:
-    if (cache := _stored_cache(kwargs)) is None:
-        return None
-    calling = cache._origin.profile.calling
-    if not isinstance(kwargs.get(calling.cache_name), StoredCache):
-        raise InvalidError(f"{type(model).__name__} takes its cache as {calling.cache_name}=")
-    inputs = dict(zip(calling.parameters, args, strict=False)) | kwargs
-    cache._before_forward(model, inputs)
-    return (), inputs
-
-
-def _after_forward(model: Any, args: object, kwargs: dict[str, Any], output: object) -> None:
-    if (cache := _stored_cache(kwargs)) is not None:
-        cache._after_forward()

@@ -1,15 +1,34 @@
 """Checks that what a model is given amounts to plain token ids, one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ..errors import InvalidError, UnsupportedError
-from .probe import Calling
+from .calling import Calling
+from .versions import VERSIONS
 
-_HARMLESS = {"input_ids", "attention_mask", "position_ids", "labels", "logits_to_keep"}
-_TOKEN_TYPES = {"token_type_ids", "mm_token_type_ids"}
+# The first three are checked one by one. The others ask for outputs, or are `generate`'s own.
+_HARMLESS = {
+    "input_ids",
+    "attention_mask",
+    "position_ids",
+    "assistant_tokenizer",
+    "cache_position",
+    "labels",
+    "logits_to_keep",
+    "num_items_in_batch",
+    "output_attentions",
+    "output_hidden_states",
+    "output_router_logits",
+    "return_dict",
+    "shift_labels",
+    "tokenizer",
+    "use_cache",
+}
+_TOKEN_TYPES = {"token_type_ids", "mm_token_type_ids", "moe_mm_token_type_ids"}
+_PER_TOKEN_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_logits")
 
 
 def sequence_of(ids: Any) -> list[int]:
@@ -35,23 +54,45 @@ def sequence_of(ids: Any) -> list[int]:
     return sequence
 
 
-def admit(model: Any, calling: Calling, inputs: dict[str, Any], held: list[int]) -> list[int]:
-    """The ids that a forward pass adds to those `held`. It cuts `inputs` down to them."""
-    _check_text_only(inputs, _HARMLESS | {calling.cache_name} | _marks_of_text(model, inputs))
-    mask = inputs.get("attention_mask")
-    _check_mask(mask)
-    if held and inputs["input_ids"].numel() == 0:
+def admit_prompt(
+    model: Any, calling: Calling, given: Any, options: dict[str, Any], held: list[int]
+) -> list[int]:
+    """The whole prompt of a `generate`, which the model's passes will show only in part."""
+    for_model = {name: x for name, x in options.items() if name in calling.parameters}
+    _check_inputs(model, calling, for_model)
+    if given is None and not held:
+        return []
+    ids, mask = sequence_of([] if given is None else given), options.get("attention_mask")
+    # A mask that is longer than the ids says that the cache holds the rest.
+    skipped = 0 if mask is None else max(mask.shape[-1] - len(ids), 0)
+    if skipped not in (0, len(held)) or skipped + len(ids) <= len(held):
         raise InvalidError(
-            f"the input ends within the cache's {len(held)} tokens; give generate the whole "
-            "prompt that resume got"
+            f"the input does not go on from the cache's {len(held)} tokens; give generate the "
+            "whole prompt that resume got"
         )
-    ids = sequence_of(inputs["input_ids"])
-    if held and mask is not None and mask.shape[-1] == len(ids):
+    ids = held[:skipped] + ids
+    check_agree(ids, held, 0, "the input")
+    if "position_ids" in calling.parameters and options.get("position_ids") is None:
+        # Qwen2-VL would add the offset that its last image left, in whichever request.
+        options["position_ids"] = torch.arange(len(ids), device=given.device).unsqueeze(0)
+    return ids
+
+
+def admit(
+    model: Any, calling: Calling, inputs: dict[str, Any], held: list[int], prompt: list[int] | None
+) -> list[int]:
+    """The ids that a forward pass adds to those `held`. It cuts `inputs` down to them.
+
+    `prompt` is that of the `generate` which makes the pass, if one does.
+    """
+    _check_inputs(model, calling, inputs)
+    ids = sequence_of(inputs.get("input_ids", []))
+    if held and _starts_at_zero(inputs, ids, held, prompt):
+        if prompt is None:
+            _check_outputs(inputs, len(ids) - len(held), len(held))
         ids = _skip_held(inputs, ids, held)
-    if calling.cache_name == "cache_params":
-        inputs["attention_mask"] = None
-    if "position_ids" in calling.parameters:
-        _number(inputs, range(len(held), len(held) + len(ids)))
+    for name in ("position_ids", "cache_position"):
+        _check_positions(name, inputs.get(name), range(len(held), len(held) + len(ids)))
     return ids
 
 
@@ -66,14 +107,47 @@ def check_agree(ids: Sequence[int], expected: Sequence[int], position: int, whos
         )
 
 
+def _check_inputs(model: Any, calling: Calling, inputs: dict[str, Any]) -> None:
+    harmless = _HARMLESS | {calling.cache_name} | _marks_of_text(model, inputs)
+    if inputs.get("is_causal") is True:
+        harmless.add("is_causal")
+    _check_text_only(inputs, harmless)
+    _check_mask(inputs.get("attention_mask"))
+
+
 def _marks_of_text(model: Any, inputs: dict[str, Any]) -> set[str]:
     """Token type 0 means text to Gemma 3, but has an embedding of its own in GPT-2."""
-    names = _TOKEN_TYPES if model.config.model_type.startswith("gemma3") else {"mm_token_type_ids"}
+    is_gemma = model.config.model_type.startswith("gemma3")
+    names = _TOKEN_TYPES if is_gemma else _TOKEN_TYPES - {"token_type_ids"}
     return {name for name in names if inputs.get(name) is not None and not inputs[name].any()}
 
 
-def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[int]:
+def _starts_at_zero(
+    inputs: dict[str, Any], ids: list[int], held: list[int], prompt: list[int] | None
+) -> bool:
     """Assisted decoding and Mamba's `generate` send the whole prompt, whatever is cached."""
+    mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
+    if mask is not None:
+        return bool(mask.shape[-1] == len(ids))
+    if positions is not None:
+        return not positions[..., 0].any()
+    if not prompt or len(ids) < len(prompt):
+        return False
+    return len(held) < len(prompt) or inputs.get("use_cache") is False
+
+
+def _check_outputs(inputs: dict[str, Any], new: int, held: int) -> None:
+    keep = inputs.get("logits_to_keep")
+    per_token = inputs.get("labels") is not None or any(map(inputs.get, _PER_TOKEN_OUTPUTS))
+    if per_token or not isinstance(keep, int) or not 0 < keep <= new:
+        raise InvalidError(
+            f"the cache holds the first {held} tokens of the input, and has no logits for them; "
+            f"give the model only input_ids[:, {held}:], or ask for no more than the new tokens "
+            "with logits_to_keep"
+        )
+
+
+def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[int]:
     check_agree(ids, held, 0, "the input")
     if len(ids) <= len(held):
         raise UnsupportedError(
@@ -83,19 +157,18 @@ def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[
     for name in ("input_ids", "position_ids", *_TOKEN_TYPES):
         if inputs.get(name) is not None:
             inputs[name] = inputs[name][..., len(held) :]
+    inputs.pop("attention_mask", None)
     return ids[len(held) :]
 
 
-def _number(inputs: dict[str, Any], positions: range) -> None:
-    """Without position_ids, Bamba starts every pass from 0."""
-    wanted = torch.arange(positions.start, positions.stop, device=inputs["input_ids"].device)
-    given = inputs.get("position_ids")
+def _check_positions(name: str, given: Any, positions: range) -> None:
     if given is None:
-        inputs["position_ids"] = wanted.unsqueeze(0)
-    elif given.shape[-1] != len(wanted) or (given != wanted).any():
+        return
+    wanted = torch.arange(positions.start, positions.stop, device=given.device)
+    if given.shape[-1] != len(wanted) or (given != wanted).any():
         raise UnsupportedError(
-            f"the position_ids do not count on from the cache's {positions.start} tokens; "
-            "give generate the whole prompt, and no position_ids"
+            f"the {name} do not count on from the cache's {positions.start} tokens; "
+            f"give generate the whole prompt, and no {name}"
         )
 
 
@@ -103,7 +176,7 @@ def _check_mask(mask: Any) -> None:
     if mask is None:
         return
     mask = None if isinstance(mask, dict) else torch.as_tensor(mask)
-    if mask is None or mask.dim() > 2 or not mask.all():
+    if mask is None or mask.dim() > 2 or not (mask == 1).all():
         raise UnsupportedError(
             "the attention mask hides tokens, so the ids do not determine the cache; remove the "
             "padding, or pass a mask of ones if the padding token is part of the text"
@@ -112,8 +185,12 @@ def _check_mask(mask: Any) -> None:
 
 def _check_text_only(inputs: Any, harmless: set[str]) -> None:
     for name, value in inputs.items():
-        if name not in harmless and not isinstance(value, int | str | None):
+        if name not in harmless and not _is_empty(value):
             raise UnsupportedError(
-                f"the input has {name}, so the ids do not determine the cache; kvkeep resumes "
-                "only text that is given as input_ids"
+                f"the input has {name}, so the ids may not determine the cache; kvkeep resumes "
+                f"only text that is given as input_ids; {VERSIONS}"
             )
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, Mapping) and all(map(_is_empty, value.values())))

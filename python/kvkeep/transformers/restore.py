@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..snapshot import FrozenSession
-from .layers import ByLayer, fill_rows, fill_states
+from .anatomy import Anatomy, fill
+from .calling import ordinary_tensors
+from .layers import ByLayer
 from .memory import allocate
-from .probe import Anatomy
 
 
 def restore(session: FrozenSession, anatomy: Anatomy, layers: Sequence[Any]) -> None:
-    if anatomy.layout.tensors:
-        for number, rows in _read_rows(session, anatomy).items():
-            fill_rows(layers[number], rows, session.position)
-    if anatomy.layout.states:
-        for number, states in session.read_state("torch").items():
-            placed = {name: x.to(anatomy.devices[number, name]) for name, x in states.items()}
-            fill_states(layers[number], placed)
+    """If a read fails, the layers are as they were."""
+    with ordinary_tensors():
+        tensors = _read_rows(session, anatomy) if anatomy.layout.tensors else {}
+        if anatomy.layout.states:
+            for number, states in session.read_state("torch").items():
+                tensors.setdefault(number, {}).update(states)
+        for number, named in tensors.items():
+            tensors[number] = {k: x.to(anatomy.devices[number, k]) for k, x in named.items()}
+        fill(layers, anatomy.moulds, tensors, session.position)
 
 
 def _read_rows(session: FrozenSession, anatomy: Anatomy) -> ByLayer:
@@ -29,5 +32,5 @@ def _read_rows(session: FrozenSession, anatomy: Anatomy) -> ByLayer:
     session.read_into(out)
     rows: ByLayer = {}
     for (number, x), tensor in zip(tensors, out, strict=True):
-        rows.setdefault(number, {})[x.name] = tensor.to(anatomy.devices[number, x.name])
+        rows.setdefault(number, {})[x.name] = tensor
     return rows

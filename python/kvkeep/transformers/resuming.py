@@ -1,23 +1,29 @@
 """Makes the cache for a prompt."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from operator import index
 from typing import Any
 
 import torch
 
-from ..errors import InvalidError
+from ..errors import InvalidError, NotHeldError, WrongModelError
+from ..probes import PROBE_NOTE
 from ..remote import Remote
-from ..snapshot import FrozenSession, Reuse
+from ..snapshot import FrozenSession
 from ..store import Store
 from .cache import Origin, StoredCache
 from .inputs import sequence_of
+from .parallel import all_have
 from .profile import profile_of, unwrap
 from .restore import restore
-from .rope import regime_of
+from .rope import Regime, regime_of
 
 _MAX_THREADS = 4
+_INEXACT = "session {!r} has evicted or inexact tokens, which transformers cannot use"
+_STEERED = (
+    "a hook changes the model's activations, so nothing is reused or saved; give each variant "
+    "of the hooks a scope"
+)
 
 
 def resume(
@@ -49,27 +55,26 @@ def resume(
     stops = _stops(checkpoints, len(ids))
     profile = profile_of(model, weights)
     regime = regime_of(model.config.get_text_config(decoder=True), len(ids))
-    origin = Origin(store, model, profile, ids, session, scope, regime)
-    cache = StoredCache(origin)
+    is_unnamed = profile.stamp.is_steered and not scope and weights is None
+    if is_unnamed:
+        regime = Regime(range(0), _STEERED)
+    cache = StoredCache(Origin(store, model, profile, ids, session, scope, regime))
     if remote and session:
         cache.transfer = remote.fetch(store, session)
     if not regime.lengths:
-        cache.reason, cache.why = "rope", regime.why_empty
+        cache.reason, cache.why = "hooks" if is_unnamed else "rope", regime.why_empty
         return cache
-    with _find(origin) as reuse:
-        if reuse.session is not None:
-            restore(reuse.session, profile.anatomy, cache.layers)
-    cache.reused, cache.reason, cache.why = reuse.tokens, reuse.reason, reuse.why
-    cache._base, cache._ids = reuse.base, ids[: reuse.tokens]
-    cache._seal()
+    _restore(cache)
+    if not all_have(model, cache.reused):
+        cache._empty()
+        cache.reason, cache.why = "new_tokens", "the model's processes hold different prefixes"
     if not profile.anatomy.can_go_back:
-        for stop in stops:
-            if stop >= cache.reused and stop in regime.lengths:
-                _read_to(origin, cache, stop)
-                cache._checkpoints.append(cache._now().copy())
+        stops = [stop for stop in stops if stop >= cache.reused and stop in regime.lengths]
+        cache._read(ids[: max(stops, default=0)], stops)
     elif regime.is_long:
         # Phi-3's `generate` throws away a cache that ends short of the long lengths.
-        _read_to(origin, cache, len(ids) - 1)
+        cache._read(ids[:-1])
+    cache._decoding = False
     return cache
 
 
@@ -83,24 +88,32 @@ def _stops(checkpoints: Iterable[int], count: int) -> list[int]:
     return sorted(stops - {0})
 
 
-def _find(origin: Origin) -> Reuse:
-    """transformers cannot go on after evicted or inexact tokens, as a named session may."""
+def _restore(cache: StoredCache) -> None:
+    origin = cache._origin
+
+    def load(found: FrozenSession) -> None:
+        usable = _usable_part(found)
+        restore(usable, origin.profile.anatomy, cache.layers)
+        cache.reused = usable.position
+
     threads = min(torch.get_num_threads(), _MAX_THREADS)
-    reuse = origin.store.resume(origin.prompt(origin.ids, origin.session), threads=threads)
-    found = reuse.session
-    if found is None or (found.history.kept == (range(reuse.tokens),) and _is_exact(found)):
-        return reuse
-    reuse.snapshot.close()
-    why = f"session {origin.session!r} has evicted or inexact tokens, which transformers cannot use"
-    others = origin.store.resume(origin.prompt(origin.ids, None), threads=threads)
-    return others if others.reason == "all_reused" else replace(others, reason="evicted", why=why)
+    prompt = origin.prompt(origin.ids)
+    with origin.store.resume(prompt, load=load, finite_only=True, threads=threads) as reuse:
+        if cache.reused == reuse.tokens:
+            cache._base, cache.reason, cache.why = reuse.base, reuse.reason, reuse.why
+        else:
+            cache.reason, cache.why = "evicted", _INEXACT.format(origin.session)
+    cache._ids = origin.ids[: cache.reused]
+    cache._seal()
 
 
-def _is_exact(session: FrozenSession) -> bool:
-    return session.inexact_from is None or session.inexact_from >= session.position
-
-
-def _read_to(origin: Origin, cache: StoredCache, stop: int) -> None:
-    while (position := len(cache._ids)) < stop:
-        end = position + 1 if position and origin.profile.anatomy.stepwise else stop
-        origin.profile.calling.read(origin.model, cache, origin.ids[position:end], position)
+def _usable_part(found: FrozenSession) -> FrozenSession:
+    """A prompt's own session is offered even with evicted or inexact tokens."""
+    if PROBE_NOTE not in found.model.notes:
+        raise WrongModelError(
+            f"session {found.name!r} has no probe, so nothing shows that this model made it"
+        )
+    exact = found.position if found.inexact_from is None else found.inexact_from
+    if found.history.kept != (range(found.position),) or exact == 0:
+        raise NotHeldError(_INEXACT.format(found.name))
+    return found if exact >= found.position else found.at(exact)

@@ -29,6 +29,12 @@ def regime_of(config: Any, count: int) -> Regime:
     return Regime(range(sys.maxsize))
 
 
+def stable_length(config: Any) -> int:
+    """Up to this length, every position exists and has the keys of a short prompt."""
+    limit = getattr(config, "max_position_embeddings", None) or sys.maxsize
+    return min(limit, regime_of(config, 1).lengths.stop)
+
+
 def _dynamic(limit: int, count: int) -> Regime:
     if count < limit:
         return Regime(range(limit))

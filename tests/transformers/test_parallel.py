@@ -1,0 +1,55 @@
+"""Tensor parallelism, with two real processes that share a store."""
+
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.distributed import DistributedConfig
+
+import kvkeep
+from tiny import make_model, take_turn, tokens
+
+PROMPT = tokens(12)
+
+
+def test_each_process_gets_its_own_heads(store, tmp_path):
+    make_model("llama").save_pretrained(tmp_path / "model")
+    environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, __file__, tmp_path], env=environment | {"RANK": x, "LOCAL_RANK": x}
+        )
+        for x in "01"
+    ]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    with store.snapshot() as snapshot:
+        assert {x.model.fields["shard"] for x in snapshot.values()} == {"1 of 2", "2 of 2"}
+
+
+def run_rank(folder, rank):
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/meeting", timedelta(seconds=120), world_size=2, rank=rank
+    )
+    spread = DistributedConfig(tp_size=2)
+    model = AutoModelForCausalLM.from_pretrained(folder / "model", distributed_config=spread)
+    with kvkeep.open(folder / "store", durability="none") as store:
+
+        def reused():
+            torch.distributed.barrier()
+            return take_turn(store, model, PROMPT, "chat", weights="v1").reused
+
+        assert [reused(), reused()] == [0, 11]
+        torch.distributed.barrier()
+        if rank == 0:
+            store.delete("chat")
+        assert [reused(), reused()] == [0, 11]
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    run_rank(Path(sys.argv[1]), int(os.environ["RANK"]))
