@@ -11,8 +11,9 @@
  *   opened, and in a resume or a save after you have called llama_decode() yourself. Of your
  *   batch's outputs, only the logits at index -1 outlast that, so take any others first.
  * - Say in the options how the context was set up. A change that you do not declare keeps caches
- *   apart too, unless it is as small as rounding and is a kv_override, or comes on top of
- *   declared ones. After changing a LoRA adapter or a control vector, open the adapter again.
+ *   apart too, unless it is as small as rounding, and is in the weights or kv_overrides or comes
+ *   on top of declared ones. After changing a LoRA adapter or a control vector, open the adapter
+ *   again: it notices, but not before the first llama_decode() of your own.
  * - You may call llama_decode() yourself, and remove tokens from a sequence. Of a long run that you
  *   decoded, a save computes only samples again: a few wrong ids or embeddings between them go
  *   unnoticed. To take back tokens that were saved, resume.

@@ -37,6 +37,7 @@ typedef struct kvl_numbers {
 typedef struct kvl_probe {
     kvl_numbers all, first; /* of its tokens */
     bool crowded;           /* it was computed among other sequences' cells */
+    bool finite;
 } kvl_probe;
 
 /* What an audit found of a stored session. */

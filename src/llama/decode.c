@@ -33,24 +33,25 @@ static kvk_status decode_watched(kvk_llama *llama, kvl_sequence *of, const kvk_l
                                  int64_t count)
 {
     int64_t begin = of->position;
-    bool on_loaded = of->just_loaded, was_checked = of->checked == begin;
+    bool was_checked = of->checked == begin;
     TRY(decode_next(llama, of, prompt, count));
-    of->just_loaded = false;
     if (llama->in_doubt) {
         bool again = llama->rebuilt && llama->mapping.state_count == 0 &&
                      llama_memory_seq_rm(llama->cache, of->id, kvl_cell_position(of, begin), -1);
         of->position = again ? begin : of->position;
         kvk_status status = kvl_probe_again(llama, of);
         TRY(status == KVK_BUSY ? KVK_OK : status);
-        if (on_loaded && llama->changed) {
-            kvl_sequence_empty(llama, of);
-            return KVK_OK;
-        }
         if (again)
             TRY(decode_next(llama, of, prompt, count));
         llama->in_doubt = status == KVK_BUSY;
     }
+    /* What was resumed is not this computation's. */
+    if (of->just_loaded && llama->changed) {
+        kvl_sequence_empty(llama, of);
+        return KVK_OK;
+    }
     of->tainted |= llama->changed && !llama->in_doubt;
+    of->just_loaded = false;
     of->checked = was_checked && !llama->in_doubt ? of->position : of->checked;
     return KVK_OK;
 }

@@ -60,17 +60,15 @@ static kvk_status age_check(const kvk_llama *llama, const kvg_model *file)
     clock_gettime(CLOCK_REALTIME, &now);
     double age = (double)ggml_time_us() / 1e3 - llama_perf_context(llama->context).t_start_ms;
     for (size_t i = 0; i < file->path_count; i++) {
-        struct stat about[2];
-        if (stat(file->paths[i], &about[0]) != 0 || lstat(file->paths[i], &about[1]) != 0)
+        struct stat about;
+        if (stat(file->paths[i], &about) != 0)
             continue;
-        for (size_t j = 0; j < 2; j++) {
-            kvg_stamp stamp = kvg_stamp_of(&about[j]);
-            double ago = milliseconds(now) -
-                         milliseconds((struct timespec){stamp.changed_s, stamp.changed_ns});
-            if (ago >= 0 && ago < age)
-                return FAIL(KVK_INVALID, "%s has changed since the model was loaded; load it again",
-                            file->paths[i]);
-        }
+        kvg_stamp stamp = kvg_stamp_of(&about);
+        double ago =
+            milliseconds(now) - milliseconds((struct timespec){stamp.changed_s, stamp.changed_ns});
+        if (ago >= 0 && ago < age)
+            return FAIL(KVK_INVALID, "%s has changed since the model was loaded; load it again",
+                        file->paths[i]);
     }
     return KVK_OK;
 }

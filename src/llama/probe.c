@@ -53,6 +53,7 @@ static kvk_status take(kvk_llama *llama, llama_seq_id id, kvf_arena *memory, kvl
     kvl_blob blob = {0};
     probe->crowded = kvl_may_share_cells(llama, id);
     kvk_status status = compute(llama, id, TOKENS, &blob);
+    probe->finite = status == KVK_OK && kvl_blob_is_finite(llama, &blob);
     if (status == KVK_OK)
         status = kvl_numbers_take(llama, &blob, probe_cells(llama, TOKENS), memory, &probe->all);
     if (status == KVK_OK)
@@ -117,7 +118,10 @@ static kvk_status compare(kvk_llama *llama, llama_seq_id id, void *unused)
     kvf_arena memory = {0};
     kvl_probe probe;
     kvk_status status = take(llama, id, &memory, &probe);
-    if (status == KVK_OK) {
+    if (status == KVK_OK && llama->probe.finite && !probe.finite) {
+        llama->has_overflowed = true;
+        status = FAIL(KVK_BUSY, "the context's cells hold a NaN, which spreads; empty the context");
+    } else if (status == KVK_OK) {
         llama->changed = !agrees(llama, &probe) || !kvl_may_be_causal(llama);
         llama->in_doubt = false;
     }

@@ -168,10 +168,9 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
 {
     if (reused)
         *reused = NULL;
-    if (llama)
-        llama->in_doubt |= copy_may_wait(llama);
     kvl_sequence *of = NULL;
     TRY(kvl_sequence_find(llama, sequence, &of));
+    llama->in_doubt |= copy_may_wait(llama);
     kvl_sequence_empty(llama, of);
     kvk_llama_prompt taken;
     TRY(kvl_prompt_take(prompt, &taken));

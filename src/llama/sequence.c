@@ -50,6 +50,7 @@ static void follow_owner(kvk_llama *llama, kvl_sequence *of, int64_t position)
         position < of->position + (alone ? decoded : 0) && llama_n_rs_seq(llama->context) == 0;
     if (lost_tokens && llama->mapping.state_count > 0 && kvl_attends(llama))
         kvl_sequence_mark_inexact(of, 0);
+    llama->in_doubt |= position > of->position; /* it may be a copy that awaits a decode */
     of->position = position;
 }
 

@@ -124,6 +124,17 @@ START_TEST(later_change_gets_no_cache_from_before_it)
 }
 END_TEST
 
+START_TEST(change_that_another_sequence_showed_gets_no_cache_from_before_it)
+{
+    engine *running = engine_start(setup_for(LORA));
+    chat talk = chat_saved(running, "chat", TOKENS), other = {.sequence = 1, .salt = 1};
+    resume_all(running, &talk);
+    decode(engine_change(running, LORA), &other, 3);
+    logits actual = decode(running, &talk, 1);
+    assert_close_logits(actual, recompute(running, &talk));
+}
+END_TEST
+
 START_TEST(change_to_a_recurrent_model_is_noticed)
 {
     engine *running = engine_start((setup){JAMBA, .sequences = _i});
@@ -166,6 +177,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, what_the_owner_computed_under_a_later_change_is_not_saved, 0,
                         CHANGES * SEQUENCE_KINDS);
     tcase_add_loop_test(tests, later_change_gets_no_cache_from_before_it, 0, 2 * CHANGES);
+    tcase_add_test(tests, change_that_another_sequence_showed_gets_no_cache_from_before_it);
     tcase_add_loop_test(tests, change_to_a_recurrent_model_is_noticed, 0, SEQUENCE_KINDS);
     tcase_add_loop_test(tests, steady_context_computes_nothing_for_checks, 0, 2 * ARCHITECTURES);
     return suite;

@@ -340,8 +340,11 @@ START_TEST(overflow_spoils_no_other_prompt)
 {
     setup wanted = {(architecture[]){LLAMA, GEMMA3, DEEPSEEK2}[_i % 3], .no_flash = true};
     engine *running = start_overflowing(wanted);
-    chat talk = {.session = _i < 3 ? "chat" : NULL, .count = 12, .ids = {5, 6, 7, 8, 9, 10, 77}};
-    decode(running, &talk, 0);
+    chat talk = {.session = _i < 6 ? "chat" : NULL, .count = 12, .ids = {5, 6, 7, 8, 9, 10, 77}};
+    if (_i < 3)
+        engine_decode(running, 0, talk.ids, (kvk_range){0, 12});
+    else
+        decode(running, &talk, 0);
     assert_equal(save(running, &talk).position, 12);
     if (talk.session)
         assert_misses(running, &talk, KVK_UNSOUND, "NaN");
@@ -381,6 +384,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, session_from_before_probes_is_reused_or_replaced, 0, 3);
     tcase_add_loop_test(tests, sessions_of_both_ends_of_the_builds_are_reused, 0, 2);
     tcase_add_loop_test(tests, session_of_a_build_that_computes_otherwise_is_replaced, 0, 2);
-    tcase_add_loop_test(tests, overflow_spoils_no_other_prompt, 0, 6);
+    tcase_add_loop_test(tests, overflow_spoils_no_other_prompt, 0, 9);
     return suite;
 }
