@@ -97,6 +97,9 @@ typedef struct kvk_llama_options {
     /* For programs that call llama_decode() on several sequences: you take all of a batch's logits
      * before your next call of the adapter, which may then decode to check your tokens. */
     bool may_decode;
+
+    /* These options say all, and will stay true. That spares the start a few tokens' time. */
+    bool all_declared;
 } kvk_llama_options;
 
 static inline kvk_llama_options kvk_llama_options_init(const char *model_path,

@@ -63,7 +63,7 @@ struct kvk_llama {
     bool takes_deltas; /* through the scratch sequence */
     int64_t state_interval;
     kvk_llama_room when_full;
-    bool may_decode;
+    bool may_decode, all_declared;
 
     kvf_arena memory;
     kvg_state form; /* that of one token */

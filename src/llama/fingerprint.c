@@ -138,7 +138,7 @@ static kvk_status add_undeclared(fields *to, const kvk_llama *llama,
                                  const kvk_llama_options *options, const kvg_model *file,
                                  double *tolerance)
 {
-    bool declared = options->field_count > 0;
+    bool declared = options->all_declared || options->field_count > 0;
     for (size_t i = 0; i < options->lora_count; i++)
         declared |= options->loras[i].scale != 0;
     /* A small context would have LongRoPE's other frequencies. */

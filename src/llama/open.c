@@ -182,6 +182,7 @@ kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
     made->state_interval = options->state_interval;
     made->when_full = options->when_full;
     made->may_decode = options->may_decode;
+    made->all_declared = options->all_declared;
     made->form.version = LLAMA_STATE_SEQ_VERSION;
     kvk_status status = learn(made, options);
     if (status == KVK_OK)

@@ -38,7 +38,8 @@ static kvk_status check_context(resumption *work, bool audits)
 {
     kvk_llama *llama = work->llama;
     /* kvk_llama_decode() notices a change for nothing, and then computes the prompt again. */
-    bool can_leave_it = !audits && llama->has_decoded && llama->owners_tokens == 0;
+    bool can_leave_it =
+        !audits && (llama->has_decoded || llama->all_declared) && llama->owners_tokens == 0;
     if (!work->probed && (!can_leave_it || llama->in_doubt || llama->changed)) {
         kvk_status status = kvl_probe_again(llama, work->of);
         TRY(status == KVK_BUSY ? FAIL(KVK_UNSUPPORTED, "%s", kvk_error()) : status);

@@ -164,6 +164,18 @@ START_TEST(steady_context_computes_nothing_for_checks)
 }
 END_TEST
 
+START_TEST(first_resume_computes_nothing_if_all_is_declared)
+{
+    chat talk = chat_saved(engine_start(setup_for(LORA)), "chat", TOKENS);
+    engine *running = engine_plan(setup_for(LORA));
+    running->options.all_declared = true;
+    assert_equal(resume_all(engine_join(engine_load(running)), &talk).tokens, TOKENS);
+    assert_equal(engine_work(running), 5);
+    logits actual = decode(engine_change(running, LORA), &talk, 1);
+    assert_same_logits(actual, recompute(running, &talk));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("changes");
@@ -180,5 +192,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, change_that_another_sequence_showed_gets_no_cache_from_before_it);
     tcase_add_loop_test(tests, change_to_a_recurrent_model_is_noticed, 0, SEQUENCE_KINDS);
     tcase_add_loop_test(tests, steady_context_computes_nothing_for_checks, 0, 2 * ARCHITECTURES);
+    tcase_add_test(tests, first_resume_computes_nothing_if_all_is_declared);
     return suite;
 }

@@ -122,6 +122,7 @@ kvk_status engine_attach(engine *loaded, const engine_settings *settings, kvk_st
     options.loras = settings->loras;
     options.lora_count = settings->lora_count;
     options.scratch = SCRATCH_SEQUENCE;
+    options.all_declared = true;
     return kvk_llama_open(store, loaded->context, &options, &loaded->adapter);
 }
 

@@ -8,6 +8,7 @@
 
 typedef struct trial {
     const engine *model;
+    struct llama_context *plain;
     llama_token *ids;
     kvk_llama_prompt prompt;
     float *logits; /* that recomputing gives */
@@ -15,19 +16,19 @@ typedef struct trial {
     double loading; /* of the latest resume, before its one token was decoded */
 } trial;
 
-void decode_plainly(const engine *model, llama_token *ids, int32_t count)
+void decode_plainly(struct llama_context *context, llama_token *ids, int32_t count)
 {
-    int32_t most = (int32_t)llama_n_ubatch(model->context);
+    int32_t most = (int32_t)llama_n_ubatch(context);
     for (int32_t done = 0; done < count; done += most) {
         int32_t step = count - done < most ? count - done : most;
-        if (llama_decode(model->context, llama_batch_get_one(ids + done, step)) != 0)
+        if (llama_decode(context, llama_batch_get_one(ids + done, step)) != 0)
             die("llama.cpp cannot decode");
     }
 }
 
-static void empty_sequence(const engine *model)
+static void empty_sequence(struct llama_context *context)
 {
-    llama_memory_clear(llama_get_memory(model->context), true);
+    llama_memory_clear(llama_get_memory(context), true);
 }
 
 /* The last token goes alone, as it does after a resume, so that the logits can be equal. */
@@ -35,13 +36,13 @@ static double recompute(void *context)
 {
     trial *work = context;
     int32_t last = (int32_t)work->prompt.count - 1;
-    empty_sequence(work->model);
+    empty_sequence(work->plain);
     double start = seconds_now();
-    decode_plainly(work->model, work->ids, last);
-    decode_plainly(work->model, work->ids + last, 1);
-    llama_sampler_sample(work->model->sampler, work->model->context, -1);
+    decode_plainly(work->plain, work->ids, last);
+    decode_plainly(work->plain, work->ids + last, 1);
+    llama_sampler_sample(work->model->sampler, work->plain, -1);
     double took = seconds_now() - start;
-    memcpy(work->logits, llama_get_logits_ith(work->model->context, -1), work->logit_bytes);
+    memcpy(work->logits, llama_get_logits_ith(work->plain, -1), work->logit_bytes);
     return took;
 }
 
@@ -49,7 +50,7 @@ static double resume(void *context)
 {
     trial *work = context;
     const kvk_llama_reuse *reused = NULL;
-    empty_sequence(work->model);
+    empty_sequence(work->model->context);
     double start = seconds_now();
     must(kvk_llama_resume(work->model->adapter, 0, &work->prompt, &reused));
     work->loading = seconds_now() - start;
@@ -86,7 +87,7 @@ static void store_prompt(const trial *work)
 void bench_first_token(bench *run)
 {
     size_t words = (size_t)llama_vocab_n_tokens(run->engine.vocab);
-    trial work = {.model = &run->engine, .logit_bytes = words * sizeof(float)};
+    trial work = {.model = &run->engine, .plain = run->plain, .logit_bytes = words * sizeof(float)};
     work.logits = allocate(work.logit_bytes);
     work.ids = allocate((size_t)run->prompt_tokens * sizeof *work.ids);
     uint64_t random = 1;

@@ -8,6 +8,7 @@
 
 typedef struct trial {
     chat talk;
+    struct llama_context *plain;
     double started, saves_before; /* at the first token */
     double took, saving;          /* of the latest answer */
 } trial;
@@ -59,13 +60,14 @@ static double without_saves(void *context)
 {
     trial *work = context;
     const engine *model = work->talk.engine;
-    llama_memory_clear(llama_get_memory(model->context), true);
-    decode_plainly(model, work->talk.ids, (int32_t)(work->talk.count - work->talk.max_tokens));
+    llama_memory_clear(llama_get_memory(work->plain), true);
+    decode_plainly(work->plain, work->talk.ids,
+                   (int32_t)(work->talk.count - work->talk.max_tokens));
     work->started = 0;
-    llama_token id = llama_sampler_sample(model->sampler, model->context, -1);
+    llama_token id = llama_sampler_sample(model->sampler, work->plain, -1);
     for (int64_t i = 1; i < work->talk.max_tokens; i++) {
-        decode_plainly(model, &id, 1);
-        id = llama_sampler_sample(model->sampler, model->context, -1);
+        decode_plainly(work->plain, &id, 1);
+        id = llama_sampler_sample(model->sampler, work->plain, -1);
     }
     return seconds_now() - work->started;
 }
@@ -74,7 +76,8 @@ void bench_generation(bench *run)
 {
     static struct llama_sampler_i endless = {.name = endless_name, .apply = endless_apply};
     engine model = run->engine;
-    trial work = {.talk = {.store = run->store,
+    trial work = {.plain = run->plain,
+                  .talk = {.store = run->store,
                            .engine = &model,
                            .max_tokens = run->answer_tokens,
                            .save_ms = DEFAULT_SAVE_MS}};

@@ -24,8 +24,11 @@ static void run_all(bench *run, const engine_settings *settings, const char *dir
     scratch_begin(directory);
     must(kvk_open(scratch_directory().text, NULL, &run->store));
     must(engine_attach(&run->engine, settings, run->store));
+    if (!(run->plain = llama_init_from_model(run->engine.model, run->engine.params)))
+        die("llama.cpp cannot make a second context");
     bench_first_token(run);
     bench_generation(run);
+    llama_free(run->plain);
     engine_close(&run->engine);
     kvk_close(run->store);
 }
