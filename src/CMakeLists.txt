@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.c storage/*.c session/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c core/*.c storage/*.c session/*.c)
 set(dependencies PkgConfig::LMDB PkgConfig::MD Threads::Threads m)
 
 # Tests link these objects directly, to reach internal functions and to use --wrap.
@@ -13,5 +13,5 @@ kvkeep_add_library(kvkeep OBJECTS kvkeep_objects ALIAS kvkeep LINKS ${dependenci
 
 # Its functions are called only after a check of the processor.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set_source_files_properties(core/vector.c PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(core/numeric/vector.c PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()

@@ -1,6 +1,6 @@
 #include "core/checkpoints.h"
 
-#include "core/arguments.h"
+#include "base/arguments.h"
 
 static size_t count_below(const checkpoint_list *list, int64_t below)
 {

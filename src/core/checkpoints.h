@@ -2,7 +2,7 @@
 #ifndef KVK_CORE_CHECKPOINTS_H
 #define KVK_CORE_CHECKPOINTS_H
 
-#include "core/arena.h"
+#include "base/arena.h"
 #include "core/bytes.h"
 
 typedef struct checkpoint {

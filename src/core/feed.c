@@ -1,8 +1,8 @@
 #include "core/feed.h"
 
-#include "core/arguments.h"
-#include "core/grid.h"
-#include "core/ranges.h"
+#include "base/arguments.h"
+#include "base/ranges.h"
+#include "core/numeric/grid.h"
 #include "core/retention.h"
 
 kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states, uint32_t coords)

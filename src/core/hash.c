@@ -1,6 +1,6 @@
 #include "core/hash.h"
 
-#include "core/vector.h"
+#include "core/numeric/vector.h"
 
 #include <sha2.h>
 

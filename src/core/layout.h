@@ -2,7 +2,7 @@
 #ifndef KVK_CORE_LAYOUT_H
 #define KVK_CORE_LAYOUT_H
 
-#include "core/arena.h"
+#include "base/arena.h"
 #include "core/bytes.h"
 
 kvk_status layout_check(const kvk_layout *layout);

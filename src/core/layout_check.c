@@ -1,6 +1,6 @@
 #include "core/layout.h"
 
-#include "core/arguments.h"
+#include "base/arguments.h"
 
 uint64_t kvk_row_bytes(const kvk_tensor *tensor)
 {

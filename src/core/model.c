@@ -1,6 +1,6 @@
 #include "core/model.h"
 
-#include "core/arguments.h"
+#include "base/arguments.h"
 #include "core/hash.h"
 #include "core/probe.h"
 

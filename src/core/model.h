@@ -2,7 +2,7 @@
 #ifndef KVK_CORE_MODEL_H
 #define KVK_CORE_MODEL_H
 
-#include "core/arena.h"
+#include "base/arena.h"
 #include "core/bytes.h"
 
 kvk_status model_check(const kvk_model *model);

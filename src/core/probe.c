@@ -4,8 +4,8 @@
  * Its text is 16-bit words in hex: the tolerance, and for each group its sums and its scale. */
 #include "core/probe.h"
 
-#include "core/arguments.h"
-#include "core/floats.h"
+#include "base/arguments.h"
+#include "core/numeric/floats.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "core/retention.h"
 
-#include "core/ranges.h"
+#include "base/ranges.h"
 
 kvk_ranges retention_holds(const shape *of, const extent *at, const lane *which)
 {

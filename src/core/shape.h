@@ -7,7 +7,7 @@
 #ifndef KVK_CORE_SHAPE_H
 #define KVK_CORE_SHAPE_H
 
-#include "core/arena.h"
+#include "base/arena.h"
 #include "core/bytes.h"
 
 enum {

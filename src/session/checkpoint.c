@@ -1,8 +1,8 @@
 #include "session/checkpoint.h"
 
-#include "core/ranges.h"
-#include "storage/lane.h"
-#include "storage/trie.h"
+#include "base/ranges.h"
+#include "storage/blocks/lane.h"
+#include "storage/index/trie.h"
 
 kvk_status checkpoint_erase(txn *in, uint64_t owner)
 {

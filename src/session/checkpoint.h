@@ -3,7 +3,7 @@
 #ifndef KVK_SESSION_CHECKPOINT_H
 #define KVK_SESSION_CHECKPOINT_H
 
-#include "storage/header.h"
+#include "storage/index/header.h"
 
 /* Adds an empty checkpoint, in place of any at that position, and gives its owner's id. A NULL
  * label keeps the one that was there. */

@@ -1,8 +1,8 @@
 #include "session/digest.h"
 
-#include "core/ranges.h"
-#include "session/copy_out.h"
-#include "session/spans.h"
+#include "base/ranges.h"
+#include "session/read/copy_out.h"
+#include "storage/index/spans.h"
 
 #define IDS_AT_ONCE 1024
 

@@ -3,7 +3,7 @@
 #ifndef KVK_SESSION_DIGEST_H
 #define KVK_SESSION_DIGEST_H
 
-#include "storage/header.h"
+#include "storage/index/header.h"
 
 /* Follows a rewind, which has set the session's extent. */
 void digest_rewind(stored_session *of);

@@ -1,10 +1,10 @@
 #include "session/lifetime.h"
 
-#include "session/bookkeeping.h"
+#include "session/check/bookkeeping.h"
 #include "session/checkpoint.h"
 #include "session/lookup.h"
-#include "session/spans.h"
-#include "storage/lane.h"
+#include "storage/blocks/lane.h"
+#include "storage/index/spans.h"
 #include "storage/platform.h"
 
 #include <stdio.h>

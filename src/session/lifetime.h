@@ -5,8 +5,8 @@
 #ifndef KVK_SESSION_LIFETIME_H
 #define KVK_SESSION_LIFETIME_H
 
-#include "storage/catalog.h"
-#include "storage/header.h"
+#include "storage/index/catalog.h"
+#include "storage/index/header.h"
 
 /* Files a new session with no contents, under a made-up name if `name` is NULL. */
 kvk_status session_create(txn *in, const char *name, stored_session *made);

@@ -2,9 +2,9 @@
 #ifndef KVK_SESSION_LOOKUP_H
 #define KVK_SESSION_LOOKUP_H
 
-#include "core/arguments.h"
-#include "storage/catalog.h"
-#include "storage/header.h"
+#include "base/arguments.h"
+#include "storage/index/catalog.h"
+#include "storage/index/header.h"
 
 static inline kvk_status session_name_check(const char *name)
 {

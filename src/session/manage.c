@@ -1,8 +1,8 @@
 /* Renaming and deleting sessions. */
-#include "session/continuity.h"
 #include "session/lifetime.h"
 #include "session/lookup.h"
-#include "storage/stage.h"
+#include "session/write/continuity.h"
+#include "storage/blocks/stage.h"
 
 typedef struct names {
     const char *const *at;

@@ -1,8 +1,8 @@
 #include "session/prefixes.h"
 
-#include "core/ranges.h"
-#include "session/copy_out.h"
-#include "session/spans.h"
+#include "base/ranges.h"
+#include "session/read/copy_out.h"
+#include "storage/index/spans.h"
 
 void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span)
 {

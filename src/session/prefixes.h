@@ -2,8 +2,8 @@
 #ifndef KVK_SESSION_PREFIXES_H
 #define KVK_SESSION_PREFIXES_H
 
-#include "storage/header.h"
-#include "storage/trie.h"
+#include "storage/index/header.h"
+#include "storage/index/trie.h"
 
 /* A token's word is its id, mixed with its span if it is in one. Two sequences with equal words
  * are only likely to be equal. */

@@ -1,6 +1,6 @@
 /* Opening and closing a handle. */
-#include "core/arguments.h"
-#include "storage/txn.h"
+#include "base/arguments.h"
+#include "storage/env/txn.h"
 
 #include <stdlib.h>
 

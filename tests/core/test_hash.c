@@ -1,6 +1,6 @@
 /* Checksums are the same with the vector code and without, by themselves and during a copy. */
 #include "core/hash.h"
-#include "core/vector.h"
+#include "core/numeric/vector.h"
 #include "support/expect.h"
 #include "support/random.h"
 #include "support/suite.h"

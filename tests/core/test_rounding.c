@@ -1,5 +1,5 @@
 /* The fast conversions against slow ones that follow the definitions. */
-#include "core/numbers.h"
+#include "core/numeric/numbers.h"
 #include "support/expect.h"
 #include "support/random.h"
 #include "support/suite.h"

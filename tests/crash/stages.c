@@ -1,6 +1,6 @@
 #include "stages.h"
 
-#include "storage/txn.h"
+#include "storage/env/txn.h"
 
 static kvk_status copy_count(txn *in, void *count)
 {

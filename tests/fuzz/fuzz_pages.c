@@ -8,7 +8,7 @@
 #include "exercise.h"
 #include "sample.h"
 
-#include "storage/datafile.h"
+#include "storage/env/datafile.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -8,7 +8,7 @@
 #include "exercise.h"
 #include "sample.h"
 
-#include "storage/table.h"
+#include "storage/env/table.h"
 
 #include <lmdb.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "session/flips.h"
 
-#include "storage/table.h"
+#include "storage/env/table.h"
 #include "support/expect.h"
 
 #include <stdlib.h>

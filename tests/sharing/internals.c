@@ -1,7 +1,7 @@
 #include "internals.h"
 
-#include "storage/env.h"
-#include "storage/gate.h"
+#include "storage/env/admission.h"
+#include "storage/env/env.h"
 #include "support/expect.h"
 
 #include <lmdb.h>

@@ -1,6 +1,6 @@
 /* Reads on any number of threads, with the vector code and without, give the pattern or an error.
  */
-#include "core/vector.h"
+#include "core/numeric/vector.h"
 #include "support/random.h"
 #include "support/restoring.h"
 

@@ -2,9 +2,9 @@
 #include "support/stores.h"
 #include "support/suite.h"
 
-#include "storage/block.h"
-#include "storage/catalog.h"
-#include "storage/header.h"
+#include "storage/blocks/block.h"
+#include "storage/index/catalog.h"
+#include "storage/index/header.h"
 
 static kvk_store *handle;
 

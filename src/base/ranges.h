@@ -1,0 +1,66 @@
+/* Arithmetic on ranges and sets of positions. */
+#ifndef KVK_BASE_RANGES_H
+#define KVK_BASE_RANGES_H
+
+#include "kvkeep.h"
+
+static inline int64_t min64(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t max64(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t range_size(kvk_range range)
+{
+    return range.end > range.begin ? range.end - range.begin : 0;
+}
+
+static inline kvk_range range_overlap(kvk_range a, kvk_range b)
+{
+    return (kvk_range){max64(a.begin, b.begin), min64(a.end, b.end)};
+}
+
+static inline kvk_range range_shift(kvk_range range, int64_t by)
+{
+    return (kvk_range){range.begin + by, range.end + by};
+}
+
+/* Adds a range that begins no earlier than the last. A full set takes no more, so
+ * a result of KVK_MAX_RANGES ranges may be incomplete. */
+void ranges_add(kvk_ranges *set, kvk_range range);
+
+kvk_ranges ranges_intersect(const kvk_ranges *a, const kvk_ranges *b);
+kvk_ranges ranges_within(const kvk_ranges *set, kvk_range range);
+
+/* What a window and sinks keep of the positions before `position`. */
+kvk_ranges ranges_window(int64_t window, int64_t sinks, int64_t position);
+
+/* The positions between range `index` and the one before it, or 0. */
+kvk_range ranges_gap_before(const kvk_ranges *set, size_t index);
+
+bool ranges_cover(const kvk_ranges *set, kvk_range range);
+bool ranges_touch(const kvk_ranges *set, kvk_range range);
+bool ranges_equal(const kvk_ranges *a, const kvk_ranges *b);
+
+/* The one of these ascending spans that a cut at `position` would split, or NULL. */
+const kvk_span *span_around(const kvk_span *spans, size_t count, int64_t position);
+
+/* How many of these ascending spans end at or before `position`. */
+size_t spans_before(const kvk_span *spans, size_t count, int64_t position);
+
+/* Whether a session at `position` can have kept this set. */
+bool ranges_valid_history(const kvk_ranges *set, int64_t position);
+
+/* For messages: "0-3 and 92-99", or "none". */
+typedef struct ranges_text {
+    char text[KVK_MAX_RANGES * 48];
+} ranges_text;
+
+ranges_text ranges_describe(const kvk_ranges *set);
+ranges_text range_describe(kvk_range range);
+
+#endif

@@ -1,0 +1,100 @@
+#include "core/numeric/grid.h"
+
+grid grid_of(const kvk_tensor *tensor, uint64_t row_bytes, ptrdiff_t token, ptrdiff_t head,
+             ptrdiff_t element)
+{
+    grid made = {token != 0 ? token : (ptrdiff_t)row_bytes, 0, 0, 1, row_bytes, row_bytes};
+    if (head == 0 && element == 0)
+        return made;
+    size_t head_bytes = row_bytes / tensor->heads;
+    size_t element_bytes = element != 0 ? head_bytes / tensor->head_size : 0;
+    bool whole_heads = element == (ptrdiff_t)element_bytes;
+    made.head = head != 0 ? head : (ptrdiff_t)head_bytes;
+    /* Whole heads that lie side by side are copied as one. */
+    if (whole_heads && made.head == (ptrdiff_t)head_bytes)
+        return made;
+    made.heads = tensor->heads;
+    made.head_bytes = head_bytes;
+    made.element = element;
+    made.element_bytes = whole_heads ? head_bytes : element_bytes;
+    return made;
+}
+
+kvk_status grid_check(const kvk_tensor *tensor, ptrdiff_t element)
+{
+    if (element != 0 && kvk_dtype_bytes(tensor->dtype, 1) == 0)
+        return FAIL(KVK_INVALID, "\"%s\" is %s, which is quantised and takes no element_stride",
+                    tensor->name, kvk_dtype_name(tensor->dtype));
+    return KVK_OK;
+}
+
+static inline void copy_each(uint8_t *to, ptrdiff_t to_stride, const uint8_t *from,
+                             ptrdiff_t from_stride, size_t size, size_t count)
+{
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, size);
+}
+
+/* Constant sizes let the compiler turn each memcpy into a move. */
+static void copy_pieces(uint8_t *to, ptrdiff_t to_stride, const uint8_t *from,
+                        ptrdiff_t from_stride, size_t size, size_t count)
+{
+    if (to_stride == (ptrdiff_t)size && from_stride == (ptrdiff_t)size)
+        memcpy(to, from, size * count);
+    else if (size == 2)
+        copy_each(to, to_stride, from, from_stride, 2, count);
+    else if (size == 4)
+        copy_each(to, to_stride, from, from_stride, 4, count);
+    else
+        copy_each(to, to_stride, from, from_stride, size, count);
+}
+
+void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_t rows)
+{
+    ptrdiff_t row_bytes = (ptrdiff_t)(layout->heads * layout->head_bytes);
+    for (size_t h = 0; h < layout->heads; h++) {
+        ptrdiff_t offset = (ptrdiff_t)h * layout->head;
+        for (size_t at = 0; at < layout->head_bytes; at += layout->element_bytes) {
+            copy_pieces(packed + h * layout->head_bytes + at, row_bytes, from + offset,
+                        layout->token, layout->element_bytes, rows);
+            offset += layout->element;
+        }
+    }
+}
+
+/* Fills one line of the destination: the piece at `within` of every row. */
+static void scatter_line(const grid *layout, const packed_rows *runs, size_t count, size_t within,
+                         uint8_t *to, vector_sum *sum)
+{
+    size_t size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
+    if (sum && layout->token == (ptrdiff_t)size &&
+        ((uintptr_t)to | size) % VECTOR_STREAM_UNIT == 0) {
+        vector_stream(to, runs, count, (line){row_bytes, within, size}, sum);
+        return;
+    }
+    ptrdiff_t offset = 0;
+    for (const packed_rows *run = runs; run < runs + count; run++) {
+        copy_pieces(to + offset, layout->token, run->data + within, (ptrdiff_t)row_bytes, size,
+                    run->rows);
+        offset += (ptrdiff_t)run->rows * layout->token;
+    }
+}
+
+void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
+                  vector_sum *sum)
+{
+    sum = vector_available() ? sum : NULL;
+    for (size_t h = 0; h < layout->heads; h++) {
+        ptrdiff_t offset = (ptrdiff_t)h * layout->head;
+        for (size_t at = 0; at < layout->head_bytes; at += layout->element_bytes) {
+            scatter_line(layout, runs, count, h * layout->head_bytes + at, to + offset, sum);
+            offset += layout->element;
+        }
+    }
+}
+
+void grid_finish(void)
+{
+    if (vector_available())
+        vector_fence();
+}

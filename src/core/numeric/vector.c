@@ -1,0 +1,211 @@
+/* On x86-64 the build gives this file -mavx2. */
+#include "core/numeric/vector.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+bool vector_disabled;
+
+uint64_t vector_hash(const void *bytes, size_t size)
+{
+    return XXH3_64bits(bytes, size);
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* xxHash cannot be interleaved with a copy finely enough, so this follows its specification for
+ * long inputs: stripes of 64 bytes go into eight sums, which are scrambled after every 16. */
+enum {
+    STRIPE = VECTOR_STRIPE,
+    BLOCK_STRIPES = 16,
+    GROUP = 128,        /* bytes that are summed, and then copied, in turn */
+    SCRAMBLE_KEY = 128, /* places in the secret */
+    LAST_STRIPE_KEY = 121,
+    MERGE_KEY = 11
+};
+
+/* What changes with each stripe, in a form that stays in registers. */
+typedef struct sums {
+    __m256i low, high;
+    size_t stripe;
+} sums;
+
+static inline __m256i load(const void *from)
+{
+    return _mm256_loadu_si256(from);
+}
+
+static inline __m256i absorb(__m256i sum, const uint8_t *bytes, const uint8_t *key)
+{
+    __m256i words = load(bytes), keyed = _mm256_xor_si256(words, load(key));
+    __m256i products = _mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32));
+    __m256i swapped = _mm256_shuffle_epi32(words, _MM_SHUFFLE(1, 0, 3, 2));
+    return _mm256_add_epi64(sum, _mm256_add_epi64(products, swapped));
+}
+
+static inline __m256i scramble(__m256i sum, const uint8_t *key)
+{
+    const __m256i prime = _mm256_set1_epi64x(XXH_PRIME32_1);
+    sum = _mm256_xor_si256(_mm256_xor_si256(sum, _mm256_srli_epi64(sum, 47)), load(key));
+    __m256i high = _mm256_mul_epu32(_mm256_srli_epi64(sum, 32), prime);
+    return _mm256_add_epi64(_mm256_mul_epu32(sum, prime), _mm256_slli_epi64(high, 32));
+}
+
+static inline void take_stripe(sums *of, const uint8_t *bytes, const uint8_t *key)
+{
+    of->low = absorb(of->low, bytes, key);
+    of->high = absorb(of->high, bytes + 32, key + 32);
+}
+
+static inline void take_next(sums *of, const uint8_t *stripe)
+{
+    take_stripe(of, stripe, XXH3_kSecret + of->stripe % BLOCK_STRIPES * 8);
+    if (++of->stripe % BLOCK_STRIPES == 0) {
+        of->low = scramble(of->low, XXH3_kSecret + SCRAMBLE_KEY);
+        of->high = scramble(of->high, XXH3_kSecret + SCRAMBLE_KEY + 32);
+    }
+}
+
+static inline sums sums_of(const vector_sum *sum)
+{
+    return (sums){load(sum->words), load(sum->words + 4), sum->stripe};
+}
+
+static inline void keep_sums(vector_sum *sum, const sums *now)
+{
+    _mm256_storeu_si256((void *)sum->words, now->low);
+    _mm256_storeu_si256((void *)(sum->words + 4), now->high);
+    sum->stripe = now->stripe;
+}
+
+void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size)
+{
+    static const uint64_t first[] = XXH3_INIT_ACC;
+    keep_sums(sum, &(sums){load(first), load(first + 4), 0});
+    sum->bytes = bytes;
+    sum->size = size;
+    sum->stripes = (size - 1) / STRIPE;
+}
+
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size)
+{
+    sums now = sums_of(sum);
+    size_t stripes = sum->stripes;
+    for (size_t at = 0; at < size; at += STRIPE) {
+        /* The caller's memory is read once, so what is stored is what was summed. */
+        __m256i words[] = {load(from + at), load(from + at + 32)};
+        _mm256_storeu_si256((void *)(to + at), words[0]);
+        _mm256_storeu_si256((void *)(to + at + 32), words[1]);
+        if (now.stripe < stripes)
+            take_next(&now, (const uint8_t *)words);
+    }
+    keep_sums(sum, &now);
+}
+
+uint64_t vector_sum_end(vector_sum *sum)
+{
+    sums now = sums_of(sum);
+    while (now.stripe < sum->stripes)
+        take_next(&now, sum->bytes + now.stripe * STRIPE);
+    take_stripe(&now, sum->bytes + sum->size - STRIPE, XXH3_kSecret + LAST_STRIPE_KEY);
+    now.low = _mm256_xor_si256(now.low, load(XXH3_kSecret + MERGE_KEY));
+    now.high = _mm256_xor_si256(now.high, load(XXH3_kSecret + MERGE_KEY + 32));
+    keep_sums(sum, &now);
+    uint64_t hash = sum->size * XXH_PRIME64_1;
+    for (size_t i = 0; i < 8; i += 2) {
+        __uint128_t product = (__uint128_t)sum->words[i] * sum->words[i + 1];
+        hash += (uint64_t)product ^ (uint64_t)(product >> 64U);
+    }
+    hash = (hash ^ hash >> 37U) * UINT64_C(0x165667919E3779F9);
+    return hash ^ hash >> 32U;
+}
+
+static inline void stream_unit(uint8_t *to, const uint8_t *from)
+{
+    _mm_stream_si128((__m128i *)to, _mm_loadu_si128((const __m128i *)from));
+}
+
+static inline void sum_group(sums *now, const vector_sum *sum, size_t stripes)
+{
+    const uint8_t *bytes = sum->bytes;
+    uintptr_t upcoming = sum->upcoming;
+    size_t end = now->stripe + stripes < sum->stripes ? now->stripe + stripes : sum->stripes;
+    while (now->stripe < end) {
+        _mm_prefetch((const char *)(upcoming + now->stripe * STRIPE), _MM_HINT_T0);
+        take_next(now, bytes + now->stripe * STRIPE);
+    }
+}
+
+static inline void stream_group(uint8_t *to, const uint8_t *from, size_t size, sums *now,
+                                const vector_sum *sum)
+{
+    sum_group(now, sum, (size + STRIPE - 1) / STRIPE);
+#pragma GCC unroll 16
+    for (size_t at = 0; at < size; at += VECTOR_STREAM_UNIT)
+        stream_unit(to + at, from + at);
+}
+
+static inline void stream_piece(uint8_t *to, const uint8_t *from, size_t size, sums *now,
+                                const vector_sum *sum)
+{
+    size_t at = 0;
+    for (; at + GROUP <= size; at += GROUP)
+        stream_group(to + at, from + at, GROUP, now, sum);
+    if (at < size)
+        stream_group(to + at, from + at, size - at, now, sum);
+}
+
+void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum)
+{
+    sums now = sums_of(sum);
+    for (const packed_rows *run = runs; run < runs + count; run++) {
+        const uint8_t *rows = run->data + piece.within;
+        for (size_t row = 0, end = run->rows; row < end; row++, to += piece.size) {
+            stream_piece(to, rows + row * piece.row_bytes, piece.size, &now, sum);
+            if (now.stripe == sum->stripes && sum->runs_dry) {
+                keep_sums(sum, &now);
+                sum->runs_dry(sum);
+                now = sums_of(sum);
+            }
+        }
+    }
+    keep_sums(sum, &now);
+}
+
+void vector_fence(void)
+{
+    _mm_sfence();
+}
+
+#else
+
+/* These are here for the linker alone: vector_available() is false. */
+void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size)
+{
+    *sum = (vector_sum){.bytes = bytes, .size = size};
+}
+
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size)
+{
+    (void)sum;
+    memcpy(to, from, size);
+}
+
+uint64_t vector_sum_end(vector_sum *sum)
+{
+    return vector_hash(sum->bytes, sum->size);
+}
+
+void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum)
+{
+    (void)sum;
+    for (const packed_rows *run = runs; run < runs + count; run++)
+        for (size_t row = 0; row < run->rows; row++, to += piece.size)
+            memcpy(to, run->data + piece.within + row * piece.row_bytes, piece.size);
+}
+
+void vector_fence(void)
+{
+}
+#endif

@@ -1,0 +1,68 @@
+/* The only code that is particular to a processor: AVX2 on x86-64. */
+#ifndef KVK_CORE_NUMERIC_VECTOR_H
+#define KVK_CORE_NUMERIC_VECTOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Tests set this, to hold the portable code against the vector code. */
+extern bool vector_disabled;
+
+/* The other functions may be called only if this holds. */
+static inline bool vector_available(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && !vector_disabled;
+#else
+    return false;
+#endif
+}
+
+uint64_t vector_hash(const void *bytes, size_t size);
+
+/* The same hash, of more than VECTOR_SUM_ABOVE bytes, taken while other bytes are copied. A zeroed
+ * one takes nothing. */
+#define VECTOR_SUM_ABOVE 240
+typedef struct vector_sum {
+    void (*runs_dry)(struct vector_sum *self); /* may end it, and begin another; or NULL */
+    uintptr_t upcoming; /* as many bytes to fetch into the cache, which need not be readable */
+
+    const uint8_t *bytes;
+    size_t size;
+    size_t stripe, stripes; /* how many have been taken, of how many */
+    uint64_t words[8];
+} vector_sum;
+
+void vector_sum_begin(vector_sum *sum, const uint8_t *bytes, size_t size);
+
+#define VECTOR_STRIPE 64
+
+/* Writes the next `size` of the bytes that are being summed, which is a multiple of VECTOR_STRIPE,
+ * and takes them in on the way. */
+void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t size);
+
+/* Takes whatever is left. */
+uint64_t vector_sum_end(vector_sum *sum);
+
+/* Consecutive packed rows. */
+typedef struct packed_rows {
+    const uint8_t *data;
+    size_t rows;
+} packed_rows;
+
+/* The same piece of every row. */
+typedef struct line {
+    size_t row_bytes, within, size;
+} line;
+
+#define VECTOR_STREAM_UNIT 16
+
+/* Copies a line to one run at `to`, past the cache, and takes as many bytes into `sum`. `to` and
+ * the piece's size are multiples of VECTOR_STREAM_UNIT. */
+void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum);
+
+/* Makes streamed bytes visible to other threads. */
+void vector_fence(void);
+
+#endif

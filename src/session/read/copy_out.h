@@ -1,0 +1,53 @@
+/* The read path: from records in the map, through their checksums, into a caller's memory.
+ * walk.c finds the records, unpack.c checks and copies them, and crew.c spreads that over threads.
+ */
+#ifndef KVK_SESSION_READ_COPY_OUT_H
+#define KVK_SESSION_READ_COPY_OUT_H
+
+#include "storage/index/header.h"
+
+/* Some of a lane's layers at some positions, which go one after another into the outputs. */
+typedef struct pass {
+    const lane *lane;
+    kvk_range slots; /* indexes into the lane's */
+    kvk_ranges positions;
+} pass;
+
+typedef struct copy_out {
+    txn *in;
+    const stored_session *session;
+    const kvk_output *outputs; /* for `output_count` tensors, from `first_tensor` on */
+    size_t output_count;
+    size_t first_tensor;
+    const pass *passes;
+    size_t pass_count;
+    bool skip_checksums;
+    bool finite_only; /* of rows; the state lane has no dtypes */
+    bool checks_only; /* of every layer, with no outputs */
+    uint64_t total;   /* bytes; a large total makes the copy bypass the cache */
+} copy_out;
+
+/* Where a tensor of a slot goes, or NULL if it is left out. */
+static inline const kvk_output *copy_output(const copy_out *job, const slot *of, size_t tensor)
+{
+    size_t index = of->first_tensor + tensor - job->first_tensor;
+    return index < job->output_count && job->outputs[index].data ? &job->outputs[index] : NULL;
+}
+
+static inline bool copy_wants(const copy_out *job, const slot *of)
+{
+    for (size_t t = 0; t < of->layer->tensor_count; t++)
+        if (copy_output(job, of, t))
+            return true;
+    return job->checks_only;
+}
+
+/* The lane's slots that the outputs are for. */
+kvk_range copy_slots(const copy_out *job, const lane *from);
+
+/* Copies a lane's rows at `positions`, which it holds, on this thread. The job needs no passes. */
+kvk_status copy_lane(copy_out job, const lane *from, kvk_range positions);
+
+kvk_status copy_ids(txn *in, const stored_session *of, kvk_range positions, void *ids);
+
+#endif

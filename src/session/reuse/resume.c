@@ -1,0 +1,108 @@
+/* Matching and resuming, as callers see them. */
+#include "base/ranges.h"
+#include "session/lifetime.h"
+#include "session/read/snapshot.h"
+#include "session/reuse/base.h"
+#include "session/reuse/match.h"
+#include "session/reuse/soundness.h"
+
+/* The order of use is a hint, and not worth holding up an answer for a writer or a second sync. */
+#define USE_WAIT_MS 100
+
+static kvk_status load(kvk_snapshot *snapshot, const match *found, const kvk_loader *loader,
+                       const kvk_session **shown)
+{
+    TRY(snapshot_show_at(snapshot, &found->session, found->name, found->position, shown));
+    if (loader)
+        return loader->load(loader->context, *shown);
+    bool trusting = snapshot->options.skip_checksums && !snapshot->options.finite_only;
+    return trusting ? KVK_OK : soundness_check(*shown);
+}
+
+/* Offers the loader one candidate after another, the longest first, until it takes one. */
+static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, int64_t spared,
+                              const kvk_loader *loader, const kvk_reuse **reuse)
+{
+    kvk_prompt prompt;
+    kvk_reuse *made = NULL;
+    const kvk_session *shown = NULL;
+    rejections passed = {0};
+    match found;
+    uint64_t flags = snapshot->options.finite_only ? BASE_FINITE : 0U;
+    TRY(prompt_take(given, &prompt));
+    ALLOC(&snapshot->memory, made, 1);
+    for (;;) {
+        TRY(match_best(&snapshot->txn, &prompt, max64(prompt.count - spared, 0), &passed,
+                       &snapshot->memory, &found));
+        kvk_status status = found.position > 0 ? load(snapshot, &found, loader, &shown) : KVK_OK;
+        if (status == KVK_OK)
+            break;
+        TRY(match_reject(&passed, &found, status, &snapshot->memory));
+        flags |= status == KVK_WRONG_MODEL || (loader && status == KVK_DAMAGED) ? BASE_WARY : 0U;
+    }
+    *made = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
+    if (found.position > 0) {
+        made->session = shown;
+        made->base = base_of(&((const found_session *)shown)->stored, found.name);
+        base_sign(&made->base, &prompt, true);
+    }
+    made->base.opaque[BASE_FLAGS] |=
+        flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);
+    *reuse = made;
+    return KVK_OK;
+}
+
+kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk_reuse **reuse)
+{
+    REQUIRE(reuse);
+    *reuse = NULL;
+    TRY(snapshot_check(snapshot));
+    return match_up_to(snapshot, prompt, 0, NULL, reuse);
+}
+
+static kvk_status use_in(txn *in, void *id)
+{
+    stored_session used = {.id = *(const uint64_t *)id};
+    TRY(header_load(in, &used));
+    return session_use(in, &used);
+}
+
+static void record_use(const kvk_store *store, uint64_t id)
+{
+    kvk_store hasty = *store;
+    if (hasty.options.timeout_ms == KVK_UNSET || hasty.options.timeout_ms > USE_WAIT_MS)
+        hasty.options.timeout_ms = USE_WAIT_MS;
+    if (hasty.options.durability == KVK_DURABLE)
+        hasty.options.durability = KVK_RELAXED;
+    (void)txn_write(&hasty, use_in, &id);
+}
+
+kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk_loader *loader,
+                       const kvk_reuse **reuse)
+{
+    REQUIRE(reuse);
+    *reuse = NULL;
+    TRY(snapshot_check(snapshot));
+    if (loader)
+        REQUIRE(loader->load);
+    TRY(match_up_to(snapshot, prompt, 1, loader, reuse));
+    if ((*reuse)->tokens > 0 && options_write(&snapshot->store.options))
+        record_use(&snapshot->store, (*reuse)->base.opaque[BASE_ID]);
+    return KVK_OK;
+}
+
+kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt, const kvk_read_options *options,
+                      kvk_snapshot **snapshot, const kvk_reuse **reuse)
+{
+    REQUIRE(snapshot);
+    *snapshot = NULL;
+    REQUIRE(reuse);
+    *reuse = NULL;
+    TRY(kvk_snapshot_begin(store, options, snapshot));
+    kvk_status status = kvk_restore(*snapshot, prompt, NULL, reuse);
+    if (status != KVK_OK) {
+        kvk_snapshot_end(*snapshot);
+        *snapshot = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,254 @@
+/* Appending. An attempt plans every update and applies them in the same transaction. If there is
+ * too much for one, it begins a stage instead, and the next attempt publishes that. */
+#include "session/write/append.h"
+
+#include "base/ranges.h"
+#include "session/lookup.h"
+#include "session/reuse/base.h"
+#include "session/space/budget.h"
+#include "session/write/continuity.h"
+#include "storage/blocks/stage.h"
+
+/* The plans of one attempt. */
+typedef struct attempt {
+    arena memory;
+    plan *plans;
+    run **large; /* the runs that are staged, or have to be */
+    size_t large_count;
+    stage stage;
+    drop_log drops;
+    kvk_base base;
+} attempt;
+
+typedef struct append {
+    const kvk_store *store;
+    const kvk_update *updates;
+    size_t count;
+    starter how;
+    bool wants_base;
+    attempt current;
+    attempt staged; /* the attempt whose stage has been written, if any */
+    enum {
+        APPLIED,
+        STAGE_BEGUN,
+        STAGE_OUTDATED
+    } outcome;
+    bool counted; /* in the env's own_stages */
+} append;
+
+static kvk_status plan_all(txn *in, void *context)
+{
+    append *work = context;
+    attempt *made = &work->current;
+    arena_free(&made->memory);
+    *made = (attempt){0};
+    ALLOC(&made->memory, made->plans, work->count);
+    for (size_t i = 0; i < work->count; i++)
+        TRY(plan_make(in, &work->updates[i], work->how, &made->memory, &made->plans[i]));
+    return KVK_OK;
+}
+
+/* A source may be slow, so it is never called under the writer's lock. */
+static kvk_status choose_large_runs(const txn *in, attempt *made, size_t count)
+{
+    size_t runs = 0;
+    for (size_t i = 0; i < count; i++)
+        runs += made->plans[i].run_count;
+    made->large = arena_alloc(&made->memory, runs, sizeof(run *));
+    if (!made->large)
+        return FAIL_MEMORY();
+    uint64_t room = TRANSACTION_BUDGET;
+    uint64_t staged = 0;
+    for (const plan *of = made->plans; of < made->plans + count; of++)
+        for (run *added = of->runs; added < of->runs + of->run_count; added++) {
+            bool fits = !added->feed.source && run_bytes(added) <= room;
+            room -= fits ? run_bytes(added) : 0;
+            staged += fits ? 0 : run_bytes(added);
+            if (!fits)
+                made->large[made->large_count++] = added;
+        }
+    return budget_check(in, staged);
+}
+
+static bool same_rows(const run *a, const run *b)
+{
+    return a->feed.update == b->feed.update && a->checkpoint == b->checkpoint &&
+           a->feed.lane->number == b->feed.lane->number &&
+           a->feed.state_index == b->feed.state_index && a->rows.begin == b->rows.begin &&
+           a->rows.end == b->rows.end;
+}
+
+/* Others may have changed the sessions during staging. The blocks still serve if the same rows
+ * are wanted, even at other positions. */
+static bool adopt_stage(append *work)
+{
+    attempt *now = &work->current;
+    const attempt *then = &work->staged;
+    for (size_t i = 0; i < work->count; i++)
+        if (now->plans[i].session.shape.checksum != then->plans[i].session.shape.checksum)
+            return false;
+    if (now->large_count != then->large_count)
+        return false;
+    for (size_t i = 0; i < now->large_count; i++) {
+        if (!same_rows(now->large[i], then->large[i]))
+            return false;
+        now->large[i]->first_block = then->large[i]->first_block;
+        now->large[i]->geometry = then->large[i]->geometry;
+    }
+    return true;
+}
+
+static kvk_status note_base(txn *in, attempt *made)
+{
+    const stored_session *written = &made->plans[0].session;
+    listing filed;
+    TRY(catalog_find(in, written->id, &filed));
+    made->base = base_of(written, filed.name);
+    made->base.opaque[BASE_FLAGS] = made->plans[0].approach != REUSE ? BASE_SAVED : 0;
+    return KVK_OK;
+}
+
+static kvk_status apply_all(txn *in, append *work, const totals *before)
+{
+    attempt *made = &work->current;
+    uint64_t *ids = NULL;
+    ALLOC(&made->memory, ids, work->count + 1);
+    for (size_t i = 0; i < work->count; i++) {
+        TRY(plan_apply(in, &made->plans[i]));
+        if (work->how.finish)
+            TRY(work->how.finish(in, work->how.context, &made->plans[i]));
+        ids[i] = made->plans[i].session.id;
+    }
+    ids[work->count] = made->plans[0].original;
+    TRY(budget_enforce(in, before, (spared){ids, work->count + 1}, &made->memory, &made->drops));
+    made->plans[0].change.dropped_sessions = made->drops.count;
+    return work->wants_base ? note_base(in, made) : KVK_OK;
+}
+
+static kvk_status attempt_in(txn *in, void *context)
+{
+    append *work = context;
+    attempt *made = &work->current;
+    const totals before = in->totals;
+    TRY(plan_all(in, work));
+    TRY(choose_large_runs(in, made, work->count));
+    if (work->staged.plans) {
+        work->outcome = STAGE_OUTDATED;
+        if (!adopt_stage(work))
+            return KVK_OK;
+        TRY(stage_finish(in, &work->staged.stage));
+    } else if (made->large_count > 0) {
+        if (!work->counted)
+            atomic_fetch_add(&in->env->own_stages, 1);
+        work->counted = true;
+        work->outcome = STAGE_BEGUN;
+        return stage_begin(in, made->large, made->large_count, &made->stage);
+    }
+    work->outcome = APPLIED;
+    return apply_all(in, work, &before);
+}
+
+static void drop_stage(append *work)
+{
+    if (work->staged.plans)
+        stage_discard(work->store, work->staged.stage.first_block);
+    arena_free(&work->staged.memory);
+    work->staged = (attempt){0};
+}
+
+static kvk_status attempt_until_applied(append *work)
+{
+    for (;;) {
+        TRY(txn_write(work->store, attempt_in, work));
+        if (work->outcome == APPLIED)
+            return KVK_OK;
+        if (work->outcome == STAGE_OUTDATED) {
+            drop_stage(work);
+            continue;
+        }
+        work->staged = work->current;
+        work->current = (attempt){0};
+        TRY(stage_write(work->store, &work->staged.stage, work->staged.large,
+                        work->staged.large_count, &work->updates[0].progress));
+    }
+}
+
+static kvk_status append_all(append *work)
+{
+    stage_reclaim(work->store);
+    kvk_status status = attempt_until_applied(work);
+    if (status != KVK_OK)
+        drop_stage(work);
+    arena_free(&work->staged.memory);
+    if (work->counted)
+        atomic_fetch_sub(&work->store->env->own_stages, 1);
+    if (status == KVK_OK)
+        stage_reclaim(work->store);
+    return status;
+}
+
+kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count, starter how,
+                      kvk_change *changes, kvk_base *base)
+{
+    append work = {store, updates, count, how, .wants_base = base != NULL};
+    bool dry = (updates[0].flags & KVK_DRY_RUN) != 0;
+    kvk_status status = dry ? txn_read(store, plan_all, &work) : append_all(&work);
+    for (size_t i = 0; status == KVK_OK && changes && i < count; i++)
+        changes[i] = work.current.plans[i].change;
+    for (size_t i = 0; status == KVK_OK && !dry && i < count; i++)
+        continuity_note(store->env, updates[i].session, work.current.plans[i].change.position);
+    if (status == KVK_OK && base && !dry)
+        *base = work.current.base;
+    if (status == KVK_OK)
+        drops_report(&work.current.drops, &updates[0].drops);
+    arena_free(&work.current.memory);
+    return status;
+}
+
+static kvk_status distinct_check(const kvk_update *updates, size_t count, arena *memory)
+{
+    const char **names = NULL;
+    ALLOC(memory, names, count);
+    for (size_t i = 0; i < count; i++)
+        names[i] = updates[i].session;
+    names_sort(names, count);
+    for (size_t i = 1; i < count; i++)
+        if (strcmp(names[i - 1], names[i]) == 0)
+            return FAIL(KVK_INVALID, "session \"%s\" is updated twice; join the two updates",
+                        names[i]);
+    return KVK_OK;
+}
+
+/* The caller's array has the caller's idea of the struct's size. */
+static kvk_status updates_take(const kvk_update *given, size_t count, arena *memory,
+                               const kvk_update **taken)
+{
+    kvk_update *updates = NULL;
+    ALLOC(memory, updates, count);
+    for (size_t i = 0; i < count; i++) {
+        updates[i] = kvk_update_init(NULL);
+        TRY(options_take(&updates[i], (const char *)given + i * given->size, "kvk_update"));
+        TRY(session_name_check(updates[i].session));
+        TRY(update_check(&updates[i]));
+        if (updates[i].flags & ~updates[0].flags & KVK_DRY_RUN)
+            return FAIL(KVK_INVALID, "KVK_DRY_RUN stands for all updates; set it on the first");
+    }
+    *taken = updates;
+    return count > 1 ? distinct_check(updates, count, memory) : KVK_OK;
+}
+
+kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t count,
+                           kvk_change *changes)
+{
+    REQUIRE(store);
+    if (count == 0)
+        return KVK_OK;
+    REQUIRE(updates);
+    arena memory = {0};
+    const kvk_update *taken = NULL;
+    kvk_status status = updates_take(updates, count, &memory, &taken);
+    if (status == KVK_OK)
+        status = append_run(store, taken, count, (starter){.start = start_named}, changes, NULL);
+    arena_free(&memory);
+    return status;
+}

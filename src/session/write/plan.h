@@ -1,0 +1,71 @@
+/* What an update will do, worked out and checked before anything is written. */
+#ifndef KVK_SESSION_WRITE_PLAN_H
+#define KVK_SESSION_WRITE_PLAN_H
+
+#include "storage/blocks/run.h"
+#include "storage/index/header.h"
+
+/* How the session that an update writes comes by the contents that it starts from. */
+typedef enum approach {
+    IN_PLACE, /* they are its own */
+    CREATE,   /* it is new */
+    REFILL,   /* it exists, and gives up its own for them */
+    REUSE     /* they already are all that was asked for, so nothing is written */
+} approach;
+
+typedef struct plan {
+    const kvk_update *given;
+    arena *memory;
+
+    /* Set by a starter. */
+    kvk_update update; /* what is left of `given` to do; with no name for an unnamed session */
+    int64_t skipped;   /* of the given tokens, those that the contents have already */
+    approach approach;
+    stored_session session; /* the contents; with an id of 0, only a shape */
+    stored_session *former; /* for REFILL, the session to write, as it is now */
+    bool replaces;          /* a session of that name must go first */
+    bool inherits;          /* metadata and settings come with the contents */
+    bool backs_up;          /* what the session holds now lives on as an unnamed one */
+    bool checkpoints_first; /* the contents stay reachable as they are */
+    uint64_t original;      /* the id of a session that it copies, which the budget must spare */
+
+    /* Worked out from that. */
+    extent rewound;
+    checkpoint through; /* what a rewind restores; its owner is 0 for nothing */
+    extent after;
+    run *runs; /* the new rows that will be kept, lane by lane; then copied checkpoints' */
+    size_t run_count;
+    kvk_change change; /* its revision is the new one once the plan is applied */
+} plan;
+
+/* Chooses what a plan starts from, and checks the update's expectations. */
+typedef struct starter {
+    kvk_status (*start)(txn *in, void *context, plan *made);
+    void *context;
+    kvk_status (*finish)(txn *in, void *context, const plan *applied); /* may be NULL */
+} starter;
+
+/* The starter of an ordinary update: the session that it names, or a new one. */
+kvk_status start_named(txn *in, void *context, plan *made);
+
+/* `found` is all zeros if the session does not exist. */
+kvk_status expectations_check(const kvk_update *update, bool exists, const stored_session *found);
+
+/* The checks that need no store, except that of the name. */
+kvk_status update_check(const kvk_update *update);
+
+/* Failures name the session. */
+kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory, plan *made);
+
+/* Sets the runs of a plan whose extents are known. */
+kvk_status plan_runs(plan *made, size_t page_size);
+
+/* Carries a plan out, and leaves the written session in it. Runs that have blocks were staged. */
+kvk_status plan_apply(txn *in, plan *applied);
+
+static inline kvk_status error_in_plan(kvk_status status, const plan *of)
+{
+    return of->update.session ? error_in_session(status, of->update.session) : status;
+}
+
+#endif

@@ -1,0 +1,187 @@
+#include "storage/blocks/block.h"
+
+#include "base/ranges.h"
+#include "storage/blocks/record.h"
+
+typedef struct stored_entry {
+    int64_t begin;
+    uint64_t block;
+    int64_t origin;
+    uint32_t part_layers;
+    uint32_t codec; /* 0: the records are as record.h describes them */
+} stored_entry;
+
+#define ENTRY_KEY_BYTES (KEY_ID_END + 9)
+
+key entry_key(const entry *of)
+{
+    return key_entry(of->owner, of->lane, of->positions.end - 1);
+}
+
+kvk_status entry_parse(const scan *at, entry *found)
+{
+    stored_entry stored;
+    uint64_t last = key_number(&at->key, KEY_ID_END + 1);
+    if (at->key.size != ENTRY_KEY_BYTES ||
+        !unseal_into(&at->key, at->value, &stored, sizeof stored) || last >= TAIL_END ||
+        stored.begin < 0 || stored.begin > (int64_t)last || stored.origin < 0 ||
+        stored.origin > stored.begin || stored.block == 0 || stored.part_layers == 0)
+        return FAIL_DAMAGED("an index entry");
+    if (stored.codec != 0)
+        return FAIL(KVK_UNSUPPORTED, "a block has the unknown codec %" PRIu32 "; upgrade kvkeep",
+                    stored.codec);
+    *found = (entry){.owner = key_number(&at->key, 1),
+                     .lane = at->key.bytes[KEY_ID_END],
+                     .positions = {stored.begin, (int64_t)last + 1},
+                     .block = stored.block,
+                     .origin = stored.origin,
+                     .part_layers = stored.part_layers};
+    return KVK_OK;
+}
+
+kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t position, entry *found)
+{
+    key from = key_entry(owner, lane_number, position);
+    scan at;
+    *found = (entry){0};
+    TRY(scan_seek(in, &at, &from, KEY_ID_END + 1));
+    return at.value.data ? entry_parse(&at, found) : KVK_OK;
+}
+
+void entry_encode(const entry *of, uint8_t *value)
+{
+    _Static_assert(sizeof(stored_entry) + SEAL_BYTES == ENTRY_BYTES, "ENTRY_BYTES is outdated");
+    key name = entry_key(of);
+    stored_entry stored = {of->positions.begin, of->block, of->origin, (uint32_t)of->part_layers,
+                           0};
+    memcpy(value, &stored, sizeof stored);
+    store_u64(value + sizeof stored, seal_for(&name, &stored, sizeof stored));
+}
+
+static kvk_status entry_put(txn *in, const entry *put)
+{
+    key name = entry_key(put);
+    uint8_t *value = NULL;
+    TRY(table_reserve(in, &name, ENTRY_BYTES, &value));
+    entry_encode(put, value);
+    return KVK_OK;
+}
+
+kvk_status block_references(txn *in, uint64_t block, uint64_t *references)
+{
+    key name = key_id(KIND_BLOCK, block);
+    slice value;
+    TRY(table_get(in, &name, &value));
+    if (!unseal_into(&name, value, references, sizeof *references) || *references == 0)
+        return FAIL_DAMAGED("the reference count of block %" PRIu64, block);
+    return KVK_OK;
+}
+
+kvk_status block_set_references(txn *in, uint64_t block, uint64_t references)
+{
+    key name = key_id(KIND_BLOCK, block);
+    if (references > 0)
+        return table_put_sealed(in, &name, &references, sizeof references);
+    key records = key_block_data(block);
+    TRY(table_delete_prefix(in, &records));
+    return table_delete(in, &name);
+}
+
+kvk_status entry_add(txn *in, const entry *added)
+{
+    TRY(entry_put(in, added));
+    return block_set_references(in, added->block, 1);
+}
+
+kvk_status entry_share(txn *in, const entry *added)
+{
+    uint64_t references = 0;
+    TRY(block_references(in, added->block, &references));
+    TRY(entry_put(in, added));
+    return block_set_references(in, added->block, references + 1);
+}
+
+kvk_status entry_set_end(txn *in, entry *changed, int64_t end)
+{
+    key name = entry_key(changed);
+    TRY(table_delete(in, &name));
+    changed->positions.end = end;
+    return entry_put(in, changed);
+}
+
+kvk_status entry_release(txn *in, const entry *released)
+{
+    uint64_t references = 0;
+    TRY(block_references(in, released->block, &references));
+    TRY(block_set_references(in, released->block, references - 1));
+    key name = entry_key(released);
+    return table_delete(in, &name);
+}
+
+kvk_status entries_release(txn *in, const key *prefix)
+{
+    scan at;
+    TRY(scan_begin(in, &at, prefix));
+    while (at.value.data) {
+        entry found;
+        kvk_status status = entry_parse(&at, &found);
+        if (status == KVK_OK)
+            status = entry_release(in, &found);
+        in->counts_in_doubt |= status == KVK_DAMAGED;
+        TRY(status == KVK_DAMAGED ? table_delete(in, &at.key) : status);
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+kvk_status entries_drop_damaged(txn *in, const key *prefix)
+{
+    scan at;
+    TRY(scan_begin(in, &at, prefix));
+    while (at.value.data) {
+        entry found;
+        if (entry_parse(&at, &found) == KVK_DAMAGED)
+            TRY(table_delete(in, &at.key));
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+static kvk_status part_prune(txn *in, const entry *user, uint16_t part_number, kvk_range gone,
+                             const kvk_ranges *kept)
+{
+    key from = key_record(user->block, part_number, gone.begin - user->origin);
+    scan at;
+    TRY(scan_seek(in, &at, &from, KEY_PART_END));
+    while (at.value.data) {
+        uint64_t last = key_number(&at.key, KEY_PART_END);
+        if (last >= (uint64_t)KVK_MAX_POSITION)
+            break;
+        int64_t end = (int64_t)last + 1 + user->origin;
+        /* The key alone tells that a record ends in a kept row, which spares touching its page. */
+        if (!ranges_cover(kept, (kvk_range){end - 1, end})) {
+            kvk_range rows = record_rows_of(at.value, (int64_t)last + 1);
+            if (!ranges_touch(kept, range_shift(rows, user->origin)))
+                TRY(table_delete(in, &at.key));
+        }
+        if (end >= gone.end)
+            break;
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+kvk_status block_prune(txn *in, const entry *user, size_t parts, kvk_range gone,
+                       const kvk_ranges *kept)
+{
+    uint64_t references = 1;
+    if (!entry_is_tail(user))
+        TRY(block_references(in, user->block, &references));
+    if (references > 1)
+        return KVK_OK;
+    kvk_ranges own = ranges_within(kept, user->positions);
+    gone.begin = max64(gone.begin, user->origin);
+    for (size_t number = 0; number < parts; number++)
+        TRY(part_prune(in, user, (uint16_t)number, gone, &own));
+    return KVK_OK;
+}

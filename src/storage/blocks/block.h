@@ -1,0 +1,64 @@
+/* Blocks, and the index entries through which sessions use them.
+ *
+ * An entry says that a range of a lane's positions is in a block. A block counts the entries that
+ * name it, and goes with the last. A lane's newest entry may be its tail: that has no end, so
+ * appends leave the index alone, and its block is private and still grows. */
+#ifndef KVK_STORAGE_BLOCKS_BLOCK_H
+#define KVK_STORAGE_BLOCKS_BLOCK_H
+
+#include "storage/env/table.h"
+
+#define TAIL_END INT64_MAX
+
+typedef struct entry {
+    uint64_t owner; /* a session or a checkpoint */
+    uint8_t lane;
+    kvk_range positions;
+    uint64_t block;
+    int64_t origin; /* the position of the block's row 0 */
+    uint64_t part_layers;
+} entry;
+
+static inline bool entry_is_tail(const entry *of)
+{
+    return of->positions.end == TAIL_END;
+}
+
+#define ENTRY_BYTES 40
+
+key entry_key(const entry *of);
+void entry_encode(const entry *of, uint8_t *value);
+
+/* Reads the entry that a scan is at. */
+kvk_status entry_parse(const scan *at, entry *found);
+
+/* Finds a lane's first entry that ends after `position`. Its block is 0 if there is none. */
+kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t position, entry *found);
+
+/* Files the first entry of a new block. */
+kvk_status entry_add(txn *in, const entry *added);
+
+/* Files a further entry of a block. */
+kvk_status entry_share(txn *in, const entry *added);
+
+kvk_status entry_set_end(txn *in, entry *changed, int64_t end);
+
+/* Removes an entry, and its block if no other names that. */
+kvk_status entry_release(txn *in, const entry *released);
+
+/* Releases the entries whose keys begin so. Damaged ones go too, and leave the counts in doubt. */
+kvk_status entries_release(txn *in, const key *prefix);
+
+kvk_status entries_drop_damaged(txn *in, const key *prefix);
+
+kvk_status block_references(txn *in, uint64_t block, uint64_t *references);
+
+/* With none, the block is deleted. */
+kvk_status block_set_references(txn *in, uint64_t block, uint64_t references);
+
+/* Deletes the records of an entry's block that overlap the positions `gone` and hold none of
+ * `kept`, unless the block is shared. */
+kvk_status block_prune(txn *in, const entry *user, size_t parts, kvk_range gone,
+                       const kvk_ranges *kept);
+
+#endif

@@ -1,0 +1,24 @@
+/* Making a store's directory and files. */
+#ifndef KVK_STORAGE_ENV_CREATE_H
+#define KVK_STORAGE_ENV_CREATE_H
+
+#include "core/error.h"
+
+/* Only a lone opener could enlarge LMDB's table of readers, so it starts large. */
+#define READER_SLOTS 2048
+#define LOCK_FILE_BYTES (READER_SLOTS * 64 + 4096)
+
+/* Makes sure that `path` holds a data.mdb, creating the store if the options allow. A store
+ * appears whole or not at all, whenever the process or the power fails. */
+kvk_status create_if_missing(const char *path, const kvk_open_options *options);
+
+/* Makes lock.mdb if it is missing, with the owner and the mode of the open `data_fd`. */
+kvk_status create_lock_file(int directory, int data_fd, const char *path);
+
+/* Checks that a directory is fit to become a store, and is none yet. */
+kvk_status create_check_unused(const char *path);
+
+/* Makes a directory's own name durable. Returns 0 or an errno value. */
+int create_sync_parent(int directory);
+
+#endif

@@ -1,0 +1,42 @@
+/* The store's lists of sessions: by name, by id, and by their last use.
+ *
+ * A step only notes its use in the header. A session keeps its old place in the order of use
+ * until it comes first there, and is then filed again. */
+#ifndef KVK_STORAGE_INDEX_CATALOG_H
+#define KVK_STORAGE_INDEX_CATALOG_H
+
+#include "storage/env/table.h"
+
+typedef struct listing {
+    uint64_t id;
+    int64_t filed; /* its place in the order of use; never later than its last use */
+    char name[KVK_MAX_NAME + 1];
+} listing;
+
+listing listing_of(uint64_t id, const char *name, int64_t filed);
+
+/* The id of the session with this name, or 0. */
+kvk_status name_find(txn *in, const char *name, uint64_t *id);
+kvk_status name_parse(const key *name, slice value, uint64_t *id);
+
+/* The listing of an id. Its id is 0 if there is none. */
+kvk_status catalog_find(txn *in, uint64_t id, listing *found);
+
+/* Files a new name in all three lists. */
+kvk_status catalog_add(txn *in, const listing *added);
+
+/* Files a session by id and by use alone. */
+kvk_status catalog_put(txn *in, const listing *added);
+
+/* Takes a session out of all three lists, as far as they can be read. `id` may be 0. */
+kvk_status catalog_remove(txn *in, uint64_t id, const char *name);
+
+/* A key in the order of use. Its value is empty. */
+static inline key key_use(const listing *of)
+{
+    key made = key_id(KIND_USE, (uint64_t)of->filed);
+    key_add_number(&made, of->id, 8);
+    return made;
+}
+
+#endif

@@ -1,0 +1,163 @@
+#include "storage/index/header.h"
+
+#include "base/ranges.h"
+
+/* Above what the limits on a model and a layout allow. */
+#define MAX_SHAPE_BYTES ((size_t)16 << 20U)
+
+typedef struct stored_header {
+    header_fields fields;
+    int64_t position;
+    int64_t sinks;
+    int64_t inexact_from;
+    int64_t state_position;
+    uint64_t has_ids;
+    kvk_range kept[KVK_MAX_RANGES - 1]; /* only as many as there are */
+} stored_header;
+
+static bool header_is_sane(const stored_session *of)
+{
+    const extent *at = &of->extent;
+    return at->position <= KVK_MAX_POSITION && ranges_valid_history(&at->kept, at->position) &&
+           at->sinks >= 0 && at->inexact_from >= KVK_UNSET && at->inexact_from <= at->position &&
+           at->state_position >= 0 && at->state_position <= at->position &&
+           of->header.revision <= MAX_REVISION && of->header.digest_end >= KVK_UNSET &&
+           of->header.digest_end <= at->position &&
+           of->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
+           of->header.metadata.bytes <= KVK_MAX_METADATA &&
+           of->header.spans.count <= KVK_MAX_SPANS && of->header.max_checkpoints >= 2 &&
+           of->header.max_checkpoints <= KVK_MAX_CHECKPOINTS;
+}
+
+kvk_status header_load(txn *in, stored_session *of)
+{
+    const size_t fixed = offsetof(stored_header, kept);
+    key name = key_id(KIND_HEADER, of->id);
+    stored_header stored = {0};
+    slice value;
+    TRY(table_get(in, &name, &value));
+    if (!unseal(&name, &value, sizeof stored) || value.size < fixed ||
+        (value.size - fixed) % sizeof(kvk_range) != 0)
+        return FAIL_DAMAGED("its header");
+    memcpy(&stored, value.data, value.size);
+    of->header = stored.fields;
+    of->extent = (extent){.position = stored.position,
+                          .sinks = stored.sinks,
+                          .inexact_from = stored.inexact_from,
+                          .state_position = stored.state_position,
+                          .has_ids = stored.has_ids != 0,
+                          .kept.count = (value.size - fixed) / sizeof(kvk_range)};
+    memcpy(of->extent.kept.at, stored.kept, sizeof stored.kept);
+    return header_is_sane(of) ? KVK_OK : FAIL_DAMAGED("its header");
+}
+
+kvk_status session_load(txn *in, arena *memory, stored_session *of)
+{
+    TRY(header_load(in, of));
+    key name = key_id(KIND_SHAPE, of->id);
+    slice value;
+    TRY(table_get(in, &name, &value));
+    if (!unseal(&name, &value, MAX_SHAPE_BYTES))
+        return FAIL_DAMAGED("the record of its model and layout");
+    TRY(shapes_decode(&in->env->shapes, value, of->header.shape_checksum, memory, &of->shape));
+    if (of->shape.checksum != of->header.shape_checksum ||
+        (of->extent.state_position > 0 && of->shape.state_count == 0))
+        return FAIL_DAMAGED("the record of its model and layout");
+    return KVK_OK;
+}
+
+kvk_status header_put(txn *in, const stored_session *of)
+{
+    const extent *at = &of->extent;
+    stored_header stored = {.fields = of->header,
+                            .position = at->position,
+                            .sinks = at->sinks,
+                            .inexact_from = at->inexact_from,
+                            .state_position = at->state_position,
+                            .has_ids = at->has_ids};
+    size_t kept_bytes = at->kept.count * sizeof(kvk_range);
+    memcpy(stored.kept, at->kept.at, kept_bytes);
+    key name = key_id(KIND_HEADER, of->id);
+    return table_put_sealed(in, &name, &stored, offsetof(stored_header, kept) + kept_bytes);
+}
+
+kvk_status shape_put(txn *in, const stored_session *of)
+{
+    key name = key_id(KIND_SHAPE, of->id);
+    return table_put_sealed(in, &name, of->shape.encoded.data, of->shape.encoded.size);
+}
+
+kvk_status session_as_at(const stored_session *of, int64_t position, stored_session *then)
+{
+    const checkpoint *through = NULL;
+    *then = *of;
+    TRY(retention_rewind(&of->shape, &then->extent, &of->checkpoints, position, &through));
+    then->real_position = max64(of->real_position, of->extent.position);
+    then->checkpoint_owner = through ? through->owner : of->checkpoint_owner;
+    return KVK_OK;
+}
+
+stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at)
+{
+    stored_session then = *of;
+    then.extent = retention_at_checkpoint(&of->shape, &of->extent, at->position);
+    then.checkpoint_owner = at->owner;
+    then.real_position = max64(of->real_position, of->extent.position);
+    return then;
+}
+
+#define CHECKPOINTS_BYTES (4 + KVK_MAX_CHECKPOINTS * (17 + KVK_MAX_NAME))
+
+kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list *list,
+                           uint64_t *seal)
+{
+    key name = key_id(KIND_CHECKPOINTS, id);
+    slice value;
+    *list = (checkpoint_list){0};
+    *seal = 0;
+    TRY(table_get(in, &name, &value));
+    if (!value.data)
+        return KVK_OK;
+    if (!unseal(&name, &value, CHECKPOINTS_BYTES))
+        return FAIL_DAMAGED("the list of its checkpoints");
+    *seal = seal_of(value) | 1U;
+    return checkpoints_decode(value, memory, list);
+}
+
+kvk_status checkpoints_load(txn *in, arena *memory, stored_session *of)
+{
+    checkpoint_list list = {0};
+    uint64_t seal = 0;
+    of->checkpoints = list;
+    if (of->header.checkpoints_seal != 0)
+        TRY(checkpoints_get(in, of->id, memory, &list, &seal));
+    bool sound = seal == of->header.checkpoints_seal;
+    for (size_t i = 0; i < list.count; i++)
+        sound &= ranges_cover(&of->extent.kept,
+                              (kvk_range){list.at[i].position - 1, list.at[i].position});
+    if (!sound)
+        return FAIL_DAMAGED("the list of its checkpoints");
+    of->checkpoints = list;
+    return KVK_OK;
+}
+
+kvk_status checkpoints_put(txn *in, stored_session *of)
+{
+    key name = key_id(KIND_CHECKPOINTS, of->id);
+    uint64_t before = of->header.checkpoints_seal;
+    uint8_t bytes[CHECKPOINTS_BYTES];
+    byte_writer out = {bytes, 0};
+    checkpoints_encode(&of->checkpoints, &out);
+    of->header.checkpoints_seal =
+        of->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) | 1U : 0;
+    if (of->header.checkpoints_seal == before)
+        return KVK_OK;
+    return of->checkpoints.count > 0 ? table_put_sealed(in, &name, bytes, out.size)
+                                     : table_delete(in, &name);
+}
+
+kvk_status session_load_all(txn *in, arena *memory, stored_session *of)
+{
+    TRY(session_load(in, memory, of));
+    return checkpoints_load(in, memory, of);
+}

@@ -1,0 +1,19 @@
+/* A session's metadata: a record for each key, so that appends do not rewrite it. */
+#ifndef KVK_STORAGE_INDEX_METADATA_H
+#define KVK_STORAGE_INDEX_METADATA_H
+
+#include "storage/index/header.h"
+
+kvk_status metadata_check(const kvk_field *fields, size_t count);
+
+/* Sets and removes keys, and brings the header's tally up to date. */
+kvk_status metadata_apply(txn *in, stored_session *of, const kvk_field *fields, size_t count);
+
+/* There are header.metadata.count of them. */
+kvk_status metadata_load(txn *in, const stored_session *of, arena *memory,
+                         const kvk_field **fields);
+
+/* Removes the keys that cannot be trusted, and counts the rest anew. */
+kvk_status metadata_mend(txn *in, stored_session *of);
+
+#endif
