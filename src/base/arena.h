@@ -2,7 +2,7 @@
 #ifndef KVK_BASE_ARENA_H
 #define KVK_BASE_ARENA_H
 
-#include "core/error.h"
+#include "base/failure.h"
 
 typedef struct arena {
     struct allocation *newest;

@@ -2,7 +2,7 @@
 #ifndef KVK_BASE_ARGUMENTS_H
 #define KVK_BASE_ARGUMENTS_H
 
-#include "core/error.h"
+#include "base/failure.h"
 
 /* Returns from the caller if an argument is NULL. */
 #define REQUIRE(argument)                                                                          \

@@ -118,21 +118,3 @@ ranges_text range_describe(kvk_range range)
     ranges_add(&set, range);
     return ranges_describe(&set);
 }
-
-int64_t kvk_ranges_size(const kvk_ranges *ranges)
-{
-    int64_t size = 0;
-    for (size_t i = 0; i < ranges->count; i++)
-        size += range_size(ranges->at[i]);
-    return size;
-}
-
-kvk_ranges kvk_layer_holds(const kvk_layer *layer, const kvk_ranges *kept, int64_t position)
-{
-    if (layer->tensor_count == 0)
-        return (kvk_ranges){0};
-    if (!layer->sliding)
-        return *kept;
-    kvk_ranges own = ranges_window(layer->window, layer->sinks, position);
-    return ranges_intersect(kept, &own);
-}

@@ -1,22 +1,8 @@
-/* Failing with a code and a message. */
+/* The core library's own kinds of failure. */
 #ifndef KVK_CORE_ERROR_H
 #define KVK_CORE_ERROR_H
 
-#include "kvkeep.h"
-
-#include <inttypes.h>
-
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        kvk_status try_status = (call);                                                            \
-        if (try_status != KVK_OK)                                                                  \
-            return try_status;                                                                     \
-    } while (0)
-
-/* As kvk_fail(), in a form whose result the compiler and the analyser can see. */
-#define FAIL(status, ...) (kvk_fail((status), __VA_ARGS__), (status))
-
-#define FAIL_MEMORY() FAIL(KVK_NO_MEMORY, "out of memory; free some and try again")
+#include "base/failure.h"
 
 /* `what` is a format and its arguments, which name one stored thing. */
 #define FAIL_DAMAGED(...) (error_damaged(__VA_ARGS__), KVK_DAMAGED)

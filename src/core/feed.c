@@ -65,12 +65,13 @@ kvk_status feed_check(const feed *from, const kvk_ranges *rows)
     const kvk_update *update = from->update;
     if (from->source || from->lane->part != KVK_PART_ROWS || rows->count == 0)
         return KVK_OK;
-    for (size_t i = 0; i < from->lane->slot_count; i++) {
-        const slot *of = &from->lane->slots[i];
-        for (size_t t = 0; t < of->layer->tensor_count; t++)
-            if (input_supplies(update, &update->inputs[of->first_tensor + t],
-                               &of->layer->tensors[t], rows->at[0].begin) != KVK_OK)
-                return FAIL(KVK_INVALID, "layer %" PRIu32 ": %s", of->layer->number, kvk_error());
+    for (size_t i = 0; i < from->lane->layer_count; i++) {
+        const lane_layer *member = &from->lane->layers[i];
+        for (size_t t = 0; t < member->layer->tensor_count; t++)
+            if (input_supplies(update, &update->inputs[member->first_tensor + t],
+                               &member->layer->tensors[t], rows->at[0].begin) != KVK_OK)
+                return FAIL(KVK_INVALID, "layer %" PRIu32 ": %s", member->layer->number,
+                            kvk_error());
     }
     return KVK_OK;
 }
@@ -89,31 +90,33 @@ static kvk_input input_of(const feed *from, size_t index)
     }
 }
 
-const uint8_t *feed_row(const feed *from, const slot *of, size_t tensor, int64_t row)
+const uint8_t *feed_row(const feed *from, const lane_layer *member, size_t tensor, int64_t row)
 {
     if (from->source || from->lane->part != KVK_PART_ROWS)
         return NULL;
-    const kvk_input *input = &from->update->inputs[of->first_tensor + tensor];
+    const kvk_input *input = &from->update->inputs[member->first_tensor + tensor];
     bool first = row == first_row_given(from->update, input);
     return first && input->head_stride == 0 && input->element_stride == 0 ? input->data : NULL;
 }
 
-kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out)
+kvk_status feed_rows(const feed *from, const lane_layer *member, size_t tensor, kvk_range rows,
+                     uint8_t *out)
 {
     const kvk_source *source = from->source;
     size_t index =
-        from->lane->part == KVK_PART_STATE ? from->state_index : of->first_tensor + tensor;
+        from->lane->part == KVK_PART_STATE ? from->state_index : member->first_tensor + tensor;
     if (source)
         return source->fetch(source->context, from->lane->part, index, rows, out);
     kvk_input input = input_of(from, index);
     int64_t first = rows.begin - first_row_given(from->update, &input);
-    const uint8_t *whole = range_size(rows) == 1 ? feed_row(from, of, tensor, rows.begin) : NULL;
+    const uint8_t *whole =
+        range_size(rows) == 1 ? feed_row(from, member, tensor, rows.begin) : NULL;
     if (whole) {
-        memcpy(out, whole, of->row_bytes[tensor]);
+        memcpy(out, whole, member->row_bytes[tensor]);
         return KVK_OK;
     }
-    grid layout = grid_of(&of->layer->tensors[tensor], of->row_bytes[tensor], input.token_stride,
-                          input.head_stride, input.element_stride);
+    grid layout = grid_of(&member->layer->tensors[tensor], member->row_bytes[tensor],
+                          input.token_stride, input.head_stride, input.element_stride);
     grid_gather(&layout, (const uint8_t *)input.data + first * layout.token, out,
                 (size_t)range_size(rows));
     return KVK_OK;

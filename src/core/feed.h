@@ -6,7 +6,7 @@
 
 typedef struct feed {
     const kvk_update *update;
-    const lane *lane;
+    const session_lane *lane;
     size_t state_index;       /* for the state lane: which tensor */
     const kvk_source *source; /* in place of the update's buffers */
 } feed;
@@ -22,9 +22,10 @@ kvk_status feed_check(const feed *from, const kvk_ranges *rows);
 
 /* A tensor's row, if it is a buffer's first and lies in one piece, as a decode step's mostly does.
  */
-const uint8_t *feed_row(const feed *from, const slot *of, size_t tensor, int64_t row);
+const uint8_t *feed_row(const feed *from, const lane_layer *member, size_t tensor, int64_t row);
 
-/* Packs `rows` of one tensor of a slot into `out`. */
-kvk_status feed_rows(const feed *from, const slot *of, size_t tensor, kvk_range rows, uint8_t *out);
+/* Packs `rows` of one tensor of a layer into `out`. */
+kvk_status feed_rows(const feed *from, const lane_layer *member, size_t tensor, kvk_range rows,
+                     uint8_t *out);
 
 #endif

@@ -2,53 +2,72 @@
 
 #include "base/ranges.h"
 
-kvk_ranges retention_holds(const shape *of, const extent *at, const lane *which)
+int64_t kvk_ranges_size(const kvk_ranges *ranges)
 {
-    kvk_ranges held = {0};
-    if (which->part == KVK_PART_STATE) {
-        if (at->state_position > 0)
-            ranges_add(&held, (kvk_range){0, of->state_offsets[of->state_count]});
-        return held;
-    }
-    if (which->bytes == 0 || (which->part == KVK_PART_IDS && !at->has_ids))
-        return held;
-    return kvk_layer_holds(which->slots[0].layer, &at->kept, at->position);
+    int64_t size = 0;
+    for (size_t i = 0; i < ranges->count; i++)
+        size += range_size(ranges->at[i]);
+    return size;
 }
 
-int64_t retention_seq_len(const shape *of, const extent *at)
+kvk_ranges kvk_layer_holds(const kvk_layer *layer, const kvk_ranges *kept, int64_t position)
+{
+    if (layer->tensor_count == 0)
+        return (kvk_ranges){0};
+    if (!layer->sliding)
+        return *kept;
+    kvk_ranges own = ranges_window(layer->window, layer->sinks, position);
+    return ranges_intersect(kept, &own);
+}
+
+kvk_ranges retention_holds(const session_shape *shape, const extent *at, const session_lane *lane)
+{
+    kvk_ranges held = {0};
+    if (lane->part == KVK_PART_STATE) {
+        if (at->state_position > 0)
+            ranges_add(&held, (kvk_range){0, shape->state_offsets[shape->state_count]});
+        return held;
+    }
+    if (lane->bytes == 0 || (lane->part == KVK_PART_IDS && !at->has_ids))
+        return held;
+    return kvk_layer_holds(lane->layers[0].layer, &at->kept, at->position);
+}
+
+int64_t retention_seq_len(const session_shape *shape, const extent *at)
 {
     int64_t longest = 0;
-    for (size_t i = LANE_FIRST_LAYERS; i < of->lane_count; i++) {
-        kvk_ranges held = retention_holds(of, at, &of->lanes[i]);
+    for (size_t i = LANE_FIRST_LAYERS; i < shape->lane_count; i++) {
+        kvk_ranges held = retention_holds(shape, at, &shape->lanes[i]);
         longest = max64(longest, kvk_ranges_size(&held));
     }
     return longest;
 }
 
-uint64_t retention_bytes(const shape *of, const extent *at)
+uint64_t retention_bytes(const session_shape *shape, const extent *at)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < of->lane_count; i++) {
-        kvk_ranges held = retention_holds(of, at, &of->lanes[i]);
-        bytes += (uint64_t)kvk_ranges_size(&held) * of->lanes[i].bytes;
+    for (size_t i = 0; i < shape->lane_count; i++) {
+        kvk_ranges held = retention_holds(shape, at, &shape->lanes[i]);
+        bytes += (uint64_t)kvk_ranges_size(&held) * shape->lanes[i].bytes;
     }
     return bytes;
 }
 
 /* A sliding lane that lacks part of its window before `position`, or NULL. */
-static const lane *lane_short_of_window(const shape *of, const extent *at, int64_t position)
+static const session_lane *lane_short_of_window(const session_shape *shape, const extent *at,
+                                                int64_t position)
 {
-    for (size_t i = LANE_FIRST_LAYERS; i < of->lane_count; i++) {
-        const kvk_layer *layer = of->lanes[i].slots[0].layer;
-        kvk_ranges held = retention_holds(of, at, &of->lanes[i]);
+    for (size_t i = LANE_FIRST_LAYERS; i < shape->lane_count; i++) {
+        const kvk_layer *layer = shape->lanes[i].layers[0].layer;
+        kvk_ranges held = retention_holds(shape, at, &shape->lanes[i]);
         kvk_range window = {max64(position - layer->window, 0), position};
         if (layer->sliding && !ranges_cover(&held, window))
-            return &of->lanes[i];
+            return &shape->lanes[i];
     }
     return NULL;
 }
 
-static bool can_rewind(const shape *of, const extent *at, int64_t position)
+static bool can_rewind(const session_shape *shape, const extent *at, int64_t position)
 {
     if (position == 0)
         return true;
@@ -56,39 +75,39 @@ static bool can_rewind(const shape *of, const extent *at, int64_t position)
         return false;
     return position == at->position ||
            (ranges_cover(&at->kept, (kvk_range){position - 1, position}) &&
-            !lane_short_of_window(of, at, position));
+            !lane_short_of_window(shape, at, position));
 }
 
-bool retention_can_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
+bool retention_can_rewind(const session_shape *shape, const extent *at, const checkpoint_list *kept,
                           int64_t position)
 {
-    return can_rewind(of, at, position) || checkpoint_at(kept, position);
+    return can_rewind(shape, at, position) || checkpoint_at(kept, position);
 }
 
 /* Positions that work come in runs, and each run ends where a set of held positions does. */
-int64_t retention_nearest_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
-                                 int64_t below)
+int64_t retention_nearest_rewind(const session_shape *shape, const extent *at,
+                                 const checkpoint_list *kept, int64_t below)
 {
-    if (below > 0 && below <= at->position + 1 && can_rewind(of, at, below - 1))
+    if (below > 0 && below <= at->position + 1 && can_rewind(shape, at, below - 1))
         return below - 1;
     int64_t nearest = checkpoint_below(kept, below);
-    if (at->state_position < below && can_rewind(of, at, at->state_position))
+    if (at->state_position < below && can_rewind(shape, at, at->state_position))
         nearest = max64(nearest, at->state_position);
-    for (size_t i = LANE_STATE; i < of->lane_count; i++) {
-        kvk_ranges held = i == LANE_STATE ? at->kept : retention_holds(of, at, &of->lanes[i]);
+    for (size_t i = LANE_STATE; i < shape->lane_count; i++) {
+        kvk_ranges held = i == LANE_STATE ? at->kept : retention_holds(shape, at, &shape->lanes[i]);
         for (size_t r = 0; r < held.count; r++)
-            if (held.at[r].end < below && can_rewind(of, at, held.at[r].end))
+            if (held.at[r].end < below && can_rewind(shape, at, held.at[r].end))
                 nearest = max64(nearest, held.at[r].end);
     }
     return nearest;
 }
 
-int64_t retention_nearest_resume(const shape *of, const extent *at, const checkpoint_list *kept,
-                                 int64_t below)
+int64_t retention_nearest_resume(const session_shape *shape, const extent *at,
+                                 const checkpoint_list *kept, int64_t below)
 {
-    bool lacks_state = of->state_count > 0 && at->state_position == 0;
+    bool lacks_state = shape->state_count > 0 && at->state_position == 0;
     return lacks_state ? checkpoint_below(kept, below)
-                       : retention_nearest_rewind(of, at, kept, below);
+                       : retention_nearest_rewind(shape, at, kept, below);
 }
 
 static int64_t front_of(const kvk_ranges *held)
@@ -102,20 +121,20 @@ int64_t retention_exact_front(const extent *at)
     return at->inexact_from == KVK_UNSET ? front : min64(front, at->inexact_from);
 }
 
-int64_t retention_free_front(const shape *of, const extent *at)
+int64_t retention_free_front(const session_shape *shape, const extent *at)
 {
-    int64_t front = of->state_count > 0 ? 0 : front_of(&at->kept);
-    for (size_t i = LANE_FIRST_LAYERS; i < of->lane_count && front > 0; i++) {
-        kvk_ranges held = retention_holds(of, at, &of->lanes[i]);
+    int64_t front = shape->state_count > 0 ? 0 : front_of(&at->kept);
+    for (size_t i = LANE_FIRST_LAYERS; i < shape->lane_count && front > 0; i++) {
+        kvk_ranges held = retention_holds(shape, at, &shape->lanes[i]);
         front = min64(front, front_of(&held));
     }
     return front;
 }
 
-static kvk_status refuse_rewind(const shape *of, const extent *at, const checkpoint_list *kept,
-                                int64_t position)
+static kvk_status refuse_rewind(const session_shape *shape, const extent *at,
+                                const checkpoint_list *kept, int64_t position)
 {
-    const lane *short_lane = lane_short_of_window(of, at, position);
+    const session_lane *short_lane = lane_short_of_window(shape, at, position);
     if (position > at->position) {
         kvk_fail(KVK_NOT_HELD, "that position is not yet reached, since it is at %" PRId64,
                  at->position);
@@ -123,16 +142,16 @@ static kvk_status refuse_rewind(const shape *of, const extent *at, const checkpo
         kvk_fail(KVK_NOT_HELD, "its state was taken at %" PRId64 ", and cannot go back",
                  at->state_position);
     } else if (short_lane) {
-        kvk_ranges held = retention_holds(of, at, short_lane);
+        kvk_ranges held = retention_holds(shape, at, short_lane);
         kvk_fail(KVK_NOT_HELD, "layer %" PRIu32 " keeps only positions %s",
-                 short_lane->slots[0].layer->number, ranges_describe(&held).text);
+                 short_lane->layers[0].layer->number, ranges_describe(&held).text);
     } else {
         kvk_fail(KVK_NOT_HELD, "position %" PRId64 " is gone, and it holds only %s", position - 1,
                  ranges_describe(&at->kept).text);
     }
     return FAIL(KVK_NOT_HELD,
                 "cannot rewind to %" PRId64 ": %s; the nearest position that works is %" PRId64,
-                position, kvk_error(), retention_nearest_rewind(of, at, kept, position));
+                position, kvk_error(), retention_nearest_rewind(shape, at, kept, position));
 }
 
 static void cut_back(extent *at, int64_t position)
@@ -149,24 +168,24 @@ static void cut_back(extent *at, int64_t position)
     }
 }
 
-extent retention_at_checkpoint(const shape *of, const extent *at, int64_t position)
+extent retention_at_checkpoint(const session_shape *shape, const extent *at, int64_t position)
 {
     extent then = *at;
     if (position < at->position)
         cut_back(&then, position);
-    then.state_position = of->state_count > 0 ? position : 0;
+    then.state_position = shape->state_count > 0 ? position : 0;
     return then;
 }
 
-kvk_status retention_rewind(const shape *of, extent *at, const checkpoint_list *kept,
+kvk_status retention_rewind(const session_shape *shape, extent *at, const checkpoint_list *kept,
                             int64_t position, const checkpoint **through)
 {
-    bool by_itself = can_rewind(of, at, position);
+    bool by_itself = can_rewind(shape, at, position);
     *through = by_itself ? NULL : checkpoint_at(kept, position);
     if (*through)
-        *at = retention_at_checkpoint(of, at, position);
+        *at = retention_at_checkpoint(shape, at, position);
     else if (!by_itself)
-        return refuse_rewind(of, at, kept, position);
+        return refuse_rewind(shape, at, kept, position);
     else if (position < at->position)
         cut_back(at, position);
     return KVK_OK;

@@ -1,7 +1,7 @@
 #include "session/digest.h"
 
 #include "base/ranges.h"
-#include "session/read/copy_out.h"
+#include "storage/blocks/rows.h"
 #include "storage/index/spans.h"
 
 #define IDS_AT_ONCE 1024
@@ -17,46 +17,47 @@ static void digest_reset(header_fields *header, int64_t end)
     memset(header->digest, 0, sizeof header->digest);
 }
 
-void digest_rewind(stored_session *of)
+void digest_rewind(stored_session *session)
 {
     /* A chain cannot go back, except to its start. */
-    int64_t end = last_gap_end(&of->extent);
-    if (end != of->header.digest_end)
-        digest_reset(&of->header, end == 0 ? 0 : KVK_UNSET);
+    int64_t end = last_gap_end(&session->extent);
+    if (end != session->header.digest_end)
+        digest_reset(&session->header, end == 0 ? 0 : KVK_UNSET);
 }
 
-static kvk_status take_ids(txn *in, stored_session *of, const int32_t *ids, int64_t count)
+static kvk_status take_ids(txn *in, stored_session *session, const int32_t *ids, int64_t count)
 {
-    header_fields *header = &of->header;
+    header_fields *header = &session->header;
     kvk_span span;
-    TRY(spans_find(in, of, header->digest_end, &span));
+    TRY(spans_find(in, session, header->digest_end, &span));
     for (int64_t i = 0; i < count; i++, header->digest_end++) {
         bool spanned = range_size(span.positions) > 0;
         if (spanned && span.positions.end == header->digest_end)
-            TRY(spans_find(in, of, header->digest_end, &span));
+            TRY(spans_find(in, session, header->digest_end, &span));
         bool starts = range_size(span.positions) > 0 && span.positions.begin == header->digest_end;
         digest_extend(header->digest, ids[i], starts ? &span : NULL);
     }
     return KVK_OK;
 }
 
-static kvk_status take_stored_ids(txn *in, stored_session *of, int64_t end)
+static kvk_status take_stored_ids(txn *in, stored_session *session, int64_t end)
 {
-    while (of->header.digest_end < end) {
+    while (session->header.digest_end < end) {
         int32_t ids[IDS_AT_ONCE];
-        kvk_range wanted = {of->header.digest_end, min64(of->header.digest_end + IDS_AT_ONCE, end)};
-        TRY(copy_ids(in, of, wanted, ids));
-        TRY(take_ids(in, of, ids, range_size(wanted)));
+        kvk_range wanted = {session->header.digest_end,
+                            min64(session->header.digest_end + IDS_AT_ONCE, end)};
+        TRY(ids_read(in, session, wanted, ids));
+        TRY(take_ids(in, session, ids, range_size(wanted)));
     }
     return KVK_OK;
 }
 
-kvk_status digest_advance(txn *in, stored_session *of, const extent *after,
+kvk_status digest_advance(txn *in, stored_session *session, const extent *after,
                           const kvk_update *update)
 {
-    header_fields *header = &of->header;
+    header_fields *header = &session->header;
     int64_t end = last_gap_end(after);
-    int64_t stored_end = of->extent.position;
+    int64_t stored_end = session->extent.position;
     if (end == header->digest_end)
         return KVK_OK;
     if (update->history) {
@@ -68,6 +69,6 @@ kvk_status digest_advance(txn *in, stored_session *of, const extent *after,
     }
     if (header->digest_end == KVK_UNSET)
         return KVK_OK;
-    TRY(take_stored_ids(in, of, min64(end, stored_end)));
-    return end > stored_end ? take_ids(in, of, update->ids, end - stored_end) : KVK_OK;
+    TRY(take_stored_ids(in, session, min64(end, stored_end)));
+    return end > stored_end ? take_ids(in, session, update->ids, end - stored_end) : KVK_OK;
 }

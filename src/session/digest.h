@@ -6,11 +6,11 @@
 #include "storage/index/header.h"
 
 /* Follows a rewind, which has set the session's extent. */
-void digest_rewind(stored_session *of);
+void digest_rewind(stored_session *session);
 
 /* Takes in the ids that go on the way from the session's extent to `after`. It runs once the
  * update's spans are stored, and before its rows are. */
-kvk_status digest_advance(txn *in, stored_session *of, const extent *after,
+kvk_status digest_advance(txn *in, stored_session *session, const extent *after,
                           const kvk_update *update);
 
 #endif

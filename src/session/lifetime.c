@@ -2,17 +2,18 @@
 
 #include "session/check/bookkeeping.h"
 #include "session/checkpoint.h"
-#include "session/lookup.h"
 #include "storage/blocks/lane.h"
+#include "storage/index/lookup.h"
+#include "storage/index/metadata.h"
 #include "storage/index/spans.h"
 #include "storage/platform.h"
 
 #include <stdio.h>
 
-kvk_status session_create(txn *in, const char *name, stored_session *made)
+kvk_status session_create(txn *in, const char *name, stored_session *session)
 {
-    *made = (stored_session){.header.max_checkpoints = KVK_DEFAULT_CHECKPOINTS,
-                             .header.flags = name ? 0 : SESSION_UNNAMED};
+    *session = (stored_session){.header.max_checkpoints = KVK_DEFAULT_CHECKPOINTS,
+                                .header.flags = name ? 0 : SESSION_UNNAMED};
     listing filed;
     for (uint64_t taken = 1; taken != 0;) {
         filed = listing_of(txn_new_ids(in, 1), name ? name : "", in->totals.revision);
@@ -21,7 +22,7 @@ kvk_status session_create(txn *in, const char *name, stored_session *made)
         (void)snprintf(filed.name, sizeof filed.name, "@%" PRIu64, filed.id);
         TRY(name_find(in, filed.name, &taken));
     }
-    made->id = filed.id;
+    session->id = filed.id;
     in->totals.sessions++;
     return catalog_add(in, &filed);
 }
@@ -46,7 +47,7 @@ kvk_status session_fill(txn *in, stored_session *to, const stored_session *from,
     to->header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
     to->header.shape_checksum = from->shape.checksum;
     to->header.checkpoints_seal = 0;
-    to->header.spans = (tally){0};
+    to->header.spans = (record_sum){0};
     to->header.digest_end = from->header.digest_end;
     memcpy(to->header.digest, from->header.digest, sizeof to->header.digest);
     TRY(shape_put(in, to));
@@ -74,18 +75,13 @@ static kvk_status erase_checkpoints(txn *in, uint64_t id, arena *memory)
 
 kvk_status session_empty(txn *in, uint64_t id)
 {
-    static const uint8_t kinds[] = {KIND_HEADER, KIND_SHAPE, KIND_SPAN, KIND_CHECKPOINTS};
     arena memory = {0};
     kvk_status status = erase_checkpoints(in, id, &memory);
     arena_free(&memory);
     TRY(status);
     /* A session owns entries and terminals just as a checkpoint does. */
     TRY(checkpoint_erase(in, id));
-    for (size_t i = 0; i < sizeof kinds; i++) {
-        key prefix = key_id(kinds[i], id);
-        TRY(table_delete_prefix(in, &prefix));
-    }
-    return KVK_OK;
+    return header_erase(in, id);
 }
 
 kvk_status session_delete(txn *in, const char *name)
@@ -97,9 +93,8 @@ kvk_status session_delete(txn *in, const char *name)
         return fail_no_session(name);
     if (status != KVK_DAMAGED) {
         TRY(status);
-        key metadata = key_id(KIND_METADATA, id);
         TRY(session_empty(in, id));
-        TRY(table_delete_prefix(in, &metadata));
+        TRY(metadata_erase(in, id));
     }
     in->totals.sessions--;
     TRY(catalog_remove(in, status == KVK_OK ? id : 0, name));

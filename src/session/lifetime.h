@@ -9,7 +9,7 @@
 #include "storage/index/header.h"
 
 /* Files a new session with no contents, under a made-up name if `name` is NULL. */
-kvk_status session_create(txn *in, const char *name, stored_session *made);
+kvk_status session_create(txn *in, const char *name, stored_session *session);
 
 /* Gives a session with no contents those of `from`, sharing its blocks. `from` may have an id
  * of 0, and then is only a shape. The prefix index is left to the caller. */

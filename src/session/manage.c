@@ -1,8 +1,8 @@
 /* Renaming and deleting sessions. */
 #include "session/lifetime.h"
-#include "session/lookup.h"
 #include "session/write/continuity.h"
 #include "storage/blocks/stage.h"
+#include "storage/index/lookup.h"
 
 typedef struct names {
     const char *const *at;
@@ -54,10 +54,10 @@ static kvk_status delete_in(txn *in, void *context)
 {
     const names *doomed = context;
     for (size_t i = 0; i < doomed->count; i++) {
-        key filed = key_name(doomed->at[i]);
-        slice value;
-        TRY(table_get(in, &filed, &value));
-        if (!value.data)
+        uint64_t id = 0;
+        kvk_status status = name_find(in, doomed->at[i], &id);
+        TRY(status == KVK_DAMAGED ? KVK_OK : status);
+        if (status == KVK_OK && id == 0)
             return fail_no_session(doomed->at[i]);
     }
     for (size_t i = 0; i < doomed->count; i++) {

@@ -1,7 +1,7 @@
 #include "session/prefixes.h"
 
 #include "base/ranges.h"
-#include "session/read/copy_out.h"
+#include "storage/blocks/rows.h"
 #include "storage/index/spans.h"
 
 void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span)
@@ -19,7 +19,7 @@ void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span)
 /* Reading checks a whole record, so a long walk takes many ids at a time. */
 typedef struct stored_words {
     txn *in;
-    const stored_session *of;
+    const stored_session *session;
     int64_t end; /* of the words that will be wanted */
     kvk_range buffered;
     uint32_t buffer[IDS_AT_ONCE];
@@ -29,9 +29,9 @@ static kvk_status refill(stored_words *from, int64_t begin)
 {
     kvk_range positions = {begin, min64(begin + (int64_t)IDS_AT_ONCE, from->end)};
     from->buffered = (kvk_range){0, 0};
-    TRY(copy_ids(from->in, from->of, positions, from->buffer));
+    TRY(ids_read(from->in, from->session, positions, from->buffer));
     for (kvk_span span = {{0, begin}, {0}}; span.positions.end < positions.end;) {
-        TRY(spans_find(from->in, from->of, span.positions.end, &span));
+        TRY(spans_find(from->in, from->session, span.positions.end, &span));
         if (range_size(span.positions) == 0)
             break;
         words_mix_span(from->buffer, positions, &span);
@@ -56,24 +56,24 @@ typedef struct offers {
     int64_t point; /* and this one, beside the checkpoints */
 } offers;
 
-static offers offers_of(const stored_session *of)
+static offers offers_of(const stored_session *session)
 {
     /* Nothing says that two models with no name are the same. */
-    if (!of->extent.has_ids || of->shape.model.name[0] == '\0' ||
-        (of->header.flags & SESSION_WITHDRAWN))
+    if (!session->extent.has_ids || session->shape.model.name[0] == '\0' ||
+        (session->header.flags & SESSION_WITHDRAWN))
         return (offers){0};
-    offers made = {.reach = min64(retention_exact_front(&of->extent), KVK_MAX_MATCH)};
-    made.front = min64(retention_free_front(&of->shape, &of->extent), made.reach);
-    if (made.front < made.reach)
-        made.point = retention_nearest_resume(&of->shape, &of->extent, &(checkpoint_list){0},
-                                              made.reach + 1);
-    made.point = made.point > made.front ? made.point : 0;
-    return made;
+    offers offered = {.reach = min64(retention_exact_front(&session->extent), KVK_MAX_MATCH)};
+    offered.front = min64(retention_free_front(&session->shape, &session->extent), offered.reach);
+    if (offered.front < offered.reach)
+        offered.point = retention_nearest_resume(&session->shape, &session->extent,
+                                                 &(checkpoint_list){0}, offered.reach + 1);
+    offered.point = offered.point > offered.front ? offered.point : 0;
+    return offered;
 }
 
-bool prefixes_offer_all(const stored_session *of)
+bool prefixes_offer_all(const stored_session *session)
 {
-    return offers_of(of).reach == of->extent.position;
+    return offers_of(session).reach == session->extent.position;
 }
 
 typedef struct visit {
@@ -82,28 +82,29 @@ typedef struct visit {
     uint64_t terminals;
 } visit;
 
-static kvk_status for_each_terminal(txn *in, const stored_session *of, bool checkpoints_too,
+static kvk_status for_each_terminal(txn *in, const stored_session *session, bool checkpoints_too,
                                     visit *each)
 {
-    offers made = offers_of(of);
+    offers offered = offers_of(session);
     stored_words words;
     words.in = in;
-    words.of = of;
-    words.end = made.reach;
+    words.session = session;
+    words.end = offered.reach;
     words.buffered = (kvk_range){0, 0};
-    placing wanted = {&of->shape, TRIE_FRONTS, of->id, of->id, made.front, {read_stored, &words}};
+    placing wanted = {&session->shape, TRIE_FRONTS,   session->id,
+                      session->id,     offered.front, {read_stored, &words}};
     TRY(each->place(in, &wanted, each));
-    if (of->shape.state_count == 0 && !shape_slides(&of->shape))
+    if (session->shape.state_count == 0 && !shape_slides(&session->shape))
         return KVK_OK;
     wanted.kind = TRIE_POINTS;
-    wanted.position = made.point;
+    wanted.position = offered.point;
     TRY(each->place(in, &wanted, each));
     /* The session's own mark is up to date by now, and checkpoints' tokens never change. */
-    each->unchanged = made.reach;
-    for (size_t i = 0; checkpoints_too && i < of->checkpoints.count; i++) {
-        const checkpoint *kept = &of->checkpoints.at[i];
+    each->unchanged = offered.reach;
+    for (size_t i = 0; checkpoints_too && i < session->checkpoints.count; i++) {
+        const checkpoint *kept = &session->checkpoints.at[i];
         wanted.owner = kept->owner;
-        wanted.position = kept->position <= made.reach ? kept->position : 0;
+        wanted.position = kept->position <= offered.reach ? kept->position : 0;
         TRY(each->place(in, &wanted, each));
     }
     return KVK_OK;
@@ -114,13 +115,13 @@ static kvk_status place(txn *in, const placing *wanted, visit *self)
     return trie_place(in, wanted, self->unchanged);
 }
 
-kvk_status prefixes_update(txn *in, const stored_session *of, int64_t unchanged,
+kvk_status prefixes_update(txn *in, const stored_session *session, int64_t unchanged,
                            bool checkpoints_too)
 {
     /* A session loses its ids only in a rewind, and that sets `checkpoints_too`. */
-    if (!of->extent.has_ids && !checkpoints_too)
+    if (!session->extent.has_ids && !checkpoints_too)
         return KVK_OK;
-    return for_each_terminal(in, of, checkpoints_too, &(visit){place, unchanged, 0});
+    return for_each_terminal(in, session, checkpoints_too, &(visit){place, unchanged, 0});
 }
 
 static kvk_status check(txn *in, const placing *wanted, visit *self)
@@ -129,10 +130,10 @@ static kvk_status check(txn *in, const placing *wanted, visit *self)
     return trie_check(in, wanted);
 }
 
-kvk_status prefixes_check(txn *in, const stored_session *of, uint64_t *terminals)
+kvk_status prefixes_check(txn *in, const stored_session *session, uint64_t *terminals)
 {
     visit each = {.place = check};
-    TRY(for_each_terminal(in, of, true, &each));
+    TRY(for_each_terminal(in, session, true, &each));
     *terminals += each.terminals;
     return KVK_OK;
 }

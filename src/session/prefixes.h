@@ -10,14 +10,14 @@
 void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span);
 
 /* Whether the index leads to all that a session could go on from. */
-bool prefixes_offer_all(const stored_session *of);
+bool prefixes_offer_all(const stored_session *session);
 
 /* Brings the terminals of a session, with its checkpoints loaded, up to date. Its tokens before
  * `unchanged` are as they were. The checkpoints' are looked at only with `checkpoints_too`. */
-kvk_status prefixes_update(txn *in, const stored_session *of, int64_t unchanged,
+kvk_status prefixes_update(txn *in, const stored_session *session, int64_t unchanged,
                            bool checkpoints_too);
 
 /* Checks them, and adds their number to *terminals. */
-kvk_status prefixes_check(txn *in, const stored_session *of, uint64_t *terminals);
+kvk_status prefixes_check(txn *in, const stored_session *session, uint64_t *terminals);
 
 #endif

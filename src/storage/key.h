@@ -54,18 +54,18 @@ static inline void key_add_text(key *to, const char *text)
 }
 
 /* The number in the 8 bytes at `offset`. */
-static inline uint64_t key_number(const key *of, size_t offset)
+static inline uint64_t key_number(const key *name, size_t offset)
 {
     uint64_t number = 0;
-    for (size_t i = offset; i < offset + 8 && i < of->size; i++)
-        number = number << 8U | of->bytes[i];
+    for (size_t i = offset; i < offset + 8 && i < name->size; i++)
+        number = number << 8U | name->bytes[i];
     return number;
 }
 
 /* The hash that binds a record's checksum to its key. */
-static inline uint64_t key_hash(const key *of)
+static inline uint64_t key_hash(const key *name)
 {
-    return hash_bytes(of->bytes, of->size);
+    return hash_bytes(name->bytes, name->size);
 }
 
 static inline bool keys_equal(const key *a, const key *b)
@@ -75,19 +75,19 @@ static inline bool keys_equal(const key *a, const key *b)
 
 static inline key key_empty(table in)
 {
-    key made;
-    made.table = in;
-    made.size = 0;
-    return made;
+    key name;
+    name.table = in;
+    name.size = 0;
+    return name;
 }
 
 static inline key key_kind(uint8_t kind)
 {
     bool prefixes = kind == KIND_EDGE || kind == KIND_NODE;
-    key made = key_empty(prefixes ? TABLE_PREFIXES : TABLE_INDEX);
-    made.table = kind == KIND_HEADER ? TABLE_HEADS : made.table;
-    key_add_number(&made, kind, 1);
-    return made;
+    key name = key_empty(prefixes ? TABLE_PREFIXES : TABLE_INDEX);
+    name.table = kind == KIND_HEADER ? TABLE_HEADS : name.table;
+    key_add_number(&name, kind, 1);
+    return name;
 }
 
 #define KEY_ID_END 9
@@ -95,71 +95,71 @@ static inline key key_kind(uint8_t kind)
 /* The key, or the prefix of the keys, of one kind for a session, block or stage. */
 static inline key key_id(uint8_t kind, uint64_t id)
 {
-    key made = key_kind(kind);
-    key_add_number(&made, id, 8);
-    return made;
+    key name = key_kind(kind);
+    key_add_number(&name, id, 8);
+    return name;
 }
 
 static inline key key_store(void)
 {
-    key made = key_empty(TABLE_HEADS);
-    key_add_text(&made, "store");
-    return made;
+    key name = key_empty(TABLE_HEADS);
+    key_add_text(&name, "store");
+    return name;
 }
 
 static inline key key_name(const char *name)
 {
-    key made = key_kind(KIND_NAME);
-    key_add_text(&made, name);
-    return made;
+    key built = key_kind(KIND_NAME);
+    key_add_text(&built, name);
+    return built;
 }
 
 /* With KIND_HEADER a lane's open record; with KIND_ENTRY the prefix of its entries. */
 static inline key key_lane(uint8_t kind, uint64_t owner, uint8_t lane_number)
 {
-    key made = key_id(kind, owner);
-    key_add_number(&made, lane_number, 1);
-    return made;
+    key name = key_id(kind, owner);
+    key_add_number(&name, lane_number, 1);
+    return name;
 }
 
 /* Ranges are filed under their last member, so that one seek finds the one that holds a row. */
 static inline key key_entry(uint64_t owner, uint8_t lane_number, int64_t last)
 {
-    key made = key_lane(KIND_ENTRY, owner, lane_number);
-    key_add_number(&made, (uint64_t)last, 8);
-    return made;
+    key name = key_lane(KIND_ENTRY, owner, lane_number);
+    key_add_number(&name, (uint64_t)last, 8);
+    return name;
 }
 
 static inline key key_span(uint64_t owner, int64_t last)
 {
-    key made = key_id(KIND_SPAN, owner);
-    key_add_number(&made, (uint64_t)last, 8);
-    return made;
+    key name = key_id(KIND_SPAN, owner);
+    key_add_number(&name, (uint64_t)last, 8);
+    return name;
 }
 
 static inline key key_metadata(uint64_t owner, const char *name)
 {
-    key made = key_id(KIND_METADATA, owner);
-    key_add_text(&made, name);
-    return made;
+    key built = key_id(KIND_METADATA, owner);
+    key_add_text(&built, name);
+    return built;
 }
 
 static inline key key_block_data(uint64_t block)
 {
-    key made = key_empty(TABLE_DATA);
-    key_add_number(&made, block, 8);
-    return made;
+    key name = key_empty(TABLE_DATA);
+    key_add_number(&name, block, 8);
+    return name;
 }
 
-#define KEY_PART_END 10
+#define KEY_GROUP_END 10
 #define KEY_RECORD_END 18
 
-static inline key key_record(uint64_t block, uint16_t part_number, int64_t last_row)
+static inline key key_record(uint64_t block, uint16_t group_number, int64_t last_row)
 {
-    key made = key_block_data(block);
-    key_add_number(&made, part_number, 2);
-    key_add_number(&made, (uint64_t)last_row, 8);
-    return made;
+    key name = key_block_data(block);
+    key_add_number(&name, group_number, 2);
+    key_add_number(&name, (uint64_t)last_row, 8);
+    return name;
 }
 
 #endif

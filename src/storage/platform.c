@@ -137,15 +137,6 @@ const char *platform_network_kind(int fd)
 }
 #endif
 
-int platform_sync(int fd)
-{
-#ifdef __APPLE__
-    return fcntl(fd, F_FULLFSYNC) == 0 ? 0 : errno;
-#else
-    return fsync(fd) == 0 ? 0 : errno;
-#endif
-}
-
 int platform_reserve(int fd, size_t bytes)
 {
 #ifdef __APPLE__
@@ -197,20 +188,6 @@ void platform_drop_size_signal(const size_signal *held)
         sigwait(&set, &taken);
     }
     pthread_sigmask(SIG_SETMASK, &held->before, NULL);
-}
-
-int platform_start_thread(pthread_t *thread, void *(*run)(void *), void *context)
-{
-    /* A fault with its signal blocked would bypass the program's handler. */
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int error = pthread_create(thread, NULL, run, context);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
 }
 
 /* The start of an address's page. `size` grows by what lies between. */

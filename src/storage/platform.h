@@ -2,7 +2,8 @@
 #ifndef KVK_STORAGE_PLATFORM_H
 #define KVK_STORAGE_PLATFORM_H
 
-#include <pthread.h>
+#include "base/system.h"
+
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,9 +23,6 @@ void platform_sleep(int64_t microseconds);
 /* Returns false once the deadline has passed. */
 bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
 
-/* Starts a thread that takes none of the program's signals. Returns 0 or an errno value. */
-int platform_start_thread(pthread_t *thread, void *(*run)(void *), void *context);
-
 /* These three take addresses in a shared map of a file, and touch none of them. */
 bool platform_in_memory(const void *address);
 void platform_will_read(const void *address, size_t size);
@@ -41,9 +39,6 @@ bool platform_can_map(size_t bytes);
 
 /* The kind of network file system that `fd` is on, such as "NFS"; NULL for a local one. */
 const char *platform_network_kind(int fd);
-
-/* Syncs a file or a directory all the way to the disk. Returns 0 or an errno value. */
-int platform_sync(int fd);
 
 /* Gives a file real blocks, so that a mapping of it cannot fault on a full disk. Returns 0 or
  * an errno value. */

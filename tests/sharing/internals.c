@@ -45,7 +45,7 @@ int64_t commit_count(const kvk_store *handle)
 
 void keep_writers_out(const kvk_store *handle, void (*body)(void *context), void *context)
 {
-    assert_ok(gate_enter_writer(handle));
+    assert_ok(admission_enter_writer(handle));
     body(context);
-    gate_leave_writer(handle->env);
+    admission_leave_writer(handle->env);
 }

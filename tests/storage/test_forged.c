@@ -29,7 +29,7 @@ static void close_handle(void)
 static kvk_status put_misshapen_key(txn *in, void *which)
 {
     uint64_t id = 0;
-    entry tail;
+    index_entry tail;
     TRY(name_find(in, "chat", &id));
     TRY(entry_find(in, id, LANE_FIRST_LAYERS, 0, &tail));
     key names[] = {key_empty(TABLE_DATA), key_kind(KIND_METADATA), key_id(KIND_BLOCK, tail.block)};

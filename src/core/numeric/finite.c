@@ -85,10 +85,11 @@ static bool has_only_minus_infinity(kvk_dtype dtype, const uint8_t *bytes, size_
     return true;
 }
 
-kvk_status finite_state_check(const shape *of, size_t index, kvk_range range, const uint8_t *bytes)
+kvk_status finite_state_check(const session_shape *shape, size_t index, kvk_range range,
+                              const uint8_t *bytes)
 {
     const kvk_layer *layer = NULL;
-    const kvk_state_tensor *tensor = shape_state_at(of, of->state_offsets[index], &layer);
+    const kvk_state_tensor *tensor = shape_state_at(shape, shape->state_offsets[index], &layer);
     int64_t unit = (int64_t)kvk_dtype_bytes(tensor->dtype, 1);
     unit = unit > 0 ? unit : (int64_t)kvk_dtype_bytes(tensor->dtype, GROUP);
     int64_t begin = (range.begin + unit - 1) / unit * unit, end = range.end / unit * unit;

@@ -9,6 +9,7 @@ bool finite_bytes(kvk_dtype dtype, const uint8_t *bytes, size_t size);
 
 /* KVK_DAMAGED if the bytes at `range` of state tensor `index` hold a NaN or plus infinity. State
  * that keeps a running maximum starts from minus infinity. */
-kvk_status finite_state_check(const shape *of, size_t index, kvk_range range, const uint8_t *bytes);
+kvk_status finite_state_check(const session_shape *shape, size_t index, kvk_range range,
+                              const uint8_t *bytes);
 
 #endif

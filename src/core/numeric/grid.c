@@ -3,21 +3,21 @@
 grid grid_of(const kvk_tensor *tensor, uint64_t row_bytes, ptrdiff_t token, ptrdiff_t head,
              ptrdiff_t element)
 {
-    grid made = {token != 0 ? token : (ptrdiff_t)row_bytes, 0, 0, 1, row_bytes, row_bytes};
+    grid result = {token != 0 ? token : (ptrdiff_t)row_bytes, 0, 0, 1, row_bytes, row_bytes};
     if (head == 0 && element == 0)
-        return made;
+        return result;
     size_t head_bytes = row_bytes / tensor->heads;
     size_t element_bytes = element != 0 ? head_bytes / tensor->head_size : 0;
     bool whole_heads = element == (ptrdiff_t)element_bytes;
-    made.head = head != 0 ? head : (ptrdiff_t)head_bytes;
+    result.head = head != 0 ? head : (ptrdiff_t)head_bytes;
     /* Whole heads that lie side by side are copied as one. */
-    if (whole_heads && made.head == (ptrdiff_t)head_bytes)
-        return made;
-    made.heads = tensor->heads;
-    made.head_bytes = head_bytes;
-    made.element = element;
-    made.element_bytes = whole_heads ? head_bytes : element_bytes;
-    return made;
+    if (whole_heads && result.head == (ptrdiff_t)head_bytes)
+        return result;
+    result.heads = tensor->heads;
+    result.head_bytes = head_bytes;
+    result.element = element;
+    result.element_bytes = whole_heads ? head_bytes : element_bytes;
+    return result;
 }
 
 kvk_status grid_check(const kvk_tensor *tensor, ptrdiff_t element)

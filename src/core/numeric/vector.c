@@ -52,18 +52,18 @@ static inline __m256i scramble(__m256i sum, const uint8_t *key)
     return _mm256_add_epi64(_mm256_mul_epu32(sum, prime), _mm256_slli_epi64(high, 32));
 }
 
-static inline void take_stripe(sums *of, const uint8_t *bytes, const uint8_t *key)
+static inline void take_stripe(sums *state, const uint8_t *bytes, const uint8_t *key)
 {
-    of->low = absorb(of->low, bytes, key);
-    of->high = absorb(of->high, bytes + 32, key + 32);
+    state->low = absorb(state->low, bytes, key);
+    state->high = absorb(state->high, bytes + 32, key + 32);
 }
 
-static inline void take_next(sums *of, const uint8_t *stripe)
+static inline void take_next(sums *state, const uint8_t *stripe)
 {
-    take_stripe(of, stripe, XXH3_kSecret + of->stripe % BLOCK_STRIPES * 8);
-    if (++of->stripe % BLOCK_STRIPES == 0) {
-        of->low = scramble(of->low, XXH3_kSecret + SCRAMBLE_KEY);
-        of->high = scramble(of->high, XXH3_kSecret + SCRAMBLE_KEY + 32);
+    take_stripe(state, stripe, XXH3_kSecret + state->stripe % BLOCK_STRIPES * 8);
+    if (++state->stripe % BLOCK_STRIPES == 0) {
+        state->low = scramble(state->low, XXH3_kSecret + SCRAMBLE_KEY);
+        state->high = scramble(state->high, XXH3_kSecret + SCRAMBLE_KEY + 32);
     }
 }
 

@@ -5,11 +5,11 @@
 #include "session/check/verify.h"
 #include "session/checkpoint.h"
 #include "session/lifetime.h"
-#include "session/lookup.h"
 #include "session/write/continuity.h"
 #include "session/write/plan.h"
 #include "storage/blocks/block.h"
 #include "storage/blocks/stage.h"
+#include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
 #include "storage/index/spans.h"
 #include "storage/index/trie.h"
@@ -52,73 +52,72 @@ static __attribute__((format(printf, 2, 3))) void say(repair *work, const char *
     va_end(arguments);
 }
 
-static kvk_status mend_checkpoints(txn *in, repair *work, stored_session *of, uint64_t damaged,
+static kvk_status mend_checkpoints(txn *in, repair *work, stored_session *session, uint64_t damaged,
                                    arena *memory)
 {
-    kvk_status status = checkpoints_load(in, memory, of);
+    kvk_status status = checkpoints_load(in, memory, session);
     if (status == KVK_DAMAGED) {
-        key list = key_id(KIND_CHECKPOINTS, of->id);
-        of->header.checkpoints_seal = 0;
         say(work, "lost all its checkpoints");
-        return table_delete(in, &list);
+        return checkpoints_discard(in, session);
     }
     TRY(status);
-    size_t count = of->checkpoints.count;
+    size_t count = session->checkpoints.count;
     for (size_t i = count; i-- > 0;)
         if (damaged >> i & 1U)
-            TRY(checkpoint_drop(in, of, i));
-    if (of->checkpoints.count < count)
-        say(work, "lost %zu of its %zu checkpoints", count - of->checkpoints.count, count);
-    return checkpoints_put(in, of);
+            TRY(checkpoint_drop(in, session, i));
+    if (session->checkpoints.count < count)
+        say(work, "lost %zu of its %zu checkpoints", count - session->checkpoints.count, count);
+    return checkpoints_put(in, session);
 }
 
-static kvk_status mend_metadata(txn *in, repair *work, stored_session *of)
+static kvk_status mend_metadata(txn *in, repair *work, stored_session *session)
 {
-    uint64_t keys = of->header.metadata.count;
-    TRY(metadata_mend(in, of));
-    if (of->header.metadata.count < keys)
+    uint64_t keys = session->header.metadata.count;
+    TRY(metadata_mend(in, session));
+    if (session->header.metadata.count < keys)
         say(work, "lost %" PRIu64 " of its %" PRIu64 " metadata keys",
-            keys - of->header.metadata.count, keys);
+            keys - session->header.metadata.count, keys);
     return KVK_OK;
 }
 
 /* Without its state, a session has only its checkpoints to go back to. */
-static int64_t newest_sound_position(const stored_session *of, damage found)
+static int64_t newest_sound_position(const stored_session *session, damage found)
 {
-    int64_t below = min64(found.sound_end, of->extent.position) + 1;
+    int64_t below = min64(found.sound_end, session->extent.position) + 1;
     if (found.state)
-        return checkpoint_below(&of->checkpoints, min64(below, of->extent.state_position));
-    return found.sound_end < of->extent.position
-               ? retention_nearest_rewind(&of->shape, &of->extent, &of->checkpoints, below)
+        return checkpoint_below(&session->checkpoints,
+                                min64(below, session->extent.state_position));
+    return found.sound_end < session->extent.position
+               ? retention_nearest_rewind(&session->shape, &session->extent, &session->checkpoints,
+                                          below)
                : KVK_UNSET;
 }
 
 static kvk_status mend_session(txn *in, repair *work, damage found, arena *memory)
 {
-    stored_session of = {0};
-    TRY(session_find(in, work->name, memory, &of));
-    key entries = key_id(KIND_ENTRY, of.id);
-    TRY(entries_drop_damaged(in, &entries));
-    TRY(mend_checkpoints(in, work, &of, found.checkpoints, memory));
+    stored_session session = {0};
+    TRY(session_find(in, work->name, memory, &session));
+    TRY(entries_drop_damaged(in, session.id));
+    TRY(mend_checkpoints(in, work, &session, found.checkpoints, memory));
     if (found.metadata)
-        TRY(mend_metadata(in, work, &of));
+        TRY(mend_metadata(in, work, &session));
     if (found.spans)
-        TRY(spans_mend(in, &of, &found.sound_end));
-    of.header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
-    TRY(session_touch(in, &of));
+        TRY(spans_mend(in, &session, &found.sound_end));
+    session.header.flags &= ~(uint64_t)SESSION_WITHDRAWN;
+    TRY(session_touch(in, &session));
 
     kvk_update update = kvk_update_init(work->name);
-    update.rewind_to = newest_sound_position(&of, found);
-    plan rewind;
-    TRY(trie_remove(in, of.id));
+    update.rewind_to = newest_sound_position(&session, found);
+    update_plan rewind;
+    TRY(trie_remove(in, session.id));
     TRY(plan_make(in, &update, (starter){.start = start_named}, memory, &rewind));
     TRY(plan_apply(in, &rewind));
     int64_t position = rewind.after.position;
-    kvk_ranges lost = ranges_within(&of.extent.kept, (kvk_range){position, INT64_MAX});
+    kvk_ranges lost = ranges_within(&session.extent.kept, (kvk_range){position, INT64_MAX});
     if (lost.count > 0)
         say(work, "rewound from %" PRId64 " to %" PRId64 ", losing positions %s%s",
-            of.extent.position, position, ranges_describe(&lost).text,
-            position == 0 && of.extent.state_position > 0 ? " and its state" : "");
+            session.extent.position, position, ranges_describe(&lost).text,
+            position == 0 && session.extent.state_position > 0 ? " and its state" : "");
     if (work->outcome[0] == '\0')
         say(work, "mended its records; nothing was lost");
     return KVK_OK;

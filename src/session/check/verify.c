@@ -1,8 +1,8 @@
 #include "session/check/verify.h"
 
 #include "base/ranges.h"
-#include "session/lookup.h"
 #include "storage/blocks/lane.h"
+#include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
 #include "storage/index/spans.h"
 
@@ -27,11 +27,12 @@ kvk_status verifier_note(verifier *work, const char *name, kvk_status status)
 static kvk_status note_rows(verifier *work, const char *name, const lane_place *place,
                             int64_t position, kvk_status status)
 {
-    const stored_session *of = place->session;
+    const stored_session *session = place->session;
     if (status != KVK_DAMAGED)
         return status;
-    if (of->checkpoint_owner != 0)
-        kvk_fail(status, "the checkpoint at %" PRId64 ": %s", of->extent.position, kvk_error());
+    if (session->checkpoint_owner != 0)
+        kvk_fail(status, "the checkpoint at %" PRId64 ": %s", session->extent.position,
+                 kvk_error());
     else if (place->lane->part == KVK_PART_STATE)
         work->damage.state = true;
     else
@@ -40,25 +41,25 @@ static kvk_status note_rows(verifier *work, const char *name, const lane_place *
 }
 
 static kvk_status verify_record(verifier *work, const char *name, const lane_place *place,
-                                const record *checked, int64_t position)
+                                const block_record *checked, int64_t position)
 {
     const uint8_t *section = record_sections(checked);
-    for (size_t i = 0; i < checked->part.count; i++) {
-        const slot *of = &checked->part.slots[i];
+    for (size_t i = 0; i < checked->group.count; i++) {
+        const lane_layer *member = &checked->group.layers[i];
         if (!record_layer_is_sound(checked, i, section))
             TRY(note_rows(work, name, place, position,
-                          record_fail_damaged(&place->session->shape, place->lane, of,
+                          record_fail_damaged(&place->session->shape, place->lane, member,
                                               range_shift(checked->rows, place->entry.origin))));
-        section += layer_section_bytes(of, range_size(checked->rows));
+        section = record_next_section(checked, i, section);
     }
     return KVK_OK;
 }
 
-static kvk_status verify_part(verifier *work, const char *name, lane_place *place,
-                              const slot *about, kvk_range positions)
+static kvk_status verify_group(verifier *work, const char *name, lane_place *place,
+                               const lane_layer *about, kvk_range positions)
 {
     while (range_size(positions) > 0) {
-        record found;
+        block_record found;
         kvk_status status = lane_find_record(place, positions, about, &found);
         TRY(status == KVK_OK ? verify_record(work, name, place, &found, positions.begin)
                              : note_rows(work, name, place, positions.begin, status));
@@ -70,16 +71,17 @@ static kvk_status verify_part(verifier *work, const char *name, lane_place *plac
 static kvk_status verify_range(verifier *work, const char *name, lane_place *place,
                                kvk_range positions)
 {
-    const lane *of = place->lane;
+    const session_lane *lane = place->lane;
     while (range_size(positions) > 0) {
-        kvk_status status = lane_find_entry(place, positions, of->slots);
+        kvk_status status = lane_find_entry(place, positions, lane->layers);
         TRY(note_rows(work, name, place, positions.begin, status));
         kvk_range piece =
             status == KVK_OK ? range_overlap(positions, place->entry.positions) : place->lost;
-        for (size_t i = 0; status == KVK_OK && i < of->slot_count; i += place->entry.part_layers)
-            TRY(verify_part(work, name, place, &of->slots[i], piece));
+        for (size_t i = 0; status == KVK_OK && i < lane->layer_count;
+             i += place->entry.group_layers)
+            TRY(verify_group(work, name, place, &lane->layers[i], piece));
         work->done +=
-            place->session->checkpoint_owner == 0 ? (uint64_t)range_size(piece) * of->bytes : 0;
+            place->session->checkpoint_owner == 0 ? (uint64_t)range_size(piece) * lane->bytes : 0;
         TRY(progress_report(&work->options.progress, work->done, work->total));
         positions.begin = piece.end;
     }
@@ -88,28 +90,27 @@ static kvk_status verify_range(verifier *work, const char *name, lane_place *pla
 
 /* Each entry must be apart from the others, counted by its block, and of use, unless it is a
  * checkpoint's that a later trim has passed. */
-static kvk_status verify_entries(txn *in, const stored_session *of)
+static kvk_status verify_entries(txn *in, const stored_session *session)
 {
-    key prefix = key_id(KIND_ENTRY, of->checkpoint_owner != 0 ? of->checkpoint_owner : of->id);
-    entry before = {0};
-    scan at;
-    TRY(scan_begin(in, &at, &prefix));
-    while (at.value.data) {
-        entry found;
+    index_entry before = {0};
+    entry_walk walk;
+    TRY(entries_begin(in, session_owner(session), ALL_LANES, &walk));
+    while (walk.entry.block != 0) {
+        const index_entry found = walk.entry;
         uint64_t references = 0;
-        TRY(entry_parse(&at, &found));
         TRY(block_references(in, found.block, &references));
         kvk_ranges held = {0};
-        if (found.lane < of->shape.lane_count)
-            held = retention_holds(&of->shape, &of->extent, &of->shape.lanes[found.lane]);
+        if (found.lane < session->shape.lane_count)
+            held = retention_holds(&session->shape, &session->extent,
+                                   &session->shape.lanes[found.lane]);
         bool of_use = ranges_touch(&held, found.positions) &&
                       (entry_is_tail(&found) ? references == 1
                                              : found.positions.end <= held.at[held.count - 1].end);
-        if ((!of_use && (of->checkpoint_owner == 0 || entry_is_tail(&found))) ||
+        if ((!of_use && (session->checkpoint_owner == 0 || entry_is_tail(&found))) ||
             (before.lane == found.lane && before.positions.end > found.positions.begin))
             return FAIL_DAMAGED("the index of its blocks");
         before = found;
-        TRY(scan_next(in, &at));
+        TRY(entries_next(in, &walk));
     }
     return KVK_OK;
 }
@@ -121,27 +122,27 @@ static kvk_status load_named(txn *in, const char *name, arena *memory, stored_se
 }
 
 /* Of a checkpoint, only the lanes that are its own. */
-static kvk_status verify_lanes(verifier *work, const char *name, const stored_session *of)
+static kvk_status verify_lanes(verifier *work, const char *name, const stored_session *session)
 {
-    for (size_t i = 0; i < of->shape.lane_count; i++) {
-        lane_place place = {.in = work->in, .session = of, .lane = &of->shape.lanes[i]};
-        kvk_ranges held = retention_holds(&of->shape, &of->extent, place.lane);
-        bool own = of->checkpoint_owner == 0 || lane_forgets(place.lane);
+    for (size_t i = 0; i < session->shape.lane_count; i++) {
+        lane_place place = {.in = work->in, .session = session, .lane = &session->shape.lanes[i]};
+        kvk_ranges held = retention_holds(&session->shape, &session->extent, place.lane);
+        bool own = session->checkpoint_owner == 0 || lane_forgets(place.lane);
         for (size_t r = 0; own && r < held.count; r++)
             TRY(verify_range(work, name, &place, held.at[r]));
     }
     return KVK_OK;
 }
 
-static kvk_status verify_checkpoints(verifier *work, const char *name, stored_session *of,
+static kvk_status verify_checkpoints(verifier *work, const char *name, stored_session *session,
                                      arena *memory)
 {
-    kvk_status status = checkpoints_load(work->in, memory, of);
+    kvk_status status = checkpoints_load(work->in, memory, session);
     work->damage.checkpoints = status == KVK_OK ? 0 : UINT64_MAX;
     TRY(verifier_note(work, name, status));
-    for (size_t i = 0; i < of->checkpoints.count; i++) {
+    for (size_t i = 0; i < session->checkpoints.count; i++) {
         uint64_t earlier = work->problems;
-        stored_session then = session_at_checkpoint(of, &of->checkpoints.at[i]);
+        stored_session then = session_at_checkpoint(session, &session->checkpoints.at[i]);
         TRY(verify_lanes(work, name, &then));
         if (work->problems == earlier)
             TRY(verifier_note(work, name, verify_entries(work->in, &then)));
@@ -152,37 +153,37 @@ static kvk_status verify_checkpoints(verifier *work, const char *name, stored_se
 
 kvk_status verify_session(verifier *work, const char *name, arena *memory)
 {
-    stored_session of = {0};
+    stored_session session = {0};
     const kvk_field *fields = NULL;
     kvk_span *spans = NULL;
     uint64_t earlier = work->problems;
-    kvk_status status = load_named(work->in, name, memory, &of);
+    kvk_status status = load_named(work->in, name, memory, &session);
     work->damage = (damage){.unreadable = status != KVK_OK, .sound_end = KVK_MAX_POSITION};
     if (status != KVK_OK)
         return verifier_note(work, name, status);
-    TRY(verify_lanes(work, name, &of));
+    TRY(verify_lanes(work, name, &session));
     if (work->problems == earlier) {
-        status = verify_entries(work->in, &of);
+        status = verify_entries(work->in, &session);
         work->damage.sound_end = status == KVK_OK ? work->damage.sound_end : 0;
         TRY(verifier_note(work, name, status));
     }
-    TRY(verify_checkpoints(work, name, &of, memory));
-    if (of.header.used > work->in->totals.revision && !work->in->env->salvaged)
+    TRY(verify_checkpoints(work, name, &session, memory));
+    if (session.header.used > work->in->totals.revision && !work->in->env->salvaged)
         TRY(verifier_note(work, name, FAIL_DAMAGED("its revision")));
-    status = metadata_load(work->in, &of, memory, &fields);
+    status = metadata_load(work->in, &session, memory, &fields);
     work->damage.metadata = status != KVK_OK;
     TRY(verifier_note(work, name, status));
-    status = spans_load(work->in, &of, memory, &spans);
+    status = spans_load(work->in, &session, memory, &spans);
     work->damage.spans = status != KVK_OK;
     return verifier_note(work, name, status);
 }
 
 static kvk_status measure_session(verifier *work, const char *name, arena *memory)
 {
-    stored_session of = {0};
-    kvk_status status = load_named(work->in, name, memory, &of);
+    stored_session session = {0};
+    kvk_status status = load_named(work->in, name, memory, &session);
     if (status == KVK_OK)
-        work->total += retention_bytes(&of.shape, &of.extent);
+        work->total += retention_bytes(&session.shape, &session.extent);
     return status == KVK_DAMAGED ? KVK_OK : status;
 }
 

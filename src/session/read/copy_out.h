@@ -1,5 +1,6 @@
 /* The read path: from records in the map, through their checksums, into a caller's memory.
- * walk.c finds the records, unpack.c checks and copies them, and crew.c spreads that over threads.
+ * walk.c finds the records, unpack.c checks and copies them, and read_pool.c spreads that over
+ * threads.
  */
 #ifndef KVK_SESSION_READ_COPY_OUT_H
 #define KVK_SESSION_READ_COPY_OUT_H
@@ -8,8 +9,8 @@
 
 /* Some of a lane's layers at some positions, which go one after another into the outputs. */
 typedef struct pass {
-    const lane *lane;
-    kvk_range slots; /* indexes into the lane's */
+    const session_lane *lane;
+    kvk_range layers; /* indexes into the lane's */
     kvk_ranges positions;
 } pass;
 
@@ -27,27 +28,26 @@ typedef struct copy_out {
     uint64_t total;   /* bytes; a large total makes the copy bypass the cache */
 } copy_out;
 
-/* Where a tensor of a slot goes, or NULL if it is left out. */
-static inline const kvk_output *copy_output(const copy_out *job, const slot *of, size_t tensor)
+/* Where a tensor of a layer goes, or NULL if it is left out. */
+static inline const kvk_output *copy_output(const copy_out *job, const lane_layer *member,
+                                            size_t tensor)
 {
-    size_t index = of->first_tensor + tensor - job->first_tensor;
+    size_t index = member->first_tensor + tensor - job->first_tensor;
     return index < job->output_count && job->outputs[index].data ? &job->outputs[index] : NULL;
 }
 
-static inline bool copy_wants(const copy_out *job, const slot *of)
+static inline bool copy_wants(const copy_out *job, const lane_layer *member)
 {
-    for (size_t t = 0; t < of->layer->tensor_count; t++)
-        if (copy_output(job, of, t))
+    for (size_t t = 0; t < member->layer->tensor_count; t++)
+        if (copy_output(job, member, t))
             return true;
     return job->checks_only;
 }
 
-/* The lane's slots that the outputs are for. */
-kvk_range copy_slots(const copy_out *job, const lane *from);
+/* The lane's layers that the outputs are for. */
+kvk_range wanted_layers(const copy_out *job, const session_lane *from);
 
 /* Copies a lane's rows at `positions`, which it holds, on this thread. The job needs no passes. */
-kvk_status copy_lane(copy_out job, const lane *from, kvk_range positions);
-
-kvk_status copy_ids(txn *in, const stored_session *of, kvk_range positions, void *ids);
+kvk_status copy_lane(copy_out job, const session_lane *from, kvk_range positions);
 
 #endif

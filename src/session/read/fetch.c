@@ -6,7 +6,7 @@
 #define LEAST_BYTES ((uint64_t)256 << 10U)
 #define LEAST_RUN_BYTES ((uint64_t)2 << 20U)
 
-static bool is_missing(const load *records)
+static bool is_missing(const read_batch *records)
 {
     const slice *last = &records->at[records->count - 1].seen.value;
     const slice *middle = &records->at[records->count / 2].seen.value;
@@ -15,10 +15,10 @@ static bool is_missing(const load *records)
 }
 
 /* Whether the records fill one long run of the file, more or less. */
-static bool is_run(const load *records, slice *run)
+static bool is_run(const read_batch *records, slice *run)
 {
     uintptr_t begin = UINTPTR_MAX, end = 0;
-    for (const parcel *in = records->at; in < records->at + records->count; in++) {
+    for (const read_item *in = records->at; in < records->at + records->count; in++) {
         uintptr_t at = (uintptr_t)in->seen.value.data;
         begin = at < begin ? at : begin;
         end = at + in->seen.value.size > end ? at + in->seen.value.size : end;
@@ -27,13 +27,13 @@ static bool is_run(const load *records, slice *run)
     return records->bytes >= LEAST_RUN_BYTES && run->size <= records->bytes / 2 * 3;
 }
 
-bool fetch_load(const load *records)
+bool fetch_batch(const read_batch *records)
 {
     slice run;
     if (!is_missing(records))
         return false;
     if (!is_run(records, &run) || !platform_read_run(run.data, run.size))
-        for (const parcel *in = records->at; in < records->at + records->count; in++)
+        for (const read_item *in = records->at; in < records->at + records->count; in++)
             platform_will_read(in->seen.value.data, in->seen.value.size);
     return true;
 }

@@ -5,6 +5,6 @@
 #include "session/read/walk.h"
 
 /* True if any were missing. It may wait for them. */
-bool fetch_load(const load *records);
+bool fetch_batch(const read_batch *records);
 
 #endif

@@ -4,7 +4,7 @@
 #include "core/numeric/recast.h"
 #include "session/read/read_pool.h"
 #include "session/read/snapshot.h"
-#include "storage/blocks/lane.h"
+#include "storage/blocks/rows.h"
 
 static copy_out job_for(const found_session *found, const kvk_output *outputs, size_t count)
 {
@@ -27,16 +27,17 @@ static kvk_status range_check(const kvk_range *range)
 }
 
 /* The positions that a read of `range` takes from a lane. */
-static kvk_ranges positions_of(const stored_session *of, const lane *from, const kvk_range *range)
+static kvk_ranges positions_of(const stored_session *session, const session_lane *from,
+                               const kvk_range *range)
 {
-    kvk_ranges held = retention_holds(&of->shape, &of->extent, from);
+    kvk_ranges held = retention_holds(&session->shape, &session->extent, from);
     return range ? ranges_within(&held, *range) : held;
 }
 
-static kvk_status held_check(const stored_session *of, const lane *from, const slot *about,
-                             const kvk_range *range)
+static kvk_status held_check(const stored_session *session, const session_lane *from,
+                             const lane_layer *about, const kvk_range *range)
 {
-    kvk_ranges held = retention_holds(&of->shape, &of->extent, from);
+    kvk_ranges held = retention_holds(&session->shape, &session->extent, from);
     if (!range || ranges_cover(&held, *range))
         return KVK_OK;
     if (from->part != KVK_PART_ROWS)
@@ -47,32 +48,33 @@ static kvk_status held_check(const stored_session *of, const lane *from, const s
 }
 
 /* Checks the outputs of a lane, and adds their bytes to the job's total. */
-static kvk_status outputs_check(copy_out *job, const lane *from, const kvk_range *range)
+static kvk_status outputs_check(copy_out *job, const session_lane *from, const kvk_range *range)
 {
     kvk_ranges positions = positions_of(job->session, from, range);
     int64_t rows = kvk_ranges_size(&positions);
-    kvk_range slots = copy_slots(job, from);
-    for (const slot *of = from->slots + slots.begin; of < from->slots + slots.end; of++)
-        for (size_t t = 0; t < of->layer->tensor_count; t++) {
-            const kvk_output *to = copy_output(job, of, t);
+    kvk_range layers = wanted_layers(job, from);
+    for (const lane_layer *member = from->layers + layers.begin; member < from->layers + layers.end;
+         member++)
+        for (size_t t = 0; t < member->layer->tensor_count; t++) {
+            const kvk_output *to = copy_output(job, member, t);
             if (!to)
                 continue;
             if (range && rows != range_size(*range))
-                return held_check(job->session, from, of, range);
+                return held_check(job->session, from, member, range);
             if (to->rows != 0 && to->rows < rows)
                 return FAIL(KVK_INVALID,
                             "layer %" PRIu32 " has %" PRId64 " rows of \"%s\" to read, but the "
                             "output has room for %" PRId64,
-                            of->layer->number, rows, of->layer->tensors[t].name, to->rows);
-            const kvk_tensor *tensor = &of->layer->tensors[t];
+                            member->layer->number, rows, member->layer->tensors[t].name, to->rows);
+            const kvk_tensor *tensor = &member->layer->tensors[t];
             TRY(recast_needed(tensor, to) ? recast_check(tensor, to)
                                           : grid_check(tensor, to->element_stride));
-            job->total += (uint64_t)rows * of->row_bytes[t];
+            job->total += (uint64_t)rows * member->row_bytes[t];
         }
     return KVK_OK;
 }
 
-static kvk_status lanes_check(copy_out *job, const lane *lanes, size_t count,
+static kvk_status lanes_check(copy_out *job, const session_lane *lanes, size_t count,
                               const kvk_range *range)
 {
     TRY(range_check(range));
@@ -81,17 +83,17 @@ static kvk_status lanes_check(copy_out *job, const lane *lanes, size_t count,
     return KVK_OK;
 }
 
-static kvk_status read_lanes(copy_out job, const lane *lanes, size_t count, const kvk_range *range,
-                             const kvk_read_options *options)
+static kvk_status read_lanes(copy_out job, const session_lane *lanes, size_t count,
+                             const kvk_range *range, const kvk_read_options *options)
 {
     pass passes[KVK_MAX_WINDOWS + 1];
     TRY(lanes_check(&job, lanes, count, range));
     for (size_t i = 0; i < count; i++)
-        passes[i] = (pass){&lanes[i], copy_slots(&job, &lanes[i]),
+        passes[i] = (pass){&lanes[i], wanted_layers(&job, &lanes[i]),
                            positions_of(job.session, &lanes[i], range)};
     job.passes = passes;
     job.pass_count = count;
-    return crew_read(&job, options, NULL);
+    return read_pool_run(&job, options, NULL);
 }
 
 static kvk_status count_check(const kvk_output *outputs, size_t count, size_t tensors)
@@ -109,33 +111,34 @@ kvk_status kvk_read(const kvk_session *session, const kvk_range *range, const kv
 {
     const found_session *found = NULL;
     TRY(found_from(session, &found));
-    const shape *of = &found->stored.shape;
-    TRY(error_in_session(count_check(outputs, output_count, of->tensor_count), session->name));
+    const session_shape *shape = &found->stored.shape;
+    TRY(error_in_session(count_check(outputs, output_count, shape->tensor_count), session->name));
     return error_in_session(
-        read_lanes(job_for(found, outputs, output_count), of->lanes + LANE_FIRST_LAYERS,
-                   of->lane_count - LANE_FIRST_LAYERS, range, &found->snapshot->options),
+        read_lanes(job_for(found, outputs, output_count), shape->lanes + LANE_FIRST_LAYERS,
+                   shape->lane_count - LANE_FIRST_LAYERS, range, &found->snapshot->options),
         session->name);
 }
 
 static kvk_status read_in_order(const found_session *found, copy_out job, const kvk_range *range,
                                 const kvk_arrivals *arrivals, arena *memory)
 {
-    const shape *of = &found->stored.shape;
+    const session_shape *shape = &found->stored.shape;
     pass *passes = NULL;
-    TRY(count_check(job.outputs, job.output_count, of->tensor_count));
-    TRY(lanes_check(&job, of->lanes + LANE_FIRST_LAYERS, of->lane_count - LANE_FIRST_LAYERS,
+    TRY(count_check(job.outputs, job.output_count, shape->tensor_count));
+    TRY(lanes_check(&job, shape->lanes + LANE_FIRST_LAYERS, shape->lane_count - LANE_FIRST_LAYERS,
                     range));
-    ALLOC(memory, passes, of->layout.layer_count);
-    for (size_t i = 0; i < of->layout.layer_count; i++) {
+    ALLOC(memory, passes, shape->layout.layer_count);
+    for (size_t i = 0; i < shape->layout.layer_count; i++) {
         size_t index = 0;
-        const kvk_layer *layer = &of->layout.layers[i];
-        const lane *from = layer->tensor_count > 0 ? shape_lane_of(of, layer, &index) : NULL;
-        if (from && copy_wants(&job, &from->slots[index]))
+        const kvk_layer *layer = &shape->layout.layers[i];
+        const session_lane *from =
+            layer->tensor_count > 0 ? shape_lane_of(shape, layer, &index) : NULL;
+        if (from && copy_wants(&job, &from->layers[index]))
             passes[job.pass_count++] = (pass){
                 from, {(int64_t)index, (int64_t)index + 1}, positions_of(job.session, from, range)};
     }
     job.passes = passes;
-    return crew_read(&job, &found->snapshot->options, arrivals);
+    return read_pool_run(&job, &found->snapshot->options, arrivals);
 }
 
 kvk_status kvk_read_in_order(const kvk_session *session, const kvk_range *range,
@@ -162,9 +165,9 @@ static kvk_status read_layer(const found_session *found, uint32_t number, const 
     if (count == 0)
         return KVK_OK;
     size_t index = 0;
-    const lane *from = shape_lane_of(&found->stored.shape, layer, &index);
+    const session_lane *from = shape_lane_of(&found->stored.shape, layer, &index);
     copy_out job = job_for(found, outputs, count);
-    job.first_tensor = from->slots[index].first_tensor;
+    job.first_tensor = from->layers[index].first_tensor;
     return read_lanes(job, from, 1, range, &found->snapshot->options);
 }
 
@@ -232,29 +235,17 @@ kvk_status kvk_read_state(const kvk_session *session, size_t index, const kvk_ra
                             session->name);
 }
 
-/* Points a view at the rows of one tensor in a record, once their layer has been checked. */
-static kvk_status view_record(const found_session *found, const lane_place *place,
-                              const record *from, const slot *of, size_t tensor, kvk_view *view)
+/* LMDB aligns only the values that have pages to themselves. */
+static kvk_status align_view(kvk_view *view, const kvk_tensor *tensor, arena *memory)
 {
-    int64_t count = range_size(from->rows);
-    kvk_range positions = range_shift(from->rows, place->entry.origin);
-    const uint8_t *rows = record_sections(from);
-    for (const slot *before = from->part.slots; before < of; before++)
-        rows += layer_section_bytes(before, count);
-    if (!found->snapshot->options.skip_checksums &&
-        !record_layer_is_sound(from, (size_t)(of - from->part.slots), rows))
-        return record_fail_damaged(&found->stored.shape, place->lane, of, positions);
-    for (size_t t = 0; t < tensor; t++)
-        rows += tensor_section_bytes(of, t, count);
-    view->positions =
-        range_overlap(range_overlap(view->positions, positions), place->entry.positions);
-    view->data = rows + of->row_bytes[tensor] * (uint64_t)(view->positions.begin - positions.begin);
-    /* LMDB aligns only the values that have pages to themselves. */
-    if ((uintptr_t)rows % KVK_VIEW_ALIGNMENT == 0)
+    uint64_t row_bytes = kvk_row_bytes(tensor);
+    uint64_t alignment =
+        row_bytes % KVK_VIEW_ALIGNMENT == 0 ? KVK_VIEW_ALIGNMENT : row_bytes & -row_bytes;
+    if ((uintptr_t)view->data % alignment == 0)
         return KVK_OK;
-    size_t size = of->row_bytes[tensor] * (uint64_t)range_size(view->positions);
+    size_t size = row_bytes * (uint64_t)range_size(view->positions);
     uint8_t *copy = NULL;
-    ALLOC(&found->snapshot->memory, copy, size);
+    ALLOC(memory, copy, size);
     view->data = memcpy(copy, view->data, size);
     return KVK_OK;
 }
@@ -270,16 +261,14 @@ static kvk_status view_rows(const found_session *found, uint32_t number, size_t 
     size_t index = 0;
     lane_place place = {.in = &found->snapshot->txn, .session = &found->stored};
     place.lane = shape_lane_of(&found->stored.shape, layer, &index);
-    const slot *of = &place.lane->slots[index];
+    const lane_layer *member = &place.lane->layers[index];
     kvk_range first = {min64(position, INT64_MAX - 1), min64(position, INT64_MAX - 1) + 1};
     TRY(range_check(&first));
-    TRY(held_check(&found->stored, place.lane, of, &first));
-    view->positions =
+    TRY(held_check(&found->stored, place.lane, member, &first));
+    kvk_range wanted =
         positions_of(&found->stored, place.lane, &(kvk_range){position, INT64_MAX}).at[0];
-    record from;
-    TRY(lane_find_entry(&place, view->positions, of));
-    TRY(lane_find_record(&place, view->positions, of, &from));
-    return view_record(found, &place, &from, of, tensor, view);
+    TRY(rows_view(&place, member, tensor, wanted, !found->snapshot->options.skip_checksums, view));
+    return align_view(view, &layer->tensors[tensor], &found->snapshot->memory);
 }
 
 kvk_status kvk_view_rows(const kvk_session *session, uint32_t layer, size_t tensor,
@@ -288,8 +277,8 @@ kvk_status kvk_view_rows(const kvk_session *session, uint32_t layer, size_t tens
     const found_session *found = NULL;
     TRY(found_from(session, &found));
     REQUIRE(view);
-    kvk_view made = {0};
-    TRY(error_in_session(view_rows(found, layer, tensor, position, &made), session->name));
-    *view = made;
+    kvk_view rows = {0};
+    TRY(error_in_session(view_rows(found, layer, tensor, position, &rows), session->name));
+    *view = rows;
     return KVK_OK;
 }

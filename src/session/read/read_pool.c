@@ -7,17 +7,17 @@
 
 /* A thread is not worth starting for less. */
 #define BYTES_PER_THREAD ((uint64_t)4 << 20U)
-#define SCOUT_BYTES ((uint64_t)32 << 20U)
+#define AHEAD_BYTES ((uint64_t)32 << 20U)
 #define NO_PASS SIZE_MAX
 
-typedef struct crew {
+typedef struct read_pool {
     const copy_out *job;
     pthread_mutex_t mutex; /* for the transaction, and for all below */
     pthread_cond_t changed;
     walk records;
-    walk scout; /* ahead of that; it has no job until a page was found missing */
-    pthread_t scout_thread;
-    bool scout_started, scouting;
+    walk read_ahead; /* ahead of that; it has no job until a page was found missing */
+    pthread_t ahead_thread;
+    bool ahead_started, reading_ahead;
     pthread_cond_t caught_up, arrived;
     uint64_t taken, fetched; /* bytes of records that each walk has passed */
     uint64_t copied;
@@ -25,9 +25,9 @@ typedef struct crew {
     size_t members;
     kvk_status status;
     error_message failure;
-} crew;
+} read_pool;
 
-static void note(crew *all, kvk_status status)
+static void keep_failure(read_pool *all, kvk_status status)
 {
     if (all->status == KVK_OK && status != KVK_OK) {
         all->status = status;
@@ -37,55 +37,56 @@ static void note(crew *all, kvk_status status)
 
 /* Taking pages from the disk costs the system as much time as copying them costs us, so a thread of
  * its own asks for them. What it cannot find, the walk behind it will report. */
-static void *scout(void *context)
+static void *read_ahead(void *context)
 {
-    crew *all = context;
-    load ahead;
+    read_pool *all = context;
+    read_batch ahead;
     pthread_mutex_lock(&all->mutex);
-    while (all->scouting) {
-        if (all->fetched >= all->taken + SCOUT_BYTES) {
+    while (all->reading_ahead) {
+        if (all->fetched >= all->taken + AHEAD_BYTES) {
             pthread_cond_wait(&all->caught_up, &all->mutex);
             continue;
         }
-        if (walk_next(&all->scout, &ahead) != KVK_OK || ahead.count == 0)
+        if (walk_next(&all->read_ahead, &ahead) != KVK_OK || ahead.count == 0)
             break;
         pthread_mutex_unlock(&all->mutex);
-        fetch_load(&ahead);
+        fetch_batch(&ahead);
         pthread_mutex_lock(&all->mutex);
         all->fetched += ahead.bytes;
         pthread_cond_broadcast(&all->arrived);
     }
-    all->scouting = false;
+    all->reading_ahead = false;
     pthread_cond_broadcast(&all->arrived);
     pthread_mutex_unlock(&all->mutex);
     return NULL;
 }
 
-static void start_scout(crew *all)
+static void start_read_ahead(read_pool *all)
 {
-    if (all->scout.job || all->records.pass == all->job->pass_count)
+    if (all->read_ahead.job || all->records.pass == all->job->pass_count)
         return;
-    all->scout = all->records;
+    all->read_ahead = all->records;
     all->fetched = all->taken;
-    all->scouting = all->scout_started = platform_start_thread(&all->scout_thread, scout, all) == 0;
+    all->reading_ahead = all->ahead_started =
+        thread_start(&all->ahead_thread, read_ahead, all) == 0;
 }
 
-static void end_scout(crew *all)
+static void end_read_ahead(read_pool *all)
 {
     pthread_mutex_lock(&all->mutex);
-    all->scouting = false;
+    all->reading_ahead = false;
     pthread_cond_signal(&all->caught_up);
     pthread_mutex_unlock(&all->mutex);
-    if (all->scout_started)
-        pthread_join(all->scout_thread, NULL);
+    if (all->ahead_started)
+        pthread_join(all->ahead_thread, NULL);
 }
 
 /* Called with the mutex held. False when nothing is left to take. */
-static bool copy_load(crew *all, size_t member)
+static bool copy_batch(read_pool *all, size_t member)
 {
-    load next;
+    read_batch next;
     if (all->status == KVK_OK)
-        note(all, walk_next(&all->records, &next));
+        keep_failure(all, walk_next(&all->records, &next));
     if (all->status != KVK_OK || next.count == 0) {
         pthread_cond_signal(&all->changed);
         return false;
@@ -93,21 +94,21 @@ static bool copy_load(crew *all, size_t member)
     all->busy_with[member] = (size_t)(next.pass - all->job->passes);
     all->taken += next.bytes;
     pthread_cond_signal(&all->caught_up);
-    /* A fault that overtook the scout would have the system read in small pages. */
+    /* A fault that overtook the read-ahead would have the system read in small pages. */
     uint64_t end = all->taken;
-    while (all->scouting && all->fetched < end)
+    while (all->reading_ahead && all->fetched < end)
         pthread_cond_wait(&all->arrived, &all->mutex);
-    bool scouted = all->fetched >= end;
+    bool prefetched = all->fetched >= end;
     pthread_mutex_unlock(&all->mutex);
 
-    bool from_disk = !scouted && fetch_load(&next);
+    bool from_disk = !prefetched && fetch_batch(&next);
     uint64_t copied = 0;
     kvk_status status = unpack(all->job, &next, &copied);
 
     pthread_mutex_lock(&all->mutex);
-    note(all, status);
+    keep_failure(all, status);
     if (from_disk)
-        start_scout(all);
+        start_read_ahead(all);
     all->copied += copied;
     all->busy_with[member] = NO_PASS;
     pthread_cond_signal(&all->changed);
@@ -116,17 +117,17 @@ static bool copy_load(crew *all, size_t member)
 
 static void *work(void *context)
 {
-    crew *all = context;
+    read_pool *all = context;
     pthread_mutex_lock(&all->mutex);
     size_t member = all->members++;
     all->busy_with[member] = NO_PASS;
-    while (copy_load(all, member))
+    while (copy_batch(all, member))
         continue;
     pthread_mutex_unlock(&all->mutex);
     return NULL;
 }
 
-static size_t passes_done(const crew *all)
+static size_t passes_done(const read_pool *all)
 {
     size_t done = all->records.pass;
     for (size_t i = 0; i < all->members; i++)
@@ -139,18 +140,19 @@ static kvk_status announce(const copy_out *job, const kvk_arrivals *arrivals, si
 {
     for (const pass *done = job->passes + from; arrivals && done < job->passes + end; done++)
         if (!arrivals->report(arrivals->context,
-                              done->lane->slots[done->slots.begin].layer->number))
+                              done->lane->layers[done->layers.begin].layer->number))
             return FAIL(KVK_CANCELLED, "the read was cancelled");
     return KVK_OK;
 }
 
 /* The calling thread's part. */
-static void lead(crew *all, bool copies, const kvk_progress *progress, const kvk_arrivals *arrivals)
+static void lead(read_pool *all, bool copies, const kvk_progress *progress,
+                 const kvk_arrivals *arrivals)
 {
     size_t announced = 0;
     uint64_t reported = 0;
     while (all->status == KVK_OK && announced < all->job->pass_count) {
-        copies = copies && copy_load(all, 0);
+        copies = copies && copy_batch(all, 0);
         if (all->status == KVK_OK && passes_done(all) == announced && all->copied == reported)
             pthread_cond_wait(&all->changed, &all->mutex);
         if (all->status != KVK_OK)
@@ -165,19 +167,19 @@ static void lead(crew *all, bool copies, const kvk_progress *progress, const kvk
             status = announce(all->job, arrivals, announced, done);
         announced = done;
         pthread_mutex_lock(&all->mutex);
-        note(all, status);
+        keep_failure(all, status);
     }
 }
 
-kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
-                     const kvk_arrivals *arrivals)
+kvk_status read_pool_run(const copy_out *job, const kvk_read_options *options,
+                         const kvk_arrivals *arrivals)
 {
-    crew all = {job,
-                PTHREAD_MUTEX_INITIALIZER,
-                PTHREAD_COND_INITIALIZER,
-                .records.job = job,
-                .caught_up = PTHREAD_COND_INITIALIZER,
-                .arrived = PTHREAD_COND_INITIALIZER};
+    read_pool all = {job,
+                     PTHREAD_MUTEX_INITIALIZER,
+                     PTHREAD_COND_INITIALIZER,
+                     .records.job = job,
+                     .caught_up = PTHREAD_COND_INITIALIZER,
+                     .arrived = PTHREAD_COND_INITIALIZER};
     uint64_t worth = job->total / BYTES_PER_THREAD;
     size_t wanted = options->threads < worth ? options->threads : (size_t)worth;
     wanted -= wanted > 0 && !arrivals;
@@ -188,7 +190,7 @@ kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
     pthread_t threads[KVK_MAX_THREADS];
     size_t started = 0;
     pthread_mutex_lock(&all.mutex);
-    while (started < wanted && platform_start_thread(&threads[started], work, &all) == 0)
+    while (started < wanted && thread_start(&threads[started], work, &all) == 0)
         started++;
     bool copies = !arrivals || started == 0;
     all.members = copies;
@@ -197,7 +199,7 @@ kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
     pthread_mutex_unlock(&all.mutex);
     while (started > 0)
         pthread_join(threads[--started], NULL);
-    end_scout(&all);
+    end_read_ahead(&all);
     pthread_setcancelstate(cancelling, &cancelling);
 
     pthread_cond_destroy(&all.arrived);

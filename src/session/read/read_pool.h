@@ -6,7 +6,7 @@
 
 /* With `arrivals`, each pass is one layer, and the calling thread reports them and copies nothing.
  */
-kvk_status crew_read(const copy_out *job, const kvk_read_options *options,
-                     const kvk_arrivals *arrivals);
+kvk_status read_pool_run(const copy_out *job, const kvk_read_options *options,
+                         const kvk_arrivals *arrivals);
 
 #endif

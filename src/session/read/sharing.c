@@ -5,35 +5,33 @@
 #include "storage/blocks/block.h"
 
 /* Adds a lane's blocks to `own`; or, given `bytes`, adds up the rows in blocks that others use. */
-static kvk_status walk_lane(txn *in, const stored_session *of, const lane *which, id_list *own,
-                            uint64_t *bytes)
+static kvk_status walk_lane(txn *in, const stored_session *session, const session_lane *lane,
+                            id_list *own, uint64_t *bytes)
 {
-    kvk_ranges held = retention_holds(&of->shape, &of->extent, which);
+    kvk_ranges held = retention_holds(&session->shape, &session->extent, lane);
     int64_t missing = kvk_ranges_size(&held);
-    key prefix = key_lane(KIND_ENTRY, lane_owner(of, which), which->number);
-    scan at;
-    TRY(scan_begin(in, &at, &prefix));
-    while (at.value.data) {
-        entry found;
+    entry_walk walk;
+    TRY(entries_begin(in, lane_owner(session, lane), lane->number, &walk));
+    while (walk.entry.block != 0) {
+        const index_entry found = walk.entry;
         uint64_t references = 0;
-        TRY(entry_parse(&at, &found));
         TRY(bytes ? block_references(in, found.block, &references) : ids_add(own, found.block));
         kvk_ranges rows = ranges_within(&held, found.positions);
         if (bytes && references > ids_count(own, found.block))
-            *bytes += (uint64_t)kvk_ranges_size(&rows) * which->bytes;
+            *bytes += (uint64_t)kvk_ranges_size(&rows) * lane->bytes;
         missing -= kvk_ranges_size(&rows);
-        TRY(scan_next(in, &at));
+        TRY(entries_next(in, &walk));
     }
     /* A damaged key can end the walk early, and then the count would be wrong. */
     return missing == 0 ? KVK_OK : FAIL_DAMAGED("an index entry");
 }
 
 /* Of a checkpoint, only the lanes that are its own, unless they are being weighed. */
-static kvk_status walk_lanes(txn *in, const stored_session *of, id_list *own, uint64_t *bytes)
+static kvk_status walk_lanes(txn *in, const stored_session *session, id_list *own, uint64_t *bytes)
 {
-    for (size_t i = 0; i < of->shape.lane_count; i++)
-        if (bytes || of->checkpoint_owner == 0 || lane_forgets(&of->shape.lanes[i]))
-            TRY(walk_lane(in, of, &of->shape.lanes[i], own, bytes));
+    for (size_t i = 0; i < session->shape.lane_count; i++)
+        if (bytes || session->checkpoint_owner == 0 || lane_forgets(&session->shape.lanes[i]))
+            TRY(walk_lane(in, session, &session->shape.lanes[i], own, bytes));
     return KVK_OK;
 }
 

@@ -3,11 +3,11 @@
 #include "base/ranges.h"
 #include "core/layout.h"
 #include "core/model.h"
-#include "session/check/salvage.h"
 #include "session/digest.h"
-#include "session/lookup.h"
 #include "storage/env/processes.h"
+#include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
+#include "storage/index/salvage.h"
 #include "storage/index/spans.h"
 
 #include <stdlib.h>
@@ -93,14 +93,14 @@ kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process *const *
 
 static kvk_session describe(const stored_session *stored)
 {
-    const shape *of = &stored->shape;
+    const session_shape *shape = &stored->shape;
     const extent *at = &stored->extent;
     kvk_session public = {
-        .model = of->model,
-        .layout = of->layout,
-        .tensor_count = of->tensor_count,
-        .state_count = of->state_count,
-        .seq_len = retention_seq_len(of, at),
+        .model = shape->model,
+        .layout = shape->layout,
+        .tensor_count = shape->tensor_count,
+        .state_count = shape->state_count,
+        .seq_len = retention_seq_len(shape, at),
         .position = at->position,
         .revision = stored->header.revision,
         .epoch = stored->header.epoch,
@@ -108,16 +108,16 @@ static kvk_session describe(const stored_session *stored)
         .inexact_from = at->inexact_from,
         .state_position = at->state_position,
         .resume_position =
-            of->state_count == 0
+            shape->state_count == 0
                 ? at->position
-                : retention_nearest_resume(of, at, &stored->checkpoints, at->position + 1),
+                : retention_nearest_resume(shape, at, &stored->checkpoints, at->position + 1),
         .history = {.kept = at->kept, .digest_end = stored->header.digest_end},
         .has_ids = at->has_ids,
-        .bytes = retention_bytes(of, at) + stored->header.metadata.bytes,
+        .bytes = retention_bytes(shape, at) + stored->header.metadata.bytes,
         .created_ms = stored->header.created_ms,
         .changed_ms = stored->header.changed_ms,
         .used_ms = stored->header.used_ms,
-        .scope = of->scope,
+        .scope = shape->scope,
         .pinned = (stored->header.flags & SESSION_PINNED) != 0,
         .unnamed = (stored->header.flags & SESSION_UNNAMED) != 0,
         .checkpoint_count = stored->checkpoints.count,
@@ -127,12 +127,12 @@ static kvk_session describe(const stored_session *stored)
     return public;
 }
 
-static kvk_status show(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+static kvk_status show(kvk_snapshot *snapshot, const stored_session *session, const char *name,
                        const kvk_session **shown)
 {
     found_session *found = NULL;
     ALLOC(&snapshot->memory, found, 1);
-    *found = (found_session){describe(of), snapshot, *of};
+    *found = (found_session){describe(session), snapshot, *session};
     TRY(arena_text(&snapshot->memory, name, strlen(name), &found->public.name));
     *shown = &found->public;
     return KVK_OK;
@@ -150,17 +150,17 @@ kvk_status kvk_find(kvk_snapshot *snapshot, const char *name, const kvk_session 
     return show(snapshot, &found, name, session);
 }
 
-kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *session, const char *name,
                             int64_t position, const kvk_session **shown)
 {
     stored_session then;
     kvk_span last;
-    TRY(error_in_session(session_as_at(of, position, &then), name));
+    TRY(error_in_session(session_as_at(session, position, &then), name));
     while (then.checkpoints.count > 0 &&
            then.checkpoints.at[then.checkpoints.count - 1].position > position)
         then.checkpoints.count--;
     digest_rewind(&then);
-    TRY(error_in_session(spans_find(&snapshot->txn, of, position, &last), name));
+    TRY(error_in_session(spans_find(&snapshot->txn, session, position, &last), name));
     if (last.positions.begin < position && position < last.positions.end)
         retention_mark_inexact(&then.extent, last.positions.begin);
     return show(snapshot, &then, name, shown);

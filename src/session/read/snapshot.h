@@ -30,7 +30,7 @@ static inline kvk_status found_from(const kvk_session *public, const found_sessi
 kvk_status snapshot_check(const kvk_snapshot *snapshot);
 
 /* Describes a session, whose checkpoints are loaded, as it was at `position`. */
-kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *of, const char *name,
+kvk_status snapshot_show_at(kvk_snapshot *snapshot, const stored_session *session, const char *name,
                             int64_t position, const kvk_session **shown);
 
 #endif

@@ -1,5 +1,5 @@
-/* Memory is read once. Checking brings a stretch into the processor's cache, and copying takes it
- * from there. While one stretch is copied the next is checked, in the same loop, so that reading
+/* Memory is read once. Checking brings a run into the processor's cache, and copying takes it
+ * from there. While one run is copied the next is checked, in the same loop, so that reading
  * and writing overlap. */
 #include "session/read/unpack.h"
 
@@ -15,25 +15,25 @@
 
 /* One layer of consecutive records. It makes long lines in the destination, even if each record
  * holds a single token. */
-typedef struct stretch {
-    const parcel *first, *end;
-    size_t layer; /* within their part */
-    const uint8_t *sections[LOAD_RECORDS];
-} stretch;
+typedef struct layer_run {
+    const read_item *first, *end;
+    size_t layer; /* within their group */
+    const uint8_t *sections[BATCH_RECORDS];
+} layer_run;
 
-static const slot *slot_of(const stretch *of)
+static const lane_layer *layer_of(const layer_run *run)
 {
-    return &of->first->seen.record.part.slots[of->layer];
+    return &run->first->seen.record.group.layers[run->layer];
 }
 
-static size_t section_bytes(const stretch *of, const parcel *in)
+static size_t section_bytes(const layer_run *run, const read_item *in)
 {
-    return layer_section_bytes(slot_of(of), range_size(in->seen.record.rows));
+    return layer_section_bytes(layer_of(run), range_size(in->seen.record.rows));
 }
 
-static void begin_group(const load *records, stretch *at)
+static void begin_records(const read_batch *records, layer_run *at)
 {
-    const record *first = &(at->first = at->end)->seen.record;
+    const block_record *first = &(at->first = at->end)->seen.record;
     int64_t most_rows = max64((int64_t)(RECORD_TARGET / records->pass->lane->widest), 1);
     at->layer = 0;
     do
@@ -44,24 +44,25 @@ static void begin_group(const load *records, stretch *at)
            at->end->seen.record.rows.end - first->rows.begin <= most_rows);
 }
 
-static bool is_wanted(const copy_out *job, const load *records, const stretch *at)
+static bool is_wanted(const copy_out *job, const read_batch *records, const layer_run *at)
 {
-    int64_t index = slot_of(at) - records->pass->lane->slots;
-    return slot_of(at) >= at->first->first && index < records->pass->slots.end &&
-           copy_wants(job, slot_of(at));
+    int64_t index = layer_of(at) - records->pass->lane->layers;
+    return layer_of(at) >= at->first->first && index < records->pass->layers.end &&
+           copy_wants(job, layer_of(at));
 }
 
-/* Starts from one that has only its `end`, at the load's first parcel. */
-static bool next_stretch(const copy_out *job, const load *records, stretch *at)
+/* Starts from one that has only its `end`, at the batch's first item. */
+static bool next_layer_run(const copy_out *job, const read_batch *records, layer_run *at)
 {
     do {
-        if (at->first && at->layer + 1 < at->first->seen.record.part.count &&
-            slot_of(at) + 1 - records->pass->lane->slots < records->pass->slots.end) {
-            for (const parcel *in = at->first; in < at->end; in++)
-                at->sections[in - at->first] += section_bytes(at, in);
+        if (at->first && at->layer + 1 < at->first->seen.record.group.count &&
+            layer_of(at) + 1 - records->pass->lane->layers < records->pass->layers.end) {
+            for (const read_item *in = at->first; in < at->end; in++)
+                at->sections[in - at->first] =
+                    record_next_section(&in->seen.record, at->layer, at->sections[in - at->first]);
             at->layer++;
         } else if (at->end < records->at + records->count) {
-            begin_group(records, at);
+            begin_records(records, at);
         } else {
             return false;
         }
@@ -71,24 +72,24 @@ static bool next_stretch(const copy_out *job, const load *records, stretch *at)
 
 typedef struct checker {
     vector_sum sum; /* first, so that its pointer leads here */
-    const stretch *of;
-    const parcel *in; /* the stretch's end once all is sound */
-    bool summing;     /* that record's section */
+    const layer_run *run;
+    const read_item *in; /* the run's end once all is sound */
+    bool summing;        /* that record's section */
     bool failed;
 } checker;
 
-static const uint8_t *section_of(const checker *check, const parcel *in)
+static const uint8_t *section_of(const checker *check, const read_item *in)
 {
-    return check->of->sections[in - check->of->first];
+    return check->run->sections[in - check->run->first];
 }
 
 static void check_section(checker *check)
 {
     uint64_t hash = check->summing ? vector_sum_end(&check->sum)
                                    : hash_bytes(section_of(check, check->in),
-                                                section_bytes(check->of, check->in));
+                                                section_bytes(check->run, check->in));
     check->summing = false;
-    check->failed = !record_layer_has_hash(&check->in->seen.record, check->of->layer, hash);
+    check->failed = !record_layer_has_hash(&check->in->seen.record, check->run->layer, hash);
     check->in += !check->failed;
 }
 
@@ -98,12 +99,12 @@ static void supply(vector_sum *sum)
     checker *check = (checker *)sum;
     if (check->summing)
         check_section(check);
-    const parcel *in = check->in;
-    if (check->failed || in == check->of->end) {
+    const read_item *in = check->in;
+    if (check->failed || in == check->run->end) {
         sum->runs_dry = NULL;
         return;
     }
-    size_t size = section_bytes(check->of, in);
+    size_t size = section_bytes(check->run, in);
     if (size <= VECTOR_SUM_ABOVE) {
         check_section(check);
         return;
@@ -112,72 +113,68 @@ static void supply(vector_sum *sum)
     check->summing = true;
     /* The processor cannot guess where another record lies. */
     size_t later = size <= AHEAD_AMONG ? AHEAD_AMONG / size : 0;
-    sum->upcoming = later > 0 && later < (size_t)(check->of->end - in)
+    sum->upcoming = later > 0 && later < (size_t)(check->run->end - in)
                         ? (uintptr_t)section_of(check, in + later)
                         : (uintptr_t)sum->bytes + AHEAD_WITHIN;
 }
 
-static void check_begin(checker *check, const stretch *of, bool needed)
+static void check_begin(checker *check, const layer_run *run, bool needed)
 {
-    *check = (checker){.sum.runs_dry = supply, .of = of, .in = needed ? of->first : of->end};
+    *check = (checker){.sum.runs_dry = supply, .run = run, .in = needed ? run->first : run->end};
 }
 
-static kvk_status check_finish(checker *check, const copy_out *job, const lane *from)
+static kvk_status check_finish(checker *check, const copy_out *job, const session_lane *from)
 {
-    while (check->in < check->of->end && !check->failed)
+    while (check->in < check->run->end && !check->failed)
         check_section(check);
     if (!check->failed)
         return KVK_OK;
-    const sighting *seen = &check->in->seen;
-    return record_fail_damaged(&job->session->shape, from, slot_of(check->of),
+    const record_ref *seen = &check->in->seen;
+    return record_fail_damaged(&job->session->shape, from, layer_of(check->run),
                                range_shift(seen->record.rows, seen->origin));
 }
 
-static kvk_status finite_check(const stretch *from, size_t tensor, const packed_rows *runs)
+static kvk_status finite_check(const layer_run *from, size_t tensor, const packed_rows *runs)
 {
-    const slot *of = slot_of(from);
-    for (const parcel *in = from->first; in < from->end; in++, runs++)
-        if (!finite_bytes(of->layer->tensors[tensor].dtype, runs->data,
-                          runs->rows * of->row_bytes[tensor]))
+    const lane_layer *member = layer_of(from);
+    for (const read_item *in = from->first; in < from->end; in++, runs++)
+        if (!finite_bytes(member->layer->tensors[tensor].dtype, runs->data,
+                          runs->rows * member->row_bytes[tensor]))
             return FAIL(KVK_DAMAGED,
                         "layer %" PRIu32 " holds a NaN or an infinity within positions %s; "
                         "compute them again",
-                        of->layer->number, range_describe(in->seen.positions).text);
+                        member->layer->number, range_describe(in->seen.positions).text);
     return KVK_OK;
 }
 
-static kvk_status copy_stretch(const copy_out *job, const stretch *from, vector_sum *sum,
-                               uint64_t *copied)
+static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, vector_sum *sum,
+                                 uint64_t *copied)
 {
-    const slot *of = slot_of(from);
+    const lane_layer *member = layer_of(from);
     size_t count = (size_t)(from->end - from->first);
-    packed_rows runs[LOAD_RECORDS];
-    size_t offsets[LOAD_RECORDS];
-    memset(offsets, 0, count * sizeof *offsets);
+    packed_rows runs[BATCH_RECORDS];
     uint64_t rows =
         (uint64_t)(from->end[-1].seen.positions.end - from->first->seen.positions.begin);
-    for (size_t t = 0; t < of->layer->tensor_count; t++) {
+    for (size_t t = 0; t < member->layer->tensor_count; t++) {
         for (size_t i = 0; i < count; i++) {
-            const sighting *seen = &from->first[i].seen;
-            int64_t skipped = seen->positions.begin - seen->origin - seen->record.rows.begin;
-            runs[i] =
-                (packed_rows){from->sections[i] + offsets[i] + of->row_bytes[t] * (uint64_t)skipped,
-                              (size_t)range_size(seen->positions)};
-            offsets[i] += tensor_section_bytes(of, t, range_size(seen->record.rows));
+            const record_ref *seen = &from->first[i].seen;
+            runs[i] = (packed_rows){record_row(&seen->record, from->layer, from->sections[i], t,
+                                               seen->positions.begin - seen->origin),
+                                    (size_t)range_size(seen->positions)};
         }
-        const kvk_output *to = copy_output(job, of, t);
+        const kvk_output *to = copy_output(job, member, t);
         if (!to && !job->checks_only)
             continue;
-        *copied += rows * of->row_bytes[t];
+        *copied += rows * member->row_bytes[t];
         if (job->finite_only)
             TRY(finite_check(from, t, runs));
         if (!to)
             continue;
-        if (recast_needed(&of->layer->tensors[t], to)) {
-            recast_scatter(&of->layer->tensors[t], runs, count, to, from->first->to_row);
+        if (recast_needed(&member->layer->tensors[t], to)) {
+            recast_scatter(&member->layer->tensors[t], runs, count, to, from->first->to_row);
             continue;
         }
-        grid layout = grid_of(&of->layer->tensors[t], of->row_bytes[t], to->token_stride,
+        grid layout = grid_of(&member->layer->tensors[t], member->row_bytes[t], to->token_stride,
                               to->head_stride, to->element_stride);
         grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
                      job->total >= STREAM_THRESHOLD ? sum : NULL);
@@ -185,25 +182,25 @@ static kvk_status copy_stretch(const copy_out *job, const stretch *from, vector_
     return KVK_OK;
 }
 
-static kvk_status copy_stretches(const copy_out *job, const load *records, uint64_t *copied)
+static kvk_status copy_layer_runs(const copy_out *job, const read_batch *records, uint64_t *copied)
 {
-    stretch checked, next;
+    layer_run checked, next;
     checker check;
     next.first = NULL;
     next.end = records->at;
-    bool more = next_stretch(job, records, &next);
+    bool more = next_layer_run(job, records, &next);
     check_begin(&check, &next, more && !job->skip_checksums);
     while (more) {
         TRY(check_finish(&check, job, records->pass->lane));
         checked = next;
-        more = next_stretch(job, records, &next);
+        more = next_layer_run(job, records, &next);
         check_begin(&check, &next, more && !job->skip_checksums);
-        TRY(copy_stretch(job, &checked, &check.sum, copied));
+        TRY(copy_layer_run(job, &checked, &check.sum, copied));
     }
     return KVK_OK;
 }
 
-kvk_status unpack(const copy_out *job, load *records, uint64_t *copied)
+kvk_status unpack(const copy_out *job, read_batch *records, uint64_t *copied)
 {
     lane_place place = {.session = job->session, .lane = records->pass->lane};
     for (size_t i = 0; i < records->count; i++)
@@ -211,7 +208,7 @@ kvk_status unpack(const copy_out *job, load *records, uint64_t *copied)
     for (size_t i = 0; i < records->count; i++)
         TRY(lane_open_record(&place, records->at[i].first, &records->at[i].seen));
     uint64_t unwanted = 0;
-    kvk_status status = copy_stretches(job, records, copied ? copied : &unwanted);
+    kvk_status status = copy_layer_runs(job, records, copied ? copied : &unwanted);
     if (job->total >= STREAM_THRESHOLD)
         grid_finish();
     return status;

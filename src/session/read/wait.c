@@ -1,7 +1,7 @@
 /* Waiting for a change. Looking costs two microseconds, and needs nothing from writers: no step
  * pays for a wake-up, and a user who may only read can wait too. */
 #include "base/ranges.h"
-#include "session/lookup.h"
+#include "storage/index/lookup.h"
 #include "storage/platform.h"
 
 #define FIRST_PAUSE_US 50

@@ -5,22 +5,22 @@
 #include "session/read/copy_out.h"
 #include "storage/blocks/lane.h"
 
-#define LOAD_RECORDS 64
+#define BATCH_RECORDS 64
 
 /* A record, and where its rows go. */
-typedef struct parcel {
-    sighting seen;
-    const slot *first; /* of those in it that are wanted */
+typedef struct read_item {
+    record_ref seen;
+    const lane_layer *first; /* of those in it that are wanted */
     int64_t to_row;
-} parcel;
+} read_item;
 
 /* A few MiB of one pass: what a thread takes at a time. */
-typedef struct load {
+typedef struct read_batch {
     const pass *pass;
     size_t count;
     uint64_t bytes; /* of the records, whole */
-    parcel at[LOAD_RECORDS];
-} load;
+    read_item at[BATCH_RECORDS];
+} read_batch;
 
 /* Set the job and zero the rest. A copy goes on by itself. */
 typedef struct walk {
@@ -31,11 +31,11 @@ typedef struct walk {
     int64_t to_row; /* of rest.begin */
     lane_place place;
     kvk_range piece; /* of `rest`, what the entry has */
-    int64_t slot;    /* the first that is wanted of the part being walked */
-    kvk_range left;  /* of the piece, in that part */
+    int64_t layer;   /* the first that is wanted of the group being walked */
+    kvk_range left;  /* of the piece, in that group */
 } walk;
 
-/* At the end, the load is empty. */
-kvk_status walk_next(walk *records, load *next);
+/* At the end, the batch is empty. */
+kvk_status walk_next(walk *records, read_batch *next);
 
 #endif

@@ -6,7 +6,7 @@
 
 /* Lowers *position to where the ids and spans of the two are first not known to be equal. Tokens
  * that the session has evicted agree only all together, by their digest. */
-kvk_status agree_up_to(txn *in, const stored_session *of, const kvk_prompt *prompt,
+kvk_status agree_up_to(txn *in, const stored_session *session, const kvk_prompt *prompt,
                        int64_t *position);
 
 #endif

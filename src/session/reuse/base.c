@@ -8,15 +8,15 @@
 #define NEWEST_TOKENS 1024
 #define HASH_BITS (~UINT64_C(0xff))
 
-kvk_base base_of(const stored_session *of, const char *name)
+kvk_base base_of(const stored_session *session, const char *name)
 {
-    kvk_base made = {.position = of->extent.position};
-    (void)snprintf(made.session, sizeof made.session, "%s", name);
-    made.opaque[BASE_ID] = of->id;
-    made.opaque[BASE_EPOCH] = (uint64_t)of->header.epoch;
-    if (of->extent.inexact_from != KVK_UNSET)
-        made.opaque[BASE_INEXACT] = (uint64_t)retention_exact_front(&of->extent) + 1;
-    return made;
+    kvk_base base = {.position = session->extent.position};
+    (void)snprintf(base.session, sizeof base.session, "%s", name);
+    base.opaque[BASE_ID] = session->id;
+    base.opaque[BASE_EPOCH] = (uint64_t)session->header.epoch;
+    if (session->extent.inexact_from != KVK_UNSET)
+        base.opaque[BASE_INEXACT] = (uint64_t)retention_exact_front(&session->extent) + 1;
+    return base;
 }
 
 static uint64_t tokens_hash(const kvk_prompt *prompt, int64_t end, bool whole)

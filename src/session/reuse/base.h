@@ -21,7 +21,7 @@ enum {
     BASE_LASTING = BASE_WARY | BASE_FINITE /* these pass from one save to the next */
 };
 
-kvk_base base_of(const stored_session *of, const char *name);
+kvk_base base_of(const stored_session *session, const char *name);
 
 /* Ties a base to the prompt's tokens before it. A save of a few tokens cannot afford `whole`. */
 void base_sign(kvk_base *base, const kvk_prompt *prompt, bool whole);

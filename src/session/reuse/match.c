@@ -3,9 +3,9 @@
 #include "base/ranges.h"
 #include "core/layout.h"
 #include "core/model.h"
-#include "session/lookup.h"
 #include "session/prefixes.h"
 #include "session/reuse/agree.h"
+#include "storage/index/lookup.h"
 #include "storage/index/spans.h"
 
 #include <stdarg.h>
@@ -52,11 +52,11 @@ static int64_t outside_spans(const kvk_prompt *prompt, int64_t position)
 }
 
 /* The highest position up to `limit`, and in no span, from which a session can go on. */
-static int64_t resumable(const stored_session *of, const kvk_prompt *prompt, int64_t limit)
+static int64_t resumable(const stored_session *session, const kvk_prompt *prompt, int64_t limit)
 {
     for (;;) {
-        int64_t position =
-            retention_nearest_resume(&of->shape, &of->extent, &of->checkpoints, limit + 1);
+        int64_t position = retention_nearest_resume(&session->shape, &session->extent,
+                                                    &session->checkpoints, limit + 1);
         limit = outside_spans(prompt, position);
         if (limit == position)
             return position;
@@ -147,18 +147,18 @@ static kvk_status name_of(txn *in, arena *memory, match *found)
 /* The index only proposes: its words and its identities are hashes, and it knows no probes. */
 static kvk_status confirm(txn *in, const kvk_prompt *prompt, arena *memory, match *proposed)
 {
-    stored_session *of = &proposed->session;
+    stored_session *session = &proposed->session;
     TRY(name_of(in, memory, proposed));
     if (!proposed->name)
         return FAIL_INDEX();
-    TRY(error_in_session(session_load_all(in, memory, of), proposed->name));
-    if (strcmp(of->shape.scope, prompt->scope) != 0)
+    TRY(error_in_session(session_load_all(in, memory, session), proposed->name));
+    if (strcmp(session->shape.scope, prompt->scope) != 0)
         return FAIL(KVK_WRONG_MODEL, "what is stored has another scope");
-    if (shape_compare(&of->shape, NULL, prompt->model, prompt->layout) != KVK_OK)
+    if (shape_compare(&session->shape, NULL, prompt->model, prompt->layout) != KVK_OK)
         return error_in_session(KVK_WRONG_MODEL, proposed->name);
-    int64_t agreed = min64(proposed->position, retention_exact_front(&of->extent));
-    TRY(error_in_session(agree_up_to(in, of, prompt, &agreed), proposed->name));
-    proposed->position = resumable(of, prompt, agreed);
+    int64_t agreed = min64(proposed->position, retention_exact_front(&session->extent));
+    TRY(error_in_session(agree_up_to(in, session, prompt, &agreed), proposed->name));
+    proposed->position = resumable(session, prompt, agreed);
     return KVK_OK;
 }
 
@@ -206,7 +206,7 @@ static kvk_status match_in_trie(txn *in, const kvk_prompt *prompt, trie_query qu
 kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
                      arena *memory, match *found)
 {
-    shape wanted = {.identity = model_identity(prompt->model, prompt->scope)};
+    session_shape wanted = {.identity = model_identity(prompt->model, prompt->scope)};
     if (prompt->layout)
         TRY(shape_make(prompt->scope, prompt->model, prompt->layout, memory, &wanted));
     limit = outside_spans(prompt, limit);

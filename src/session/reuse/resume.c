@@ -24,13 +24,13 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
                               const kvk_loader *loader, const kvk_reuse **reuse)
 {
     kvk_prompt prompt;
-    kvk_reuse *made = NULL;
+    kvk_reuse *result = NULL;
     const kvk_session *shown = NULL;
     rejections passed = {0};
     match found;
     uint64_t flags = snapshot->options.finite_only ? BASE_FINITE : 0U;
     TRY(prompt_take(given, &prompt));
-    ALLOC(&snapshot->memory, made, 1);
+    ALLOC(&snapshot->memory, result, 1);
     for (;;) {
         TRY(match_best(&snapshot->txn, &prompt, max64(prompt.count - spared, 0), &passed,
                        &snapshot->memory, &found));
@@ -40,15 +40,15 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         TRY(match_reject(&passed, &found, status, &snapshot->memory));
         flags |= status == KVK_WRONG_MODEL || (loader && status == KVK_DAMAGED) ? BASE_WARY : 0U;
     }
-    *made = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
+    *result = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
-        made->session = shown;
-        made->base = base_of(&((const found_session *)shown)->stored, found.name);
-        base_sign(&made->base, &prompt, true);
+        result->session = shown;
+        result->base = base_of(&((const found_session *)shown)->stored, found.name);
+        base_sign(&result->base, &prompt, true);
     }
-    made->base.opaque[BASE_FLAGS] |=
+    result->base.opaque[BASE_FLAGS] |=
         flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);
-    *reuse = made;
+    *reuse = result;
     return KVK_OK;
 }
 

@@ -2,12 +2,12 @@
 #include "base/ranges.h"
 #include "core/model.h"
 #include "session/check/derived.h"
-#include "session/lookup.h"
 #include "session/reuse/agree.h"
 #include "session/reuse/base.h"
 #include "session/reuse/soundness.h"
 #include "session/write/append.h"
 #include "session/write/continuity.h"
+#include "storage/index/lookup.h"
 
 /* A search costs what the prompt is long, so a save of far fewer tokens does without. */
 #define SEARCH_RATIO 64
@@ -29,27 +29,27 @@ static bool is_own(const kvk_prompt *prompt, const match *found)
 static kvk_status find_base(txn *in, const save *work, arena *memory, match *found)
 {
     const kvk_prompt *prompt = &work->prompt;
-    stored_session *of = &found->session;
+    stored_session *session = &found->session;
     int64_t position = work->base.position;
     listing filed = {0};
     *found = (match){.session.id = work->base.opaque[BASE_ID]};
     if (position > 0)
-        TRY(catalog_find(in, of->id, &filed));
+        TRY(catalog_find(in, session->id, &filed));
     if (filed.id == 0)
         return KVK_OK;
     TRY(arena_text(memory, filed.name, strlen(filed.name), &found->name));
-    TRY(error_in_session(session_load_all(in, memory, of), found->name));
-    if ((uint64_t)of->header.epoch != work->base.opaque[BASE_EPOCH])
+    TRY(error_in_session(session_load_all(in, memory, session), found->name));
+    if ((uint64_t)session->header.epoch != work->base.opaque[BASE_EPOCH])
         return KVK_OK;
-    TRY(error_in_session(shape_compare(&of->shape, prompt->scope, prompt->model, prompt->layout),
-                         found->name));
+    TRY(error_in_session(
+        shape_compare(&session->shape, prompt->scope, prompt->model, prompt->layout), found->name));
     /* A trim keeps the epoch, but only the trimmed conversation itself asked to lose its front. */
     if (!is_own(prompt, found) && !work->base.opaque[BASE_INEXACT] &&
-        retention_exact_front(&of->extent) < position)
+        retention_exact_front(&session->extent) < position)
         return KVK_OK;
-    if (position == of->extent.position ||
-        position ==
-            retention_nearest_resume(&of->shape, &of->extent, &of->checkpoints, position + 1))
+    if (position == session->extent.position ||
+        position == retention_nearest_resume(&session->shape, &session->extent,
+                                             &session->checkpoints, position + 1))
         found->position = position;
     return KVK_OK;
 }
@@ -90,11 +90,11 @@ static kvk_status fail_base_gone(const save *work, const char *cause)
 }
 
 /* Rows that were computed on an inexact base belong on that base alone. */
-static kvk_status find_contents(txn *in, save *work, plan *made, match *found)
+static kvk_status find_contents(txn *in, save *work, update_plan *plan, match *found)
 {
-    const kvk_update *update = &made->update;
+    const kvk_update *update = &plan->update;
     const kvk_prompt *prompt = &work->prompt;
-    TRY(find_base(in, work, made->memory, found));
+    TRY(find_base(in, work, plan->memory, found));
     bool gone = found->position != work->base.position;
     /* Moving to another session's longer prefix would cost a conversation its checkpoints. */
     bool keeps_own = is_own(prompt, found) && found->session.checkpoints.count > 0;
@@ -103,147 +103,148 @@ static kvk_status find_contents(txn *in, save *work, plan *made, match *found)
     if (!work->base.opaque[BASE_INEXACT] && !wary && (gone || worth_it)) {
         int64_t exact = update->inexact_from == KVK_UNSET ? prompt->count : update->inexact_from;
         match other;
-        TRY(find_longer(in, work, min64(exact, prompt->count), found, made->memory, &other));
+        TRY(find_longer(in, work, min64(exact, prompt->count), found, plan->memory, &other));
         if (other.position > 0) {
             *found = other;
-            made->update.rewind_to = other.position;
+            plan->update.rewind_to = other.position;
         }
     }
     if (found->position < work->base.position)
         return fail_base_gone(work, "they are no longer stored");
     if (found->position == 0) {
         found->session = (stored_session){.extent = EXTENT_EMPTY};
-        return shape_make(prompt->scope, prompt->model, prompt->layout, made->memory,
+        return shape_make(prompt->scope, prompt->model, prompt->layout, plan->memory,
                           &found->session.shape);
     }
     if (found->position < found->session.extent.position)
-        made->update.rewind_to = found->position;
+        plan->update.rewind_to = found->position;
     return KVK_OK;
 }
 
 /* Leaves out of the update what the contents have already. */
-static void skip_known(const save *work, int64_t known, plan *made)
+static void skip_known(const save *work, int64_t known, update_plan *plan)
 {
-    kvk_update *update = &made->update;
+    kvk_update *update = &plan->update;
     size_t spans = spans_before(work->prompt.spans, work->prompt.span_count, known);
-    made->skipped = known - work->base.position;
-    update->tokens -= made->skipped;
+    plan->skipped = known - work->base.position;
+    update->tokens -= plan->skipped;
     update->ids = work->prompt.ids + known;
     update->span_count = work->prompt.span_count - spans;
     update->spans = update->span_count > 0 ? work->prompt.spans + spans : NULL;
     int64_t state =
         update->state_position == KVK_UNSET ? work->prompt.count : update->state_position;
-    if (made->skipped > 0 && state <= known) {
+    if (plan->skipped > 0 && state <= known) {
         update->state = NULL;
         update->state_position = KVK_UNSET;
     }
 }
 
 /* Whether a session holds tokens that the prompt does not begin with. */
-static kvk_status would_lose_tokens(txn *in, const save *work, const stored_session *of,
-                                    const plan *made, bool *loses)
+static kvk_status would_lose_tokens(txn *in, const save *work, const stored_session *session,
+                                    const update_plan *plan, bool *loses)
 {
-    int64_t agreed = min64(work->prompt.count, of->extent.position);
+    int64_t agreed = min64(work->prompt.count, session->extent.position);
     *loses = false;
-    if ((made->update.flags & KVK_REPLACE) || work->afresh)
+    if ((plan->update.flags & KVK_REPLACE) || work->afresh)
         return KVK_OK;
-    TRY(agree_up_to(in, of, &work->prompt, &agreed));
-    *loses = agreed < of->extent.position;
+    TRY(agree_up_to(in, session, &work->prompt, &agreed));
+    *loses = agreed < session->extent.position;
     return KVK_OK;
 }
 
 /* Loads the session that is to give up its contents. */
-static kvk_status load_former(txn *in, const save *work, uint64_t id, plan *made)
+static kvk_status load_former(txn *in, const save *work, uint64_t id, update_plan *plan)
 {
     const kvk_prompt *prompt = &work->prompt;
-    ALLOC(made->memory, made->former, 1);
-    made->former->id = id;
-    TRY(header_load(in, made->former));
-    kvk_status status = session_load(in, made->memory, made->former);
+    ALLOC(plan->memory, plan->former, 1);
+    plan->former->id = id;
+    TRY(header_load(in, plan->former));
+    kvk_status status = session_load(in, plan->memory, plan->former);
     if (status != KVK_OK)
         return status == KVK_DAMAGED && work->afresh ? KVK_OK : status;
-    bool may_differ = (made->update.flags & KVK_REPLACE) != 0;
-    TRY(shape_compare(&made->former->shape, prompt->scope, may_differ ? NULL : prompt->model,
+    bool may_differ = (plan->update.flags & KVK_REPLACE) != 0;
+    TRY(shape_compare(&plan->former->shape, prompt->scope, may_differ ? NULL : prompt->model,
                       may_differ ? NULL : prompt->layout));
-    return work->afresh ? KVK_OK : checkpoints_load(in, made->memory, made->former);
+    return work->afresh ? KVK_OK : checkpoints_load(in, plan->memory, plan->former);
 }
 
-static kvk_status start_with_name(txn *in, const save *work, plan *made)
+static kvk_status start_with_name(txn *in, const save *work, update_plan *plan)
 {
     const kvk_prompt *prompt = &work->prompt;
     uint64_t id = 0;
     TRY(name_find(in, prompt->session, &id));
     if (id == 0) {
-        made->approach = CREATE;
-        return expectations_check(&made->update, false, &(stored_session){0});
+        plan->approach = CREATE;
+        return expectations_check(&plan->update, false, &(stored_session){0});
     }
-    const stored_session *target = &made->session;
-    made->approach = id == target->id ? IN_PLACE : REFILL;
-    if (made->approach == REFILL) {
-        TRY(load_former(in, work, id, made));
-        target = made->former;
+    const stored_session *target = &plan->session;
+    plan->approach = id == target->id ? IN_PLACE : REFILL;
+    if (plan->approach == REFILL) {
+        TRY(load_former(in, work, id, plan));
+        target = plan->former;
     }
-    TRY(expectations_check(&made->update, true, target));
-    if (made->approach == IN_PLACE && made->update.rewind_to == KVK_UNSET)
+    TRY(expectations_check(&plan->update, true, target));
+    if (plan->approach == IN_PLACE && plan->update.rewind_to == KVK_UNSET)
         return KVK_OK;
-    return would_lose_tokens(in, work, target, made, &made->backs_up);
+    return would_lose_tokens(in, work, target, plan, &plan->backs_up);
 }
 
 /* A stateless client sends its whole conversation each turn, and should not leave a session
  * behind each time. */
-static void start_without_name(const save *work, int64_t known, plan *made)
+static void start_without_name(const save *work, int64_t known, update_plan *plan)
 {
-    const kvk_update *update = &made->update;
-    const stored_session *of = &made->session;
-    bool own = (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == of->id;
+    const kvk_update *update = &plan->update;
+    const stored_session *session = &plan->session;
+    bool own =
+        (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == session->id;
     bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
     bool plain = !evicts && !update->state && update->metadata_count == 0 &&
                  !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
-    made->approach = CREATE;
-    if (of->id != 0 && update->tokens == 0 && plain) {
-        made->approach = REUSE;
-    } else if ((of->header.flags & SESSION_UNNAMED) && known == of->extent.position &&
+    plan->approach = CREATE;
+    if (session->id != 0 && update->tokens == 0 && plain) {
+        plan->approach = REUSE;
+    } else if ((session->header.flags & SESSION_UNNAMED) && known == session->extent.position &&
                (own || !evicts)) {
-        made->approach = IN_PLACE;
-        made->checkpoints_first = !own;
+        plan->approach = IN_PLACE;
+        plan->checkpoints_first = !own;
     }
 }
 
 /* Of a session whose name or header is damaged, nothing can be kept. */
-static kvk_status start_over_unreadable(plan *made)
+static kvk_status start_over_unreadable(update_plan *plan)
 {
-    const kvk_update *update = &made->update;
+    const kvk_update *update = &plan->update;
     if (update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET)
         return KVK_DAMAGED;
-    made->approach = CREATE;
-    made->former = NULL;
-    made->replaces = true;
-    return expectations_check(update, true, &made->session);
+    plan->approach = CREATE;
+    plan->former = NULL;
+    plan->replaces = true;
+    return expectations_check(update, true, &plan->session);
 }
 
-static kvk_status start_save(txn *in, void *context, plan *made)
+static kvk_status start_save(txn *in, void *context, update_plan *plan)
 {
     save *work = context;
     match found;
-    TRY(find_contents(in, work, made, &found));
-    made->session = found.session;
-    skip_known(work, found.position, made);
+    TRY(find_contents(in, work, plan, &found));
+    plan->session = found.session;
+    skip_known(work, found.position, plan);
     if (work->prompt.session) {
-        kvk_status status = start_with_name(in, work, made);
+        kvk_status status = start_with_name(in, work, plan);
         if (status == KVK_DAMAGED && work->afresh)
-            status = start_over_unreadable(made);
-        TRY(error_in_plan(status, made));
+            status = start_over_unreadable(plan);
+        TRY(error_in_plan(status, plan));
     } else {
-        start_without_name(work, found.position, made);
+        start_without_name(work, found.position, plan);
     }
     /* Another conversation's sinks are no part of the prefix. */
-    bool whole = retention_exact_front(&made->session.extent) >= found.position;
-    if (made->approach != IN_PLACE && made->update.sinks == KVK_UNSET && whole)
-        made->update.sinks = made->former ? made->former->extent.sinks : 0;
+    bool whole = retention_exact_front(&plan->session.extent) >= found.position;
+    if (plan->approach != IN_PLACE && plan->update.sinks == KVK_UNSET && whole)
+        plan->update.sinks = plan->former ? plan->former->extent.sinks : 0;
     return KVK_OK;
 }
 
-static kvk_status finish_save(txn *in, void *context, const plan *applied)
+static kvk_status finish_save(txn *in, void *context, const update_plan *applied)
 {
     save *work = context;
     bool needed =

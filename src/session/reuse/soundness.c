@@ -6,28 +6,29 @@
 #include "session/lifetime.h"
 #include "session/read/read_pool.h"
 #include "session/read/snapshot.h"
+#include "storage/blocks/rows.h"
 #include "storage/index/trie.h"
 
 #define STATE_PIECE (INT64_C(17) * 9 << 10U) /* whole elements of every dtype */
 
-static pass whole_lane(const stored_session *of, const lane *which)
+static pass whole_lane(const stored_session *session, const session_lane *lane)
 {
-    return (pass){
-        which, {0, (int64_t)which->slot_count}, retention_holds(&of->shape, &of->extent, which)};
+    return (pass){lane,
+                  {0, (int64_t)lane->layer_count},
+                  retention_holds(&session->shape, &session->extent, lane)};
 }
 
 /* The state lane knows no dtypes, and its records may end within a number. */
-static kvk_status state_is_finite(txn *in, const stored_session *of, arena *memory)
+static kvk_status state_is_finite(txn *in, const stored_session *session, arena *memory)
 {
-    const int64_t *offsets = of->shape.state_offsets;
+    const int64_t *offsets = session->shape.state_offsets;
     uint8_t *piece = NULL;
     ALLOC(memory, piece, STATE_PIECE);
-    copy_out job = {in, of, .outputs = &(kvk_output){.data = piece}, .output_count = 1};
-    for (size_t i = 0; i < of->shape.state_count; i++)
+    for (size_t i = 0; i < session->shape.state_count; i++)
         for (int64_t begin = offsets[i]; begin < offsets[i + 1]; begin += STATE_PIECE) {
             kvk_range bytes = {begin, min64(begin + STATE_PIECE, offsets[i + 1])};
-            TRY(copy_lane(job, &of->shape.lanes[LANE_STATE], bytes));
-            TRY(finite_state_check(&of->shape, i, range_shift(bytes, -offsets[i]), piece));
+            TRY(rows_read(in, session, &session->shape.lanes[LANE_STATE], 0, bytes, piece));
+            TRY(finite_state_check(&session->shape, i, range_shift(bytes, -offsets[i]), piece));
         }
     return KVK_OK;
 }
@@ -45,19 +46,19 @@ static kvk_status state_check(const copy_out *job)
 kvk_status soundness_check(const kvk_session *session)
 {
     const found_session *found = (const found_session *)session;
-    const stored_session *of = &found->stored;
+    const stored_session *stored = &found->stored;
     kvk_read_options options = {.threads = found->snapshot->options.threads};
     pass passes[LANE_FIRST_LAYERS + 1 + KVK_MAX_WINDOWS];
-    for (size_t i = 0; i < of->shape.lane_count; i++)
-        passes[i] = whole_lane(of, &of->shape.lanes[i]);
+    for (size_t i = 0; i < stored->shape.lane_count; i++)
+        passes[i] = whole_lane(stored, &stored->shape.lanes[i]);
     copy_out job = {&found->snapshot->txn,
-                    of,
+                    stored,
                     .passes = passes,
-                    .pass_count = of->shape.lane_count,
+                    .pass_count = stored->shape.lane_count,
                     .checks_only = true,
                     .finite_only = found->snapshot->options.finite_only,
-                    .total = retention_bytes(&of->shape, &of->extent)};
-    TRY(error_in_session(crew_read(&job, &options, NULL), session->name));
+                    .total = retention_bytes(&stored->shape, &stored->extent)};
+    TRY(error_in_session(read_pool_run(&job, &options, NULL), session->name));
     return error_in_session(state_check(&job), session->name);
 }
 
@@ -65,18 +66,18 @@ static kvk_status rows_check(const copy_out *job, size_t lane_number, kvk_range 
 {
     if (lane_number >= job->session->shape.lane_count)
         return KVK_OK;
-    const lane *which = &job->session->shape.lanes[lane_number];
-    kvk_ranges held = whole_lane(job->session, which).positions;
+    const session_lane *lane = &job->session->shape.lanes[lane_number];
+    kvk_ranges held = whole_lane(job->session, lane).positions;
     held = ranges_within(&held, rows);
     for (size_t i = 0; i < held.count; i++)
-        TRY(copy_lane(*job, which, held.at[i]));
+        TRY(copy_lane(*job, lane, held.at[i]));
     return KVK_OK;
 }
 
 static kvk_range first_flaw(const copy_out *job, size_t lane_number)
 {
-    const shape *of = &job->session->shape;
-    kvk_range rows = {0, lane_number == LANE_STATE ? of->state_offsets[of->state_count]
+    const session_shape *shape = &job->session->shape;
+    kvk_range rows = {0, lane_number == LANE_STATE ? shape->state_offsets[shape->state_count]
                                                    : job->session->extent.position};
     while (range_size(rows) > 1) {
         int64_t middle = rows.begin + range_size(rows) / 2;
@@ -115,23 +116,23 @@ kvk_status inspect_candidate(txn *in, inspector *self, const match *candidate, i
  * session holds, so its revision stays. */
 static kvk_status withdraw(txn *in, uint64_t id, arena *memory)
 {
-    stored_session of = {.id = id};
+    stored_session session = {.id = id};
     listing filed;
     uint64_t seal = 0;
     TRY(catalog_find(in, id, &filed));
     if (filed.id == 0)
         return FAIL_INDEX();
     TRY(trie_remove(in, id));
-    TRY(checkpoints_get(in, id, memory, &of.checkpoints, &seal));
-    for (size_t i = 0; i < of.checkpoints.count; i++)
-        TRY(trie_remove(in, of.checkpoints.at[i].owner));
-    TRY(header_load(in, &of));
-    if (of.header.flags & SESSION_WITHDRAWN)
+    TRY(checkpoints_get(in, id, memory, &session.checkpoints, &seal));
+    for (size_t i = 0; i < session.checkpoints.count; i++)
+        TRY(trie_remove(in, session.checkpoints.at[i].owner));
+    TRY(header_load(in, &session));
+    if (session.header.flags & SESSION_WITHDRAWN)
         return FAIL_INDEX();
-    if ((of.header.flags & (SESSION_UNNAMED | SESSION_PINNED)) == SESSION_UNNAMED)
+    if ((session.header.flags & (SESSION_UNNAMED | SESSION_PINNED)) == SESSION_UNNAMED)
         return session_delete(in, filed.name);
-    of.header.flags |= SESSION_WITHDRAWN;
-    return header_put(in, &of);
+    session.header.flags |= SESSION_WITHDRAWN;
+    return header_put(in, &session);
 }
 
 /* Fails with KVK_DAMAGED if one cannot be withdrawn by itself. */

@@ -42,14 +42,14 @@ static bool is_spared(const sweep *work, uint64_t id)
 }
 
 /* Deals with the session at one place in the order of use. */
-static kvk_status consider(txn *in, const sweep *work, const key *place)
+static kvk_status consider(txn *in, const sweep *work, const use_walk *place)
 {
     listing filed;
-    stored_session found = {.id = key_number(place, KEY_ID_END)};
+    stored_session found = {.id = place->id};
     uint64_t named = 0;
     kvk_status status = catalog_find(in, found.id, &filed);
     if (status == KVK_OK && filed.id == 0)
-        return table_delete(in, place);
+        return uses_remove(in, place);
     if (status == KVK_OK)
         status = header_load(in, &found);
     if (status == KVK_OK)
@@ -61,7 +61,7 @@ static kvk_status consider(txn *in, const sweep *work, const key *place)
         return KVK_OK;
     /* Filing it again keeps the order true, so that it is met once more in its turn. */
     if (found.header.used > filed.filed) {
-        TRY(table_delete(in, place));
+        TRY(uses_remove(in, place));
         filed.filed = found.header.used;
         return catalog_put(in, &filed);
     }
@@ -72,13 +72,12 @@ static kvk_status consider(txn *in, const sweep *work, const key *place)
 
 static kvk_status sweep_sessions(txn *in, const sweep *work)
 {
-    key order = key_kind(KIND_USE);
-    scan at;
-    TRY(scan_begin(in, &at, &order));
-    while (at.value.data &&
+    use_walk place;
+    TRY(uses_begin(in, &place));
+    while (!place.ended &&
            (budget_used(&in->totals) > work->max_bytes || work->unused_since_ms != INT64_MIN)) {
-        TRY(consider(in, work, &at.key));
-        TRY(scan_next(in, &at));
+        TRY(consider(in, work, &place));
+        TRY(uses_next(in, &place));
     }
     return KVK_OK;
 }
@@ -142,14 +141,14 @@ static kvk_status collect_in(txn *in, void *context)
 {
     collection *work = context;
     const kvk_gc_options *options = &work->options;
-    sweep plan = {UINT64_MAX, INT64_MIN, {0}, &work->memory, &work->log};
+    sweep rule = {UINT64_MAX, INT64_MIN, {0}, &work->memory, &work->log};
     if (options->max_bytes != KVK_UNSET || in->totals.budget != 0)
-        plan.max_bytes =
+        rule.max_bytes =
             options->max_bytes != KVK_UNSET ? (uint64_t)options->max_bytes : in->totals.budget;
     if (options->older_than_ms != KVK_UNSET)
-        plan.unused_since_ms = platform_date() - options->older_than_ms;
+        rule.unused_since_ms = platform_date() - options->older_than_ms;
     work->log = (drop_log){0};
-    TRY(sweep_sessions(in, &plan));
+    TRY(sweep_sessions(in, &rule));
     work->left = budget_used(&in->totals);
     /* Only doing it tells which shared blocks would go, so a dry run does it and commits nothing.
      */

@@ -1,7 +1,7 @@
 /* Compaction and backup. Both build a store inside the directory that is to have it, verify that,
  * and then move its data.mdb up. */
 #include "base/arguments.h"
-#include "session/space/rewrite.h"
+#include "storage/blocks/rewrite.h"
 #include "storage/env/replace.h"
 
 static kvk_status build(txn *from, const char *path, const kvk_progress *progress)

@@ -3,17 +3,17 @@
 #include "session/write/append.h"
 
 #include "base/ranges.h"
-#include "session/lookup.h"
 #include "session/reuse/base.h"
 #include "session/space/budget.h"
 #include "session/write/continuity.h"
 #include "storage/blocks/stage.h"
+#include "storage/index/lookup.h"
 
 /* The plans of one attempt. */
 typedef struct attempt {
     arena memory;
-    plan *plans;
-    run **large; /* the runs that are staged, or have to be */
+    update_plan *plans;
+    row_run **large; /* the runs that are staged, or have to be */
     size_t large_count;
     stage stage;
     drop_log drops;
@@ -39,38 +39,38 @@ typedef struct append {
 static kvk_status plan_all(txn *in, void *context)
 {
     append *work = context;
-    attempt *made = &work->current;
-    arena_free(&made->memory);
-    *made = (attempt){0};
-    ALLOC(&made->memory, made->plans, work->count);
+    attempt *current = &work->current;
+    arena_free(&current->memory);
+    *current = (attempt){0};
+    ALLOC(&current->memory, current->plans, work->count);
     for (size_t i = 0; i < work->count; i++)
-        TRY(plan_make(in, &work->updates[i], work->how, &made->memory, &made->plans[i]));
+        TRY(plan_make(in, &work->updates[i], work->how, &current->memory, &current->plans[i]));
     return KVK_OK;
 }
 
 /* A source may be slow, so it is never called under the writer's lock. */
-static kvk_status choose_large_runs(const txn *in, attempt *made, size_t count)
+static kvk_status choose_large_runs(const txn *in, attempt *current, size_t count)
 {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++)
-        runs += made->plans[i].run_count;
-    made->large = arena_alloc(&made->memory, runs, sizeof(run *));
-    if (!made->large)
+        runs += current->plans[i].run_count;
+    current->large = arena_alloc(&current->memory, runs, sizeof(row_run *));
+    if (!current->large)
         return FAIL_MEMORY();
     uint64_t room = TRANSACTION_BUDGET;
     uint64_t staged = 0;
-    for (const plan *of = made->plans; of < made->plans + count; of++)
-        for (run *added = of->runs; added < of->runs + of->run_count; added++) {
+    for (const update_plan *plan = current->plans; plan < current->plans + count; plan++)
+        for (row_run *added = plan->runs; added < plan->runs + plan->run_count; added++) {
             bool fits = !added->feed.source && run_bytes(added) <= room;
             room -= fits ? run_bytes(added) : 0;
             staged += fits ? 0 : run_bytes(added);
             if (!fits)
-                made->large[made->large_count++] = added;
+                current->large[current->large_count++] = added;
         }
     return budget_check(in, staged);
 }
 
-static bool same_rows(const run *a, const run *b)
+static bool same_rows(const row_run *a, const row_run *b)
 {
     return a->feed.update == b->feed.update && a->checkpoint == b->checkpoint &&
            a->feed.lane->number == b->feed.lane->number &&
@@ -98,51 +98,52 @@ static bool adopt_stage(append *work)
     return true;
 }
 
-static kvk_status note_base(txn *in, attempt *made)
+static kvk_status note_base(txn *in, attempt *current)
 {
-    const stored_session *written = &made->plans[0].session;
+    const stored_session *written = &current->plans[0].session;
     listing filed;
     TRY(catalog_find(in, written->id, &filed));
-    made->base = base_of(written, filed.name);
-    made->base.opaque[BASE_FLAGS] = made->plans[0].approach != REUSE ? BASE_SAVED : 0;
+    current->base = base_of(written, filed.name);
+    current->base.opaque[BASE_FLAGS] = current->plans[0].approach != REUSE ? BASE_SAVED : 0;
     return KVK_OK;
 }
 
 static kvk_status apply_all(txn *in, append *work, const totals *before)
 {
-    attempt *made = &work->current;
+    attempt *current = &work->current;
     uint64_t *ids = NULL;
-    ALLOC(&made->memory, ids, work->count + 1);
+    ALLOC(&current->memory, ids, work->count + 1);
     for (size_t i = 0; i < work->count; i++) {
-        TRY(plan_apply(in, &made->plans[i]));
+        TRY(plan_apply(in, &current->plans[i]));
         if (work->how.finish)
-            TRY(work->how.finish(in, work->how.context, &made->plans[i]));
-        ids[i] = made->plans[i].session.id;
+            TRY(work->how.finish(in, work->how.context, &current->plans[i]));
+        ids[i] = current->plans[i].session.id;
     }
-    ids[work->count] = made->plans[0].original;
-    TRY(budget_enforce(in, before, (spared){ids, work->count + 1}, &made->memory, &made->drops));
-    made->plans[0].change.dropped_sessions = made->drops.count;
-    return work->wants_base ? note_base(in, made) : KVK_OK;
+    ids[work->count] = current->plans[0].original;
+    TRY(budget_enforce(in, before, (spared){ids, work->count + 1}, &current->memory,
+                       &current->drops));
+    current->plans[0].change.dropped_sessions = current->drops.count;
+    return work->wants_base ? note_base(in, current) : KVK_OK;
 }
 
 static kvk_status attempt_in(txn *in, void *context)
 {
     append *work = context;
-    attempt *made = &work->current;
+    attempt *current = &work->current;
     const totals before = in->totals;
     TRY(plan_all(in, work));
-    TRY(choose_large_runs(in, made, work->count));
+    TRY(choose_large_runs(in, current, work->count));
     if (work->staged.plans) {
         work->outcome = STAGE_OUTDATED;
         if (!adopt_stage(work))
             return KVK_OK;
         TRY(stage_finish(in, &work->staged.stage));
-    } else if (made->large_count > 0) {
+    } else if (current->large_count > 0) {
         if (!work->counted)
             atomic_fetch_add(&in->env->own_stages, 1);
         work->counted = true;
         work->outcome = STAGE_BEGUN;
-        return stage_begin(in, made->large, made->large_count, &made->stage);
+        return stage_begin(in, current->large, current->large_count, &current->stage);
     }
     work->outcome = APPLIED;
     return apply_all(in, work, &before);

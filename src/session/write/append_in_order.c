@@ -16,11 +16,11 @@ typedef struct group {
 static kvk_status apply_one(txn *in, const kvk_update *update, arena *memory, uint64_t *written,
                             int64_t *position)
 {
-    plan made;
-    TRY(plan_make(in, update, (starter){.start = start_named}, memory, &made));
-    TRY(plan_apply(in, &made));
-    *written = made.session.id;
-    *position = made.change.position;
+    update_plan plan;
+    TRY(plan_make(in, update, (starter){.start = start_named}, memory, &plan));
+    TRY(plan_apply(in, &plan));
+    *written = plan.session.id;
+    *position = plan.change.position;
     return KVK_OK;
 }
 

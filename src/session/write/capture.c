@@ -49,11 +49,11 @@ static const kvk_model *keep_model(packer *to, const kvk_model *model)
 {
     if (!model)
         return NULL;
-    kvk_model made = *model;
-    made.name = keep_text(to, model->name);
-    made.fields = keep_fields(to, model->fields, model->field_count);
-    made.notes = keep_fields(to, model->notes, model->note_count);
-    return keep(to, &made, 1, sizeof made);
+    kvk_model copy = *model;
+    copy.name = keep_text(to, model->name);
+    copy.fields = keep_fields(to, model->fields, model->field_count);
+    copy.notes = keep_fields(to, model->notes, model->note_count);
+    return keep(to, &copy, 1, sizeof copy);
 }
 
 static void keep_tensors(packer *to, kvk_layer *layer)
@@ -105,7 +105,7 @@ static kvk_input keep_rows(packer *to, const kvk_update *update, const kvk_input
     return (kvk_input){.data = packed, .rows = input->rows};
 }
 
-static void keep_buffers(packer *to, const kvk_update *update, kvk_update *made)
+static void keep_buffers(packer *to, const kvk_update *update, kvk_update *copy)
 {
     const kvk_input *inputs = update->tokens > 0 ? update->inputs : NULL;
     kvk_input *rows = keep(to, inputs, update->input_count, sizeof *rows);
@@ -125,28 +125,28 @@ static void keep_buffers(packer *to, const kvk_update *update, kvk_update *made)
                 state[index] = kept;
         }
     }
-    made->inputs = rows;
-    made->state = state;
+    copy->inputs = rows;
+    copy->state = state;
 }
 
 static void pack(packer *to, const kvk_update *update)
 {
     kvk_update *place = reserve(to, 1, sizeof *place, CAPTURE_ALIGNMENT);
-    kvk_update made = *update;
+    kvk_update copy = *update;
     uint64_t tokens = (uint64_t)update->tokens;
-    made.session = keep_text(to, update->session);
-    made.scope = keep_text(to, update->scope);
-    made.checkpoint_label = keep_text(to, update->checkpoint_label);
-    made.model = keep_model(to, update->model);
-    made.layout = keep_layout(to, update->layout);
-    made.metadata = keep_fields(to, update->metadata, update->metadata_count);
-    made.ids = keep(to, update->ids, tokens, sizeof *update->ids);
-    made.coords = keep(to, update->coords, tokens, update->layout->coords * sizeof *update->coords);
-    made.spans = keep(to, update->spans, update->span_count, sizeof *update->spans);
-    keep_buffers(to, update, &made);
+    copy.session = keep_text(to, update->session);
+    copy.scope = keep_text(to, update->scope);
+    copy.checkpoint_label = keep_text(to, update->checkpoint_label);
+    copy.model = keep_model(to, update->model);
+    copy.layout = keep_layout(to, update->layout);
+    copy.metadata = keep_fields(to, update->metadata, update->metadata_count);
+    copy.ids = keep(to, update->ids, tokens, sizeof *update->ids);
+    copy.coords = keep(to, update->coords, tokens, update->layout->coords * sizeof *update->coords);
+    copy.spans = keep(to, update->spans, update->span_count, sizeof *update->spans);
+    keep_buffers(to, update, &copy);
     (void)reserve(to, 0, 0, CAPTURE_ALIGNMENT);
     if (place)
-        *place = made;
+        *place = copy;
 }
 
 static kvk_status inputs_check(const kvk_update *update)

@@ -9,21 +9,21 @@ static uint64_t name_hash(const char *session)
     return hash_bytes(session, strlen(session));
 }
 
-kvk_status continuity_check(txn *in, plan *made)
+kvk_status continuity_check(txn *in, update_plan *plan)
 {
-    kvk_update *update = &made->update;
+    kvk_update *update = &plan->update;
     if (update->tokens == 0 || (update->flags & (KVK_EXPECT_NEW | KVK_REPLACE)) ||
         update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET ||
         update->rewind_to != KVK_UNSET)
         return KVK_OK;
-    int64_t position = made->session.extent.position;
+    int64_t position = plan->session.extent.position;
     int64_t left = recall_get(&in->env->positions, name_hash(update->session));
-    if (made->approach == CREATE && (update->flags & KVK_CONTINUE) && left != REMOVED)
+    if (plan->approach == CREATE && (update->flags & KVK_CONTINUE) && left != REMOVED)
         return FAIL(KVK_CONFLICT,
                     "it was deleted or dropped, so these tokens would start it again; "
                     "store all its tokens, and expect position 0");
     /* What a group commit has changed so far is not noted yet. */
-    if (position >= left || made->session.header.revision > in->first_revision)
+    if (position >= left || plan->session.header.revision > in->first_revision)
         return KVK_OK;
     if (update_has_ids(update) &&
         (update->inexact_from == KVK_UNSET || update->inexact_from > position))

@@ -7,7 +7,7 @@
 
 /* For an append that says nothing of where it starts. If its session is short of where this process
  * left it, the rows are inexact. It also applies KVK_CONTINUE. */
-kvk_status continuity_check(txn *in, plan *made);
+kvk_status continuity_check(txn *in, update_plan *plan);
 
 /* Notes where a change has left a session, which may be NULL: before the commit, and after it. */
 kvk_status continuity_reserve(env *shared, const char *session);

@@ -86,7 +86,7 @@ static kvk_status plan_layer(converter *work, const kvk_layer *from, kvk_layer *
     return KVK_OK;
 }
 
-static kvk_status plan(converter *work)
+static kvk_status update_plan(converter *work)
 {
     kvk_layer *layers = NULL;
     work->layout = work->session->layout;
@@ -227,7 +227,7 @@ static kvk_status convert(converter *work, const found_session *found, kvk_store
     if (!kvk_dtype_name(dtype) || is_integer(dtype) || KVK_IS_OPAQUE(dtype))
         return FAIL(KVK_INVALID, "convert to f64, f32, f16, bf16, f8_e4m3, f8_e5m2, q8_0 or q4_0");
     ALLOC(&found->snapshot->memory, work->result, 1);
-    TRY(error_in_session(plan(work), work->session->name));
+    TRY(error_in_session(update_plan(work), work->session->name));
     if (work->options.dry_run)
         return measure(work, &found->snapshot->memory);
     kvk_update update = kvk_update_init(name);

@@ -1,7 +1,7 @@
 #include "session/write/copy.h"
 
-#include "session/lookup.h"
 #include "session/write/append.h"
+#include "storage/index/lookup.h"
 
 typedef struct original {
     const kvk_session *session;
@@ -51,11 +51,11 @@ static kvk_status describe_checkpoints(const original *from, arena *memory, kvk_
     return KVK_OK;
 }
 
-static kvk_status start_copy(txn *in, void *context, plan *made)
+static kvk_status start_copy(txn *in, void *context, update_plan *plan)
 {
     const found_session *from = context;
-    TRY(start_named(in, NULL, made));
-    made->original = in->env == from->snapshot->txn.env ? from->stored.id : 0;
+    TRY(start_named(in, NULL, plan));
+    plan->original = in->env == from->snapshot->txn.env ? from->stored.id : 0;
     return KVK_OK;
 }
 

@@ -1,25 +1,25 @@
 /* A fork is an update that starts from another session's contents. */
-#include "session/lookup.h"
 #include "session/write/append.h"
+#include "storage/index/lookup.h"
 
-static kvk_status start_fork(txn *in, void *parent, plan *made)
+static kvk_status start_fork(txn *in, void *parent, update_plan *plan)
 {
-    const char *child = made->update.session;
+    const char *child = plan->update.session;
     uint64_t taken = 0;
     TRY(error_in_session(name_find(in, child, &taken), child));
     if (taken != 0)
         return fail_name_taken(child);
-    TRY(session_find(in, parent, made->memory, &made->session));
-    TRY(error_in_session(checkpoints_load(in, made->memory, &made->session), parent));
-    made->approach = CREATE;
-    made->inherits = true;
-    if (made->update.rewind_to == KVK_UNSET)
+    TRY(session_find(in, parent, plan->memory, &plan->session));
+    TRY(error_in_session(checkpoints_load(in, plan->memory, &plan->session), parent));
+    plan->approach = CREATE;
+    plan->inherits = true;
+    if (plan->update.rewind_to == KVK_UNSET)
         return KVK_OK;
     /* The plan would find this out too, but blame the child. */
-    extent at = made->session.extent;
+    extent at = plan->session.extent;
     const checkpoint *through = NULL;
-    kvk_status status = retention_rewind(&made->session.shape, &at, &made->session.checkpoints,
-                                         made->update.rewind_to, &through);
+    kvk_status status = retention_rewind(&plan->session.shape, &at, &plan->session.checkpoints,
+                                         plan->update.rewind_to, &through);
     return error_in_session(status, parent);
 }
 

@@ -13,7 +13,7 @@ typedef enum approach {
     REUSE     /* they already are all that was asked for, so nothing is written */
 } approach;
 
-typedef struct plan {
+typedef struct update_plan {
     const kvk_update *given;
     arena *memory;
 
@@ -33,20 +33,20 @@ typedef struct plan {
     extent rewound;
     checkpoint through; /* what a rewind restores; its owner is 0 for nothing */
     extent after;
-    run *runs; /* the new rows that will be kept, lane by lane; then copied checkpoints' */
+    row_run *runs; /* the new rows that will be kept, lane by lane; then copied checkpoints' */
     size_t run_count;
     kvk_change change; /* its revision is the new one once the plan is applied */
-} plan;
+} update_plan;
 
 /* Chooses what a plan starts from, and checks the update's expectations. */
 typedef struct starter {
-    kvk_status (*start)(txn *in, void *context, plan *made);
+    kvk_status (*start)(txn *in, void *context, update_plan *plan);
     void *context;
-    kvk_status (*finish)(txn *in, void *context, const plan *applied); /* may be NULL */
+    kvk_status (*finish)(txn *in, void *context, const update_plan *applied); /* may be NULL */
 } starter;
 
 /* The starter of an ordinary update: the session that it names, or a new one. */
-kvk_status start_named(txn *in, void *context, plan *made);
+kvk_status start_named(txn *in, void *context, update_plan *plan);
 
 /* `found` is all zeros if the session does not exist. */
 kvk_status expectations_check(const kvk_update *update, bool exists, const stored_session *found);
@@ -55,17 +55,18 @@ kvk_status expectations_check(const kvk_update *update, bool exists, const store
 kvk_status update_check(const kvk_update *update);
 
 /* Failures name the session. */
-kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory, plan *made);
+kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory,
+                     update_plan *plan);
 
 /* Sets the runs of a plan whose extents are known. */
-kvk_status plan_runs(plan *made, size_t page_size);
+kvk_status plan_runs(update_plan *plan, size_t page_size);
 
 /* Carries a plan out, and leaves the written session in it. Runs that have blocks were staged. */
-kvk_status plan_apply(txn *in, plan *applied);
+kvk_status plan_apply(txn *in, update_plan *applied);
 
-static inline kvk_status error_in_plan(kvk_status status, const plan *of)
+static inline kvk_status error_in_plan(kvk_status status, const update_plan *plan)
 {
-    return of->update.session ? error_in_session(status, of->update.session) : status;
+    return plan->update.session ? error_in_session(status, plan->update.session) : status;
 }
 
 #endif

@@ -17,15 +17,15 @@ typedef struct queue {
     queued *oldest, *newest;
 } queue;
 
-static inline kvk_update *queued_update(queued *entry)
+static inline kvk_update *queued_update(queued *item)
 {
-    return (kvk_update *)(entry + 1);
+    return (kvk_update *)(item + 1);
 }
 
 /* Whether an update of this size fits the ring when that is empty. */
-static inline bool queue_can_hold(const queue *of, size_t size)
+static inline bool queue_can_hold(const queue *ring, size_t size)
 {
-    return size <= of->capacity - sizeof(queued);
+    return size <= ring->capacity - sizeof(queued);
 }
 
 /* Adds an entry with room for `size` bytes, or returns NULL while there is none. */

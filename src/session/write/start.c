@@ -1,8 +1,8 @@
 /* What an ordinary update starts from. */
 #include "session/write/plan.h"
 
-#include "session/lookup.h"
 #include "session/write/continuity.h"
+#include "storage/index/lookup.h"
 
 #define READ_AGAIN "; another writer came first, so read it again"
 
@@ -23,11 +23,11 @@ kvk_status expectations_check(const kvk_update *update, bool exists, const store
 }
 
 /* Loads the session that the update applies to, or describes the one that it creates. */
-static kvk_status find_or_describe(txn *in, plan *made)
+static kvk_status find_or_describe(txn *in, update_plan *plan)
 {
-    const kvk_update *update = &made->update;
-    arena *memory = made->memory;
-    stored_session *found = &made->session;
+    const kvk_update *update = &plan->update;
+    arena *memory = plan->memory;
+    stored_session *found = &plan->session;
     bool replace = (update->flags & KVK_REPLACE) != 0;
     bool expects = update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET;
     kvk_status status = name_find(in, update->session, &found->id);
@@ -42,20 +42,20 @@ static kvk_status find_or_describe(txn *in, plan *made)
         return shape_compare(&found->shape, update->scope, update->model, update->layout);
     if (!update->layout)
         return KVK_NOT_FOUND;
-    made->approach = CREATE;
-    made->replaces = exists;
+    plan->approach = CREATE;
+    plan->replaces = exists;
     *found = (stored_session){.extent = EXTENT_EMPTY};
     return shape_make(update->scope ? update->scope : "",
                       update->model ? update->model : &(kvk_model){.name = ""}, update->layout,
                       memory, &found->shape);
 }
 
-kvk_status start_named(txn *in, void *context, plan *made)
+kvk_status start_named(txn *in, void *context, update_plan *plan)
 {
     (void)context;
-    kvk_status status = find_or_describe(in, made);
+    kvk_status status = find_or_describe(in, plan);
     if (status == KVK_OK)
-        status = continuity_check(in, made);
-    return status == KVK_NOT_FOUND ? fail_no_session(made->update.session)
-                                   : error_in_plan(status, made);
+        status = continuity_check(in, plan);
+    return status == KVK_NOT_FOUND ? fail_no_session(plan->update.session)
+                                   : error_in_plan(status, plan);
 }

@@ -2,7 +2,7 @@
 
 #include "core/layout.h"
 #include "core/model.h"
-#include "session/lookup.h"
+#include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
 
 static kvk_status optional_check(int64_t number, const char *what)

@@ -1,9 +1,9 @@
 /* The background writer: callers fill a queue, and a thread commits what has gathered there. */
 #include "base/arguments.h"
-#include "session/lookup.h"
 #include "session/write/append.h"
 #include "session/write/queue.h"
 #include "storage/blocks/stage.h"
+#include "storage/index/lookup.h"
 #include "storage/platform.h"
 
 #include <stdlib.h>
@@ -75,7 +75,7 @@ static kvk_status commit_group(kvk_writer *writer, size_t count)
     return KVK_OK;
 }
 
-static void note(kvk_writer *writer, kvk_status status)
+static void keep_failure(kvk_writer *writer, kvk_status status)
 {
     if (status != KVK_OK && writer->status == KVK_OK) {
         writer->status = status;
@@ -89,7 +89,7 @@ static void settle(kvk_writer *writer, size_t count)
         pthread_mutex_unlock(&writer->mutex);
         kvk_status status = commit_group(writer, count);
         pthread_mutex_lock(&writer->mutex);
-        note(writer, status);
+        keep_failure(writer, status);
     }
     for (size_t i = 0; i < count; i++)
         queue_pop(&writer->queue);
@@ -143,12 +143,12 @@ static kvk_status earlier_failure(const kvk_writer *writer)
 static queued *await_room(kvk_writer *writer, size_t size)
 {
     for (uint64_t turn = writer->offered++; writer->status == KVK_OK; await_progress(writer)) {
-        queued *entry = turn == writer->accepted ? queue_push(&writer->queue, size) : NULL;
-        if (!entry)
+        queued *item = turn == writer->accepted ? queue_push(&writer->queue, size) : NULL;
+        if (!item)
             continue;
         if (++writer->accepted < writer->offered)
             pthread_cond_broadcast(&writer->done);
-        return entry;
+        return item;
     }
     return NULL;
 }
@@ -156,15 +156,15 @@ static queued *await_room(kvk_writer *writer, size_t size)
 static kvk_status append_queued(kvk_writer *writer, const kvk_update *update, size_t size)
 {
     pthread_mutex_lock(&writer->mutex);
-    queued *entry = await_room(writer, size);
+    queued *item = await_room(writer, size);
     kvk_status status = earlier_failure(writer);
     pthread_mutex_unlock(&writer->mutex);
-    if (!entry)
+    if (!item)
         return status;
 
-    capture_copy(update, queued_update(entry));
+    capture_copy(update, queued_update(item));
     pthread_mutex_lock(&writer->mutex);
-    entry->ready = true;
+    item->ready = true;
     if (writer->asleep || is_urgent(writer))
         pthread_cond_signal(&writer->work);
     pthread_mutex_unlock(&writer->mutex);
@@ -176,7 +176,7 @@ static kvk_status append_directly(kvk_writer *writer, const kvk_update *update)
     TRY(kvk_writer_flush(writer));
     kvk_status status = append_alone(writer, *update);
     pthread_mutex_lock(&writer->mutex);
-    note(writer, status);
+    keep_failure(writer, status);
     pthread_cond_broadcast(&writer->done);
     pthread_mutex_unlock(&writer->mutex);
     return status;
@@ -231,7 +231,7 @@ static kvk_status writer_start(kvk_writer *writer)
         (queue){memory + (-(uintptr_t)memory % CAPTURE_ALIGNMENT), .capacity = capacity};
     /* Otherwise the first appends would pay for the pages. */
     memset(writer->queue.ring, 1, capacity);
-    int error = platform_start_thread(&writer->thread, write_queued, writer);
+    int error = thread_start(&writer->thread, write_queued, writer);
     if (error != 0)
         return FAIL(KVK_NO_MEMORY, "cannot start the writer's thread: %s", strerror(error));
     env_retain(writer->store.env);
@@ -251,16 +251,16 @@ kvk_status kvk_writer_open(kvk_store *store, const kvk_writer_options *options, 
         return FAIL(KVK_INVALID,
                     "a writer needs at least 64 KiB of memory, and a delay of 0 to %d ms",
                     MOST_DELAY_MS);
-    kvk_writer *made = malloc(sizeof *made);
-    if (!made)
+    kvk_writer *opened = malloc(sizeof *opened);
+    if (!opened)
         return FAIL_MEMORY();
-    *made = (kvk_writer){*store, taken, .mutex = PTHREAD_MUTEX_INITIALIZER,
-                         .work = PTHREAD_COND_INITIALIZER, .done = PTHREAD_COND_INITIALIZER};
-    kvk_status status = writer_start(made);
+    *opened = (kvk_writer){*store, taken, .mutex = PTHREAD_MUTEX_INITIALIZER,
+                           .work = PTHREAD_COND_INITIALIZER, .done = PTHREAD_COND_INITIALIZER};
+    kvk_status status = writer_start(opened);
     if (status == KVK_OK)
-        *writer = made;
+        *writer = opened;
     else
-        writer_free(made);
+        writer_free(opened);
     return status;
 }
 

@@ -10,46 +10,58 @@
 
 #define TAIL_END INT64_MAX
 
-typedef struct entry {
+typedef struct index_entry {
     uint64_t owner; /* a session or a checkpoint */
     uint8_t lane;
     kvk_range positions;
     uint64_t block;
     int64_t origin; /* the position of the block's row 0 */
-    uint64_t part_layers;
-} entry;
+    uint64_t group_layers;
+} index_entry;
 
-static inline bool entry_is_tail(const entry *of)
+static inline bool entry_is_tail(const index_entry *entry)
 {
-    return of->positions.end == TAIL_END;
+    return entry->positions.end == TAIL_END;
 }
 
 #define ENTRY_BYTES 40
 
-key entry_key(const entry *of);
-void entry_encode(const entry *of, uint8_t *value);
+key entry_key(const index_entry *entry);
+void entry_encode(const index_entry *entry, uint8_t *value);
 
 /* Reads the entry that a scan is at. */
-kvk_status entry_parse(const scan *at, entry *found);
+kvk_status entry_parse(const scan *at, index_entry *found);
 
 /* Finds a lane's first entry that ends after `position`. Its block is 0 if there is none. */
-kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t position, entry *found);
+kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t position,
+                      index_entry *found);
 
 /* Files the first entry of a new block. */
-kvk_status entry_add(txn *in, const entry *added);
+kvk_status entry_add(txn *in, const index_entry *added);
 
 /* Files a further entry of a block. */
-kvk_status entry_share(txn *in, const entry *added);
+kvk_status entry_share(txn *in, const index_entry *added);
 
-kvk_status entry_set_end(txn *in, entry *changed, int64_t end);
+kvk_status entry_set_end(txn *in, index_entry *changed, int64_t end);
 
 /* Removes an entry, and its block if no other names that. */
-kvk_status entry_release(txn *in, const entry *released);
+kvk_status entry_release(txn *in, const index_entry *released);
 
-/* Releases the entries whose keys begin so. Damaged ones go too, and leave the counts in doubt. */
-kvk_status entries_release(txn *in, const key *prefix);
+#define ALL_LANES (-1)
 
-kvk_status entries_drop_damaged(txn *in, const key *prefix);
+/* Goes through an owner's entries in one lane, or in all. At the end, `entry.block` is 0. */
+typedef struct entry_walk {
+    index_entry entry;
+    scan at;
+} entry_walk;
+
+kvk_status entries_begin(txn *in, uint64_t owner, int lane_number, entry_walk *walk);
+kvk_status entries_next(txn *in, entry_walk *walk);
+
+/* Releases those entries. Damaged ones go too, and leave the counts in doubt. */
+kvk_status entries_release(txn *in, uint64_t owner, int lane_number);
+
+kvk_status entries_drop_damaged(txn *in, uint64_t owner);
 
 kvk_status block_references(txn *in, uint64_t block, uint64_t *references);
 
@@ -58,7 +70,7 @@ kvk_status block_set_references(txn *in, uint64_t block, uint64_t references);
 
 /* Deletes the records of an entry's block that overlap the positions `gone` and hold none of
  * `kept`, unless the block is shared. */
-kvk_status block_prune(txn *in, const entry *user, size_t parts, kvk_range gone,
+kvk_status block_prune(txn *in, const index_entry *user, size_t groups, kvk_range gone,
                        const kvk_ranges *kept);
 
 #endif

@@ -5,15 +5,16 @@
 
 #define PRUNE_ROWS 8
 
-static kvk_status fail_lost(lane_place *place, const slot *about, kvk_range wanted, int64_t end)
+static kvk_status fail_lost(lane_place *place, const lane_layer *about, kvk_range wanted,
+                            int64_t end)
 {
     place->lost = (kvk_range){wanted.begin, max64(min64(end, wanted.end), wanted.begin + 1)};
     return record_fail_damaged(&place->session->shape, place->lane, about, place->lost);
 }
 
-kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *about)
+kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const lane_layer *about)
 {
-    entry *found = &place->entry;
+    index_entry *found = &place->entry;
     kvk_status status = entry_find(place->in, lane_owner(place->session, place->lane),
                                    place->lane->number, wanted.begin, found);
     if (status != KVK_OK && status != KVK_DAMAGED)
@@ -25,15 +26,15 @@ kvk_status lane_find_entry(lane_place *place, kvk_range wanted, const slot *abou
     return KVK_OK;
 }
 
-/* The first record of a part that ends after `row`, and where it ends. */
-static kvk_status seek_record(const lane_place *place, uint16_t part_number, int64_t row,
+/* The first record of a group that ends after `row`, and where it ends. */
+static kvk_status seek_record(const lane_place *place, uint16_t group_number, int64_t row,
                               slice *value, int64_t *end)
 {
-    const entry *user = &place->entry;
-    key from = key_record(user->block, part_number, row);
+    const index_entry *user = &place->entry;
+    key from = key_record(user->block, group_number, row);
     scan at;
-    TRY(scan_seek(place->in, &at, &from, KEY_PART_END));
-    uint64_t last = key_number(&at.key, KEY_PART_END);
+    TRY(scan_seek(place->in, &at, &from, KEY_GROUP_END));
+    uint64_t last = key_number(&at.key, KEY_GROUP_END);
     *value = at.value;
     *end =
         at.value.data && last < (uint64_t)KVK_MAX_POSITION ? (int64_t)last + 1 : KVK_MAX_POSITION;
@@ -44,15 +45,16 @@ static kvk_status seek_record(const lane_place *place, uint16_t part_number, int
     return table_get(place->in, &open_name, value);
 }
 
-kvk_status lane_sight_record(lane_place *place, kvk_range wanted, const slot *about, sighting *seen)
+kvk_status lane_locate_record(lane_place *place, kvk_range wanted, const lane_layer *about,
+                              record_ref *seen)
 {
-    const entry *user = &place->entry;
-    size_t number = (size_t)(about - place->lane->slots) / user->part_layers;
-    record *found = &seen->record;
-    *found =
-        (record){.block = user->block, .part = part_of(place->lane, user->part_layers, number)};
+    const index_entry *user = &place->entry;
+    size_t number = (size_t)(about - place->lane->layers) / user->group_layers;
+    block_record *found = &seen->record;
+    *found = (block_record){.block = user->block,
+                            .group = group_of(place->lane, user->group_layers, number)};
     wanted = range_overlap(wanted, user->positions);
-    kvk_status status = seek_record(place, found->part.number, wanted.begin - user->origin,
+    kvk_status status = seek_record(place, found->group.number, wanted.begin - user->origin,
                                     &seen->value, &found->rows.end);
     if (status != KVK_OK)
         return status == KVK_DAMAGED ? fail_lost(place, about, wanted, wanted.end) : status;
@@ -63,9 +65,9 @@ kvk_status lane_sight_record(lane_place *place, kvk_range wanted, const slot *ab
     return KVK_OK;
 }
 
-kvk_status lane_open_record(lane_place *place, const slot *about, sighting *seen)
+kvk_status lane_open_record(lane_place *place, const lane_layer *about, record_ref *seen)
 {
-    record *found = &seen->record;
+    block_record *found = &seen->record;
     if (!record_parse(found, seen->value, found->rows.end))
         return fail_lost(place, about, seen->positions, seen->positions.end);
     if (found->rows.begin + seen->origin > seen->positions.begin)
@@ -73,10 +75,11 @@ kvk_status lane_open_record(lane_place *place, const slot *about, sighting *seen
     return KVK_OK;
 }
 
-kvk_status lane_find_record(lane_place *place, kvk_range wanted, const slot *about, record *found)
+kvk_status lane_find_record(lane_place *place, kvk_range wanted, const lane_layer *about,
+                            block_record *found)
 {
-    sighting seen = {0};
-    TRY(lane_sight_record(place, wanted, about, &seen));
+    record_ref seen = {0};
+    TRY(lane_locate_record(place, wanted, about, &seen));
     TRY(lane_open_record(place, about, &seen));
     *found = seen.record;
     return KVK_OK;
@@ -92,30 +95,31 @@ static kvk_range due_for_pruning(kvk_range gone, const kvk_ranges *kept)
     return can_wait ? (kvk_range){0} : (kvk_range){begin, gone.end};
 }
 
-kvk_status lane_evict(txn *in, uint64_t owner, const lane *of, kvk_range gone,
+kvk_status lane_evict(txn *in, uint64_t owner, const session_lane *lane, kvk_range gone,
                       const kvk_ranges *kept)
 {
     kvk_range due = due_for_pruning(gone, kept);
     while (range_size(gone) > 0) {
-        entry found;
-        TRY(entry_find(in, owner, of->number, gone.begin, &found));
+        index_entry found;
+        TRY(entry_find(in, owner, lane->number, gone.begin, &found));
         if (found.block == 0 || found.positions.begin >= gone.end)
             break;
         if (!ranges_touch(kept, found.positions))
             TRY(entry_release(in, &found));
         else if (range_size(due) > 0)
-            TRY(block_prune(in, &found, part_count(of, found.part_layers), due, kept));
+            TRY(block_prune(in, &found, group_count(lane, found.group_layers), due, kept));
         gone.begin = found.positions.end;
     }
     return KVK_OK;
 }
 
-kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, int64_t end)
+kvk_status lane_cut(txn *in, uint64_t owner, const session_lane *lane, int64_t position,
+                    int64_t end)
 {
-    TRY(tail_seal(in, owner, of->number, end));
+    TRY(tail_close(in, owner, lane->number, end));
     for (;;) {
-        entry found;
-        TRY(entry_find(in, owner, of->number, position, &found));
+        index_entry found;
+        TRY(entry_find(in, owner, lane->number, position, &found));
         if (found.block == 0)
             return KVK_OK;
         if (found.positions.begin >= position) {
@@ -124,30 +128,29 @@ kvk_status lane_cut(txn *in, uint64_t owner, const lane *of, int64_t position, i
         }
         kvk_ranges kept = {1, {{0, position}}};
         TRY(entry_set_end(in, &found, position));
-        TRY(block_prune(in, &found, part_count(of, found.part_layers),
+        TRY(block_prune(in, &found, group_count(lane, found.group_layers),
                         (kvk_range){position, KVK_MAX_POSITION}, &kept));
     }
 }
 
 kvk_status lane_clear(txn *in, uint64_t owner, uint8_t lane_number)
 {
-    key entries = key_lane(KIND_ENTRY, owner, lane_number);
     key open_record = key_lane(KIND_HEADER, owner, lane_number);
-    TRY(entries_release(in, &entries));
+    TRY(entries_release(in, owner, lane_number));
     return table_delete(in, &open_record);
 }
 
-kvk_status lane_share(txn *in, const stored_session *from, const lane *which, uint64_t to)
+kvk_status lane_share(txn *in, const stored_session *from, const session_lane *lane, uint64_t to)
 {
-    uint64_t owner = lane_owner(from, which);
-    kvk_ranges held = retention_holds(&from->shape, &from->extent, which);
+    uint64_t owner = lane_owner(from, lane);
+    kvk_ranges held = retention_holds(&from->shape, &from->extent, lane);
     if (held.count == 0)
         return KVK_OK;
-    TRY(tail_seal(in, owner, which->number, max64(from->real_position, from->extent.position)));
+    TRY(tail_close(in, owner, lane->number, max64(from->real_position, from->extent.position)));
     int64_t end = held.at[held.count - 1].end;
     for (int64_t position = held.at[0].begin; position < end;) {
-        entry found;
-        TRY(entry_find(in, owner, which->number, position, &found));
+        index_entry found;
+        TRY(entry_find(in, owner, lane->number, position, &found));
         if (found.block == 0)
             break;
         position = found.positions.end;

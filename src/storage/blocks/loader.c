@@ -21,13 +21,13 @@ struct loader {
 
 loader *loader_new(const kvk_store *to)
 {
-    loader *made = malloc(sizeof *made);
-    if (made) {
-        made->to = to;
-        made->original = NULL;
-        made->loaded = made->count = made->used = 0;
+    loader *fresh = malloc(sizeof *fresh);
+    if (fresh) {
+        fresh->to = to;
+        fresh->original = NULL;
+        fresh->loaded = fresh->count = fresh->used = 0;
     }
-    return made;
+    return fresh;
 }
 
 static kvk_status load_in(txn *in, void *context)

@@ -15,23 +15,24 @@ kvk_range record_rows_of(slice value, int64_t end)
     return (kvk_range){end - (int64_t)count, end};
 }
 
-bool record_parse(record *of, slice value, int64_t end)
+bool record_parse(block_record *record, slice value, int64_t end)
 {
-    of->rows = record_rows_of(value, end);
-    of->data = value.data;
-    return range_size(of->rows) > 0 && record_bytes(&of->part, range_size(of->rows)) == value.size;
+    record->rows = record_rows_of(value, end);
+    record->data = value.data;
+    return range_size(record->rows) > 0 && record_size(record) == value.size;
 }
 
-static uint64_t section_hash(const record *of, size_t layer_index, const uint8_t *section)
+static uint64_t section_hash(const block_record *record, size_t layer_index, const uint8_t *section)
 {
-    return hash_bytes(section,
-                      layer_section_bytes(&of->part.slots[layer_index], range_size(of->rows)));
+    return hash_bytes(
+        section, layer_section_bytes(&record->group.layers[layer_index], range_size(record->rows)));
 }
 
-static uint64_t layer_checksum(const record *of, size_t layer_index, uint64_t hash)
+static uint64_t layer_checksum(const block_record *record, size_t layer_index, uint64_t hash)
 {
-    const uint64_t address[] = {of->block, (uint64_t)of->rows.begin, (uint64_t)of->rows.end,
-                                of->part.slots[layer_index].layer->number};
+    const uint64_t address[] = {record->block, (uint64_t)record->rows.begin,
+                                (uint64_t)record->rows.end,
+                                record->group.layers[layer_index].layer->number};
     return hash ^ hash_bytes(address, sizeof address);
 }
 
@@ -40,58 +41,60 @@ static size_t checksum_offset(size_t layer_index)
     return (1 + layer_index) * sizeof(uint64_t);
 }
 
-bool record_layer_has_hash(const record *of, size_t layer_index, uint64_t hash)
+bool record_layer_has_hash(const block_record *record, size_t layer_index, uint64_t hash)
 {
-    return layer_checksum(of, layer_index, hash) ==
-           load_u64(of->data + checksum_offset(layer_index));
+    return layer_checksum(record, layer_index, hash) ==
+           load_u64(record->data + checksum_offset(layer_index));
 }
 
-bool record_layer_is_sound(const record *of, size_t layer_index, const uint8_t *section)
+bool record_layer_is_sound(const block_record *record, size_t layer_index, const uint8_t *section)
 {
-    return record_layer_has_hash(of, layer_index, section_hash(of, layer_index, section));
+    return record_layer_has_hash(record, layer_index, section_hash(record, layer_index, section));
 }
 
-bool record_find_damage(const record *of, size_t *layer_index)
+bool record_find_damage(const block_record *record, size_t *layer_index)
 {
-    const uint8_t *section = record_sections(of);
-    for (size_t i = 0; i < of->part.count; i++) {
-        if (!record_layer_is_sound(of, i, section)) {
+    const uint8_t *section = record_sections(record);
+    for (size_t i = 0; i < record->group.count; i++) {
+        if (!record_layer_is_sound(record, i, section)) {
             *layer_index = i;
             return true;
         }
-        section += layer_section_bytes(&of->part.slots[i], range_size(of->rows));
+        section = record_next_section(record, i, section);
     }
     return false;
 }
 
 /* Writes a section of one row and hashes it in the same pass, if its tensors allow that. */
-static bool write_row(const slot *of, const feed *from, int64_t row, uint8_t *to, uint64_t *hash)
+static bool write_row(const lane_layer *member, const feed *from, int64_t row, uint8_t *to,
+                      uint64_t *hash)
 {
-    if (!vector_available() || of->bytes <= VECTOR_SUM_ABOVE)
+    if (!vector_available() || member->bytes <= VECTOR_SUM_ABOVE)
         return false;
     vector_sum sum;
-    vector_sum_begin(&sum, to, of->bytes);
-    for (size_t t = 0; t < of->layer->tensor_count; to += of->row_bytes[t++]) {
-        const uint8_t *whole = feed_row(from, of, t, row);
-        if (!whole || of->row_bytes[t] % VECTOR_STRIPE != 0)
+    vector_sum_begin(&sum, to, member->bytes);
+    for (size_t t = 0; t < member->layer->tensor_count; to += member->row_bytes[t++]) {
+        const uint8_t *whole = feed_row(from, member, t, row);
+        if (!whole || member->row_bytes[t] % VECTOR_STRIPE != 0)
             return false;
-        vector_sum_write(&sum, to, whole, of->row_bytes[t]);
+        vector_sum_write(&sum, to, whole, member->row_bytes[t]);
     }
     *hash = vector_sum_end(&sum);
     return true;
 }
 
-kvk_status record_build(const record *of, const record *start, const feed *from,
+kvk_status record_build(const block_record *record, const block_record *start, const feed *from,
                         int64_t feed_origin, uint8_t *out)
 {
-    int64_t count = range_size(of->rows);
+    int64_t count = range_size(record->rows);
     int64_t old_count = start ? range_size(start->rows) : 0;
     const uint8_t *old = start ? record_sections(start) : NULL;
-    kvk_range fresh = {of->rows.begin + old_count - feed_origin, of->rows.end - feed_origin};
+    kvk_range fresh = {record->rows.begin + old_count - feed_origin,
+                       record->rows.end - feed_origin};
     store_u64(out, (uint64_t)count);
-    uint8_t *at = out + record_prefix_bytes(&of->part);
-    for (size_t i = 0; i < of->part.count; i++) {
-        const slot *place = &of->part.slots[i];
+    uint8_t *at = out + record_prefix_bytes(&record->group);
+    for (size_t i = 0; i < record->group.count; i++) {
+        const lane_layer *place = &record->group.layers[i];
         const uint8_t *section = at;
         uint64_t hash = 0;
         bool written = count == 1 && write_row(place, from, fresh.begin, at, &hash);
@@ -108,13 +111,13 @@ kvk_status record_build(const record *of, const record *start, const feed *from,
             at += size;
         }
         store_u64(out + checksum_offset(i),
-                  layer_checksum(of, i, written ? hash : section_hash(of, i, section)));
+                  layer_checksum(record, i, written ? hash : section_hash(record, i, section)));
     }
     return KVK_OK;
 }
 
-kvk_status record_fail_damaged(const shape *whole, const lane *in, const slot *where,
-                               kvk_range positions)
+kvk_status record_fail_damaged(const session_shape *whole, const session_lane *in,
+                               const lane_layer *where, kvk_range positions)
 {
     if (in->part == KVK_PART_STATE) {
         const kvk_layer *layer = NULL;

@@ -1,51 +1,74 @@
-/* A record: a run of one block's rows, for one part of a lane's layers. Each layer has a checksum
+/* A record: a run of one block's rows, for one group of a lane's layers. Each layer has a checksum
  * of its own, bound to the record's address, so that it can be read and checked alone. */
 #ifndef KVK_STORAGE_BLOCKS_RECORD_H
 #define KVK_STORAGE_BLOCKS_RECORD_H
 
+#include "base/ranges.h"
 #include "core/feed.h"
 #include "storage/blocks/geometry.h"
 #include "storage/key.h"
 
-typedef struct record {
+typedef struct block_record {
     uint64_t block;
-    part part;
+    layer_group group;
     kvk_range rows; /* counted within the block */
     const uint8_t *data;
-} record;
+} block_record;
 
-static inline key record_key(const record *of)
+static inline key record_key(const block_record *record)
 {
-    return key_record(of->block, of->part.number, of->rows.end - 1);
+    return key_record(record->block, record->group.number, record->rows.end - 1);
 }
 
 /* The rows of a stored value that ends at row `end`; empty if its count makes no sense. */
 kvk_range record_rows_of(slice value, int64_t end);
 
-/* Completes a record whose block and part are set. False if the value's size does not fit. */
-bool record_parse(record *of, slice value, int64_t end);
+/* Completes a record whose block and group are set. False if the value's size does not fit. */
+bool record_parse(block_record *record, slice value, int64_t end);
 
-/* Where the first layer's rows begin. The others follow, each after layer_section_bytes(). */
-static inline const uint8_t *record_sections(const record *of)
+/* A section is one layer's rows. These give the first, and the one after that of `layer_index`. */
+static inline const uint8_t *record_sections(const block_record *record)
 {
-    return of->data + record_prefix_bytes(&of->part);
+    return record->data + record_prefix_bytes(&record->group);
 }
 
-bool record_layer_is_sound(const record *of, size_t layer_index, const uint8_t *section);
+static inline const uint8_t *record_next_section(const block_record *record, size_t layer_index,
+                                                 const uint8_t *section)
+{
+    return section +
+           layer_section_bytes(&record->group.layers[layer_index], range_size(record->rows));
+}
+
+/* Where a tensor's `row`, counted within the block, lies in a section. */
+static inline const uint8_t *record_row(const block_record *record, size_t layer_index,
+                                        const uint8_t *section, size_t tensor, int64_t row)
+{
+    const lane_layer *member = &record->group.layers[layer_index];
+    for (size_t t = 0; t < tensor; t++)
+        section += tensor_section_bytes(member, t, range_size(record->rows));
+    return section + member->row_bytes[tensor] * (uint64_t)(row - record->rows.begin);
+}
+
+static inline size_t record_size(const block_record *record)
+{
+    return record_bytes(&record->group, range_size(record->rows));
+}
+
+bool record_layer_is_sound(const block_record *record, size_t layer_index, const uint8_t *section);
 
 /* The same, given the section's hash_bytes(). */
-bool record_layer_has_hash(const record *of, size_t layer_index, uint64_t hash);
+bool record_layer_has_hash(const block_record *record, size_t layer_index, uint64_t hash);
 
-/* Finds the first of the part's layers whose checksum fails. */
-bool record_find_damage(const record *of, size_t *layer_index);
+/* Finds the first of the group's layers whose checksum fails. */
+bool record_find_damage(const block_record *record, size_t *layer_index);
 
-/* Writes the record `of` into `out`: the rows of `start`, if that is not NULL, then the rest
+/* Writes the record `record` into `out`: the rows of `start`, if that is not NULL, then the rest
  * from a feed. The feed's row 0 would be the block's row `feed_origin`. */
-kvk_status record_build(const record *of, const record *start, const feed *from,
+kvk_status record_build(const block_record *record, const block_record *start, const feed *from,
                         int64_t feed_origin, uint8_t *out);
 
-/* Fails for the rows at these positions of a slot, naming the layer and the positions. */
-kvk_status record_fail_damaged(const shape *whole, const lane *in, const slot *where,
-                               kvk_range positions);
+/* Fails for the rows at these positions of a layer, naming the layer and the positions. */
+kvk_status record_fail_damaged(const session_shape *whole, const session_lane *in,
+                               const lane_layer *where, kvk_range positions);
 
 #endif

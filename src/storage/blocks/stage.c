@@ -53,7 +53,7 @@ static kvk_status stage_account(txn *in, stage *changed, uint64_t before)
     return stage_put(in, changed);
 }
 
-kvk_status stage_begin(txn *in, run *const *runs, size_t count, stage *begun)
+kvk_status stage_begin(txn *in, row_run *const *runs, size_t count, stage *begun)
 {
     *begun = (stage){.first_block = in->totals.next_id, .pid = in->env->pid};
     for (size_t i = 0; i < count; i++) {
@@ -90,7 +90,7 @@ typedef struct slab {
     uint64_t done, total;
     size_t count, used, limit;
     size_t built;
-    record records[SLAB_RECORDS];
+    block_record records[SLAB_RECORDS];
     const feed *feeds[SLAB_RECORDS];
     uint8_t bytes[];
 } slab;
@@ -102,9 +102,9 @@ static kvk_status slab_put(txn *in, void *context)
     stage found;
     TRY(stage_check(in, full->stage, &found));
     for (size_t i = 0; i < full->count; i++) {
-        const record *put = &full->records[i];
+        const block_record *put = &full->records[i];
         key name = record_key(put);
-        size_t size = record_bytes(&put->part, range_size(put->rows));
+        size_t size = record_size(put);
         uint8_t *value = NULL;
         TRY(table_reserve(in, &name, size, &value));
         if (put->data)
@@ -117,42 +117,42 @@ static kvk_status slab_put(txn *in, void *context)
 
 static kvk_status slab_flush(slab *full)
 {
-    gate_yield(full->store.env);
+    admission_yield(full->store.env);
     TRY(txn_write(&full->store, slab_put, full));
     full->count = full->used = full->built = 0;
     full->limit = 2 * full->limit < SLAB_BYTES ? 2 * full->limit : SLAB_BYTES;
     return progress_report(full->progress, full->done, full->total);
 }
 
-static kvk_status slab_add(slab *to, const run *from, record made)
+static kvk_status slab_add(slab *to, const row_run *from, block_record record)
 {
-    size_t size = record_bytes(&made.part, range_size(made.rows));
+    size_t size = record_size(&record);
     if (to->count == SLAB_RECORDS || (to->count > 0 && to->used + size > to->limit))
         TRY(slab_flush(to));
     if (from->feed.source) {
-        made.data = to->bytes + to->built;
-        TRY(record_build(&made, NULL, &from->feed, 0, to->bytes + to->built));
+        record.data = to->bytes + to->built;
+        TRY(record_build(&record, NULL, &from->feed, 0, to->bytes + to->built));
         to->built += size;
     }
     to->feeds[to->count] = &from->feed;
-    to->records[to->count++] = made;
+    to->records[to->count++] = record;
     to->used += size;
-    for (size_t i = 0; i < made.part.count; i++)
-        to->done += made.part.slots[i].bytes * (uint64_t)range_size(made.rows);
+    for (size_t i = 0; i < record.group.count; i++)
+        to->done += record.group.layers[i].bytes * (uint64_t)range_size(record.rows);
     return KVK_OK;
 }
 
-static kvk_status slab_run(slab *work, run *const *runs, size_t count)
+static kvk_status slab_run(slab *work, row_run *const *runs, size_t count)
 {
     TRY(progress_report(work->progress, 0, work->total));
     for (size_t i = 0; i < count; i++)
-        for (record at = {0}; run_next_record(runs[i], &at);)
+        for (block_record at = {0}; run_next_record(runs[i], &at);)
             TRY(slab_add(work, runs[i], at));
     return slab_flush(work);
 }
 
-kvk_status stage_write(const kvk_store *store, const stage *into, run *const *runs, size_t count,
-                       const kvk_progress *progress)
+kvk_status stage_write(const kvk_store *store, const stage *into, row_run *const *runs,
+                       size_t count, const kvk_progress *progress)
 {
     _Static_assert(KVK_MAX_ROW_BYTES + RECORD_TARGET <= SLAB_BYTES, "a record must fit a slab");
     bool fetches = false;
@@ -208,7 +208,7 @@ static kvk_status discard_all(const kvk_store *store, uint64_t id)
 {
     for (discard work = {id, false}; !work.done;) {
         TRY(txn_write(store, discard_some, &work));
-        gate_yield(store->env);
+        admission_yield(store->env);
     }
     return KVK_OK;
 }

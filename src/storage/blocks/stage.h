@@ -19,11 +19,11 @@ typedef struct stage {
 
 /* Records a stage for the runs, and gives them their ids. The caller counts it in the env's
  * own_stages from before this until it is published or discarded. */
-kvk_status stage_begin(txn *in, run *const *runs, size_t count, stage *begun);
+kvk_status stage_begin(txn *in, row_run *const *runs, size_t count, stage *begun);
 
 /* Writes the runs' records. Rows are gathered and checksummed under no lock. */
-kvk_status stage_write(const kvk_store *store, const stage *into, run *const *runs, size_t count,
-                       const kvk_progress *progress);
+kvk_status stage_write(const kvk_store *store, const stage *into, row_run *const *runs,
+                       size_t count, const kvk_progress *progress);
 
 /* Gives up the stage's claim, in the transaction that publishes all of its runs. */
 kvk_status stage_finish(txn *in, const stage *finished);

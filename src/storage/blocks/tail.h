@@ -10,9 +10,9 @@
 #include "storage/index/header.h"
 
 /* Adds a run to the lane's tail, which ends where the run begins, or starts a new tail. */
-kvk_status tail_append(txn *in, const stored_session *to, const run *added);
+kvk_status tail_append(txn *in, const stored_session *to, const row_run *added);
 
 /* Turns the lane's tail, which ends at `end`, into an ordinary block, if there is one. */
-kvk_status tail_seal(txn *in, uint64_t owner, uint8_t lane_number, int64_t end);
+kvk_status tail_close(txn *in, uint64_t owner, uint8_t lane_number, int64_t end);
 
 #endif

@@ -68,7 +68,7 @@ static kvk_status prepare(const kvk_store *store)
     return KVK_OK;
 }
 
-kvk_status gate_enter(const kvk_store *store)
+kvk_status admission_enter(const kvk_store *store)
 {
     env *shared = store->env;
     TRY(env_check_owner(shared));
@@ -78,7 +78,7 @@ kvk_status gate_enter(const kvk_store *store)
     return unlock_with(shared, status);
 }
 
-void gate_leave(env *shared)
+void admission_leave(env *shared)
 {
     pthread_mutex_lock(&shared->mutex);
     if (--shared->transactions == 0) {
@@ -90,10 +90,10 @@ void gate_leave(env *shared)
     pthread_mutex_unlock(&shared->mutex);
 }
 
-kvk_status gate_register(const kvk_store *store)
+kvk_status admission_register(const kvk_store *store)
 {
-    TRY(gate_enter(store));
-    gate_leave(store->env);
+    TRY(admission_enter(store));
+    admission_leave(store->env);
     return KVK_OK;
 }
 
@@ -136,27 +136,27 @@ static kvk_status lock_for_writing(const env *shared, int64_t deadline)
     return status;
 }
 
-kvk_status gate_enter_writer(const kvk_store *store)
+kvk_status admission_enter_writer(const kvk_store *store)
 {
     env *shared = store->env;
     TRY(store_check_writable(store));
     int64_t deadline = platform_deadline(store->options.timeout_ms);
     TRY(take_turn(shared, deadline));
-    kvk_status status = gate_enter(store);
+    kvk_status status = admission_enter(store);
     if (status == KVK_OK) {
         status = lock_for_writing(shared, deadline);
         if (status != KVK_OK)
-            gate_leave(shared);
+            admission_leave(shared);
     }
     if (status != KVK_OK)
         end_turn(shared);
     return status;
 }
 
-void gate_leave_writer(env *shared)
+void admission_leave_writer(env *shared)
 {
     lock_release(shared->file, LOCK_WRITING);
-    gate_leave(shared);
+    admission_leave(shared);
     end_turn(shared);
 }
 
@@ -168,14 +168,14 @@ static bool writers_wait(env *shared)
     return waiting;
 }
 
-void gate_yield(env *shared)
+void admission_yield(env *shared)
 {
     int64_t deadline = platform_deadline(YIELD_WAIT_MS);
     while (writers_wait(shared) && platform_now() < deadline)
         platform_sleep(100);
 }
 
-kvk_status gate_grow(env *shared, size_t map_size)
+kvk_status admission_grow(env *shared, size_t map_size)
 {
     lock_when_calm(shared);
     if (shared->broken || shared->map_size > map_size)
@@ -186,7 +186,7 @@ kvk_status gate_grow(env *shared, size_t map_size)
     return unlock_with(shared, status);
 }
 
-void gate_mark_broken(env *shared)
+void admission_mark_broken(env *shared)
 {
     pthread_mutex_lock(&shared->mutex);
     shared->broken = true;

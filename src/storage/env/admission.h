@@ -6,23 +6,23 @@
 #include "storage/env/env.h"
 
 /* Brackets a transaction. Entering reopens a broken env. */
-kvk_status gate_enter(const kvk_store *store);
-void gate_leave(env *shared);
+kvk_status admission_enter(const kvk_store *store);
+void admission_leave(env *shared);
 
 /* Brackets a write transaction, in place of the two above. */
-kvk_status gate_enter_writer(const kvk_store *store);
-void gate_leave_writer(env *shared);
+kvk_status admission_enter_writer(const kvk_store *store);
+void admission_leave_writer(env *shared);
 
 /* Lets writers that wait go first. Long work calls it between its transactions. */
-void gate_yield(env *shared);
+void admission_yield(env *shared);
 
-/* Grows a map that was found too small at `map_size`. The caller has left the gate. */
-kvk_status gate_grow(env *shared, size_t map_size);
+/* Grows a map that was found too small at `map_size`. The caller has left its transaction. */
+kvk_status admission_grow(env *shared, size_t map_size);
 
 /* Makes an env fit for writing, if it was opened only to be read. */
-kvk_status gate_register(const kvk_store *store);
+kvk_status admission_register(const kvk_store *store);
 
 /* Has LMDB opened again before its next use. */
-void gate_mark_broken(env *shared);
+void admission_mark_broken(env *shared);
 
 #endif

@@ -75,7 +75,7 @@ int create_sync_parent(int directory)
     int parent = openat(directory, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (parent < 0)
         return errno == EACCES ? 0 : errno;
-    int error = platform_sync(parent);
+    int error = file_sync(parent);
     close(parent);
     return error;
 }
@@ -90,7 +90,7 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
     if ((error == EIO || error == ENOSPC) && platform_short_write_cause(fd) != EIO)
         error = platform_short_write_cause(fd);
     if (error == 0)
-        error = platform_sync(fd);
+        error = file_sync(fd);
     if (error == 0)
         error = create_sync_parent(directory);
     if (error != 0)
@@ -210,17 +210,17 @@ kvk_status create_if_missing(const char *path, const kvk_open_options *options)
 {
     /* Whoever may read the files may enter the directory. */
     mode_t mode = options->mode | (options->mode & 0444U) >> 2U;
-    bool made = options->access == KVK_CREATE && mkdir(path, 0700) == 0;
-    if (!made && options->access == KVK_CREATE && errno != EEXIST)
+    bool created = options->access == KVK_CREATE && mkdir(path, 0700) == 0;
+    if (!created && options->access == KVK_CREATE && errno != EEXIST)
         return error_system(errno, "create", path);
-    DIR *listing = !made || chmod(path, mode) == 0 ? opendir(path) : NULL;
+    DIR *listing = !created || chmod(path, mode) == 0 ? opendir(path) : NULL;
     kvk_status status = listing ? create_in(listing, path, options) : fail_directory(errno, path);
     if (listing) {
         /* A child that was forked meanwhile would keep the lock alive. */
         flock(dirfd(listing), LOCK_UN);
         closedir(listing);
     }
-    if (status != KVK_OK && made)
+    if (status != KVK_OK && created)
         rmdir(path);
     return status;
 }

@@ -100,14 +100,14 @@ static void env_free(env *shared)
 }
 
 /* Nobody replaces data.mdb while a shared lock on its directory is held. */
-static kvk_status hold_directory(env *made, const char *path, int64_t deadline)
+static kvk_status hold_directory(env *fresh, const char *path, int64_t deadline)
 {
-    made->path = realpath(path, NULL);
-    if (made->path)
-        made->directory = open(made->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (made->directory < 0)
+    fresh->path = realpath(path, NULL);
+    if (fresh->path)
+        fresh->directory = open(fresh->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fresh->directory < 0)
         return error_system(errno, "open", path);
-    while (flock(made->directory, LOCK_SH | LOCK_NB) != 0) {
+    while (flock(fresh->directory, LOCK_SH | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
             return error_system(errno, "lock", path);
         if (platform_now() >= deadline)
@@ -116,72 +116,72 @@ static kvk_status hold_directory(env *made, const char *path, int64_t deadline)
         platform_sleep(1000);
     }
     struct stat file;
-    if (fstatat(made->directory, DATA_FILE, &file, 0) != 0)
+    if (fstatat(fresh->directory, DATA_FILE, &file, 0) != 0)
         return error_system(errno, "open", path);
-    made->device = file.st_dev;
-    made->inode = file.st_ino;
+    fresh->device = file.st_dev;
+    fresh->inode = file.st_ino;
     return KVK_OK;
 }
 
-/* Finds the env of the same file as `made`, or else attaches and files `made`. */
-static kvk_status registry_join(env *made, const kvk_store *store, env **joined)
+/* Finds the env of the same file as `fresh`, or else attaches and files `fresh`. */
+static kvk_status registry_join(env *fresh, const kvk_store *store, env **joined)
 {
     if (!fork_handlers_set && pthread_atfork(registry_lock, registry_unlock, registry_disown) != 0)
         return FAIL_MEMORY();
     fork_handlers_set = true;
     for (env *other = registry; other; other = other->next)
-        if (other->device == made->device && other->inode == made->inode) {
+        if (other->device == fresh->device && other->inode == fresh->inode) {
             if (other->claimed)
                 return FAIL(KVK_BUSY, "%s is busy: this process is compacting it; try again",
-                            made->path);
-            if (other->salvaged && !made->salvaged)
+                            fresh->path);
+            if (other->salvaged && !fresh->salvaged)
                 return FAIL(KVK_BUSY, "%s is open for salvage in this process; close that first",
-                            made->path);
+                            fresh->path);
             env_retain(other);
             *joined = other;
             return KVK_OK;
         }
-    TRY(attach(made, &store->options));
-    made->next = registry;
-    registry = made;
-    *joined = made;
+    TRY(attach(fresh, &store->options));
+    fresh->next = registry;
+    registry = fresh;
+    *joined = fresh;
     return KVK_OK;
 }
 
 /* Whoever created the store may have died before syncing its name. */
 static kvk_status prepare_for_writing(const kvk_store *store)
 {
-    TRY(gate_register(store));
+    TRY(admission_register(store));
     replacement_remove_litter(store->env->directory);
-    int error = store->options.durability == KVK_NO_SYNC ? 0 : platform_sync(store->env->directory);
+    int error = store->options.durability == KVK_NO_SYNC ? 0 : file_sync(store->env->directory);
     return error == 0 ? KVK_OK : env_fail(store->env, error, "sync");
 }
 
 kvk_status env_open(const char *path, kvk_store *store)
 {
     TRY(create_if_missing(path, &store->options));
-    env *made = malloc(sizeof *made);
-    if (!made)
+    env *fresh = malloc(sizeof *fresh);
+    if (!fresh)
         return FAIL_MEMORY();
-    *made = (env){.references = 1,
-                  .directory = -1,
-                  .pid = getpid(),
-                  .salvaged = store->options.access == KVK_SALVAGE,
-                  .file = -1,
-                  .lock_file = -1,
-                  .mutex = PTHREAD_MUTEX_INITIALIZER,
-                  .changed = PTHREAD_COND_INITIALIZER,
-                  .positions.mutex = PTHREAD_MUTEX_INITIALIZER,
-                  .lost_bases.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *fresh = (env){.references = 1,
+                   .directory = -1,
+                   .pid = getpid(),
+                   .salvaged = store->options.access == KVK_SALVAGE,
+                   .file = -1,
+                   .lock_file = -1,
+                   .mutex = PTHREAD_MUTEX_INITIALIZER,
+                   .changed = PTHREAD_COND_INITIALIZER,
+                   .positions.mutex = PTHREAD_MUTEX_INITIALIZER,
+                   .lost_bases.mutex = PTHREAD_MUTEX_INITIALIZER};
     store->env = NULL;
-    kvk_status status = hold_directory(made, path, platform_deadline(store->options.timeout_ms));
+    kvk_status status = hold_directory(fresh, path, platform_deadline(store->options.timeout_ms));
     if (status == KVK_OK) {
         registry_lock();
-        status = registry_join(made, store, &store->env);
+        status = registry_join(fresh, store, &store->env);
         registry_unlock();
     }
-    if (store->env != made)
-        env_free(made);
+    if (store->env != fresh)
+        env_free(fresh);
     if (!store->env)
         return surely_failed(status);
     if (!options_write(&store->options))

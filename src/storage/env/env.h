@@ -35,7 +35,7 @@ typedef struct env {
     bool registered;     /* in LMDB's table of readers; otherwise reading must keep writers out */
     unused_pages unused; /* known only if `salvaged` */
 
-    /* Guarded by `mutex` (gate.c). */
+    /* Guarded by `mutex` (admission.c). */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     unsigned transactions;

@@ -112,9 +112,9 @@ static bool follows(frontier *latest, slice next, bool in_branch, contents kind)
     return true;
 }
 
-static bool is_named(const node *of, const char *name)
+static bool is_named(const node *found, const char *name)
 {
-    return of->key.size == strlen(name) && memcmp(of->key.data, name, of->key.size) == 0;
+    return found->key.size == strlen(name) && memcmp(found->key.data, name, found->key.size) == 0;
 }
 
 static bool claim(walk *at, size_t page)
@@ -146,17 +146,17 @@ static bool walk_free_list(walk *at, size_t offset, size_t size)
 }
 
 /* Claims the pages of a large value, and gives its offset in the file. */
-static bool walk_large(walk *at, const node *of, size_t *offset)
+static bool walk_large(walk *at, const node *found, size_t *offset)
 {
     size_t first = 0;
     uint32_t count = 0;
     page_header header;
-    memcpy(&first, of->value.data, sizeof first);
+    memcpy(&first, found->value.data, sizeof first);
     if (first >= at->file_pages || !read_at(at->fd, &header, sizeof header, first * at->page_size))
         return false;
     memcpy(&count, (const uint8_t *)&header + offsetof(page_header, lower), sizeof count);
     if (header.number != first || header.flags != PAGE_LARGE || count > at->file_pages - first ||
-        count * at->page_size < sizeof header + of->header.size)
+        count * at->page_size < sizeof header + found->header.size)
         return false;
     for (size_t i = 0; i < count; i++)
         if (!claim(at, first + i))
@@ -166,23 +166,24 @@ static bool walk_large(walk *at, const node *of, size_t *offset)
 }
 
 /* NOLINTBEGIN(misc-no-recursion): at most two trees of MAX_DEPTH levels */
-static bool walk_tree(walk *at, const tree *of, contents kind);
+static bool walk_tree(walk *at, const tree *tree_record, contents kind);
 
-static bool walk_value(walk *at, const node *of, size_t offset, contents kind)
+static bool walk_value(walk *at, const node *found, size_t offset, contents kind)
 {
     if (kind == TREES) {
-        if (at->scope != PAGES_ALL && !is_named(of, format_table_name(TABLE_HEADS)) &&
-            !is_named(of, format_table_name(TABLE_INDEX)))
+        if (at->scope != PAGES_ALL && !is_named(found, format_table_name(TABLE_HEADS)) &&
+            !is_named(found, format_table_name(TABLE_INDEX)))
             return true;
         tree named;
-        if (of->header.flags != NODE_TREE || of->value.size != sizeof named)
+        if (found->header.flags != NODE_TREE || found->value.size != sizeof named)
             return false;
-        memcpy(&named, of->value.data, sizeof named);
+        memcpy(&named, found->value.data, sizeof named);
         return walk_tree(at, &named, RECORDS);
     }
-    if (of->header.flags == NODE_LARGE ? !walk_large(at, of, &offset) : of->header.flags != 0)
+    if (found->header.flags == NODE_LARGE ? !walk_large(at, found, &offset)
+                                          : found->header.flags != 0)
         return false;
-    return kind == RECORDS || walk_free_list(at, offset, of->header.size);
+    return kind == RECORDS || walk_free_list(at, offset, found->header.size);
 }
 
 static bool walk_page(walk *at, size_t number, size_t height, contents kind)
@@ -216,14 +217,17 @@ static bool walk_page(walk *at, size_t number, size_t height, contents kind)
     return used == page.size;
 }
 
-static bool walk_tree(walk *at, const tree *of, contents kind)
+static bool walk_tree(walk *at, const tree *tree_record, contents kind)
 {
     /* The higher flags of the tree of free pages are the environment's. */
-    bool plain = kind == FREE_LISTS ? (of->flags & 0xFFU) == TREE_INTEGER_KEYS : of->flags == 0;
-    if (!plain || of->depth > MAX_DEPTH)
+    bool plain = kind == FREE_LISTS ? (tree_record->flags & 0xFFU) == TREE_INTEGER_KEYS
+                                    : tree_record->flags == 0;
+    if (!plain || tree_record->depth > MAX_DEPTH)
         return false;
     at->latest[kind].size = 0;
-    return of->depth == 0 ? of->root == NO_PAGE : walk_page(at, of->root, of->depth - 1U, kind);
+    return tree_record->depth == 0
+               ? tree_record->root == NO_PAGE
+               : walk_page(at, tree_record->root, tree_record->depth - 1U, kind);
 }
 /* NOLINTEND(misc-no-recursion) */
 

@@ -55,8 +55,8 @@ kvk_status replacement_begin_in_place(const env *shared, replacement *begun)
 
 static kvk_status begin_new(replacement *begun)
 {
-    begun->made = mkdir(begun->path, 0700) == 0;
-    if (!begun->made && errno != EEXIST)
+    begun->created = mkdir(begun->path, 0700) == 0;
+    if (!begun->created && errno != EEXIST)
         return error_system(errno, "create", begun->path);
     begun->directory = open(begun->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (begun->directory < 0)
@@ -72,7 +72,7 @@ kvk_status replacement_begin_new(const char *path, replacement *begun)
     kvk_status status = begin_new(begun);
     if (status != KVK_OK && begun->directory >= 0)
         close(begun->directory);
-    if (status != KVK_OK && begun->made)
+    if (status != KVK_OK && begun->created)
         rmdir(path);
     return status;
 }
@@ -87,8 +87,8 @@ static kvk_status prepare_file(const replacement *begun, int fd, const env *orig
         return error_system(errno, "keep the owner of", begun->path);
     mode_t mode = (like.st_mode & 0666U) | (begun->fresh ? 0600U : 0U);
     bool moded = fchmod(fd, mode) == 0 &&
-                 (!begun->made || fchmod(begun->directory, mode | (mode & 0444U) >> 2U) == 0);
-    int error = moded ? platform_sync(fd) : errno;
+                 (!begun->created || fchmod(begun->directory, mode | (mode & 0444U) >> 2U) == 0);
+    int error = moded ? file_sync(fd) : errno;
     if (error == 0 && begun->fresh)
         error = create_sync_parent(begun->directory);
     if (error != 0)
@@ -106,7 +106,7 @@ kvk_status replacement_finish(const replacement *begun, const env *original)
     TRY(status);
     if (renameat(begun->directory, INNER_DATA, begun->directory, DATA_FILE) != 0)
         return error_system(errno, "write to", begun->path);
-    int error = platform_sync(begun->directory);
+    int error = file_sync(begun->directory);
     if (error != 0)
         return FAIL(KVK_UNKNOWN_OUTCOME,
                     "cannot sync %s: %s; the new file is in place, but a power cut may undo that",
@@ -124,6 +124,6 @@ void replacement_end(const replacement *begun)
     flock(begun->directory, LOCK_UN);
     close(begun->directory);
     /* It fails, as it should, if the store is there. */
-    if (begun->made)
+    if (begun->created)
         rmdir(begun->path);
 }

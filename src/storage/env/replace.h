@@ -11,8 +11,8 @@ typedef struct replacement {
     const char *path;
     char inner[PATH_MAX]; /* where to build */
     int directory;
-    bool fresh; /* it is no store yet, and `directory` is this struct's to close */
-    bool made;  /* and it did not exist */
+    bool fresh;   /* it is no store yet, and `directory` is this struct's to close */
+    bool created; /* and it did not exist */
 } replacement;
 
 /* For a store that only this handle has open. The lock lasts until the env is closed. */

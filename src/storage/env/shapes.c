@@ -4,28 +4,28 @@
 
 typedef struct cached_shape {
     arena memory; /* holds this struct too */
-    shape shape;
+    session_shape shape;
 } cached_shape;
 
-static kvk_status decode_for_cache(slice encoded, arena *memory, cached_shape **made)
+static kvk_status decode_for_cache(slice encoded, arena *memory, cached_shape **cached)
 {
-    ALLOC(memory, *made, 1);
-    TRY(shape_decode(encoded, memory, &(*made)->shape));
-    (*made)->memory = *memory;
+    ALLOC(memory, *cached, 1);
+    TRY(shape_decode(encoded, memory, &(*cached)->shape));
+    (*cached)->memory = *memory;
     return KVK_OK;
 }
 
 kvk_status shapes_decode(shape_cache *cache, slice encoded, uint64_t checksum, arena *memory,
-                         shape *result)
+                         session_shape *result)
 {
     _Atomic(cached_shape *) *place = &cache->slots[checksum % SHAPE_SLOTS];
     cached_shape *known = atomic_load(place);
     if (!known && encoded.size <= LARGEST_CACHED) {
         arena own = {0};
-        cached_shape *made = NULL;
-        kvk_status status = decode_for_cache(encoded, &own, &made);
-        if (status == KVK_OK && atomic_compare_exchange_strong(place, &known, made))
-            known = made;
+        cached_shape *cached = NULL;
+        kvk_status status = decode_for_cache(encoded, &own, &cached);
+        if (status == KVK_OK && atomic_compare_exchange_strong(place, &known, cached))
+            known = cached;
         else
             arena_free(&own);
         TRY(status);

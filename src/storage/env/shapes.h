@@ -15,7 +15,7 @@ typedef struct shape_cache {
 
 /* As shape_decode(). The result lasts as long as both the cache and `memory` do. */
 kvk_status shapes_decode(shape_cache *cache, slice encoded, uint64_t checksum, arena *memory,
-                         shape *result);
+                         session_shape *result);
 
 void shapes_free(shape_cache *cache);
 

@@ -8,10 +8,10 @@ static MDB_val lmdb_key(const key *name)
 }
 
 /* Only a salvage meets these: any other open refuses a tree that leads to one. */
-static bool is_stale(const txn *in, table of, const MDB_val *value)
+static bool is_stale(const txn *in, table which, const MDB_val *value)
 {
     const unused_pages *unused = &in->env->unused;
-    return unused->bits && of != TABLE_DATA && mdb_txn_id(in->lmdb) == unused->commit &&
+    return unused->bits && which != TABLE_DATA && mdb_txn_id(in->lmdb) == unused->commit &&
            pages_value_is_stale(unused, in->env->page_size, value->mv_data);
 }
 
@@ -143,9 +143,9 @@ bool unseal(const key *name, slice *value, size_t limit)
     return seal_of(*value) == seal_for(name, value->data, value->size);
 }
 
-static bool is_sealed(table of, const MDB_val *name, const MDB_val *value)
+static bool is_sealed(table which, const MDB_val *name, const MDB_val *value)
 {
-    key filed = key_empty(of);
+    key filed = key_empty(which);
     if (name->mv_size >= KEY_CAPACITY)
         return false;
     memcpy(filed.bytes, name->mv_data, filed.size = name->mv_size);

@@ -16,7 +16,7 @@ kvk_status txn_fail(txn *in, int error, const char *action)
 {
     in->map_full |= error == MDB_MAP_FULL || error == MDB_MAP_RESIZED;
     if (error == MDB_PANIC)
-        gate_mark_broken(in->env);
+        admission_mark_broken(in->env);
     return env_fail(in->env, error, action);
 }
 
@@ -59,7 +59,7 @@ static void abandon(txn *in)
 kvk_status txn_begin_read(const kvk_store *store, txn *in)
 {
     for (;;) {
-        TRY(gate_enter(store));
+        TRY(admission_enter(store));
         *in = (txn){.env = store->env};
         size_t map_size = store->env->map_size;
         kvk_status status = begin(in, MDB_RDONLY);
@@ -68,7 +68,7 @@ kvk_status txn_begin_read(const kvk_store *store, txn *in)
         txn_end_read(in);
         if (!in->map_full)
             return status;
-        TRY(gate_grow(store->env, map_size));
+        TRY(admission_grow(store->env, map_size));
     }
 }
 
@@ -78,7 +78,7 @@ void txn_end_read(txn *in)
     if (in->env->forked)
         return;
     abandon(in);
-    gate_leave(in->env);
+    admission_leave(in->env);
 }
 
 kvk_status txn_read(const kvk_store *store, txn_body *body, void *context)
@@ -126,7 +126,7 @@ static kvk_status fail_commit(txn *in, int error, bool shows)
         in->disk_full = status == KVK_NO_SPACE;
         return status;
     }
-    gate_mark_broken(shared);
+    admission_mark_broken(shared);
     if (!shows)
         return env_fail(shared, error, "write to");
     return FAIL(KVK_UNKNOWN_OUTCOME,
@@ -173,16 +173,16 @@ static kvk_status write_growing(const kvk_store *store, txn_body *body, void *co
                                 bool *disk_full)
 {
     for (;;) {
-        TRY(gate_enter_writer(store));
+        TRY(admission_enter_writer(store));
         txn in = {.env = store->env};
         size_t map_size = store->env->map_size;
         kvk_status status = write_once(store, &in, body, context);
         abandon(&in);
-        gate_leave_writer(store->env);
+        admission_leave_writer(store->env);
         *disk_full = in.disk_full;
         if (status == KVK_OK || !in.map_full)
             return status;
-        TRY(gate_grow(store->env, map_size));
+        TRY(admission_grow(store->env, map_size));
     }
 }
 
@@ -217,12 +217,12 @@ kvk_status txn_write(const kvk_store *store, txn_body *body, void *context)
 
 kvk_status txn_sync(const kvk_store *store)
 {
-    TRY(gate_enter_writer(store));
+    TRY(admission_enter_writer(store));
     int error = mdb_env_sync(store->env->lmdb, 1);
     /* A handle that never syncs has not made the name of a new data.mdb durable either. */
     if (error == 0 && store->options.durability == KVK_NO_SYNC)
-        error = platform_sync(store->env->directory);
-    gate_leave_writer(store->env);
+        error = file_sync(store->env->directory);
+    admission_leave_writer(store->env);
     if (error != 0)
         return FAIL(KVK_UNKNOWN_OUTCOME,
                     "cannot sync %s: %s; recent changes may not survive a power cut",

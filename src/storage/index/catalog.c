@@ -2,11 +2,22 @@
 
 #include <stdio.h>
 
+#define FAIL_CATALOG()                                                                             \
+    FAIL(KVK_DAMAGED, "the store's list of sessions is damaged; repair the store")
+
+/* A key in the order of use. Its value is empty. */
+static key key_use(const listing *filed)
+{
+    key name = key_id(KIND_USE, (uint64_t)filed->filed);
+    key_add_number(&name, filed->id, 8);
+    return name;
+}
+
 listing listing_of(uint64_t id, const char *name, int64_t filed)
 {
-    listing made = {.id = id, .filed = filed};
-    (void)snprintf(made.name, sizeof made.name, "%s", name);
-    return made;
+    listing result = {.id = id, .filed = filed};
+    (void)snprintf(result.name, sizeof result.name, "%s", name);
+    return result;
 }
 
 kvk_status name_parse(const key *name, slice value, uint64_t *id)
@@ -94,4 +105,65 @@ kvk_status catalog_remove(txn *in, uint64_t id, const char *name)
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         TRY(table_delete(in, &keys[i]));
     return KVK_OK;
+}
+
+static kvk_status take_use(use_walk *walk)
+{
+    walk->ended = !walk->at.value.data;
+    walk->id = key_number(&walk->at.key, KEY_ID_END);
+    return KVK_OK;
+}
+
+kvk_status uses_begin(txn *in, use_walk *walk)
+{
+    key order = key_kind(KIND_USE);
+    TRY(scan_begin(in, &walk->at, &order));
+    return take_use(walk);
+}
+
+kvk_status uses_next(txn *in, use_walk *walk)
+{
+    TRY(scan_next(in, &walk->at));
+    return take_use(walk);
+}
+
+kvk_status uses_remove(txn *in, const use_walk *walk)
+{
+    return table_delete(in, &walk->at.key);
+}
+
+kvk_status catalog_check(txn *in, uint64_t id, const char *name, int64_t used)
+{
+    listing filed;
+    slice value;
+    TRY(catalog_find(in, id, &filed));
+    key place = key_use(&filed);
+    TRY(table_get(in, &place, &value));
+    if (strcmp(filed.name, name) != 0 || filed.filed > used || !unseal(&place, &value, 0))
+        return FAIL_CATALOG();
+    return KVK_OK;
+}
+
+static kvk_status count_check(txn *in, uint8_t kind)
+{
+    key prefix = key_kind(kind);
+    uint64_t count = 0;
+    scan at;
+    TRY(scan_begin(in, &at, &prefix));
+    for (; at.value.data; count++)
+        TRY(scan_next(in, &at));
+    return count == in->totals.sessions ? KVK_OK : FAIL_CATALOG();
+}
+
+kvk_status catalog_check_counts(txn *in)
+{
+    TRY(count_check(in, KIND_OWNER));
+    return count_check(in, KIND_USE);
+}
+
+kvk_status catalog_clear(txn *in)
+{
+    key by_id = key_kind(KIND_OWNER), by_use = key_kind(KIND_USE);
+    TRY(table_delete_prefix(in, &by_id));
+    return table_delete_prefix(in, &by_use);
 }

@@ -31,12 +31,24 @@ kvk_status catalog_put(txn *in, const listing *added);
 /* Takes a session out of all three lists, as far as they can be read. `id` may be 0. */
 kvk_status catalog_remove(txn *in, uint64_t id, const char *name);
 
-/* A key in the order of use. Its value is empty. */
-static inline key key_use(const listing *of)
-{
-    key made = key_id(KIND_USE, (uint64_t)of->filed);
-    key_add_number(&made, of->id, 8);
-    return made;
-}
+/* Goes through the order of use, from the least recent. */
+typedef struct use_walk {
+    bool ended;
+    uint64_t id;
+    scan at;
+} use_walk;
+
+kvk_status uses_begin(txn *in, use_walk *walk);
+kvk_status uses_next(txn *in, use_walk *walk);
+
+/* Removes the place that a walk is at. */
+kvk_status uses_remove(txn *in, const use_walk *walk);
+
+/* Checks that a session is filed by id and by use, and then that no others are. */
+kvk_status catalog_check(txn *in, uint64_t id, const char *name, int64_t used);
+kvk_status catalog_check_counts(txn *in);
+
+/* Empties the lists by id and by use. */
+kvk_status catalog_clear(txn *in);
 
 #endif

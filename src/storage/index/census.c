@@ -28,7 +28,7 @@ static kvk_status count_checkpoints(txn *in, census *taken, uint64_t id)
 static kvk_status count_record(txn *in, census *taken, const scan *at)
 {
     uint64_t id = 0;
-    entry user;
+    index_entry user;
     stage staged;
     switch (at->key.bytes[0]) {
     case KIND_NAME:
@@ -111,7 +111,7 @@ static bool census_owns(const census *taken, const scan *at)
     case KIND_NODE:
         return true; /* derived.c accounts for these */
     case KIND_ENTRY:
-        return entry_parse(at, &(entry){0}) != KVK_DAMAGED && is_owner(taken, id);
+        return entry_parse(at, &(index_entry){0}) != KVK_DAMAGED && is_owner(taken, id);
     case KIND_HEADER:
         return key_is_mark(name) ? is_owner(taken, id) : ids_count(&taken->sessions, id) > 0;
     case KIND_CHECKPOINTS:

@@ -15,24 +15,24 @@ typedef struct stored_header {
     kvk_range kept[KVK_MAX_RANGES - 1]; /* only as many as there are */
 } stored_header;
 
-static bool header_is_sane(const stored_session *of)
+static bool header_is_sane(const stored_session *session)
 {
-    const extent *at = &of->extent;
+    const extent *at = &session->extent;
     return at->position <= KVK_MAX_POSITION && ranges_valid_history(&at->kept, at->position) &&
            at->sinks >= 0 && at->inexact_from >= KVK_UNSET && at->inexact_from <= at->position &&
            at->state_position >= 0 && at->state_position <= at->position &&
-           of->header.revision <= MAX_REVISION && of->header.digest_end >= KVK_UNSET &&
-           of->header.digest_end <= at->position &&
-           of->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
-           of->header.metadata.bytes <= KVK_MAX_METADATA &&
-           of->header.spans.count <= KVK_MAX_SPANS && of->header.max_checkpoints >= 2 &&
-           of->header.max_checkpoints <= KVK_MAX_CHECKPOINTS;
+           session->header.revision <= MAX_REVISION && session->header.digest_end >= KVK_UNSET &&
+           session->header.digest_end <= at->position &&
+           session->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
+           session->header.metadata.bytes <= KVK_MAX_METADATA &&
+           session->header.spans.count <= KVK_MAX_SPANS && session->header.max_checkpoints >= 2 &&
+           session->header.max_checkpoints <= KVK_MAX_CHECKPOINTS;
 }
 
-kvk_status header_load(txn *in, stored_session *of)
+kvk_status header_load(txn *in, stored_session *session)
 {
     const size_t fixed = offsetof(stored_header, kept);
-    key name = key_id(KIND_HEADER, of->id);
+    key name = key_id(KIND_HEADER, session->id);
     stored_header stored = {0};
     slice value;
     TRY(table_get(in, &name, &value));
@@ -40,36 +40,37 @@ kvk_status header_load(txn *in, stored_session *of)
         (value.size - fixed) % sizeof(kvk_range) != 0)
         return FAIL_DAMAGED("its header");
     memcpy(&stored, value.data, value.size);
-    of->header = stored.fields;
-    of->extent = (extent){.position = stored.position,
-                          .sinks = stored.sinks,
-                          .inexact_from = stored.inexact_from,
-                          .state_position = stored.state_position,
-                          .has_ids = stored.has_ids != 0,
-                          .kept.count = (value.size - fixed) / sizeof(kvk_range)};
-    memcpy(of->extent.kept.at, stored.kept, sizeof stored.kept);
-    return header_is_sane(of) ? KVK_OK : FAIL_DAMAGED("its header");
+    session->header = stored.fields;
+    session->extent = (extent){.position = stored.position,
+                               .sinks = stored.sinks,
+                               .inexact_from = stored.inexact_from,
+                               .state_position = stored.state_position,
+                               .has_ids = stored.has_ids != 0,
+                               .kept.count = (value.size - fixed) / sizeof(kvk_range)};
+    memcpy(session->extent.kept.at, stored.kept, sizeof stored.kept);
+    return header_is_sane(session) ? KVK_OK : FAIL_DAMAGED("its header");
 }
 
-kvk_status session_load(txn *in, arena *memory, stored_session *of)
+kvk_status session_load(txn *in, arena *memory, stored_session *session)
 {
-    TRY(header_load(in, of));
-    key name = key_id(KIND_SHAPE, of->id);
+    TRY(header_load(in, session));
+    key name = key_id(KIND_SHAPE, session->id);
     slice value;
     TRY(table_get(in, &name, &value));
     if (!unseal(&name, &value, MAX_SHAPE_BYTES))
         return FAIL_DAMAGED("the record of its model and layout");
-    TRY(shapes_decode(&in->env->shapes, value, of->header.shape_checksum, memory, &of->shape));
-    if (of->shape.checksum != of->header.shape_checksum ||
-        (of->extent.state_position > 0 && of->shape.state_count == 0))
+    TRY(shapes_decode(&in->env->shapes, value, session->header.shape_checksum, memory,
+                      &session->shape));
+    if (session->shape.checksum != session->header.shape_checksum ||
+        (session->extent.state_position > 0 && session->shape.state_count == 0))
         return FAIL_DAMAGED("the record of its model and layout");
     return KVK_OK;
 }
 
-kvk_status header_put(txn *in, const stored_session *of)
+kvk_status header_put(txn *in, const stored_session *session)
 {
-    const extent *at = &of->extent;
-    stored_header stored = {.fields = of->header,
+    const extent *at = &session->extent;
+    stored_header stored = {.fields = session->header,
                             .position = at->position,
                             .sinks = at->sinks,
                             .inexact_from = at->inexact_from,
@@ -77,32 +78,33 @@ kvk_status header_put(txn *in, const stored_session *of)
                             .has_ids = at->has_ids};
     size_t kept_bytes = at->kept.count * sizeof(kvk_range);
     memcpy(stored.kept, at->kept.at, kept_bytes);
-    key name = key_id(KIND_HEADER, of->id);
+    key name = key_id(KIND_HEADER, session->id);
     return table_put_sealed(in, &name, &stored, offsetof(stored_header, kept) + kept_bytes);
 }
 
-kvk_status shape_put(txn *in, const stored_session *of)
+kvk_status shape_put(txn *in, const stored_session *session)
 {
-    key name = key_id(KIND_SHAPE, of->id);
-    return table_put_sealed(in, &name, of->shape.encoded.data, of->shape.encoded.size);
+    key name = key_id(KIND_SHAPE, session->id);
+    return table_put_sealed(in, &name, session->shape.encoded.data, session->shape.encoded.size);
 }
 
-kvk_status session_as_at(const stored_session *of, int64_t position, stored_session *then)
+kvk_status session_as_at(const stored_session *session, int64_t position, stored_session *then)
 {
     const checkpoint *through = NULL;
-    *then = *of;
-    TRY(retention_rewind(&of->shape, &then->extent, &of->checkpoints, position, &through));
-    then->real_position = max64(of->real_position, of->extent.position);
-    then->checkpoint_owner = through ? through->owner : of->checkpoint_owner;
+    *then = *session;
+    TRY(retention_rewind(&session->shape, &then->extent, &session->checkpoints, position,
+                         &through));
+    then->real_position = max64(session->real_position, session->extent.position);
+    then->checkpoint_owner = through ? through->owner : session->checkpoint_owner;
     return KVK_OK;
 }
 
-stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at)
+stored_session session_at_checkpoint(const stored_session *session, const checkpoint *at)
 {
-    stored_session then = *of;
-    then.extent = retention_at_checkpoint(&of->shape, &of->extent, at->position);
+    stored_session then = *session;
+    then.extent = retention_at_checkpoint(&session->shape, &session->extent, at->position);
     then.checkpoint_owner = at->owner;
-    then.real_position = max64(of->real_position, of->extent.position);
+    then.real_position = max64(session->real_position, session->extent.position);
     return then;
 }
 
@@ -124,40 +126,57 @@ kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list 
     return checkpoints_decode(value, memory, list);
 }
 
-kvk_status checkpoints_load(txn *in, arena *memory, stored_session *of)
+kvk_status checkpoints_load(txn *in, arena *memory, stored_session *session)
 {
     checkpoint_list list = {0};
     uint64_t seal = 0;
-    of->checkpoints = list;
-    if (of->header.checkpoints_seal != 0)
-        TRY(checkpoints_get(in, of->id, memory, &list, &seal));
-    bool sound = seal == of->header.checkpoints_seal;
+    session->checkpoints = list;
+    if (session->header.checkpoints_seal != 0)
+        TRY(checkpoints_get(in, session->id, memory, &list, &seal));
+    bool sound = seal == session->header.checkpoints_seal;
     for (size_t i = 0; i < list.count; i++)
-        sound &= ranges_cover(&of->extent.kept,
+        sound &= ranges_cover(&session->extent.kept,
                               (kvk_range){list.at[i].position - 1, list.at[i].position});
     if (!sound)
         return FAIL_DAMAGED("the list of its checkpoints");
-    of->checkpoints = list;
+    session->checkpoints = list;
     return KVK_OK;
 }
 
-kvk_status checkpoints_put(txn *in, stored_session *of)
+kvk_status checkpoints_put(txn *in, stored_session *session)
 {
-    key name = key_id(KIND_CHECKPOINTS, of->id);
-    uint64_t before = of->header.checkpoints_seal;
+    key name = key_id(KIND_CHECKPOINTS, session->id);
+    uint64_t before = session->header.checkpoints_seal;
     uint8_t bytes[CHECKPOINTS_BYTES];
     byte_writer out = {bytes, 0};
-    checkpoints_encode(&of->checkpoints, &out);
-    of->header.checkpoints_seal =
-        of->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) | 1U : 0;
-    if (of->header.checkpoints_seal == before)
+    checkpoints_encode(&session->checkpoints, &out);
+    session->header.checkpoints_seal =
+        session->checkpoints.count > 0 ? seal_for(&name, bytes, out.size) | 1U : 0;
+    if (session->header.checkpoints_seal == before)
         return KVK_OK;
-    return of->checkpoints.count > 0 ? table_put_sealed(in, &name, bytes, out.size)
-                                     : table_delete(in, &name);
+    return session->checkpoints.count > 0 ? table_put_sealed(in, &name, bytes, out.size)
+                                          : table_delete(in, &name);
 }
 
-kvk_status session_load_all(txn *in, arena *memory, stored_session *of)
+kvk_status session_load_all(txn *in, arena *memory, stored_session *session)
 {
-    TRY(session_load(in, memory, of));
-    return checkpoints_load(in, memory, of);
+    TRY(session_load(in, memory, session));
+    return checkpoints_load(in, memory, session);
+}
+
+kvk_status checkpoints_discard(txn *in, stored_session *session)
+{
+    key list = key_id(KIND_CHECKPOINTS, session->id);
+    session->header.checkpoints_seal = 0;
+    return table_delete(in, &list);
+}
+
+kvk_status header_erase(txn *in, uint64_t id)
+{
+    static const uint8_t kinds[] = {KIND_HEADER, KIND_SHAPE, KIND_SPAN, KIND_CHECKPOINTS};
+    for (size_t i = 0; i < sizeof kinds; i++) {
+        key prefix = key_id(kinds[i], id);
+        TRY(table_delete_prefix(in, &prefix));
+    }
+    return KVK_OK;
 }

@@ -6,23 +6,23 @@
 #include "storage/env/table.h"
 
 /* Records that a header vouches for, so that a missing or an outdated one is noticed. */
-typedef struct tally {
+typedef struct record_sum {
     uint64_t count;
     uint64_t bytes;
     uint64_t seals; /* their checksums, combined by exclusive or */
-} tally;
+} record_sum;
 
-static inline void tally_add(tally *sum, uint64_t bytes, uint64_t seal)
+static inline void record_sum_add(record_sum *sum, uint64_t bytes, uint64_t seal)
 {
-    *sum = (tally){sum->count + 1, sum->bytes + bytes, sum->seals ^ seal};
+    *sum = (record_sum){sum->count + 1, sum->bytes + bytes, sum->seals ^ seal};
 }
 
-static inline void tally_remove(tally *sum, uint64_t bytes, uint64_t seal)
+static inline void record_sum_remove(record_sum *sum, uint64_t bytes, uint64_t seal)
 {
-    *sum = (tally){sum->count - 1, sum->bytes - bytes, sum->seals ^ seal};
+    *sum = (record_sum){sum->count - 1, sum->bytes - bytes, sum->seals ^ seal};
 }
 
-static inline bool tallies_equal(const tally *a, const tally *b)
+static inline bool record_sums_equal(const record_sum *a, const record_sum *b)
 {
     return a->count == b->count && a->bytes == b->bytes && a->seals == b->seals;
 }
@@ -46,8 +46,8 @@ typedef struct header_fields {
     uint64_t shape_checksum;
     uint64_t max_checkpoints;
     uint64_t checkpoints_seal; /* with its lowest bit set; 0 if it has none */
-    tally metadata;
-    tally spans;
+    record_sum metadata;
+    record_sum spans;
     int64_t digest_end;
     uint8_t digest[KVK_DIGEST_BYTES];
 } header_fields;
@@ -56,40 +56,53 @@ typedef struct stored_session {
     uint64_t id;
     header_fields header;
     extent extent;
-    shape shape;
+    session_shape shape;
     checkpoint_list checkpoints; /* once checkpoints_load() has run */
     /* For a view of an earlier position: */
     uint64_t checkpoint_owner; /* of the lanes that forget, if not the session itself */
     int64_t real_position;     /* where its tails end */
 } stored_session;
 
-static inline uint64_t lane_owner(const stored_session *of, const lane *which)
+/* Whose entries a view has of its own: a checkpoint's, or the session's. */
+static inline uint64_t session_owner(const stored_session *session)
 {
-    return of->checkpoint_owner != 0 && lane_forgets(which) ? of->checkpoint_owner : of->id;
+    return session->checkpoint_owner != 0 ? session->checkpoint_owner : session->id;
+}
+
+static inline uint64_t lane_owner(const stored_session *session, const session_lane *lane)
+{
+    return session->checkpoint_owner != 0 && lane_forgets(lane) ? session->checkpoint_owner
+                                                                : session->id;
 }
 
 /* The session as it was at one of its checkpoints. */
-stored_session session_at_checkpoint(const stored_session *of, const checkpoint *at);
+stored_session session_at_checkpoint(const stored_session *session, const checkpoint *at);
 
 /* The rows that a rewind to `position` would leave it. Its checkpoints are loaded. */
-kvk_status session_as_at(const stored_session *of, int64_t position, stored_session *then);
+kvk_status session_as_at(const stored_session *session, int64_t position, stored_session *then);
 
-/* Reads the header of the session `of->id`, and then its shape too. */
-kvk_status header_load(txn *in, stored_session *of);
-kvk_status session_load(txn *in, arena *memory, stored_session *of);
+/* Reads the header of the session `session->id`, and then its shape too. */
+kvk_status header_load(txn *in, stored_session *session);
+kvk_status session_load(txn *in, arena *memory, stored_session *session);
 
-kvk_status header_put(txn *in, const stored_session *of);
-kvk_status shape_put(txn *in, const stored_session *of);
+kvk_status header_put(txn *in, const stored_session *session);
+kvk_status shape_put(txn *in, const stored_session *session);
 
 /* All of a session's checkpoints are one record. Putting it updates the header's seal of it. */
-kvk_status checkpoints_load(txn *in, arena *memory, stored_session *of);
-kvk_status checkpoints_put(txn *in, stored_session *of);
+kvk_status checkpoints_load(txn *in, arena *memory, stored_session *session);
+kvk_status checkpoints_put(txn *in, stored_session *session);
 
 /* session_load() and checkpoints_load(). */
-kvk_status session_load_all(txn *in, arena *memory, stored_session *of);
+kvk_status session_load_all(txn *in, arena *memory, stored_session *session);
 
 /* Reads that record without a header to vouch for it. An absent one is an empty list. */
 kvk_status checkpoints_get(txn *in, uint64_t id, arena *memory, checkpoint_list *list,
                            uint64_t *seal);
+
+/* Deletes that record, sound or not, and takes it out of the header. */
+kvk_status checkpoints_discard(txn *in, stored_session *session);
+
+/* Deletes the header and all that it vouches for, except the metadata. */
+kvk_status header_erase(txn *in, uint64_t id);
 
 #endif

@@ -26,9 +26,9 @@ kvk_status metadata_check(const kvk_field *fields, size_t count)
     return KVK_OK;
 }
 
-static kvk_status apply_one(txn *in, stored_session *of, kvk_field field)
+static kvk_status apply_one(txn *in, stored_session *session, kvk_field field)
 {
-    key name = key_metadata(of->id, field.key);
+    key name = key_metadata(session->id, field.key);
     size_t size = field.value ? strlen(field.value) : 0;
     slice old;
     TRY(table_get(in, &name, &old));
@@ -37,30 +37,32 @@ static kvk_status apply_one(txn *in, stored_session *of, kvk_field field)
             return FAIL_DAMAGED("its metadata \"%s\"", field.key);
         if (field.value && old.size == size && memcmp(old.data, field.value, size) == 0)
             return KVK_OK;
-        tally_remove(&of->header.metadata, strlen(field.key) + old.size, seal_of(old));
+        record_sum_remove(&session->header.metadata, strlen(field.key) + old.size, seal_of(old));
     }
     if (!field.value)
         return table_delete(in, &name);
-    tally_add(&of->header.metadata, strlen(field.key) + size, seal_for(&name, field.value, size));
+    record_sum_add(&session->header.metadata, strlen(field.key) + size,
+                   seal_for(&name, field.value, size));
     return table_put_sealed(in, &name, field.value, size);
 }
 
-kvk_status metadata_apply(txn *in, stored_session *of, const kvk_field *fields, size_t count)
+kvk_status metadata_apply(txn *in, stored_session *session, const kvk_field *fields, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        TRY(apply_one(in, of, fields[i]));
-    const tally *sum = &of->header.metadata;
+        TRY(apply_one(in, session, fields[i]));
+    const record_sum *sum = &session->header.metadata;
     return sum->count > KVK_MAX_METADATA_KEYS || sum->bytes > KVK_MAX_METADATA ? fail_too_much()
                                                                                : KVK_OK;
 }
 
-kvk_status metadata_load(txn *in, const stored_session *of, arena *memory, const kvk_field **fields)
+kvk_status metadata_load(txn *in, const stored_session *session, arena *memory,
+                         const kvk_field **fields)
 {
-    const tally *expected = &of->header.metadata;
+    const record_sum *expected = &session->header.metadata;
     kvk_field *found = NULL;
     ALLOC(memory, found, expected->count);
-    key prefix = key_id(KIND_METADATA, of->id);
-    tally seen = {0};
+    key prefix = key_id(KIND_METADATA, session->id);
+    record_sum seen = {0};
     scan at;
     TRY(scan_begin(in, &at, &prefix));
     while (at.value.data && seen.count < expected->count) {
@@ -70,32 +72,38 @@ kvk_status metadata_load(txn *in, const stored_session *of, arena *memory, const
             break;
         TRY(arena_text(memory, at.key.bytes + prefix.size, key_size, &field->key));
         TRY(arena_text(memory, at.value.data, at.value.size, &field->value));
-        tally_add(&seen, key_size + at.value.size, seal_of(at.value));
+        record_sum_add(&seen, key_size + at.value.size, seal_of(at.value));
         TRY(scan_next(in, &at));
     }
-    if (at.value.data || !tallies_equal(&seen, expected))
+    if (at.value.data || !record_sums_equal(&seen, expected))
         return FAIL_DAMAGED("its metadata");
     *fields = found;
     return KVK_OK;
 }
 
-kvk_status metadata_mend(txn *in, stored_session *of)
+kvk_status metadata_mend(txn *in, stored_session *session)
 {
-    key prefix = key_id(KIND_METADATA, of->id);
-    tally seen = {0};
+    key prefix = key_id(KIND_METADATA, session->id);
+    record_sum seen = {0};
     scan at;
     TRY(scan_begin(in, &at, &prefix));
     while (at.value.data) {
         if (unseal(&at.key, &at.value, KVK_MAX_METADATA))
-            tally_add(&seen, at.key.size - prefix.size + at.value.size, seal_of(at.value));
+            record_sum_add(&seen, at.key.size - prefix.size + at.value.size, seal_of(at.value));
         else
             TRY(table_delete(in, &at.key));
         TRY(scan_next(in, &at));
     }
     /* If none is missing and still they do not add up, one is outdated, and any might be. */
-    bool trusted =
-        seen.bytes <= of->header.metadata.bytes &&
-        (seen.count < of->header.metadata.count || tallies_equal(&seen, &of->header.metadata));
-    of->header.metadata = trusted ? seen : (tally){0};
+    bool trusted = seen.bytes <= session->header.metadata.bytes &&
+                   (seen.count < session->header.metadata.count ||
+                    record_sums_equal(&seen, &session->header.metadata));
+    session->header.metadata = trusted ? seen : (record_sum){0};
     return trusted ? KVK_OK : table_delete_prefix(in, &prefix);
+}
+
+kvk_status metadata_erase(txn *in, uint64_t id)
+{
+    key prefix = key_id(KIND_METADATA, id);
+    return table_delete_prefix(in, &prefix);
 }

@@ -6,14 +6,16 @@
 
 kvk_status metadata_check(const kvk_field *fields, size_t count);
 
-/* Sets and removes keys, and brings the header's tally up to date. */
-kvk_status metadata_apply(txn *in, stored_session *of, const kvk_field *fields, size_t count);
+/* Sets and removes keys, and brings the header's sum of them up to date. */
+kvk_status metadata_apply(txn *in, stored_session *session, const kvk_field *fields, size_t count);
 
 /* There are header.metadata.count of them. */
-kvk_status metadata_load(txn *in, const stored_session *of, arena *memory,
+kvk_status metadata_load(txn *in, const stored_session *session, arena *memory,
                          const kvk_field **fields);
 
 /* Removes the keys that cannot be trusted, and counts the rest anew. */
-kvk_status metadata_mend(txn *in, stored_session *of);
+kvk_status metadata_mend(txn *in, stored_session *session);
+
+kvk_status metadata_erase(txn *in, uint64_t id);
 
 #endif

@@ -3,13 +3,13 @@
 
 #include "base/ranges.h"
 
-static bool key_from(slice bytes, key *made)
+static bool key_from(slice bytes, key *name)
 {
-    *made = key_empty(TABLE_PREFIXES);
+    *name = key_empty(TABLE_PREFIXES);
     if (bytes.size <= KEY_ID_END || bytes.size >= KEY_CAPACITY || bytes.data[0] != KIND_EDGE)
         return false;
-    made->size = bytes.size;
-    memcpy(made->bytes, bytes.data, bytes.size);
+    name->size = bytes.size;
+    memcpy(name->bytes, bytes.data, bytes.size);
     return true;
 }
 
@@ -148,4 +148,18 @@ kvk_status trie_remove(txn *in, uint64_t owner)
         TRY(status == KVK_DAMAGED ? table_delete(in, &name) : status);
     }
     return KVK_OK;
+}
+
+kvk_status trie_clear(txn *in)
+{
+    key heads = key_kind(KIND_HEADER);
+    scan at;
+    TRY(scan_begin(in, &at, &heads));
+    while (at.value.data) {
+        if (key_is_mark(&at.key))
+            TRY(table_delete(in, &at.key));
+        TRY(scan_next(in, &at));
+    }
+    key all = key_empty(TABLE_PREFIXES);
+    return table_delete_prefix(in, &all);
 }

@@ -35,7 +35,7 @@ typedef struct mark {
 
 /* A terminal that a session or one of its checkpoints should have. */
 typedef struct placing {
-    const shape *shape;
+    const session_shape *shape;
     trie_kind kind;
     uint64_t session;
     uint64_t owner;
@@ -62,6 +62,9 @@ kvk_status trie_place(txn *in, const placing *wanted, int64_t unchanged);
 
 /* Removes an owner's terminals, as far as they can be read. */
 kvk_status trie_remove(txn *in, uint64_t owner);
+
+/* Removes every node, terminal and mark. */
+kvk_status trie_clear(txn *in);
 
 /* Checks that a terminal is just where it should be. */
 kvk_status trie_check(txn *in, const placing *wanted);

@@ -13,28 +13,28 @@
 /* Roots hang on node 0. This is the prefix of those for one model and scope. */
 static inline key key_roots(uint64_t identity, trie_kind kind)
 {
-    key made = key_id(KIND_EDGE, 0);
-    key_add_number(&made, identity, 8);
-    key_add_number(&made, kind, 1);
-    return made;
+    key name = key_id(KIND_EDGE, 0);
+    key_add_number(&name, identity, 8);
+    key_add_number(&name, kind, 1);
+    return name;
 }
 
 static inline key key_words(uint64_t node, const uint32_t *words, size_t count)
 {
-    key made = key_id(KIND_EDGE, node);
+    key name = key_id(KIND_EDGE, node);
     for (size_t i = 0; i < count; i++)
-        key_add_number(&made, (uint64_t)1 << 32U | words[i], WORD_BYTES);
-    return made;
+        key_add_number(&name, (uint64_t)1 << 32U | words[i], WORD_BYTES);
+    return name;
 }
 
-static inline uint64_t key_node(const key *of)
+static inline uint64_t key_node(const key *name)
 {
-    return key_number(of, 1);
+    return key_number(name, 1);
 }
 
-static inline bool key_is_terminal(const key *of)
+static inline bool key_is_terminal(const key *name)
 {
-    return key_node(of) != 0 && of->size != EDGE_KEY_BYTES;
+    return key_node(name) != 0 && name->size != EDGE_KEY_BYTES;
 }
 
 /* An edge's value is the node that it leads to, and a terminal's is its session. */

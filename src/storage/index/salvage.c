@@ -1,7 +1,7 @@
-#include "session/check/salvage.h"
+#include "storage/index/salvage.h"
 
-#include "session/lookup.h"
 #include "storage/env/pages.h"
+#include "storage/index/lookup.h"
 
 typedef struct finding {
     struct finding *earlier;

@@ -1,12 +1,12 @@
-#include "session/space/rewrite.h"
+#include "storage/blocks/rewrite.h"
 
 #include "base/ranges.h"
-#include "session/lookup.h"
-#include "session/read/copy_out.h"
-#include "session/space/pieces.h"
 #include "storage/blocks/block.h"
 #include "storage/blocks/loader.h"
+#include "storage/blocks/pieces.h"
+#include "storage/blocks/rows.h"
 #include "storage/blocks/run.h"
+#include "storage/index/lookup.h"
 #include "storage/index/trie.h"
 
 #include <stdlib.h>
@@ -38,10 +38,9 @@ static kvk_status view_piece(rewrite *work, const piece *held)
 static kvk_status fetch(void *context, kvk_part kind, size_t index, kvk_range rows, void *out)
 {
     rewrite *work = context;
-    copy_out reader = {work->from, &work->view, &(kvk_output){.data = out}, 1,
-                       .first_tensor = kind == KVK_PART_ROWS ? index : 0};
-    kvk_status status = copy_lane(reader, &work->view.shape.lanes[work->current->lane],
-                                  range_shift(rows, work->current->origin));
+    kvk_status status =
+        rows_read(work->from, &work->view, &work->view.shape.lanes[work->current->lane],
+                  kind == KVK_PART_ROWS ? index : 0, range_shift(rows, work->current->origin), out);
     listing filed;
     if (status == KVK_DAMAGED && catalog_find(work->from, work->view.id, &filed) == KVK_OK)
         error_in_session(status, filed.name);
@@ -50,27 +49,27 @@ static kvk_status fetch(void *context, kvk_part kind, size_t index, kvk_range ro
 
 static geometry geometry_for(const rewrite *work, int64_t rows)
 {
-    const lane *of = &work->view.shape.lanes[work->current->lane];
+    const session_lane *lane = &work->view.shape.lanes[work->current->lane];
     const extent *at = &work->view.extent;
     size_t page_size = work->from->env->page_size;
     /* A session that has been under a window probably still is. */
     int64_t kept = kvk_ranges_size(&at->kept);
-    geometry made;
-    if (of->part == KVK_PART_STATE)
-        made = geometry_of_state(page_size);
-    else if (!geometry_of_bulk(of, rows, kept < at->position ? kept : KVK_NO_WINDOW, page_size,
-                               &made))
-        made = geometry_of_tail(of, page_size);
-    made.block_rows = KVK_MAX_POSITION;
-    return made;
+    geometry chosen;
+    if (lane->part == KVK_PART_STATE)
+        chosen = geometry_of_state(page_size);
+    else if (!geometry_of_bulk(lane, rows, kept < at->position ? kept : KVK_NO_WINDOW, page_size,
+                               &chosen))
+        chosen = geometry_of_tail(lane, page_size);
+    chosen.block_rows = KVK_MAX_POSITION;
+    return chosen;
 }
 
-static kvk_status rewrite_run(rewrite *work, const run *rows)
+static kvk_status rewrite_run(rewrite *work, const row_run *rows)
 {
-    for (record at = {0}; run_next_record(rows, &at);) {
+    for (block_record at = {0}; run_next_record(rows, &at);) {
         key name = record_key(&at);
         uint8_t *value = NULL;
-        TRY(loader_reserve(work->out, &name, record_bytes(&at.part, range_size(at.rows)), &value));
+        TRY(loader_reserve(work->out, &name, record_size(&at), &value));
         TRY(record_build(&at, NULL, &rows->feed, 0, value));
     }
     return KVK_OK;
@@ -79,13 +78,13 @@ static kvk_status rewrite_run(rewrite *work, const run *rows)
 static kvk_status rewrite_block(rewrite *work, piece *first, const piece *end)
 {
     const kvk_source source = {.fetch = fetch, .context = work};
-    run rows = {.feed.source = &source, .first_block = first->block};
+    row_run rows = {.feed.source = &source, .first_block = first->block};
     int64_t last = 0;
     for (const piece *held = first; held < end; held++)
         last = max64(last, held->rows.end);
     TRY(view_piece(work, first));
     rows.geometry = geometry_for(work, last - first->rows.begin);
-    first->part_layers = rows.geometry.part_layers;
+    first->group_layers = rows.geometry.group_layers;
     for (const piece *held = first; held < end; held++) {
         if (held->rows.end <= rows.rows.end)
             continue;
@@ -114,10 +113,10 @@ static kvk_status rewrite_blocks(rewrite *work)
 /* Tails end, since their open records are now ordinary ones. */
 static kvk_status rewrite_entry(rewrite *work, const scan *at)
 {
-    entry user;
+    index_entry user;
     TRY(entry_parse(at, &user));
     const piece *first = pieces_find(&work->pieces, user.block);
-    user.part_layers = first ? first->part_layers : user.part_layers;
+    user.group_layers = first ? first->group_layers : user.group_layers;
     if (entry_is_tail(&user)) {
         stored_session owner = {.id = user.owner};
         TRY(header_load(work->from, &owner));

@@ -1,6 +1,6 @@
 /* Which rows of which blocks are still held by anything. */
-#ifndef KVK_SESSION_SPACE_PIECES_H
-#define KVK_SESSION_SPACE_PIECES_H
+#ifndef KVK_STORAGE_BLOCKS_PIECES_H
+#define KVK_STORAGE_BLOCKS_PIECES_H
 
 #include "storage/index/header.h"
 
@@ -12,7 +12,7 @@ typedef struct piece {
     uint64_t session;
     int64_t checkpoint; /* its position, or 0 for the session itself */
     uint8_t lane;
-    uint64_t part_layers; /* for the rewriter's use */
+    uint64_t group_layers; /* for the rewriter's use */
 } piece;
 
 typedef struct piece_list {

@@ -1,6 +1,6 @@
 /* Finding a session by the name that a caller gave. */
-#ifndef KVK_SESSION_LOOKUP_H
-#define KVK_SESSION_LOOKUP_H
+#ifndef KVK_STORAGE_INDEX_LOOKUP_H
+#define KVK_STORAGE_INDEX_LOOKUP_H
 
 #include "base/arguments.h"
 #include "storage/index/catalog.h"

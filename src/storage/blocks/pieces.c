@@ -1,8 +1,8 @@
-#include "session/space/pieces.h"
+#include "storage/blocks/pieces.h"
 
 #include "base/ranges.h"
-#include "session/lookup.h"
 #include "storage/blocks/block.h"
+#include "storage/index/lookup.h"
 
 #include <stdlib.h>
 
@@ -20,35 +20,36 @@ static kvk_status pieces_add(piece_list *all, piece added)
     return KVK_OK;
 }
 
-static kvk_status collect_owner(txn *in, const stored_session *of, piece_list *all)
+static kvk_status collect_owner(txn *in, const stored_session *session, piece_list *all)
 {
-    key prefix = key_id(KIND_ENTRY, of->checkpoint_owner != 0 ? of->checkpoint_owner : of->id);
-    scan at;
-    TRY(scan_begin(in, &at, &prefix));
-    while (at.value.data) {
-        entry user;
-        TRY(entry_parse(&at, &user));
-        if (user.lane >= of->shape.lane_count)
+    entry_walk walk;
+    TRY(entries_begin(in, session_owner(session), ALL_LANES, &walk));
+    while (walk.entry.block != 0) {
+        const index_entry user = walk.entry;
+        if (user.lane >= session->shape.lane_count)
             return FAIL_DAMAGED("an index entry");
-        kvk_ranges held = retention_holds(&of->shape, &of->extent, &of->shape.lanes[user.lane]);
+        kvk_ranges held =
+            retention_holds(&session->shape, &session->extent, &session->shape.lanes[user.lane]);
         held = ranges_within(&held, user.positions);
         for (size_t i = 0; i < held.count; i++)
-            TRY(pieces_add(
-                all, (piece){user.block, range_shift(held.at[i], -user.origin), user.origin, of->id,
-                             of->checkpoint_owner != 0 ? of->extent.position : 0, user.lane, 0}));
-        TRY(scan_next(in, &at));
+            TRY(pieces_add(all,
+                           (piece){user.block, range_shift(held.at[i], -user.origin), user.origin,
+                                   session->id,
+                                   session->checkpoint_owner != 0 ? session->extent.position : 0,
+                                   user.lane, 0}));
+        TRY(entries_next(in, &walk));
     }
     return KVK_OK;
 }
 
 static kvk_status collect_session(txn *in, const char *name, arena *memory, void *all)
 {
-    stored_session of = {0};
-    TRY(session_find(in, name, memory, &of));
-    TRY(error_in_session(checkpoints_load(in, memory, &of), name));
-    TRY(error_in_session(collect_owner(in, &of, all), name));
-    for (size_t i = 0; i < of.checkpoints.count; i++) {
-        stored_session then = session_at_checkpoint(&of, &of.checkpoints.at[i]);
+    stored_session session = {0};
+    TRY(session_find(in, name, memory, &session));
+    TRY(error_in_session(checkpoints_load(in, memory, &session), name));
+    TRY(error_in_session(collect_owner(in, &session, all), name));
+    for (size_t i = 0; i < session.checkpoints.count; i++) {
+        stored_session then = session_at_checkpoint(&session, &session.checkpoints.at[i]);
         TRY(error_in_session(collect_owner(in, &then, all), name));
     }
     return KVK_OK;

@@ -1,6 +1,6 @@
 /* Finding sessions in a store whose index cannot be trusted. */
-#ifndef KVK_SESSION_CHECK_SALVAGE_H
-#define KVK_SESSION_CHECK_SALVAGE_H
+#ifndef KVK_STORAGE_INDEX_SALVAGE_H
+#define KVK_STORAGE_INDEX_SALVAGE_H
 
 #include "storage/index/header.h"
 

@@ -1,7 +1,7 @@
 /* Writing one snapshot into an empty store. Ids, revisions and sharing stay as they are; each
  * block is laid out anew for reading, with only the rows that something holds. */
-#ifndef KVK_SESSION_SPACE_REWRITE_H
-#define KVK_SESSION_SPACE_REWRITE_H
+#ifndef KVK_STORAGE_BLOCKS_REWRITE_H
+#define KVK_STORAGE_BLOCKS_REWRITE_H
 
 #include "storage/env/txn.h"
 

@@ -1,4 +1,4 @@
-#include "session/lookup.h"
+#include "storage/index/lookup.h"
 
 #include <stdlib.h>
 
