@@ -1,8 +1,15 @@
 /* kvkeep: a durable store for the attention (KV) caches of language models.
  *
- * A store is a directory. It holds sessions: one conversation's cache each,
- * under a name. kvk_append() changes a session in one transaction, and a
- * snapshot reads one committed state through the memory map.
+ * Where to start
+ * - A store is a directory of sessions, each one conversation's cache. kvk_open() opens or makes
+ * one.
+ * - Say what computed the cache in a kvk_model, and what shape it has in a kvk_layout.
+ * - An engine needs two calls for each prompt. kvk_resume() finds the longest stored prefix, which
+ *   kvk_read() copies out. After computing the rest, kvk_save() stores it.
+ * - To manage a session by name instead, kvk_append() adds and evicts tokens in one transaction.
+ *   kvk_snapshot_begin(), kvk_find() and kvk_read() give them back.
+ * - kvk_set_budget() bounds the disk, and kvk_verify() checks a store.
+ * - For llama.cpp, files and S3, see kvkeep_llama.h, kvkeep_formats.h and kvkeep_remote.h.
  *
  * Caveats
  * - Keep a store on a local file system. A network one is refused.

@@ -1,5 +1,6 @@
 #include "base/ranges.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -8,6 +9,7 @@ void ranges_add(kvk_ranges *set, kvk_range range)
     if (range_size(range) == 0)
         return;
     kvk_range *last = set->count > 0 ? &set->at[set->count - 1] : NULL;
+    assert(!last || range.begin >= last->begin);
     if (last && range.begin <= last->end)
         last->end = max64(last->end, range.end);
     else if (set->count < KVK_MAX_RANGES)

@@ -1,5 +1,7 @@
 #include "core/checkpoints.h"
 
+#include "core/error.h"
+
 #include "base/arguments.h"
 
 static size_t count_below(const checkpoint_list *list, int64_t below)

@@ -117,6 +117,7 @@ kvk_status session_touch(txn *in, stored_session *changed)
 {
     header_fields *header = &changed->header;
     note_use(in, header);
+    assert(header->used > in->first_revision);
     header->revision = header->used;
     header->changed_ms = header->used_ms;
     if (header->epoch == 0)

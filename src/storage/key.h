@@ -5,6 +5,8 @@
 #include "core/bytes.h"
 #include "core/hash.h"
 
+#include <assert.h>
+
 typedef enum table {
     TABLE_HEADS,    /* what every append rewrites; it stays small, so a step touches few pages */
     TABLE_INDEX,    /* what changes seldom */
@@ -40,6 +42,7 @@ typedef struct key {
 
 static inline void key_add_number(key *to, uint64_t number, size_t size)
 {
+    assert(to->size + size <= KEY_CAPACITY);
     while (size-- > 0)
         to->bytes[to->size++] = (uint8_t)(number >> (8 * size));
 }

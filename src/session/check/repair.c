@@ -110,7 +110,7 @@ static kvk_status mend_session(txn *in, repair *work, damage found, arena *memor
     update.rewind_to = newest_sound_position(&session, found);
     update_plan rewind;
     TRY(trie_remove(in, session.id));
-    TRY(plan_make(in, &update, (starter){.start = start_named}, memory, &rewind));
+    TRY(plan_make(in, &update, (operation){.start = start_named}, memory, &rewind));
     TRY(plan_apply(in, &rewind));
     int64_t position = rewind.after.position;
     kvk_ranges lost = ranges_within(&session.extent.kept, (kvk_range){position, INT64_MAX});

@@ -1,7 +1,4 @@
-/* The read path: from records in the map, through their checksums, into a caller's memory.
- * walk.c finds the records, unpack.c checks and copies them, and read_pool.c spreads that over
- * threads.
- */
+/* What a read is to copy, and where to. */
 #ifndef KVK_SESSION_READ_COPY_OUT_H
 #define KVK_SESSION_READ_COPY_OUT_H
 

@@ -1,4 +1,11 @@
-/* The public ways to read rows: they check the request, and leave the work to copy_out.c. */
+/* A read, from records in the map, through their checksums, into a caller's memory:
+ *
+ * 1. This file checks the request, and makes a pass of each lane or layer (copy_out.h).
+ * 2. walk.c finds a pass's records without touching their pages, a batch of a few MiB at a time.
+ * 3. fetch.c asks the disk for a batch that is not in memory.
+ * 4. unpack.c checks each layer's rows, and copies them to the caller's strides.
+ *
+ * read_pool.c spreads the batches over threads, and runs the callbacks on the calling one. */
 #include "base/ranges.h"
 #include "core/numeric/finite.h"
 #include "core/numeric/recast.h"

@@ -55,6 +55,7 @@ static kvk_status fill(walk *w, read_batch *next)
         found->first = &next->pass->lane->layers[w->layer];
         found->to_row = w->to_row + w->left.begin - w->piece.begin;
         TRY(lane_locate_record(&w->place, w->left, found->first, &found->seen));
+        assert(found->seen.positions.begin == w->left.begin);
         w->left.begin = found->seen.positions.end;
         next->bytes += found->seen.value.size;
     }

@@ -1,4 +1,9 @@
-/* Matching and resuming, as callers see them. */
+/* A resume, all in one snapshot:
+ *
+ * 1. match.c finds the longest prefix: the prompt's own session's, or one that the prefix index
+ *    (storage/index/trie_search.c) proposes and agree.c confirms from the stored ids.
+ * 2. The caller's loader reads it, or soundness.c checks it. If that fails, the next best is tried.
+ * 3. The result gets a base for the next save (base.c), and the session is marked as used. */
 #include "base/ranges.h"
 #include "session/lifetime.h"
 #include "session/read/snapshot.h"
@@ -40,6 +45,9 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         TRY(match_reject(&passed, &found, status, &snapshot->memory));
         flags |= status == KVK_WRONG_MODEL || (loader && status == KVK_DAMAGED) ? BASE_WARY : 0U;
     }
+    assert(found.why && !span_around(prompt.spans, prompt.span_count, found.position));
+    assert(found.position == 0 ||
+           (found.position <= prompt.count - spared && shown->position == found.position));
     *result = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
         result->session = shown;

@@ -1,256 +1,67 @@
-/* A save is an update that starts from the longest state that the store has of its prompt. */
+/* A save. kvk_save() runs the path of an append (write/append.c) with a start of its own:
+ *
+ * 1. save_prefix.c finds the longest sound prefix of the prompt in the store: the base, or better.
+ * 2. update_after() leaves the tokens of that prefix out of the update.
+ * 3. save_target.c chooses the session to write, and keeps what that held if the prompt diverges.
+ * 4. Once the plan is applied, soundness.c withdraws any damaged sessions that were met. */
+#include "session/reuse/save.h"
+
+#include "base/arguments.h"
 #include "base/ranges.h"
-#include "core/model.h"
 #include "session/check/derived.h"
-#include "session/reuse/agree.h"
-#include "session/reuse/base.h"
-#include "session/reuse/soundness.h"
 #include "session/write/append.h"
 #include "session/write/continuity.h"
-#include "storage/index/lookup.h"
 
-/* A search costs what the prompt is long, so a save of far fewer tokens does without. */
-#define SEARCH_RATIO 64
-
-typedef struct save {
-    kvk_prompt prompt;
-    kvk_base base;
-    bool afresh;     /* an attempt has met damage, so this one takes nothing from the store */
-    bool met_damage; /* among the sessions that the index offers */
-    inspector inspector;
-} save;
-
-static bool is_own(const kvk_prompt *prompt, const match *found)
-{
-    return prompt->session && found->name && strcmp(prompt->session, found->name) == 0;
-}
-
-/* The base, if its session still has it. */
-static kvk_status find_base(txn *in, const save *work, arena *memory, match *found)
+/* What is left to do on top of a prefix. */
+static kvk_update update_after(const save *work, const match *prefix)
 {
     const kvk_prompt *prompt = &work->prompt;
-    stored_session *session = &found->session;
-    int64_t position = work->base.position;
-    listing filed = {0};
-    *found = (match){.session.id = work->base.opaque[BASE_ID]};
-    if (position > 0)
-        TRY(catalog_find(in, session->id, &filed));
-    if (filed.id == 0)
-        return KVK_OK;
-    TRY(arena_text(memory, filed.name, strlen(filed.name), &found->name));
-    TRY(error_in_session(session_load_all(in, memory, session), found->name));
-    if ((uint64_t)session->header.epoch != work->base.opaque[BASE_EPOCH])
-        return KVK_OK;
-    TRY(error_in_session(
-        shape_compare(&session->shape, prompt->scope, prompt->model, prompt->layout), found->name));
-    /* A trim keeps the epoch, but only the trimmed conversation itself asked to lose its front. */
-    if (!is_own(prompt, found) && !work->base.opaque[BASE_INEXACT] &&
-        retention_exact_front(&session->extent) < position)
-        return KVK_OK;
-    if (position == session->extent.position ||
-        position == retention_nearest_resume(&session->shape, &session->extent,
-                                             &session->checkpoints, position + 1))
-        found->position = position;
-    return KVK_OK;
-}
-
-/* Whether the prompt may take another's rows in place of its own. */
-static kvk_status check_shareable(txn *in, save *work, const match *base, const match *other)
-{
-    if (model_probe(work->prompt.model) && !model_probe(&other->session.shape.model))
-        return FAIL(KVK_WRONG_MODEL, "it has no probe");
-    int64_t checked = other->session.id == base->session.id ? base->position : 0;
-    return inspect_candidate(in, &work->inspector, other, checked);
-}
-
-/* The longest sound prefix, up to `limit`, that is better than the base as it was found. */
-static kvk_status find_longer(txn *in, save *work, int64_t limit, const match *base, arena *memory,
-                              match *other)
-{
-    rejections passed = {0};
-    for (;;) {
-        TRY(match_any(in, &work->prompt, limit, &passed, memory, other));
-        if (other->position <= base->position || other->position < work->base.position)
-            other->position = 0;
-        kvk_status status = other->position > 0 ? check_shareable(in, work, base, other) : KVK_OK;
-        if (status == KVK_OK)
-            break;
-        TRY(match_reject(&passed, other, status, memory));
+    int64_t known = prefix->position;
+    size_t spans = spans_before(prompt->spans, prompt->span_count, known);
+    kvk_update rest = work->rows;
+    rest.tokens = prompt->count - known;
+    rest.ids = prompt->ids + known;
+    rest.span_count = prompt->span_count - spans;
+    rest.spans = rest.span_count > 0 ? prompt->spans + spans : NULL;
+    /* Rewinding to a session's end gives the state that was taken there, if that is a checkpoint's.
+     */
+    bool elsewhere =
+        prefix->session.id != work->base.opaque[BASE_ID] || known != work->base.position;
+    if (known < prefix->session.extent.position || (known > 0 && elsewhere))
+        rest.rewind_to = known;
+    int64_t state_at = rest.state_position == KVK_UNSET ? prompt->count : rest.state_position;
+    if (known > work->base.position && state_at <= known) {
+        rest.state = NULL;
+        rest.state_position = KVK_UNSET;
     }
-    work->met_damage = rejections_have(&passed, KVK_DAMAGED);
-    return KVK_OK;
-}
-
-static kvk_status fail_base_gone(const save *work, const char *cause)
-{
-    return FAIL(KVK_BASE_GONE,
-                "cannot build on the %" PRId64 " tokens that were resumed from \"%.255s\" (%s); "
-                "save all of the prompt, on a zeroed base",
-                work->base.position, work->base.session, cause);
-}
-
-/* Rows that were computed on an inexact base belong on that base alone. */
-static kvk_status find_contents(txn *in, save *work, update_plan *plan, match *found)
-{
-    const kvk_update *update = &plan->update;
-    const kvk_prompt *prompt = &work->prompt;
-    TRY(find_base(in, work, plan->memory, found));
-    bool gone = found->position != work->base.position;
-    /* Moving to another session's longer prefix would cost a conversation its checkpoints. */
-    bool keeps_own = is_own(prompt, found) && found->session.checkpoints.count > 0;
-    bool worth_it = !keeps_own && update->tokens * SEARCH_RATIO >= prompt->count;
-    bool wary = work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_WARY);
-    if (!work->base.opaque[BASE_INEXACT] && !wary && (gone || worth_it)) {
-        int64_t exact = update->inexact_from == KVK_UNSET ? prompt->count : update->inexact_from;
-        match other;
-        TRY(find_longer(in, work, min64(exact, prompt->count), found, plan->memory, &other));
-        if (other.position > 0) {
-            *found = other;
-            plan->update.rewind_to = other.position;
-        }
-    }
-    if (found->position < work->base.position)
-        return fail_base_gone(work, "they are no longer stored");
-    if (found->position == 0) {
-        found->session = (stored_session){.extent = EXTENT_EMPTY};
-        return shape_make(prompt->scope, prompt->model, prompt->layout, plan->memory,
-                          &found->session.shape);
-    }
-    if (found->position < found->session.extent.position)
-        plan->update.rewind_to = found->position;
-    return KVK_OK;
-}
-
-/* Leaves out of the update what the contents have already. */
-static void skip_known(const save *work, int64_t known, update_plan *plan)
-{
-    kvk_update *update = &plan->update;
-    size_t spans = spans_before(work->prompt.spans, work->prompt.span_count, known);
-    plan->skipped = known - work->base.position;
-    update->tokens -= plan->skipped;
-    update->ids = work->prompt.ids + known;
-    update->span_count = work->prompt.span_count - spans;
-    update->spans = update->span_count > 0 ? work->prompt.spans + spans : NULL;
-    int64_t state =
-        update->state_position == KVK_UNSET ? work->prompt.count : update->state_position;
-    if (plan->skipped > 0 && state <= known) {
-        update->state = NULL;
-        update->state_position = KVK_UNSET;
-    }
-}
-
-/* Whether a session holds tokens that the prompt does not begin with. */
-static kvk_status would_lose_tokens(txn *in, const save *work, const stored_session *session,
-                                    const update_plan *plan, bool *loses)
-{
-    int64_t agreed = min64(work->prompt.count, session->extent.position);
-    *loses = false;
-    if ((plan->update.flags & KVK_REPLACE) || work->afresh)
-        return KVK_OK;
-    TRY(agree_up_to(in, session, &work->prompt, &agreed));
-    *loses = agreed < session->extent.position;
-    return KVK_OK;
-}
-
-/* Loads the session that is to give up its contents. */
-static kvk_status load_former(txn *in, const save *work, uint64_t id, update_plan *plan)
-{
-    const kvk_prompt *prompt = &work->prompt;
-    ALLOC(plan->memory, plan->former, 1);
-    plan->former->id = id;
-    TRY(header_load(in, plan->former));
-    kvk_status status = session_load(in, plan->memory, plan->former);
-    if (status != KVK_OK)
-        return status == KVK_DAMAGED && work->afresh ? KVK_OK : status;
-    bool may_differ = (plan->update.flags & KVK_REPLACE) != 0;
-    TRY(shape_compare(&plan->former->shape, prompt->scope, may_differ ? NULL : prompt->model,
-                      may_differ ? NULL : prompt->layout));
-    return work->afresh ? KVK_OK : checkpoints_load(in, plan->memory, plan->former);
-}
-
-static kvk_status start_with_name(txn *in, const save *work, update_plan *plan)
-{
-    const kvk_prompt *prompt = &work->prompt;
-    uint64_t id = 0;
-    TRY(name_find(in, prompt->session, &id));
-    if (id == 0) {
-        plan->approach = CREATE;
-        return expectations_check(&plan->update, false, &(stored_session){0});
-    }
-    const stored_session *target = &plan->session;
-    plan->approach = id == target->id ? IN_PLACE : REFILL;
-    if (plan->approach == REFILL) {
-        TRY(load_former(in, work, id, plan));
-        target = plan->former;
-    }
-    TRY(expectations_check(&plan->update, true, target));
-    if (plan->approach == IN_PLACE && plan->update.rewind_to == KVK_UNSET)
-        return KVK_OK;
-    return would_lose_tokens(in, work, target, plan, &plan->backs_up);
-}
-
-/* A stateless client sends its whole conversation each turn, and should not leave a session
- * behind each time. */
-static void start_without_name(const save *work, int64_t known, update_plan *plan)
-{
-    const kvk_update *update = &plan->update;
-    const stored_session *session = &plan->session;
-    bool own =
-        (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == session->id;
-    bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
-    bool plain = !evicts && !update->state && update->metadata_count == 0 &&
-                 !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
-    plan->approach = CREATE;
-    if (session->id != 0 && update->tokens == 0 && plain) {
-        plan->approach = REUSE;
-    } else if ((session->header.flags & SESSION_UNNAMED) && known == session->extent.position &&
-               (own || !evicts)) {
-        plan->approach = IN_PLACE;
-        plan->checkpoints_first = !own;
-    }
-}
-
-/* Of a session whose name or header is damaged, nothing can be kept. */
-static kvk_status start_over_unreadable(update_plan *plan)
-{
-    const kvk_update *update = &plan->update;
-    if (update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET)
-        return KVK_DAMAGED;
-    plan->approach = CREATE;
-    plan->former = NULL;
-    plan->replaces = true;
-    return expectations_check(update, true, &plan->session);
+    return rest;
 }
 
 static kvk_status start_save(txn *in, void *context, update_plan *plan)
 {
     save *work = context;
-    match found;
-    TRY(find_contents(in, work, plan, &found));
-    plan->session = found.session;
-    skip_known(work, found.position, plan);
-    if (work->prompt.session) {
-        kvk_status status = start_with_name(in, work, plan);
-        if (status == KVK_DAMAGED && work->afresh)
-            status = start_over_unreadable(plan);
-        TRY(error_in_plan(status, plan));
-    } else {
-        start_without_name(work, found.position, plan);
-    }
+    match prefix;
+    TRY(save_find_prefix(in, work, plan->memory, &prefix));
+    assert(work->base.position <= prefix.position && prefix.position <= work->prompt.count);
+    plan->session = prefix.session;
+    plan->update = update_after(work, &prefix);
+    plan->skipped = prefix.position - work->base.position;
+    TRY(save_choose_target(in, work, prefix.position, plan));
     /* Another conversation's sinks are no part of the prefix. */
-    bool whole = retention_exact_front(&plan->session.extent) >= found.position;
+    bool whole = retention_exact_front(&plan->session.extent) >= prefix.position;
     if (plan->approach != IN_PLACE && plan->update.sinks == KVK_UNSET && whole)
         plan->update.sinks = plan->former ? plan->former->extent.sinks : 0;
     return KVK_OK;
 }
 
-static kvk_status finish_save(txn *in, void *context, const update_plan *applied)
+static kvk_status apply_save(txn *in, void *context, update_plan *plan)
 {
     save *work = context;
-    bool needed =
-        work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE);
-    return needed ? withdraw_damaged(in, &work->inspector, &work->prompt, applied->session.id)
-                  : KVK_OK;
+    TRY(error_in_plan(save_keep_former(in, work, plan), plan));
+    TRY(plan_apply(in, plan));
+    if (work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE))
+        return withdraw_damaged(in, &work->inspector, &work->prompt, plan->session.id);
+    return KVK_OK;
 }
 
 static kvk_status reindex_if_damaged(txn *in, void *context)
@@ -262,15 +73,15 @@ static kvk_status reindex_if_damaged(txn *in, void *context)
 
 /* A caller that has all the rows is never stopped by damage. One that has not is told to come again
  * with them. The index follows from the sessions, so making it anew changes nothing. */
-static kvk_status save_past_damage(kvk_store *store, save *work, const kvk_update *update,
-                                   kvk_change *change, kvk_base *base)
+static kvk_status save_past_damage(kvk_store *store, save *work, kvk_change *change, kvk_base *base)
 {
-    const starter how = {start_save, work, finish_save};
+    const operation how = {start_save, work, apply_save};
+    const kvk_update *update = &work->rows;
     kvk_status status = append_run(store, update, 1, how, change, base);
     if (status != KVK_DAMAGED)
         return status;
     if (work->base.position > 0)
-        return fail_base_gone(work, kvk_error());
+        return save_fail_base_gone(work, kvk_error());
     if (!(update->flags & KVK_DRY_RUN)) {
         TRY(txn_write(store, reindex_if_damaged, NULL));
         status = append_run(store, update, 1, how, change, base);
@@ -279,8 +90,9 @@ static kvk_status save_past_damage(kvk_store *store, save *work, const kvk_updat
     return status == KVK_DAMAGED ? append_run(store, update, 1, how, change, base) : status;
 }
 
-static kvk_status save_check(const save *work, const kvk_update *update)
+static kvk_status save_check(const save *work)
 {
+    const kvk_update *update = &work->rows;
     const kvk_prompt *prompt = &work->prompt;
     int64_t position = work->base.position;
     REQUIRE(prompt->layout);
@@ -309,35 +121,42 @@ static kvk_status save_check(const save *work, const kvk_update *update)
     return base_check(&work->base, prompt);
 }
 
+/* Rows that were computed on a lost base are as inexact as that was. */
+static kvk_status save_and_remember(kvk_store *store, save *work, kvk_change *change,
+                                    kvk_base *base)
+{
+    const kvk_base *given = &work->base;
+    bool untold = work->rows.inexact_from == KVK_UNSET;
+    if (untold && given->position == 0)
+        work->rows.inexact_from = continuity_lost_base(store->env, &work->prompt, false);
+    kvk_status status = save_past_damage(store, work, change, base);
+    if (status == KVK_BASE_GONE && untold && given->opaque[BASE_INEXACT])
+        TRY(continuity_lose_base(store->env, &work->prompt, given->position,
+                                 (int64_t)given->opaque[BASE_INEXACT] - 1));
+    if (status != KVK_OK || (work->rows.flags & KVK_DRY_RUN))
+        return status;
+    if (given->position == 0)
+        continuity_lost_base(store->env, &work->prompt, true);
+    base->opaque[BASE_FLAGS] |= given->opaque[BASE_FLAGS] & BASE_LASTING;
+    base_sign(base, &work->prompt, save_is_large(work));
+    return KVK_OK;
+}
+
 kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
                     const kvk_update *update, kvk_change *change)
 {
     REQUIRE(store);
     REQUIRE(base);
     REQUIRE(update);
-    save work = {.base = *base};
-    kvk_update whole = kvk_update_init(NULL);
-    TRY(prompt_take(prompt, &work.prompt));
-    TRY(options_take(&whole, update, "kvk_update"));
-    TRY(save_check(&work, &whole));
-    whole.session = work.prompt.session;
-    whole.layout = work.prompt.layout;
-    whole.ids = work.prompt.ids + base->position;
-    TRY(update_check(&whole));
-    TRY(env_check_owner(store->env));
+    save work = {.base = *base, .rows = kvk_update_init(NULL)};
     work.inspector.finite_only = (base->opaque[BASE_FLAGS] & BASE_FINITE) != 0;
-    bool untold = whole.inexact_from == KVK_UNSET, from_nothing = base->position == 0;
-    if (untold && from_nothing)
-        whole.inexact_from = continuity_lost_base(store->env, &work.prompt, false);
-    kvk_status status = save_past_damage(store, &work, &whole, change, base);
-    if (status == KVK_OK && !(whole.flags & KVK_DRY_RUN)) {
-        base->opaque[BASE_FLAGS] |= work.base.opaque[BASE_FLAGS] & BASE_LASTING;
-        base_sign(base, &work.prompt, whole.tokens * SEARCH_RATIO >= work.prompt.count);
-        if (from_nothing)
-            continuity_lost_base(store->env, &work.prompt, true);
-    }
-    if (status == KVK_BASE_GONE && untold && work.base.opaque[BASE_INEXACT])
-        TRY(continuity_lose_base(store->env, &work.prompt, work.base.position,
-                                 (int64_t)work.base.opaque[BASE_INEXACT] - 1));
-    return status;
+    TRY(prompt_take(prompt, &work.prompt));
+    TRY(options_take(&work.rows, update, "kvk_update"));
+    TRY(save_check(&work));
+    work.rows.session = work.prompt.session;
+    work.rows.layout = work.prompt.layout;
+    work.rows.ids = work.prompt.ids + base->position;
+    TRY(update_check(&work.rows));
+    TRY(env_check_owner(store->env));
+    return save_and_remember(store, &work, change, base);
 }

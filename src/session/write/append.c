@@ -1,5 +1,16 @@
-/* Appending. An attempt plans every update and applies them in the same transaction. If there is
- * too much for one, it begins a stage instead, and the next attempt publishes that. */
+/* An append, from kvk_append() to LMDB. Trims, rewinds, forks, copies and saves take this path too.
+ *
+ * 1. update_check.c checks what needs no store.
+ * 2. txn_write() (storage/env/txn.c) takes the writer's lock, and runs attempt_in() in a
+ * transaction.
+ * 3. start.c loads the session. plan.c works out what each lane will hold, with the pure functions
+ *    of core/retention.c, and plan_runs.c cuts the new rows into runs. Nothing is written yet.
+ * 4. apply.c writes the runs (storage/blocks/tail.c for a few rows, run.c for many; record.c adds
+ *    the checksums, and storage/env/table.c calls LMDB), evicts, and writes the header.
+ * 5. space/budget.c makes room, and txn_write() commits.
+ *
+ * If there is too much for one transaction, step 4 begins a stage instead (storage/blocks/stage.c).
+ * The rows go into that, a few MiB to a commit, and a second attempt publishes them. */
 #include "session/write/append.h"
 
 #include "base/ranges.h"
@@ -24,7 +35,7 @@ typedef struct append {
     const kvk_store *store;
     const kvk_update *updates;
     size_t count;
-    starter how;
+    operation how;
     bool wants_base;
     attempt current;
     attempt staged; /* the attempt whose stage has been written, if any */
@@ -114,9 +125,8 @@ static kvk_status apply_all(txn *in, append *work, const totals *before)
     uint64_t *ids = NULL;
     ALLOC(&current->memory, ids, work->count + 1);
     for (size_t i = 0; i < work->count; i++) {
-        TRY(plan_apply(in, &current->plans[i]));
-        if (work->how.finish)
-            TRY(work->how.finish(in, work->how.context, &current->plans[i]));
+        update_plan *plan = &current->plans[i];
+        TRY(work->how.apply ? work->how.apply(in, work->how.context, plan) : plan_apply(in, plan));
         ids[i] = current->plans[i].session.id;
     }
     ids[work->count] = current->plans[0].original;
@@ -188,8 +198,8 @@ static kvk_status append_all(append *work)
     return status;
 }
 
-kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count, starter how,
-                      kvk_change *changes, kvk_base *base)
+kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count,
+                      operation how, kvk_change *changes, kvk_base *base)
 {
     append work = {store, updates, count, how, .wants_base = base != NULL};
     bool dry = (updates[0].flags & KVK_DRY_RUN) != 0;
@@ -249,7 +259,7 @@ kvk_status kvk_append_many(kvk_store *store, const kvk_update *updates, size_t c
     const kvk_update *taken = NULL;
     kvk_status status = updates_take(updates, count, &memory, &taken);
     if (status == KVK_OK)
-        status = append_run(store, taken, count, (starter){.start = start_named}, changes, NULL);
+        status = append_run(store, taken, count, (operation){.start = start_named}, changes, NULL);
     arena_free(&memory);
     return status;
 }

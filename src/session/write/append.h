@@ -5,8 +5,8 @@
 #include "session/write/plan.h"
 
 /* `changes` may be NULL. So may `base`, which gets the first update's result. */
-kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count, starter how,
-                      kvk_change *changes, kvk_base *base);
+kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t count,
+                      operation how, kvk_change *changes, kvk_base *base);
 
 /* Applies checked updates one after another, in one transaction, so a session may come twice. They
  * have no sources, and together they fit TRANSACTION_BUDGET. */

@@ -17,7 +17,7 @@ static kvk_status apply_one(txn *in, const kvk_update *update, arena *memory, ui
                             int64_t *position)
 {
     update_plan plan;
-    TRY(plan_make(in, update, (starter){.start = start_named}, memory, &plan));
+    TRY(plan_make(in, update, (operation){.start = start_named}, memory, &plan));
     TRY(plan_apply(in, &plan));
     *written = plan.session.id;
     *position = plan.change.position;

@@ -81,7 +81,7 @@ static kvk_status append_whole(original from, kvk_store *to, kvk_update whole, a
     TRY(kvk_read_metadata(session, &whole.metadata, &whole.metadata_count));
     TRY(session_name_check(whole.session));
     TRY(update_check(&whole));
-    return append_run(to, &whole, 1, (starter){start_copy, (void *)session, NULL}, NULL, NULL);
+    return append_run(to, &whole, 1, (operation){start_copy, (void *)session, NULL}, NULL, NULL);
 }
 
 kvk_status copy_session(const found_session *found, kvk_store *to, const kvk_update *update,

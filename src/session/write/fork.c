@@ -1,6 +1,7 @@
 /* A fork is an update that starts from another session's contents. */
 #include "session/write/append.h"
 #include "storage/index/lookup.h"
+#include "storage/index/metadata.h"
 
 static kvk_status start_fork(txn *in, void *parent, update_plan *plan)
 {
@@ -12,7 +13,10 @@ static kvk_status start_fork(txn *in, void *parent, update_plan *plan)
     TRY(session_find(in, parent, plan->memory, &plan->session));
     TRY(error_in_session(checkpoints_load(in, plan->memory, &plan->session), parent));
     plan->approach = CREATE;
-    plan->inherits = true;
+    plan->update.max_checkpoints = (int64_t)plan->session.header.max_checkpoints;
+    plan->update.metadata_count = plan->session.header.metadata.count;
+    TRY(error_in_session(metadata_load(in, &plan->session, plan->memory, &plan->update.metadata),
+                         parent));
     if (plan->update.rewind_to == KVK_UNSET)
         return KVK_OK;
     /* The plan would find this out too, but blame the child. */
@@ -35,5 +39,5 @@ kvk_status kvk_fork(kvk_store *store, const char *from, const char *to, int64_t 
     update.rewind_to = position;
     if (drops)
         update.drops = *drops;
-    return append_run(store, &update, 1, (starter){start_fork, (void *)from, NULL}, change, NULL);
+    return append_run(store, &update, 1, (operation){start_fork, (void *)from, NULL}, change, NULL);
 }

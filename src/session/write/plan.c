@@ -57,6 +57,8 @@ static kvk_status work_out(update_plan *plan, size_t page_size)
         plan->through = *through;
     plan->after = plan->rewound;
     TRY(retention_advance(&plan->after, update));
+    assert(plan->after.position == plan->rewound.position + update->tokens);
+    assert(ranges_valid_history(&plan->after.kept, plan->after.position));
     TRY(spans_check(update->spans, update->span_count,
                     (kvk_range){plan->rewound.position, plan->after.position}));
     TRY(checkpoints_check(plan));
@@ -70,14 +72,17 @@ static kvk_status work_out(update_plan *plan, size_t page_size)
     };
     plan->change.evicted_count =
         retention_seq_len(&from->shape, &plan->rewound) + update->tokens - plan->change.seq_len;
+    assert(dropped >= 0);
     return KVK_OK;
 }
 
-kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory,
+kvk_status plan_make(txn *in, const kvk_update *update, operation how, arena *memory,
                      update_plan *plan)
 {
     *plan = (update_plan){.given = update, .memory = memory, .update = *update};
     TRY(continuity_reserve(in->env, update->session));
     TRY(how.start(in, how.context, plan));
+    assert((plan->approach == REFILL) == (plan->former != NULL));
+    assert(plan->approach != IN_PLACE || plan->session.id != 0);
     return error_in_plan(work_out(plan, in->env->page_size), plan);
 }

@@ -9,6 +9,7 @@
 typedef enum approach {
     IN_PLACE, /* they are its own */
     CREATE,   /* it is new */
+    REPLACE,  /* it is new, and one of its name is deleted first */
     REFILL,   /* it exists, and gives up its own for them */
     REUSE     /* they already are all that was asked for, so nothing is written */
 } approach;
@@ -17,16 +18,12 @@ typedef struct update_plan {
     const kvk_update *given;
     arena *memory;
 
-    /* Set by a starter. */
+    /* Set by an operation's `start`. */
     kvk_update update; /* what is left of `given` to do; with no name for an unnamed session */
     int64_t skipped;   /* of the given tokens, those that the contents have already */
     approach approach;
     stored_session session; /* the contents; with an id of 0, only a shape */
     stored_session *former; /* for REFILL, the session to write, as it is now */
-    bool replaces;          /* a session of that name must go first */
-    bool inherits;          /* metadata and settings come with the contents */
-    bool backs_up;          /* what the session holds now lives on as an unnamed one */
-    bool checkpoints_first; /* the contents stay reachable as they are */
     uint64_t original;      /* the id of a session that it copies, which the budget must spare */
 
     /* Worked out from that. */
@@ -38,14 +35,15 @@ typedef struct update_plan {
     kvk_change change; /* its revision is the new one once the plan is applied */
 } update_plan;
 
-/* Chooses what a plan starts from, and checks the update's expectations. */
-typedef struct starter {
+/* What an append, a fork, a copy and a save do differently. */
+typedef struct operation {
+    /* Chooses what a plan starts from, and checks the update's expectations. */
     kvk_status (*start)(txn *in, void *context, update_plan *plan);
     void *context;
-    kvk_status (*finish)(txn *in, void *context, const update_plan *applied); /* may be NULL */
-} starter;
+    kvk_status (*apply)(txn *in, void *context, update_plan *plan); /* NULL for plan_apply() */
+} operation;
 
-/* The starter of an ordinary update: the session that it names, or a new one. */
+/* The start of an ordinary update: the session that it names, or a new one. */
 kvk_status start_named(txn *in, void *context, update_plan *plan);
 
 /* `found` is all zeros if the session does not exist. */
@@ -55,14 +53,17 @@ kvk_status expectations_check(const kvk_update *update, bool exists, const store
 kvk_status update_check(const kvk_update *update);
 
 /* Failures name the session. */
-kvk_status plan_make(txn *in, const kvk_update *update, starter how, arena *memory,
+kvk_status plan_make(txn *in, const kvk_update *update, operation how, arena *memory,
                      update_plan *plan);
 
 /* Sets the runs of a plan whose extents are known. */
 kvk_status plan_runs(update_plan *plan, size_t page_size);
 
 /* Carries a plan out, and leaves the written session in it. Runs that have blocks were staged. */
-kvk_status plan_apply(txn *in, update_plan *applied);
+kvk_status plan_apply(txn *in, update_plan *plan);
+
+/* Takes a checkpoint of what a plan starts from, if it adds tokens and one can be taken there. */
+kvk_status plan_checkpoint_start(txn *in, update_plan *plan);
 
 static inline kvk_status error_in_plan(kvk_status status, const update_plan *plan)
 {

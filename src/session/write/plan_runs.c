@@ -99,5 +99,6 @@ kvk_status plan_runs(update_plan *plan, size_t page_size)
         runs_of_state(plan, model, page_size);
     for (size_t i = 0; i < update->checkpoint_count; i++)
         TRY(runs_of_checkpoint(plan, &update->checkpoints[i], page_size));
+    assert(plan->run_count <= most * (1 + update->checkpoint_count));
     return KVK_OK;
 }

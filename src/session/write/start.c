@@ -42,8 +42,7 @@ static kvk_status find_or_describe(txn *in, update_plan *plan)
         return shape_compare(&found->shape, update->scope, update->model, update->layout);
     if (!update->layout)
         return KVK_NOT_FOUND;
-    plan->approach = CREATE;
-    plan->replaces = exists;
+    plan->approach = exists ? REPLACE : CREATE;
     *found = (stored_session){.extent = EXTENT_EMPTY};
     return shape_make(update->scope ? update->scope : "",
                       update->model ? update->model : &(kvk_model){.name = ""}, update->layout,

@@ -58,7 +58,7 @@ static size_t gather(kvk_writer *writer)
 static kvk_status append_alone(kvk_writer *writer, kvk_update update)
 {
     update.drops = writer->options.drops;
-    return append_run(&writer->store, &update, 1, (starter){.start = start_named}, NULL, NULL);
+    return append_run(&writer->store, &update, 1, (operation){.start = start_named}, NULL, NULL);
 }
 
 /* A group that fails is taken again one by one, so that all before the faulty update is kept. */

@@ -61,6 +61,8 @@ void entry_encode(const index_entry *entry, uint8_t *value)
 
 static kvk_status entry_put(txn *in, const index_entry *put)
 {
+    assert(put->block != 0 && put->group_layers > 0);
+    assert(0 <= put->origin && put->origin <= put->positions.begin);
     key name = entry_key(put);
     uint8_t *value = NULL;
     TRY(table_reserve(in, &name, ENTRY_BYTES, &value));

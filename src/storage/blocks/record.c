@@ -91,6 +91,7 @@ kvk_status record_build(const block_record *record, const block_record *start, c
     const uint8_t *old = start ? record_sections(start) : NULL;
     kvk_range fresh = {record->rows.begin + old_count - feed_origin,
                        record->rows.end - feed_origin};
+    assert(count > old_count && fresh.begin >= 0);
     store_u64(out, (uint64_t)count);
     uint8_t *at = out + record_prefix_bytes(&record->group);
     for (size_t i = 0; i < record->group.count; i++) {
@@ -113,6 +114,7 @@ kvk_status record_build(const block_record *record, const block_record *start, c
         store_u64(out + checksum_offset(i),
                   layer_checksum(record, i, written ? hash : section_hash(record, i, section)));
     }
+    assert(at == out + record_size(record));
     return KVK_OK;
 }
 

@@ -52,6 +52,7 @@ kvk_status run_write(txn *in, row_run *written)
 
 kvk_status run_publish(txn *in, const row_run *published, uint64_t owner)
 {
+    assert(published->first_block != 0 && range_size(published->rows) > 0);
     index_entry added = {.owner = owner,
                          .lane = published->feed.lane->number,
                          .origin = published->origin,

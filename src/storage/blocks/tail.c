@@ -61,6 +61,7 @@ static kvk_status write_rows(growth *grown, const block_record *start)
     /* An open record from a machine with other pages may be longer than any here. */
     int64_t full = max64(grown->run->geometry.record_rows, start ? range_size(start->rows) + 1 : 1);
     int64_t count = min64(grown->stop - grown->tail.origin - first, full);
+    assert(count > 0);
     bool open = groups == 1 && count < full;
     for (size_t number = 0; number < groups; number++) {
         block_record record = {grown->tail.block, group_of(lane, grown->tail.group_layers, number),

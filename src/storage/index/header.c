@@ -69,6 +69,8 @@ kvk_status session_load(txn *in, arena *memory, stored_session *session)
 
 kvk_status header_put(txn *in, const stored_session *session)
 {
+    assert(ranges_valid_history(&session->extent.kept, session->extent.position));
+    assert(session->extent.state_position <= session->extent.position);
     const extent *at = &session->extent;
     stored_header stored = {.fields = session->header,
                             .position = at->position,

@@ -118,6 +118,7 @@ static kvk_status climb(txn *in, const mark *from, int64_t limit, uint64_t *node
 
 kvk_status trie_place(txn *in, const placing *wanted, int64_t unchanged)
 {
+    assert(0 <= wanted->position && wanted->position <= KVK_MAX_MATCH);
     mark old;
     TRY(mark_get(in, wanted->owner, wanted->kind, &old));
     if (old.position == wanted->position && old.position <= unchanged)

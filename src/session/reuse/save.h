@@ -1,0 +1,38 @@
+/* What the three files of a save share. save.c tells the path. */
+#ifndef KVK_SESSION_REUSE_SAVE_H
+#define KVK_SESSION_REUSE_SAVE_H
+
+#include "session/reuse/base.h"
+#include "session/reuse/soundness.h"
+#include "session/write/plan.h"
+
+typedef struct save {
+    kvk_prompt prompt;
+    kvk_base base;
+    kvk_update rows; /* the tokens after the base, and all else that the caller gave */
+    bool afresh;     /* an attempt has met damage, so this one takes nothing from the store */
+    inspector inspector;
+
+    /* What the latest plan found. */
+    bool met_damage;   /* among the sessions that the index offers */
+    bool keeps_former; /* what its session holds now is to stay within reach */
+} save;
+
+/* Whether a cost that grows with the prompt is small beside the new rows. */
+static inline bool save_is_large(const save *work)
+{
+    return work->rows.tokens * 64 >= work->prompt.count;
+}
+
+/* The longest sound prefix of the prompt that the rows may go on top of. With none, *prefix has
+ * position 0 and only a shape. KVK_BASE_GONE if it would be shorter than the base. */
+kvk_status save_find_prefix(txn *in, save *work, arena *memory, match *prefix);
+kvk_status save_fail_base_gone(const save *work, const char *cause);
+
+/* Chooses the session to write, for a plan that starts from the first `known` tokens. */
+kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *plan);
+
+/* Keeps what the target holds now within reach, before the plan changes it. */
+kvk_status save_keep_former(txn *in, const save *work, update_plan *plan);
+
+#endif

@@ -1,0 +1,114 @@
+/* The session that a save writes, and what becomes of the tokens that it held. */
+#include "session/reuse/save.h"
+
+#include "base/ranges.h"
+#include "session/lifetime.h"
+#include "session/prefixes.h"
+#include "session/reuse/agree.h"
+
+/* Loads the session that is to give up its contents. */
+static kvk_status load_former(txn *in, const save *work, uint64_t id, update_plan *plan)
+{
+    const kvk_prompt *prompt = &work->prompt;
+    ALLOC(plan->memory, plan->former, 1);
+    plan->former->id = id;
+    TRY(header_load(in, plan->former));
+    kvk_status status = session_load(in, plan->memory, plan->former);
+    if (status != KVK_OK)
+        return status == KVK_DAMAGED && work->afresh ? KVK_OK : status;
+    bool may_differ = (plan->update.flags & KVK_REPLACE) != 0;
+    TRY(shape_compare(&plan->former->shape, prompt->scope, may_differ ? NULL : prompt->model,
+                      may_differ ? NULL : prompt->layout));
+    return work->afresh ? KVK_OK : checkpoints_load(in, plan->memory, plan->former);
+}
+
+static kvk_status choose_named(txn *in, save *work, update_plan *plan)
+{
+    uint64_t id = 0;
+    TRY(name_find(in, work->prompt.session, &id));
+    plan->approach = id == 0 ? CREATE : id == plan->session.id ? IN_PLACE : REFILL;
+    if (plan->approach == CREATE)
+        return expectations_check(&plan->update, false, &(stored_session){0});
+    if (plan->approach == REFILL)
+        TRY(load_former(in, work, id, plan));
+    const stored_session *target = plan->former ? plan->former : &plan->session;
+    TRY(expectations_check(&plan->update, true, target));
+    bool continues = plan->approach == IN_PLACE && plan->update.rewind_to == KVK_UNSET;
+    if (continues || (plan->update.flags & KVK_REPLACE) || work->afresh)
+        return KVK_OK;
+    int64_t agreed = min64(work->prompt.count, target->extent.position);
+    TRY(agree_up_to(in, target, &work->prompt, &agreed));
+    work->keeps_former = agreed < target->extent.position;
+    return KVK_OK;
+}
+
+/* Of a session whose name or header is damaged, nothing can be kept. */
+static kvk_status replace_unreadable(update_plan *plan)
+{
+    const kvk_update *update = &plan->update;
+    if (update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET)
+        return KVK_DAMAGED;
+    plan->approach = REPLACE;
+    plan->former = NULL;
+    return expectations_check(update, true, &plan->session);
+}
+
+/* A stateless client sends its whole conversation each turn, and should not leave a session
+ * behind each time. */
+static void choose_unnamed(save *work, int64_t known, update_plan *plan)
+{
+    const kvk_update *update = &plan->update;
+    const stored_session *session = &plan->session;
+    bool own =
+        (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == session->id;
+    bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
+    bool plain = !evicts && !update->state && update->metadata_count == 0 &&
+                 !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
+    plan->approach = CREATE;
+    if (session->id != 0 && update->tokens == 0 && plain) {
+        plan->approach = REUSE;
+    } else if ((session->header.flags & SESSION_UNNAMED) && known == session->extent.position &&
+               (own || !evicts)) {
+        plan->approach = IN_PLACE;
+        work->keeps_former = !own;
+    }
+}
+
+kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *plan)
+{
+    work->keeps_former = false;
+    if (!work->prompt.session) {
+        choose_unnamed(work, known, plan);
+        return KVK_OK;
+    }
+    kvk_status status = choose_named(in, work, plan);
+    return error_in_plan(status == KVK_DAMAGED && work->afresh ? replace_unreadable(plan) : status,
+                         plan);
+}
+
+/* Makes an unnamed session of what this one holds. */
+static kvk_status back_up(txn *in, stored_session *session, arena *memory)
+{
+    stored_session copy;
+    TRY(session_create(in, NULL, &copy));
+    copy.header.max_checkpoints = session->header.max_checkpoints;
+    if (!prefixes_offer_all(session)) {
+        copy.header.displaced = session->header.displaced;
+        session->header.displaced = copy.id;
+    }
+    TRY(session_fill(in, &copy, session, memory));
+    TRY(prefixes_update(in, &copy, 0, true));
+    return session_touch(in, &copy);
+}
+
+kvk_status save_keep_former(txn *in, const save *work, update_plan *plan)
+{
+    const session_shape *shape = &plan->session.shape;
+    if (!work->keeps_former)
+        return KVK_OK;
+    if (work->prompt.session)
+        return back_up(in, plan->former ? plan->former : &plan->session, plan->memory);
+    /* An unnamed session only grows, so it loses no more than its windows and its state. */
+    bool moves_on = shape->state_count > 0 ? update_has_state(&plan->update) : shape_slides(shape);
+    return moves_on ? plan_checkpoint_start(in, plan) : KVK_OK;
+}
