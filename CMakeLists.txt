@@ -30,12 +30,12 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 
 add_subdirectory(src)
-add_subdirectory(src/support EXCLUDE_FROM_ALL)
 if(with_remote)
   add_subdirectory(src/remote)
 endif()
 if(KVKEEP_TOOL)
   add_subdirectory(src/formats)
+  add_subdirectory(tools/common)
   add_subdirectory(tools/kvkeep)
 endif()
 

@@ -17,7 +17,7 @@ if(KVKEEP_SANITIZE OR NOT TARGET kvkeep_chat)
 endif()
 kvkeep_add_pytest(remote ${left_out})
 
-add_executable(remote_resume tests/remote/resume.c)
+add_executable(remote_resume tests/remote/programs/resume.c)
 target_link_libraries(remote_resume PRIVATE kvkeep::remote)
 set_property(TEST pytest.remote APPEND PROPERTY ENVIRONMENT
   KVKEEP_RESUME=$<TARGET_FILE:remote_resume> PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -26,12 +26,12 @@ endif()
 
 if(SKBUILD)
   set_property(TARGET kvkeep_tool PROPERTY LINK_LIBRARIES
-    kvkeep::formats_static PkgConfig::JANSSON m)
+    kvkeep_tool_common kvkeep::formats_static)
   install(TARGETS kvkeep_python kvkeep_tool DESTINATION kvkeep COMPONENT python)
   install(TARGETS kvkeep_tool DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   if(with_remote)
     set_property(TARGET kvkeep_remote_tool PROPERTY LINK_LIBRARIES
-      kvkeep::remote_static kvkeep::formats_static PkgConfig::JANSSON m)
+      kvkeep_tool_common kvkeep::remote_static kvkeep::formats_static)
     install(TARGETS kvkeep_remote_tool DESTINATION kvkeep COMPONENT python)
     install(TARGETS kvkeep_remote_tool DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   endif()

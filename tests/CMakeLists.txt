@@ -38,7 +38,7 @@ if(TARGET kvkeep::formats)
   add_subdirectory(released)
 endif()
 if(TARGET kvkeep::remote)
-  kvkeep_add_suites(s3 kvkeep_remote_objects kvkeep_support_objects kvkeep::kvkeep)
+  kvkeep_add_suites(remote kvkeep_remote_objects kvkeep::kvkeep)
 endif()
 if(TARGET kvkeep::llama)
   kvkeep_add_suites(llama kvkeep::llama $<TARGET_NAME_IF_EXISTS:kvkeep::formats> kvkeep::kvkeep m

@@ -36,3 +36,10 @@ kvk_status arena_text(arena *memory, const void *bytes, size_t size, const char 
     *text = copy;
     return KVK_OK;
 }
+
+char *arena_string(arena *memory, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = arena_alloc(memory, size, 1);
+    return copy ? memcpy(copy, text, size) : NULL;
+}

@@ -23,4 +23,7 @@ void arena_free(arena *memory);
 /* Copies `size` bytes and ends them with a zero byte. */
 kvk_status arena_text(arena *memory, const void *bytes, size_t size, const char **text);
 
+/* A copy of a string, or NULL. */
+char *arena_string(arena *memory, const char *text);
+
 #endif

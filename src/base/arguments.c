@@ -1,8 +1,9 @@
 #include "base/arguments.h"
 
-/* The length of the character at `at`, or 0 for anything that RFC 3629 forbids. */
-static size_t character_length(const uint8_t *at)
+size_t utf8_character(const char *text, uint32_t *character)
 {
+    const uint8_t *at = (const uint8_t *)text;
+    *character = at[0];
     if (at[0] < 0x80)
         return 1;
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -17,6 +18,7 @@ static size_t character_length(const uint8_t *at)
             return 0;
         code = code << 6U | (at[i] & 0x3fU);
     }
+    *character = code;
     bool surrogate = code >= 0xd800 && code <= 0xdfff;
     return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
@@ -29,7 +31,8 @@ kvk_status text_check(const char *text, size_t limit, const char *what)
     if (size > limit)
         return FAIL(KVK_LIMIT, "%s is longer than the limit of %zu bytes", what, limit);
     for (size_t at = 0; at < size;) {
-        size_t length = character_length((const uint8_t *)text + at);
+        uint32_t character = 0;
+        size_t length = utf8_character(text + at, &character);
         if (length == 0)
             return FAIL(KVK_INVALID, "%s is not UTF-8 text, at byte %zu", what, at);
         at += length;
@@ -67,4 +70,10 @@ kvk_status progress_report(const kvk_progress *progress, uint64_t done, uint64_t
     if (progress->report && !progress->report(progress->context, done, total))
         return FAIL(KVK_CANCELLED, "cancelled; nothing was changed");
     return KVK_OK;
+}
+
+kvk_status meter_add(progress_meter *meter, uint64_t bytes)
+{
+    meter->done += bytes;
+    return progress_report(&meter->progress, meter->done, meter->total);
 }

@@ -19,4 +19,7 @@
 
 #define FAIL_MEMORY() FAIL(KVK_NO_MEMORY, "out of memory; free some and try again")
 
+/* Fails with "`action`: what errno says", under the status that errno stands for. */
+kvk_status fail_errno(const char *action);
+
 #endif

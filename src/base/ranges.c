@@ -33,6 +33,24 @@ kvk_ranges ranges_within(const kvk_ranges *set, kvk_range range)
     return inside;
 }
 
+int64_t ranges_count_within(const kvk_ranges *set, kvk_range range)
+{
+    kvk_ranges inside = ranges_within(set, range);
+    return kvk_ranges_size(&inside);
+}
+
+bool ranges_next_run(const kvk_ranges *set, int64_t step, kvk_range *run)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        if (set->at[i].end > run->end) {
+            run->begin = max64(set->at[i].begin, run->end);
+            run->end = min64(set->at[i].end, run->begin + step);
+            return true;
+        }
+    }
+    return false;
+}
+
 kvk_ranges ranges_window(int64_t window, int64_t sinks, int64_t position)
 {
     kvk_ranges kept = {0};

@@ -36,6 +36,12 @@ void ranges_add(kvk_ranges *set, kvk_range range);
 kvk_ranges ranges_intersect(const kvk_ranges *a, const kvk_ranges *b);
 kvk_ranges ranges_within(const kvk_ranges *set, kvk_range range);
 
+/* How many of a set's positions are in `range`. */
+int64_t ranges_count_within(const kvk_ranges *set, kvk_range range);
+
+/* Moves `run`, which starts as {0, 0}, on through `set` by at most `step` positions. */
+bool ranges_next_run(const kvk_ranges *set, int64_t step, kvk_range *run);
+
 /* What a window and sinks keep of the positions before `position`. */
 kvk_ranges ranges_window(int64_t window, int64_t sinks, int64_t position);
 

@@ -1,4 +1,4 @@
-#include "checkpoints.h"
+#include "formats/checkpoints.h"
 
 static const kvk_checkpoint *find(const kvk_checkpoint *list, size_t count, int64_t position)
 {
@@ -28,7 +28,7 @@ static bool can_take(const kvf_cache *cache, const kvk_checkpoint *at, const kvk
         kvk_ranges needed = kvf_checkpoint_holds(layer, &kept, at->position);
         kvk_ranges in_file = kvf_cache_holds(cache, at, layer);
         for (size_t j = 0; j < needed.count; j++)
-            if (kvf_count_within(&in_file, needed.at[j]) < length_of(needed.at[j]))
+            if (ranges_count_within(&in_file, needed.at[j]) < range_size(needed.at[j]))
                 return false;
     }
     return true;

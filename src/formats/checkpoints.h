@@ -2,7 +2,7 @@
 #ifndef KVF_CHECKPOINTS_H
 #define KVF_CHECKPOINTS_H
 
-#include "file.h"
+#include "formats/file.h"
 
 typedef struct kvf_checkpoint_plan {
     bool store[KVK_MAX_CHECKPOINTS]; /* for each of the file's */

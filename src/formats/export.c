@@ -1,9 +1,9 @@
-#include "export.h"
+#include "formats/export.h"
 
-#include "mlx.h"
-#include "native.h"
-#include "npy.h"
-#include "slot.h"
+#include "formats/mlx/mlx.h"
+#include "formats/native/native.h"
+#include "formats/npy/npy.h"
+#include "formats/slot/slot.h"
 
 #include <stdlib.h>
 
@@ -21,14 +21,14 @@ kvk_status kvf_export_rows(kvf_export *job, const kvf_array *array, uint64_t row
         TRY(kvf_output_write(&job->output, array->offset, from, array->heads * run));
     for (uint64_t head = 0; rows < array->rows && head < array->heads; head++)
         TRY(kvf_output_write(&job->output, offset_of(array, head, row), from + head * run, run));
-    return kvf_meter_add(&job->meter, array->heads * run);
+    return meter_add(&job->meter, array->heads * run);
 }
 
 /* A layer's tensors are read together, because they share a checksum. */
 kvk_status kvf_export_run(kvf_export *job, const kvk_session *from, const kvk_layer *layer,
                           const kvf_array *arrays, const kvk_range *run, uint64_t row)
 {
-    uint64_t rows = run ? (uint64_t)length_of(*run) : arrays[0].rows;
+    uint64_t rows = run ? (uint64_t)range_size(*run) : arrays[0].rows;
     kvk_output outputs[KVK_MAX_TENSORS];
     uint8_t *next = job->buffer;
     for (size_t t = 0; t < layer->tensor_count; t++) {
@@ -59,7 +59,7 @@ kvk_status kvf_export_layer(kvf_export *job, const kvk_session *from, const kvk_
     if (rows <= step)
         return kvf_export_run(job, from, layer, arrays, NULL, 0);
     uint64_t row = 0;
-    for (kvk_range run = {0}; kvf_next_run(&held, step, &run); row += (uint64_t)length_of(run))
+    for (kvk_range run = {0}; ranges_next_run(&held, step, &run); row += (uint64_t)range_size(run))
         TRY(kvf_export_run(job, from, layer, arrays, &run, row));
     return KVK_OK;
 }
@@ -70,8 +70,8 @@ kvk_status kvf_export_integers(kvf_export *job, kvk_part part, uint64_t offset)
     size_t row_bytes = sizeof(int32_t) * (part == KVK_PART_IDS ? 1 : session->layout.coords);
     int64_t step = (int64_t)(job->room / row_bytes);
     int32_t *numbers = (void *)job->buffer;
-    for (kvk_range run = {0}; kvf_next_run(&session->history.kept, step, &run);) {
-        size_t size = (size_t)length_of(run) * row_bytes;
+    for (kvk_range run = {0}; ranges_next_run(&session->history.kept, step, &run);) {
+        size_t size = (size_t)range_size(run) * row_bytes;
         TRY(part == KVK_PART_IDS ? kvk_read_ids(session, &run, numbers)
                                  : kvk_read_coords(session, &run, numbers));
         TRY(kvf_export_bytes(job, offset, numbers, size));
@@ -84,10 +84,10 @@ kvk_status kvf_export_state(kvf_export *job, const kvk_session *from, size_t ind
                             uint64_t offset)
 {
     kvk_ranges all = {1, {{0, (int64_t)bytes}}};
-    for (kvk_range run = {0}; kvf_next_run(&all, (int64_t)job->room, &run);) {
+    for (kvk_range run = {0}; ranges_next_run(&all, (int64_t)job->room, &run);) {
         TRY(kvk_read_state(from, index, &run, job->buffer));
         TRY(kvf_export_bytes(job, offset + (uint64_t)run.begin, job->buffer,
-                             (size_t)length_of(run)));
+                             (size_t)range_size(run)));
     }
     return KVK_OK;
 }
@@ -110,7 +110,7 @@ static kvk_status write_file(kvf_export *job, const char *path, const kvk_export
 {
     TRY(kvf_output_open(&job->output, path, options->mode));
     if (!(job->buffer = malloc(job->room)))
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     TRY(write_format(job, options));
     return kvf_output_commit(&job->output);
 }
@@ -149,7 +149,7 @@ kvk_status kvk_export(const kvk_session *session, const char *path,
     if (!session || !path || !path[0])
         return FAIL(KVK_INVALID, "an export needs a session and a path");
     kvk_export_options taken = kvk_export_options_init();
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_export_options"));
     options = &taken;
     TRY(check_options(options));
 

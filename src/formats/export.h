@@ -2,14 +2,14 @@
 #ifndef KVF_EXPORT_H
 #define KVF_EXPORT_H
 
-#include "checksums.h"
-#include "output.h"
-#include "support/sizes.h"
+#include "base/sizes.h"
+#include "formats/output.h"
+#include "formats/safetensors/checksums.h"
 
 typedef struct kvf_export {
     const kvk_session *session;
     kvf_output output;
-    kvf_meter meter; /* the format's writer sets the total */
+    progress_meter meter; /* the format's writer sets the total */
     uint8_t *buffer;
     size_t room;
     kvf_checksums checksums; /* if the format has any, each tensor is written from front to back */

@@ -1,8 +1,8 @@
-#include "file.h"
+#include "formats/file.h"
 
-#include "mlx.h"
-#include "native.h"
-#include "slot.h"
+#include "formats/mlx/mlx.h"
+#include "formats/native/native.h"
+#include "formats/slot/slot.h"
 
 #include <stdlib.h>
 
@@ -40,7 +40,7 @@ static const kvk_field foreign[] = {
 static kvk_status read_by_content(kvk_file *file)
 {
     uint8_t start[16];
-    size_t size = (size_t)least(sizeof start, (int64_t)file->input.size);
+    size_t size = (size_t)min64(sizeof start, (int64_t)file->input.size);
     TRY(kvf_input_read(&file->input, 0, start, size));
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
         if (formats[i].recognise(start, size))
@@ -57,9 +57,9 @@ static kvk_status read_by_content(kvk_file *file)
 kvk_status kvf_file_index_layers(kvk_file *file)
 {
     const kvk_layout *layout = &file->cache.layout;
-    file->layer_of = kvf_arena_array(&file->memory, kvf_tensor_count(layout), sizeof(size_t));
+    file->layer_of = arena_alloc(&file->memory, kvf_tensor_count(layout), sizeof(size_t));
     if (!file->layer_of)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0, index = 0; i < layout->layer_count; i++)
         for (size_t t = 0; t < layout->layers[i].tensor_count; t++)
             file->layer_of[index++] = i;
@@ -69,8 +69,8 @@ kvk_status kvf_file_index_layers(kvk_file *file)
 static kvk_status open_into(kvk_file *file, const char *path)
 {
     TRY(kvf_input_open(&file->input, path));
-    if (!(file->path = kvf_arena_text(&file->memory, path)))
-        return FAIL_NO_MEMORY();
+    if (!(file->path = arena_string(&file->memory, path)))
+        return FAIL_MEMORY();
     file->cache.scope = "";
     file->cache.max_checkpoints = KVK_UNSET;
     TRY(read_by_content(file));
@@ -84,7 +84,7 @@ kvk_status kvk_file_open(const char *path, kvk_file **file)
     if (!path || !file)
         return FAIL(KVK_INVALID, "kvk_file_open needs a path and a place for the handle");
     kvk_file *opened = calloc(1, sizeof *opened);
-    kvk_status status = opened ? open_into(opened, path) : FAIL_NO_MEMORY();
+    kvk_status status = opened ? open_into(opened, path) : FAIL_MEMORY();
     if (status != KVK_OK) {
         kvk_file_close(opened);
         return FAIL(status, "cannot import %s: %s", path, kvk_error());
@@ -99,7 +99,7 @@ void kvk_file_close(kvk_file *file)
         return;
     kvf_input_close(&file->input);
     kvf_checksums_free(&file->checksums);
-    kvf_arena_free(&file->memory);
+    arena_free(&file->memory);
     free(file);
 }
 
@@ -128,9 +128,9 @@ kvk_status kvf_file_fetch(kvk_file *file, const kvk_checkpoint *at, kvk_part par
     kvk_ranges held = cache->history.kept;
     if (part == KVK_PART_ROWS)
         held = kvf_cache_holds(cache, at, &cache->layout.layers[file->layer_of[index]]);
-    if (kvf_count_within(&held, range) != length_of(range))
+    if (ranges_count_within(&held, range) != range_size(range))
         return FAIL(KVK_NOT_HELD, "the file does not hold positions %" PRId64 "-%" PRId64,
                     range.begin, range.end - 1);
-    int64_t first = kvf_count_within(&held, (kvk_range){0, range.begin});
-    return file->read(file, at, part, index, (kvk_range){first, first + length_of(range)}, out);
+    int64_t first = ranges_count_within(&held, (kvk_range){0, range.begin});
+    return file->read(file, at, part, index, (kvk_range){first, first + range_size(range)}, out);
 }

@@ -3,10 +3,10 @@
 #ifndef KVF_FILE_H
 #define KVF_FILE_H
 
-#include "checksums.h"
+#include "base/arena.h"
+#include "base/input.h"
+#include "formats/safetensors/checksums.h"
 #include "kvkeep_formats.h"
-#include "support/arena.h"
-#include "support/input.h"
 
 /* The fields mean what they do in kvk_session. */
 typedef struct kvf_cache {
@@ -33,7 +33,7 @@ typedef struct kvf_cache {
 struct kvk_file {
     const char *path;
     kvf_input input;
-    kvf_arena memory;
+    arena memory;
     kvf_cache cache;
     kvf_checksums checksums;
 

@@ -1,7 +1,7 @@
 /* Stores a file of any format: as a new session, an extension or a replacement. */
-#include "checkpoints.h"
-#include "overlap.h"
-#include "support/fields.h"
+#include "base/fields.h"
+#include "formats/checkpoints.h"
+#include "formats/overlap.h"
 
 typedef struct transfer {
     kvk_store *store;
@@ -11,8 +11,8 @@ typedef struct transfer {
     bool replace;
     const char *scope;
     kvk_drops drops;
-    kvf_meter meter; /* of the comparison */
-    kvf_arena memory;
+    progress_meter meter; /* of the comparison */
+    arena memory;
 } transfer;
 
 /* What a file adds to a session. */
@@ -44,7 +44,7 @@ static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range ra
 /* Storing goes on from where comparing ended, so that progress never falls. */
 static bool report(void *context, uint64_t done, uint64_t total)
 {
-    const kvf_meter *meter = context;
+    const progress_meter *meter = context;
     return meter->progress.report(meter->progress.context, meter->done + done, meter->done + total);
 }
 
@@ -73,7 +73,7 @@ static void add_checkpoints(kvk_file *file, const kvf_checkpoint_plan *how, chec
 
 static int64_t earliest(int64_t one, int64_t other)
 {
-    return one == KVK_UNSET || other == KVK_UNSET ? most(one, other) : least(one, other);
+    return one == KVK_UNSET || other == KVK_UNSET ? max64(one, other) : min64(one, other);
 }
 
 static kvk_status apply(transfer *job, plan how, kvk_change *change)
@@ -122,15 +122,15 @@ static int64_t front_of(const kvk_ranges *kept, int64_t position)
 static int64_t sinks_after(const kvf_cache *cache, const kvk_session *session)
 {
     int64_t wanted = cache->sinks == KVK_UNSET ? session->sinks : cache->sinks;
-    return least(wanted, least(front_of(&session->history.kept, session->position),
+    return min64(wanted, min64(front_of(&session->history.kept, session->position),
                                front_of(&cache->history.kept, cache->position)));
 }
 
 static bool holds_all(const kvk_ranges *holder, const kvk_ranges *wanted, int64_t end)
 {
     for (size_t i = 0; i < wanted->count; i++) {
-        kvk_range range = {wanted->at[i].begin, least(wanted->at[i].end, end)};
-        if (kvf_count_within(holder, range) < length_of(range))
+        kvk_range range = {wanted->at[i].begin, min64(wanted->at[i].end, end)};
+        if (ranges_count_within(holder, range) < range_size(range))
             return false;
     }
     return true;
@@ -167,9 +167,9 @@ static kvk_status plan_metadata(transfer *job, const kvk_session *session, bool 
     const kvk_field *held = NULL, *given = how->metadata;
     size_t held_count = 0, given_count = how->metadata_count;
     TRY(kvk_read_metadata(session, &held, &held_count));
-    kvk_field *changes = kvf_arena_array(&job->memory, given_count + held_count, sizeof *changes);
+    kvk_field *changes = arena_alloc(&job->memory, given_count + held_count, sizeof *changes);
     if (!changes)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < given_count; i++)
         changes[i] = given[i];
     how->metadata = changes;
@@ -179,10 +179,10 @@ static kvk_status plan_metadata(transfer *job, const kvk_session *session, bool 
         if (j < given_count && strcmp(given[j].key, held[i].key) == 0)
             continue;
         kvk_field *change = &changes[how->metadata_count++];
-        change->key = kvf_arena_text(&job->memory, held[i].key);
-        change->value = keep ? kvf_arena_text(&job->memory, held[i].value) : NULL;
+        change->key = arena_string(&job->memory, held[i].key);
+        change->value = keep ? arena_string(&job->memory, held[i].value) : NULL;
         if (!change->key || (keep && !change->value))
-            return FAIL_NO_MEMORY();
+            return FAIL_MEMORY();
     }
     return KVK_OK;
 }
@@ -229,7 +229,7 @@ static kvk_status plan_extension(transfer *job, kvk_snapshot *snapshot, plan *ho
     how->from = session->position;
     how->revision = session->revision;
     how->state_position = session->state_position;
-    how->sinks = job->replace ? most(cache->sinks, 0) : sinks_after(cache, session);
+    how->sinks = job->replace ? max64(cache->sinks, 0) : sinks_after(cache, session);
     return job->replace ? plan_metadata(job, session, false, how)
                         : kvf_checkpoints_add(cache, session, &how->checkpoints);
 }
@@ -306,7 +306,7 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
     if (!store || !session || !file)
         return FAIL(KVK_INVALID, "kvk_import needs a store, a session's name and a file");
     kvk_import_options taken = kvk_import_options_init();
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_import_options"));
     options = &taken;
 
     transfer job = {store,
@@ -323,7 +323,7 @@ kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
         status = prepare(&job, options->model);
     if (status == KVK_OK)
         status = store_file(&job, change);
-    kvf_arena_free(&job.memory);
+    arena_free(&job.memory);
     if (status != KVK_OK)
         return FAIL(status, "cannot import %s into \"%s\": %s", file->path, session, kvk_error());
     return KVK_OK;

@@ -1,4 +1,4 @@
-#include "json.h"
+#include "formats/json.h"
 
 #include <errno.h>
 
@@ -13,7 +13,7 @@ kvk_status kvf_json_parse(const char *text, size_t size, size_t flags, json_t **
     if (*value)
         return KVK_OK;
     /* Jansson reports a failed allocation as a syntax error, or as nothing. */
-    return errno == ENOMEM ? FAIL_NO_MEMORY() : FAIL(KVK_INVALID, "%s", error.text);
+    return errno == ENOMEM ? FAIL_MEMORY() : FAIL(KVK_INVALID, "%s", error.text);
 }
 
 kvk_status kvf_json_parse_small(const char *what, const char *text, json_t **value)

@@ -2,8 +2,8 @@
 #ifndef KVF_JSON_H
 #define KVF_JSON_H
 
+#include "base/arguments.h"
 #include "kvkeep_formats.h"
-#include "support/failure.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "json_stream.h"
+#include "formats/json_stream.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -15,9 +15,9 @@ kvk_status kvf_json_open(kvf_json_stream *stream, const kvf_input *input, uint64
                          uint64_t size)
 {
     *stream = (kvf_json_stream){.input = input, .offset = offset, .end = offset + size};
-    stream->capacity = (size_t)least((int64_t)size + 1, BUFFER_BYTES);
+    stream->capacity = (size_t)min64((int64_t)size + 1, BUFFER_BYTES);
     stream->buffer = malloc(stream->capacity);
-    return stream->buffer ? KVK_OK : FAIL_NO_MEMORY();
+    return stream->buffer ? KVK_OK : FAIL_MEMORY();
 }
 
 void kvf_json_close(kvf_json_stream *stream)
@@ -43,7 +43,7 @@ static kvk_status fill(kvf_json_stream *stream, size_t wanted)
         return KVK_OK;
     memmove(stream->buffer, stream->buffer + stream->at, kept);
     size_t size =
-        (size_t)least((int64_t)(stream->capacity - kept), (int64_t)(stream->end - stream->offset));
+        (size_t)min64((int64_t)(stream->capacity - kept), (int64_t)(stream->end - stream->offset));
     TRY(kvf_input_read(stream->input, stream->offset, stream->buffer + kept, size));
     stream->offset += size;
     stream->at = 0;
@@ -132,7 +132,7 @@ static kvk_status append(kvf_text *text, const json_t *piece, size_t limit)
         size_t capacity = needed + text->size / 4;
         char *larger = realloc(text->data, capacity);
         if (!larger)
-            return FAIL_NO_MEMORY();
+            return FAIL_MEMORY();
         text->data = larger;
         text->capacity = capacity;
     }
@@ -152,7 +152,7 @@ static kvk_status append(kvf_text *text, const json_t *piece, size_t limit)
 static kvk_status read_piece(kvf_json_stream *stream, size_t limit, kvf_text *text)
 {
     const char *start = stream->buffer + stream->at;
-    size_t size = piece_of(start, (size_t)least((int64_t)available(stream), PIECE_ROOM)), used = 0;
+    size_t size = piece_of(start, (size_t)min64((int64_t)available(stream), PIECE_ROOM)), used = 0;
     char quoted[PIECE_ROOM + 2];
     memcpy(quoted + 1, start, size);
     quoted[0] = quoted[1 + size] = '"';

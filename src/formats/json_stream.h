@@ -3,9 +3,9 @@
 #ifndef KVF_JSON_STREAM_H
 #define KVF_JSON_STREAM_H
 
-#include "json.h"
+#include "base/input.h"
+#include "formats/json.h"
 #include "kvkeep_formats.h"
-#include "support/input.h"
 
 typedef struct kvf_json_stream {
     const kvf_input *input;

@@ -1,4 +1,4 @@
-#include "output.h"
+#include "formats/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,13 +13,13 @@ static kvk_status check_replaceable(const char *path)
 {
     struct stat status;
     if (stat(path, &status) != 0)
-        return errno == ENOENT ? KVK_OK : kvf_fail_errno("the path cannot be written");
+        return errno == ENOENT ? KVK_OK : fail_errno("the path cannot be written");
     if (S_ISDIR(status.st_mode))
         return FAIL(KVK_INVALID, "it is a directory; name a file in it");
     if (!S_ISREG(status.st_mode))
         return FAIL(KVK_INVALID, "it is a device, a pipe or a socket; name a regular file");
     if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
-        return kvf_fail_errno("the file cannot be written");
+        return fail_errno("the file cannot be written");
     return KVK_OK;
 }
 
@@ -28,8 +28,7 @@ static kvk_status choose_target(kvf_output *output, const char *path)
     TRY(check_replaceable(path));
     struct stat status;
     if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
-        return realpath(path, output->target) ? KVK_OK
-                                              : kvf_fail_errno("its link cannot be followed");
+        return realpath(path, output->target) ? KVK_OK : fail_errno("its link cannot be followed");
     if ((size_t)snprintf(output->target, PATH_MAX, "%s", path) >= PATH_MAX)
         return FAIL(KVK_INVALID, "the path is too long");
     return KVK_OK;
@@ -70,15 +69,15 @@ static kvk_status name_temporary(kvf_output *output)
 {
     struct stat file;
     if (fstat(output->fd, &file) != 0)
-        return kvf_fail_errno("writing failed");
+        return fail_errno("writing failed");
     char name[sizeof output->temporary];
     (void)snprintf(name, sizeof name, "%.*s.kvkeep-export-%" PRIx64,
                    directory_length(output->target), output->target, (uint64_t)file.st_ino);
     if (linkat(AT_FDCWD, path_of(output->fd).text, AT_FDCWD, name, AT_SYMLINK_FOLLOW) != 0)
-        return kvf_fail_errno("its directory cannot be written");
+        return fail_errno("its directory cannot be written");
     memcpy(output->temporary, name, strlen(name) + 1);
     /* The link is part of the file's own metadata. */
-    return fsync(output->fd) == 0 ? KVK_OK : kvf_fail_errno("writing failed");
+    return file_sync(output->fd) == 0 ? KVK_OK : fail_errno("writing failed");
 }
 
 static kvk_status create_temporary(kvf_output *output)
@@ -88,7 +87,7 @@ static kvk_status create_temporary(kvf_output *output)
     (void)snprintf(name, sizeof name, "%.*s.", length, output->target);
     output->directory_fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (output->directory_fd < 0)
-        return kvf_fail_errno("its directory cannot be opened");
+        return fail_errno("its directory cannot be opened");
 
     output->fd = create_unnamed(output->directory_fd);
     if (output->fd >= 0)
@@ -96,7 +95,7 @@ static kvk_status create_temporary(kvf_output *output)
     (void)snprintf(name, sizeof name, "%.*s.kvkeep-export-XXXXXX", length, output->target);
     output->fd = mkostemp(name, O_CLOEXEC);
     if (output->fd < 0)
-        return kvf_fail_errno("its directory cannot be written");
+        return fail_errno("its directory cannot be written");
     memcpy(output->temporary, name, strlen(name) + 1);
     return KVK_OK;
 }
@@ -109,7 +108,7 @@ kvk_status kvf_output_open(kvf_output *output, const char *path, uint32_t mode)
         output->size_limit = limit.rlim_cur;
 
     TRY(choose_target(output, path));
-    if (kvf_is_store_file(output->target))
+    if (is_store_file(output->target))
         return FAIL(KVK_INVALID, "that name is for a store's own file; choose another");
     TRY(create_temporary(output));
     /* File systems without modes, such as FAT, refuse; the file is good all the same. */
@@ -130,7 +129,7 @@ kvk_status kvf_output_write(const kvf_output *output, uint64_t offset, const voi
         ssize_t written =
             pwrite(output->fd, (const char *)data + done, size - done, (off_t)(offset + done));
         if (written < 0 && errno != EINTR)
-            return kvf_fail_errno("writing failed");
+            return fail_errno("writing failed");
         done += written > 0 ? (size_t)written : 0;
     }
     return KVK_OK;
@@ -138,15 +137,15 @@ kvk_status kvf_output_write(const kvf_output *output, uint64_t offset, const voi
 
 kvk_status kvf_output_commit(kvf_output *output)
 {
-    if (fsync(output->fd) != 0)
-        return kvf_fail_errno("writing failed");
+    if (file_sync(output->fd) != 0)
+        return fail_errno("writing failed");
     if (!output->temporary[0])
         TRY(name_temporary(output));
     if (rename(output->temporary, output->target) != 0)
-        return kvf_fail_errno("the finished file cannot be given that name");
+        return fail_errno("the finished file cannot be given that name");
     output->temporary[0] = '\0';
     /* EINVAL: this file system does not sync directories. */
-    if (fsync(output->directory_fd) != 0 && errno != EINVAL)
+    if (file_sync(output->directory_fd) != 0 && errno != EINVAL)
         return FAIL(KVK_UNKNOWN_OUTCOME,
                     "the file is in place, but may not survive a power cut, because syncing its "
                     "directory failed: %s; export it again",

@@ -2,8 +2,8 @@
 #ifndef KVF_OUTPUT_H
 #define KVF_OUTPUT_H
 
+#include "base/arguments.h"
 #include "kvkeep_formats.h"
-#include "support/failure.h"
 
 #include <limits.h>
 

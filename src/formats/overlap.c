@@ -1,11 +1,11 @@
-#include "overlap.h"
+#include "formats/overlap.h"
 
 #include <stdlib.h>
 
 typedef struct comparison {
     kvk_file *file;
     const kvk_session *session;
-    kvf_meter *meter;
+    progress_meter *meter;
     const kvk_checkpoint *at;  /* the file's checkpoint that is compared, or NULL */
     kvk_ranges common;         /* the positions that both have kept */
     uint8_t *stored, *in_file; /* `room` bytes each */
@@ -17,9 +17,9 @@ static kvk_status intersect(const kvk_ranges *a, const kvk_ranges *b, kvk_ranges
     both->count = 0;
     for (size_t i = 0; i < a->count; i++) {
         for (size_t j = 0; j < b->count; j++) {
-            kvk_range range = {most(a->at[i].begin, b->at[j].begin),
-                               least(a->at[i].end, b->at[j].end)};
-            if (length_of(range) <= 0)
+            kvk_range range = {max64(a->at[i].begin, b->at[j].begin),
+                               min64(a->at[i].end, b->at[j].end)};
+            if (range_size(range) <= 0)
                 continue;
             if (both->count == KVK_MAX_RANGES)
                 return FAIL(KVK_CONFLICT, "what both keep is in too many separate runs");
@@ -32,11 +32,11 @@ static kvk_status intersect(const kvk_ranges *a, const kvk_ranges *b, kvk_ranges
 static kvk_status check_reach(const kvf_cache *cache, const kvk_session *session)
 {
     kvk_range added = {session->position, cache->position};
-    if (length_of(added) < 0)
+    if (added.end < added.begin)
         return FAIL(KVK_CONFLICT,
                     "the file ends at position %" PRId64 ", but the session is at %" PRId64,
                     cache->position, session->position);
-    if (kvf_count_within(&cache->history.kept, added) != length_of(added))
+    if (ranges_count_within(&cache->history.kept, added) != range_size(added))
         return FAIL(KVK_CONFLICT,
                     "the file lacks tokens between the session's position, %" PRId64
                     ", and its own, %" PRId64,
@@ -63,10 +63,10 @@ static kvk_status compare_digests(const comparison *c)
     int32_t *ids = (void *)c->stored;
     kvk_ranges rest = {behind.digest_end < ahead->digest_end,
                        {{behind.digest_end, ahead->digest_end}}};
-    for (kvk_range run = {0}; kvf_next_run(&rest, (int64_t)(c->room / sizeof *ids), &run);) {
+    for (kvk_range run = {0}; ranges_next_run(&rest, (int64_t)(c->room / sizeof *ids), &run);) {
         TRY(file_behind ? kvf_file_fetch(c->file, c->at, KVK_PART_IDS, 0, run, ids)
                         : kvk_read_ids(c->session, &run, ids));
-        kvk_history_extend(&behind, ids, (size_t)length_of(run), spans, span_count);
+        kvk_history_extend(&behind, ids, (size_t)range_size(run), spans, span_count);
     }
     if (ahead->digest_end > 0 && memcmp(behind.digest, ahead->digest, KVK_DIGEST_BYTES) != 0)
         return FAIL(KVK_CONFLICT, "their token ids differ somewhere before position %" PRId64,
@@ -81,7 +81,7 @@ static const kvk_span *next_shared(const comparison *c, const kvk_span *spans, s
     while (*at < count) {
         const kvk_span *span = &spans[(*at)++];
         int64_t seam = c->session->position;
-        if (kvf_count_within(&c->common, span->positions) > 0 ||
+        if (ranges_count_within(&c->common, span->positions) > 0 ||
             (span->positions.begin < seam && seam < span->positions.end))
             return span;
     }
@@ -101,7 +101,7 @@ static kvk_status compare_spans(const comparison *c)
         if (!a || !b || memcmp(a, b, sizeof *a) != 0)
             return FAIL(
                 KVK_CONFLICT, "their spans differ at position %" PRId64,
-                least(a ? a->positions.begin : INT64_MAX, b ? b->positions.begin : INT64_MAX));
+                min64(a ? a->positions.begin : INT64_MAX, b ? b->positions.begin : INT64_MAX));
     }
 }
 
@@ -109,10 +109,10 @@ static kvk_status compare_spans(const comparison *c)
 static kvk_status compare_run(const comparison *c, kvk_part part, size_t index, kvk_range range,
                               const uint8_t *stored, size_t row_bytes, int64_t *where)
 {
-    size_t size = (size_t)length_of(range) * row_bytes;
+    size_t size = (size_t)range_size(range) * row_bytes;
     TRY(kvf_file_fetch(c->file, c->at, part, index, range, c->in_file));
     if (memcmp(stored, c->in_file, size) == 0)
-        return kvf_meter_add(c->meter, size);
+        return meter_add(c->meter, size);
     size_t byte = 0;
     while (stored[byte] == c->in_file[byte])
         byte++;
@@ -124,7 +124,7 @@ static kvk_status compare_integers(const comparison *c, kvk_part part, size_t pe
 {
     size_t row_bytes = per_token * sizeof(int32_t);
     int64_t step = (int64_t)(c->room / row_bytes), where = 0;
-    for (kvk_range run = {0}; kvf_next_run(&c->common, step, &run);) {
+    for (kvk_range run = {0}; ranges_next_run(&c->common, step, &run);) {
         int32_t *stored = (void *)c->stored;
         TRY(part == KVK_PART_IDS ? kvk_read_ids(c->session, &run, stored)
                                  : kvk_read_coords(c->session, &run, stored));
@@ -144,7 +144,7 @@ static kvk_status compare_rows(const comparison *c, const kvk_layer *layer, size
     uint8_t *next = c->stored;
     for (size_t t = 0; t < layer->tensor_count; t++) {
         outputs[t].data = next;
-        next += kvk_row_bytes(&layer->tensors[t]) * (uint64_t)length_of(run);
+        next += kvk_row_bytes(&layer->tensors[t]) * (uint64_t)range_size(run);
     }
     TRY(kvk_read_layer(c->session, layer->number, &run, outputs, layer->tensor_count));
     for (size_t t = 0; t < layer->tensor_count; t++) {
@@ -168,7 +168,7 @@ static kvk_status compare_layer(const comparison *c, const kvk_layer *layer, siz
     TRY(kvk_held(c->session, layer->number, &stored));
     TRY(intersect(&stored, &in_file, &both));
     int64_t step = (int64_t)(c->room / kvf_layer_bytes(layer));
-    for (kvk_range run = {0}; kvf_next_run(&both, step, &run);)
+    for (kvk_range run = {0}; ranges_next_run(&both, step, &run);)
         TRY(compare_rows(c, layer, first_index, run));
     return KVK_OK;
 }
@@ -177,7 +177,7 @@ static kvk_status compare_state(const comparison *c, const kvk_layer *layer, siz
                                 size_t index)
 {
     kvk_ranges bytes = {1, {{0, (int64_t)kvk_state_bytes(&layer->states[state])}}};
-    for (kvk_range run = {0}; kvf_next_run(&bytes, (int64_t)c->room, &run);) {
+    for (kvk_range run = {0}; ranges_next_run(&bytes, (int64_t)c->room, &run);) {
         int64_t where = 0;
         TRY(kvk_read_state(c->session, index, &run, c->stored));
         kvk_status status = compare_run(c, KVK_PART_STATE, index, run, c->stored, 1, &where);
@@ -243,7 +243,7 @@ static bool holds_anything(const kvk_session *session)
     return session->seq_len > 0 || session->has_ids || session->state_position > 0;
 }
 
-kvk_status kvf_check_extends(kvk_file *file, const kvk_session *session, kvf_meter *meter)
+kvk_status kvf_check_extends(kvk_file *file, const kvk_session *session, progress_meter *meter)
 {
     if (session->position == 0)
         return KVK_OK;
@@ -251,7 +251,7 @@ kvk_status kvf_check_extends(kvk_file *file, const kvk_session *session, kvf_met
     comparison c = {file, session, meter, .room = kvf_buffer_bytes(&session->layout)};
     TRY(intersect(&session->history.kept, &file->cache.history.kept, &c.common));
     if (!(c.stored = malloc(2 * c.room)))
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     c.in_file = c.stored + c.room;
     uint64_t before = meter->done;
     kvk_status status = compare_data(&c);

@@ -1,4 +1,4 @@
-#include "output.h"
+#include "formats/output.h"
 
 static kvk_status write_whole(kvf_output *output, const char *path, const void *data, size_t size,
                               uint32_t mode)

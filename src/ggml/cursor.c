@@ -39,7 +39,7 @@ kvk_status kvg_take(kvg_cursor *cursor, void *out, size_t size)
     if (cursor->at < cursor->buffered_at ||
         cursor->at + size > cursor->buffered_at + cursor->buffered) {
         size_t wanted =
-            (size_t)least(sizeof cursor->buffer, (int64_t)(cursor->input.size - cursor->at));
+            (size_t)min64(sizeof cursor->buffer, (int64_t)(cursor->input.size - cursor->at));
         TRY(kvf_input_read(&cursor->input, cursor->at, cursor->buffer, wanted));
         cursor->buffered_at = cursor->at;
         cursor->buffered = wanted;

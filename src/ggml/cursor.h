@@ -2,7 +2,7 @@
 #ifndef KVG_CURSOR_H
 #define KVG_CURSOR_H
 
-#include "support/input.h"
+#include "base/input.h"
 
 enum {
     KVG_STRING = 8,

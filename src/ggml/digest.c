@@ -1,7 +1,7 @@
 #include "ggml/digest.h"
 
+#include "base/input.h"
 #include "ggml/memo.h"
-#include "support/input.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,12 +30,12 @@ static kvk_status hash_contents(const kvf_input *input, kvg_hash *hash)
 {
     uint8_t *buffer = malloc(BUFFER_BYTES);
     if (!buffer)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     XXH3_state_t state = {0};
     XXH3_128bits_reset(&state);
     kvk_status status = KVK_OK;
     for (uint64_t at = 0; at < input->size && status == KVK_OK; at += BUFFER_BYTES) {
-        size_t size = (size_t)least(BUFFER_BYTES, (int64_t)(input->size - at));
+        size_t size = (size_t)min64(BUFFER_BYTES, (int64_t)(input->size - at));
         if ((status = kvf_input_read(input, at, buffer, size)) == KVK_OK)
             XXH3_128bits_update(&state, buffer, size);
     }
@@ -48,7 +48,7 @@ static kvk_status stamp(const kvf_input *input, kvg_stamp *now)
 {
     struct stat status;
     if (fstat(input->fd, &status) != 0)
-        return kvf_fail_errno("it cannot be examined");
+        return fail_errno("it cannot be examined");
     *now = kvg_stamp_of(&status);
     return KVK_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef KVG_DIGEST_H
 #define KVG_DIGEST_H
 
-#include "support/failure.h"
+#include "base/arguments.h"
 
 typedef struct kvg_digest {
     char hex[33];

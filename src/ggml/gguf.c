@@ -28,7 +28,7 @@ static const char *const key_names[KVG_KEY_COUNT] = {
 
 typedef struct header {
     kvg_cursor cursor;
-    kvf_arena *memory;
+    arena *memory;
     uint64_t tensor_count, key_count;
     char architecture[MAX_ARCHITECTURE + 1], name[KVK_MAX_NAME + 1];
     uint32_t part, part_count;
@@ -68,8 +68,8 @@ static kvk_status read_numbers(header *h, uint32_t type, kvg_numbers *numbers)
     }
     if (count > KVK_MAX_LAYERS)
         return FAIL(KVK_LIMIT, "it is past the limit of %d layers", KVK_MAX_LAYERS);
-    if (!(numbers->at = kvf_arena_array(h->memory, count, sizeof *numbers->at)))
-        return FAIL_NO_MEMORY();
+    if (!(numbers->at = arena_alloc(h->memory, count, sizeof *numbers->at)))
+        return FAIL_MEMORY();
     for (; numbers->count < count; numbers->count++)
         TRY(kvg_take_number(&h->cursor, type, &numbers->at[numbers->count]));
     return KVK_OK;
@@ -143,7 +143,7 @@ static kvk_status read_open(header *h)
     return KVK_OK;
 }
 
-static kvk_status read_header(const char *path, kvf_arena *memory, header *h)
+static kvk_status read_header(const char *path, arena *memory, header *h)
 {
     *h = (header){.memory = memory};
     kvk_status status = kvf_input_open(&h->cursor.input, path);
@@ -153,39 +153,23 @@ static kvk_status read_header(const char *path, kvf_arena *memory, header *h)
     return status;
 }
 
-/* The bytes of the printable UTF-8 character at `at`, or 0 if there is none. */
-static size_t character_bytes(const uint8_t *at)
-{
-    static const uint32_t lowest[] = {0, ' ', 0xa0, 0x800, 0x10000};
-    size_t bytes = at[0] < 0x80 ? 1 : 0;
-    while (at[0] >= 0xc0 && bytes < 5 && (at[0] & (0x80U >> bytes)))
-        bytes++;
-    if (bytes == 0 || bytes > 4)
-        return 0;
-    uint32_t code = at[0] & (0xffU >> bytes);
-    for (size_t i = 1; i < bytes; i++) {
-        if ((at[i] & 0xc0U) != 0x80)
-            return 0;
-        code = code << 6U | (at[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code < lowest[bytes] || code > 0x10ffff || surrogate ? 0 : bytes;
-}
-
-static const char *as_name(kvf_arena *memory, char *text)
+static const char *as_name(arena *memory, char *text)
 {
     for (char *at = text; *at != '\0';) {
-        size_t bytes = character_bytes((const uint8_t *)at);
-        if (bytes == 0)
+        uint32_t character = 0;
+        size_t bytes = utf8_character(at, &character);
+        if (bytes == 0 || character < ' ' || (character >= 0x80 && character < 0xa0)) {
             *at = '?';
+            bytes = 1;
+        }
         at += bytes;
     }
-    return kvf_arena_text(memory, text);
+    return arena_string(memory, text);
 }
 
 #define PART_ENDING "-%05" PRIu32 "-of-%05" PRIu32 ".gguf"
 
-static kvk_status name_parts(const char *path, uint32_t count, kvf_arena *memory, kvg_model *model)
+static kvk_status name_parts(const char *path, uint32_t count, arena *memory, kvg_model *model)
 {
     char ending[40];
     size_t length = strlen(path);
@@ -194,10 +178,10 @@ static kvk_status name_parts(const char *path, uint32_t count, kvf_arena *memory
         (count > MAX_PARTS || length < tail || strcmp(path + length - tail, ending) != 0))
         return FAIL(KVK_INVALID, "it is part of a split model; name the file that ends in %s",
                     ending);
-    char **paths = kvf_arena_array(memory, count, sizeof *paths);
+    char **paths = arena_alloc(memory, count, sizeof *paths);
     for (uint32_t i = 0; i < count; i++) {
-        if (!paths || !(paths[i] = kvf_arena_text(memory, path)))
-            return FAIL_NO_MEMORY();
+        if (!paths || !(paths[i] = arena_string(memory, path)))
+            return FAIL_MEMORY();
         (void)snprintf(ending, sizeof ending, PART_ENDING, i + 1, count);
         if (i > 0)
             memcpy(paths[i] + length - tail, ending, tail);
@@ -207,7 +191,7 @@ static kvk_status name_parts(const char *path, uint32_t count, kvf_arena *memory
     return KVK_OK;
 }
 
-static kvk_status read_first(const char *path, kvf_arena *memory, header *h, kvg_model *model)
+static kvk_status read_first(const char *path, arena *memory, header *h, kvg_model *model)
 {
     TRY(read_header(path, memory, h));
     TRY(name_parts(path, h->part_count > 1 ? h->part_count : 1, memory, model));
@@ -216,11 +200,11 @@ static kvk_status read_first(const char *path, kvf_arena *memory, header *h, kvg
     model->architecture = as_name(memory, h->architecture);
     model->name = h->name[0] != '\0' ? as_name(memory, h->name) : model->architecture;
     if (!model->architecture || !model->name)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     return kvg_describe_layers(h->keys, memory, model);
 }
 
-kvk_status kvg_model_read(const char *path, kvf_arena *memory, kvg_model *model)
+kvk_status kvg_model_read(const char *path, arena *memory, kvg_model *model)
 {
     header h;
     *model = (kvg_model){0};

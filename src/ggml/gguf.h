@@ -2,8 +2,8 @@
 #ifndef KVG_GGUF_H
 #define KVG_GGUF_H
 
-#include "support/arena.h"
-#include "support/failure.h"
+#include "base/arena.h"
+#include "base/arguments.h"
 
 typedef struct kvg_layer {
     bool attends, slides,
@@ -26,6 +26,6 @@ typedef struct kvg_model {
 } kvg_model;
 
 /* Reads only the headers. A failure names the file. */
-kvk_status kvg_model_read(const char *path, kvf_arena *memory, kvg_model *model);
+kvk_status kvg_model_read(const char *path, arena *memory, kvg_model *model);
 
 #endif

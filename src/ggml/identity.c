@@ -1,23 +1,23 @@
 /* The model under which a state is filed. */
+#include "base/fields.h"
 #include "ggml/mapping.h"
 #include "ggml/types.h"
-#include "support/fields.h"
 
 #include <stdio.h>
 
 #define CACHE_TYPES "cache_types"
 
 typedef struct field_list {
-    kvf_arena *memory;
+    arena *memory;
     kvk_field *at;
     size_t count;
 } field_list;
 
 static kvk_status add(field_list *list, const char *key, const char *value)
 {
-    kvk_field field = {kvf_arena_text(list->memory, key), kvf_arena_text(list->memory, value)};
+    kvk_field field = {arena_string(list->memory, key), arena_string(list->memory, value)};
     if (!list->at || !field.key || !field.value)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     list->at[list->count++] = field;
     return KVK_OK;
 }
@@ -71,10 +71,10 @@ static kvk_status add_sections(field_list *list, const kvg_state *state, const k
 
 kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, const kvg_model *model,
                         const char *weights, const kvk_field *fields, size_t field_count,
-                        kvf_arena *memory, kvk_model *identity)
+                        arena *memory, kvk_model *identity)
 {
-    field_list all = {memory, kvf_arena_array(memory, 3 + field_count, sizeof(kvk_field)), 0};
-    field_list notes = {memory, kvf_arena_array(memory, 3, sizeof(kvk_field)), 0};
+    field_list all = {memory, arena_alloc(memory, 3 + field_count, sizeof(kvk_field)), 0};
+    field_list notes = {memory, arena_alloc(memory, 3, sizeof(kvk_field)), 0};
     if (model)
         TRY(add(&all, "architecture", model->architecture));
     if (weights)
@@ -83,9 +83,9 @@ kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, cons
     for (size_t i = 0; i < field_count; i++)
         TRY(add(&all, fields[i].key, fields[i].value));
     TRY(add_sections(&notes, state, mapping));
-    const char *name = kvf_arena_text(memory, model ? model->name : "");
+    const char *name = arena_string(memory, model ? model->name : "");
     if (!name)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     *identity = (kvk_model){name, all.at, all.count, notes.at, notes.count};
     return KVK_OK;
 }

@@ -138,7 +138,7 @@ static kvg_layer describe(const family *kind, const kvg_numbers *keys, uint32_t 
     return layer;
 }
 
-kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], kvf_arena *memory,
+kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], arena *memory,
                                kvg_model *model)
 {
     uint32_t count = number_for(&keys[KVG_BLOCKS], 0, 0);
@@ -148,15 +148,15 @@ kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], kvf_arena 
     if (count > KVK_MAX_LAYERS)
         return FAIL(KVK_LIMIT, "it has %" PRIu32 " layers, past the limit of %d", count,
                     KVK_MAX_LAYERS);
-    kvg_layer *layers = kvf_arena_array(memory, count, sizeof *layers);
+    kvg_layer *layers = arena_alloc(memory, count, sizeof *layers);
     if (!layers)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     family kind = family_of(model->architecture, keys);
     model->window = window_of(&kind, keys);
     int64_t cached = (int64_t)count - number_for(&keys[KVG_SHARED_LAYERS], 0, 0) -
                      number_for(&keys[KVG_NEXTN_LAYERS], 0, 0);
     if (kind.own_caches > 0)
-        cached = least(count, kind.own_caches);
+        cached = min64(count, kind.own_caches);
     for (uint32_t i = 0; i < cached; i++)
         layers[i] = describe(&kind, keys, i, model->window > 0);
     model->latent = is_latent(keys);

@@ -23,7 +23,7 @@ typedef enum kvg_key {
 } kvg_key;
 
 /* Sets the layers and the window of a model that has its architecture. */
-kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], kvf_arena *memory,
+kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], arena *memory,
                                kvg_model *model);
 
 #endif

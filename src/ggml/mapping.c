@@ -1,7 +1,7 @@
 #include "ggml/mapping.h"
 
+#include "base/sizes.h"
 #include "ggml/types.h"
-#include "support/sizes.h"
 
 typedef struct builder {
     const kvg_state *state;
@@ -20,7 +20,7 @@ static size_t layers_in(const kvg_section *section)
     return section->recurrent ? kvg_own_tensors(section) / 2 : section->layers;
 }
 
-kvk_status kvg_settle(kvg_state *state, const kvg_model *model, kvf_arena *memory)
+kvk_status kvg_settle(kvg_state *state, const kvg_model *model, arena *memory)
 {
     bool has_two = state->section_count == 2 && !kvg_recurs(state);
     if (!model->indexed || !has_two || state->sections[0].indexer_layers > 0)
@@ -63,7 +63,7 @@ bool kvg_could_compute(const kvg_model *model, const kvg_state *state)
         cached += layer->attends || layer->slides || layer->recurs;
     }
     for (size_t s = 0; s < state->section_count; s++) {
-        largest = most(largest, (int64_t)layers_in(&state->sections[s]));
+        largest = max64(largest, (int64_t)layers_in(&state->sections[s]));
         sum += (int64_t)layers_in(&state->sections[s]);
     }
     return largest <= cached && cached <= sum;
@@ -191,8 +191,8 @@ static kvk_status add_indexer(builder *b)
     return KVK_OK;
 }
 
-kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window,
-                   kvf_arena *memory, kvg_mapping *mapping)
+kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window, arena *memory,
+                   kvg_mapping *mapping)
 {
     size_t layers = 0;
     for (size_t s = 0; s < state->section_count; s++) {
@@ -210,14 +210,14 @@ kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t windo
     builder b = {.state = state,
                  .model = model && accounts_for(model, state) ? model : NULL,
                  .window = window,
-                 .layers = kvf_arena_array(memory, layers, sizeof(kvk_layer)),
-                 .tensors = kvf_arena_array(memory, 2 * layers, sizeof(kvk_tensor)),
-                 .states = kvf_arena_array(memory, 3 * layers, sizeof(kvk_state_tensor)),
-                 .tensor_places = kvf_arena_array(memory, 2 * layers, sizeof(kvg_place)),
-                 .state_places = kvf_arena_array(memory, 3 * layers, sizeof(kvg_place)),
+                 .layers = arena_alloc(memory, layers, sizeof(kvk_layer)),
+                 .tensors = arena_alloc(memory, 2 * layers, sizeof(kvk_tensor)),
+                 .states = arena_alloc(memory, 3 * layers, sizeof(kvk_state_tensor)),
+                 .tensor_places = arena_alloc(memory, 2 * layers, sizeof(kvg_place)),
+                 .state_places = arena_alloc(memory, 3 * layers, sizeof(kvg_place)),
                  .mapping = mapping};
     if (!b.layers || !b.tensors || !b.states || !b.tensor_places || !b.state_places)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     *mapping = (kvg_mapping){.layout = {.layers = b.layers, .coords = state->coords},
                              .tensors = b.tensor_places,
                              .states = b.state_places};

@@ -20,14 +20,14 @@ typedef struct kvg_mapping {
 } kvg_mapping;
 
 /* Tells a state's indexer from a window, which only the model can. */
-kvk_status kvg_settle(kvg_state *state, const kvg_model *model, kvf_arena *memory);
+kvk_status kvg_settle(kvg_state *state, const kvg_model *model, arena *memory);
 
 /* For a state whose sections all have cells. Without a `model`, or with one that does not
  * account for the sections' layers, those are numbered as they come. The layers of a second
  * attention section keep `window` tokens, or with 0 all. Whether V is transposed, and the
  * streams, make no difference. An indexer's layers are numbered on from the model's. */
-kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window,
-                   kvf_arena *memory, kvg_mapping *mapping);
+kvk_status kvg_map(const kvg_state *state, const kvg_model *model, int64_t window, arena *memory,
+                   kvg_mapping *mapping);
 
 /* False only where the model is plainly another: an unfamiliar architecture may have sections
  * that its file does not tell of. */
@@ -37,7 +37,7 @@ bool kvg_could_compute(const kvg_model *model, const kvg_state *state);
  * the notes that an export needs to lay the session out as llama.cpp does. */
 kvk_status kvg_identify(const kvg_state *state, const kvg_mapping *mapping, const kvg_model *model,
                         const char *weights, const kvk_field *fields, size_t field_count,
-                        kvf_arena *memory, kvk_model *identity);
+                        arena *memory, kvk_model *identity);
 
 /* llama.cpp may rotate quantised rows and an indexer's keys before it stores them. A state with
  * any needs a field of this name that says how. */
@@ -64,7 +64,7 @@ kvk_status kvg_check_unconverted(const kvk_model *identity, const kvg_mapping *m
 
 /* The reverse of both: the state of a session that was filed so, with no cells, streams or
  * offsets yet. KVK_UNSUPPORTED if the session did not come from llama.cpp. */
-kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_arena *memory,
+kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, arena *memory,
                      kvg_state *state, kvg_mapping *mapping);
 
 #endif

@@ -1,5 +1,7 @@
 #include "ggml/memo.h"
 
+#include "base/system.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -104,13 +106,6 @@ bool kvg_memo_recall(const kvk_store *store, const kvg_stamp *stamp, kvg_hash *h
     return false;
 }
 
-bool kvg_share_like(int fd, const struct stat *data, mode_t mode)
-{
-    bool root = geteuid() == 0;
-    bool owned = fchown(fd, root ? data->st_uid : (uid_t)-1, data->st_gid) == 0;
-    return fchmod(fd, owned ? mode : mode & ~(mode_t)S_IRWXG) == 0;
-}
-
 static void put_first(int directory, const struct stat *data, const entry *newest)
 {
     entry entries[MAX_ENTRIES] = {*newest};
@@ -119,7 +114,7 @@ static void put_first(int directory, const struct stat *data, const entry *newes
     int fd = openat(directory, DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return;
-    bool written = kvg_share_like(fd, data, data->st_mode & 0666U) &&
+    bool written = file_share_like(fd, data, data->st_mode & 0666U) &&
                    write(fd, entries, size) == (ssize_t)size;
     if (close(fd) != 0 || !written || renameat(directory, DRAFT, directory, MEMO) != 0)
         (void)unlinkat(directory, DRAFT, 0);
@@ -139,7 +134,7 @@ void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_has
     entry newest = {*stamp, *hash, 0};
     newest.check = check_of(&newest);
     mode_t mode = (data.st_mode & 0666U) | (data.st_mode & 0444U) >> 2U;
-    if ((!made || kvg_share_like(directory, &data, mode)) &&
+    if ((!made || file_share_like(directory, &data, mode)) &&
         flock(directory, LOCK_EX | LOCK_NB) == 0)
         put_first(directory, &data, &newest);
     close(directory);

@@ -25,7 +25,4 @@ bool kvg_stamp_tells(int fd, const kvg_stamp *stamp);
 bool kvg_memo_recall(const kvk_store *store, const kvg_stamp *stamp, kvg_hash *hash);
 void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_hash *hash);
 
-/* Lets whoever can use the store's `data` file use `fd`, also if root made it. */
-bool kvg_share_like(int fd, const struct stat *data, mode_t mode);
-
 #endif

@@ -1,6 +1,6 @@
 /* The rotation of a state's rows, as a field of its model. */
+#include "base/fields.h"
 #include "ggml/mapping.h"
-#include "support/fields.h"
 
 #include <stdio.h>
 

@@ -17,8 +17,8 @@
 #ifndef KVG_STATE_H
 #define KVG_STATE_H
 
-#include "support/arena.h"
-#include "support/failure.h"
+#include "base/arena.h"
+#include "base/arguments.h"
 
 /* Layers that see everything, layers with a window, and recurrent ones; in that order. */
 #define KVG_MAX_SECTIONS 3
@@ -128,11 +128,11 @@ typedef struct kvg_bytes {
 /* Parses the state of one sequence that is not empty, and skips what llama-server appends to it.
  * `like` may be NULL. If it has a version, or sections, only those are tried.
  * KVK_UNSUPPORTED says where the likeliest reading failed. */
-kvk_status kvg_state_parse(const kvg_bytes *from, const kvg_state *like, kvf_arena *memory,
+kvk_status kvg_state_parse(const kvg_bytes *from, const kvg_state *like, arena *memory,
                            kvg_state *state);
 
 /* Makes the second section, which has the cells of the first, the first's indexer. */
-kvk_status kvg_state_take_indexer(kvg_state *state, kvf_arena *memory);
+kvk_status kvg_state_take_indexer(kvg_state *state, arena *memory);
 
 /* Sets the offsets of a state's tensors and to->end, and writes all but the rows. If to->move is
  * NULL it only measures, and needs no `cells`. */

@@ -18,7 +18,7 @@ enum {
 
 typedef struct parser {
     const kvg_bytes *from;
-    kvf_arena *memory;
+    arena *memory;
     uint64_t at;
     bool has_values;
     kvg_state *state;
@@ -99,9 +99,9 @@ static kvk_status take_cells(parser *p, uint32_t coords, kvg_section *section)
     size_t words = kvg_cell_words(p->state->version, coords), cell_bytes = words * sizeof(int32_t);
     TRY(expect_more(p, section->cell_count, cell_bytes));
     TRY(expect(p, section->cell_count <= MAX_CELLS, "it has more than 2097152 cells"));
-    section->cells = kvf_arena_array(p->memory, section->cell_count, coords * sizeof(int32_t));
+    section->cells = arena_alloc(p->memory, section->cell_count, coords * sizeof(int32_t));
     if (!section->cells)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     int32_t batch[CELLS_AT_ONCE * KVG_MOST_CELL_WORDS] = {0};
     for (size_t i = 0; i < section->cell_count; i++) {
         size_t left = section->cell_count - i;
@@ -130,8 +130,8 @@ static kvk_status take_layers(parser *p, kvg_section *section)
     section->transposed = head[0] == 1;
     section->layers = head[1];
     size_t each = section->recurrent ? 3 : 2;
-    section->tensors = kvf_arena_array(p->memory, each * section->layers, sizeof(kvg_tensor));
-    return section->tensors ? KVK_OK : FAIL_NO_MEMORY();
+    section->tensors = arena_alloc(p->memory, each * section->layers, sizeof(kvg_tensor));
+    return section->tensors ? KVK_OK : FAIL_MEMORY();
 }
 
 static bool is_rotation(uint32_t size)
@@ -228,8 +228,8 @@ static kvk_status take_recurrent(parser *p, kvg_section *section)
     TRY(take_layers(p, section));
     TRY(expect(p, !section->transposed && sequence >= 0, "recurrent state is transposed"));
     TRY(take_recurrent_rows(p, section));
-    if (!(section->cells = kvf_arena_array(p->memory, 1, sizeof(int32_t))))
-        return FAIL_NO_MEMORY();
+    if (!(section->cells = arena_alloc(p->memory, 1, sizeof(int32_t))))
+        return FAIL_MEMORY();
     section->cells[0] = head[1];
     p->state->whole_cache = head[2] == 1;
     if (p->state->sequence < 0)
@@ -250,12 +250,11 @@ static bool mirrors(const kvg_section *first, uint32_t coords, const kvg_section
     return same;
 }
 
-static kvk_status add_indexer(kvg_section *first, const kvg_section *indexer, kvf_arena *memory)
+static kvk_status add_indexer(kvg_section *first, const kvg_section *indexer, arena *memory)
 {
-    kvg_tensor *all =
-        kvf_arena_array(memory, first->tensor_count + indexer->tensor_count, sizeof *all);
+    kvg_tensor *all = arena_alloc(memory, first->tensor_count + indexer->tensor_count, sizeof *all);
     if (!all)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     memcpy(all, first->tensors, first->tensor_count * sizeof *all);
     memcpy(all + first->tensor_count, indexer->tensors, indexer->tensor_count * sizeof *all);
     memcpy(first->indexer_rotation, indexer->rotation, sizeof indexer->rotation);
@@ -268,7 +267,7 @@ static kvk_status add_indexer(kvg_section *first, const kvg_section *indexer, kv
 
 #define NO_MIRROR "an indexer has other cells than the layers that it indexes"
 
-kvk_status kvg_state_take_indexer(kvg_state *state, kvf_arena *memory)
+kvk_status kvg_state_take_indexer(kvg_state *state, arena *memory)
 {
     if (!mirrors(&state->sections[0], state->coords, &state->sections[1], state->coords))
         return FAIL(KVK_UNSUPPORTED, NO_MIRROR);
@@ -408,7 +407,7 @@ static kvk_status check_kind(const parser *p, uint32_t version)
     return KVK_OK;
 }
 
-kvk_status kvg_state_parse(const kvg_bytes *from, const kvg_state *like, kvf_arena *memory,
+kvk_status kvg_state_parse(const kvg_bytes *from, const kvg_state *like, arena *memory,
                            kvg_state *state)
 {
     static const kvg_state anything;

@@ -1,8 +1,8 @@
 /* From a session's layout and notes back to the state that it was made of. */
+#include "base/fields.h"
+#include "base/sizes.h"
 #include "ggml/mapping.h"
 #include "ggml/types.h"
-#include "support/fields.h"
-#include "support/sizes.h"
 
 static kvk_status fail_foreign(void)
 {
@@ -134,22 +134,22 @@ static kvk_status place_states(const kvk_layout *layout, kvg_state *state, kvg_p
     return KVK_OK;
 }
 
-kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, kvf_arena *memory,
+kvk_status kvg_unmap(const kvk_model *identity, const kvk_layout *layout, arena *memory,
                      kvg_state *state, kvg_mapping *mapping)
 {
     const char *sections = NULL;
     TRY(read_notes(identity, layout, state, &sections));
     for (size_t s = 0; s < state->section_count; s++) {
         kvg_section *section = &state->sections[s];
-        section->tensors = kvf_arena_array(memory, section->layers + section->indexer_layers,
-                                           3 * sizeof(kvg_tensor));
+        section->tensors =
+            arena_alloc(memory, section->layers + section->indexer_layers, 3 * sizeof(kvg_tensor));
         if (!section->tensors)
-            return FAIL_NO_MEMORY();
+            return FAIL_MEMORY();
     }
     size_t tensors = kvf_tensor_count(layout), states = kvf_state_count(layout);
-    kvg_place *places = kvf_arena_array(memory, tensors + states, sizeof *places);
+    kvg_place *places = arena_alloc(memory, tensors + states, sizeof *places);
     if (!places)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     *mapping = (kvg_mapping){*layout, places, tensors, places + tensors, states};
     TRY(place_tensors(layout, sections, state, places));
     TRY(kvg_check_unconverted(identity, mapping));

@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(kvkeep_llama_objects OBJECT ${sources})
-target_link_libraries(kvkeep_llama_objects PUBLIC kvkeep_support_objects llama)
+target_link_libraries(kvkeep_llama_objects PUBLIC kvkeep_ggml llama)
 target_compile_definitions(kvkeep_llama_objects PRIVATE KVK_LLAMA_NO_BUILD_CHECK
   KVL_GGML_VERSION="${GGML_VERSION}" KVL_GGML_COMMIT="${GGML_BUILD_COMMIT}")
 
@@ -14,7 +14,7 @@ if(KVKEEP_LLAMA_TELLS_CAUSAL)
   target_compile_definitions(kvkeep_llama_objects PRIVATE KVL_HAS_CAUSAL_GETTER)
 endif()
 
-kvkeep_add_library(kvkeep_llama OBJECTS kvkeep_llama_objects kvkeep_support_objects
+kvkeep_add_library(kvkeep_llama OBJECTS kvkeep_llama_objects kvkeep_ggml kvkeep_base
   ALIAS llama USES kvkeep)
 
 # kvkeep_llama.h includes llama.h.

@@ -2,9 +2,9 @@
 #ifndef KVL_ADAPTER_H
 #define KVL_ADAPTER_H
 
+#include "base/sizes.h"
 #include "ggml/mapping.h"
 #include "kvkeep_llama.h"
-#include "support/sizes.h"
 
 /* Positions here are the prompt's. llama.cpp's are lower by `shift` after the gap. */
 typedef struct kvl_sequence {
@@ -65,7 +65,7 @@ struct kvk_llama {
     kvk_llama_room when_full;
     bool may_decode, all_declared;
 
-    kvf_arena memory;
+    arena memory;
     kvg_state form; /* that of one token */
     kvg_mapping mapping;
     kvk_model model;

@@ -69,7 +69,7 @@ kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *of, kvl_trial trial)
                                                      : NULL;
     float *kept = last ? malloc(bytes) : NULL;
     if (last && !kept)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     if (kept)
         memcpy(kept, last, bytes);
     kvk_status status = anywhere(llama, of, trial);

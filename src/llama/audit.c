@@ -18,8 +18,8 @@ static kvk_status compare(const kvk_llama *llama, const kvl_blob *held, kvl_blob
                           kvk_range tokens)
 {
     for (int64_t at = tokens.begin; at < tokens.end; at += SPAN) {
-        kvk_range span = {most(tokens.begin, least(at, tokens.end - SPAN)),
-                          least(at + SPAN, tokens.end)};
+        kvk_range span = {max64(tokens.begin, min64(at, tokens.end - SPAN)),
+                          min64(at + SPAN, tokens.end)};
         kvl_numbers stored, computed;
         TRY(kvl_numbers_take(llama, held, span, &fresh->memory, &stored));
         TRY(kvl_numbers_take(llama, fresh, span, &fresh->memory, &computed));
@@ -37,7 +37,7 @@ static kvk_status go_back(const kvk_llama *llama, llama_seq_id id, const kvl_aud
                           int64_t position)
 {
     llama_pos lowest = llama_memory_seq_pos_min(llama->cache, id);
-    bool has_window = lowest >= 0 && lowest <= most(position - llama->window, 0);
+    bool has_window = lowest >= 0 && lowest <= max64(position - llama->window, 0);
     if (position == 0 || kvl_goes_back(llama) || (llama->mapping.state_count == 0 && has_window))
         return llama_memory_seq_rm(llama->cache, id, position > 0 ? (llama_pos)position : -1, -1)
                    ? KVK_OK
@@ -51,7 +51,7 @@ static kvk_status check(kvk_llama *llama, llama_seq_id id, kvl_audit *audit, kvk
     audit->partial |= status == KVK_NOT_HELD;
     if (status != KVK_OK)
         return status == KVK_NOT_HELD ? KVK_OK : status;
-    TRY(kvl_decode_trial(llama, id, audit->ids + tokens.begin, length_of(tokens), tokens.begin));
+    TRY(kvl_decode_trial(llama, id, audit->ids + tokens.begin, range_size(tokens), tokens.begin));
     kvl_blob fresh = {0};
     status = kvl_blob_take(llama, id, id == llama->scratch ? 0 : (llama_pos)tokens.begin, &fresh);
     if (status == KVK_OK)
@@ -69,9 +69,9 @@ kvk_status kvl_audit_run(kvk_llama *llama, llama_seq_id id, void *context)
     kvk_range tokens = audit->tokens;
     if (!kvl_goes_back(llama) && kvl_audit_is_whole(llama, tokens.end))
         return check(llama, id, audit, (kvk_range){0, tokens.end});
-    if (length_of(tokens) <= FEW)
+    if (range_size(tokens) <= FEW)
         return check(llama, id, audit, tokens);
-    for (int64_t back = SPAN; back < length_of(tokens) - SPAN; back *= 2)
+    for (int64_t back = SPAN; back < range_size(tokens) - SPAN; back *= 2)
         TRY(check(llama, id, audit, (kvk_range){tokens.end - back, tokens.end - back + SPAN}));
     return check(llama, id, audit, (kvk_range){tokens.begin, tokens.begin + SPAN});
 }

@@ -30,7 +30,7 @@ void kvl_notice_owner(kvk_llama *llama)
     llama_synchronize(llama->context);
     int64_t counted = counted_tokens(llama);
     if (counted != llama->counted) {
-        llama->owners_tokens += most(counted - llama->counted, 1);
+        llama->owners_tokens += max64(counted - llama->counted, 1);
         llama->latest = KVL_OWNERS_BATCH;
         llama->in_doubt = true;
     }
@@ -91,7 +91,7 @@ kvk_status kvl_decode_trial(kvk_llama *llama, llama_seq_id id, const llama_token
 {
     int64_t step = llama_n_ubatch(llama->context);
     for (int64_t done = 0; done < count; done += step)
-        TRY(kvl_decode_batch(llama, id, ids + done, least(step, count - done), at + done,
+        TRY(kvl_decode_batch(llama, id, ids + done, min64(step, count - done), at + done,
                              done + step >= count));
     return KVK_OK;
 }

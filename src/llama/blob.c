@@ -12,7 +12,7 @@
 void kvl_blob_free(kvl_blob *blob)
 {
     free(blob->bytes);
-    kvf_arena_free(&blob->memory);
+    arena_free(&blob->memory);
     *blob = (kvl_blob){0};
 }
 

@@ -9,7 +9,7 @@ typedef struct kvl_blob {
     uint8_t *bytes;
     size_t size;
     kvg_state state;
-    kvf_arena memory;
+    arena memory;
 } kvl_blob;
 
 void kvl_blob_free(kvl_blob *blob);

@@ -1,6 +1,6 @@
 /* Builds of libllama share a soname, but not the structs that they take and return by value. */
+#include "base/arguments.h"
 #include "kvkeep_llama.h"
-#include "support/failure.h"
 
 /* Room for whatever another build returns. */
 typedef union defaults {

@@ -64,8 +64,8 @@ static kvk_status decode_rest(kvk_llama *llama, kvl_sequence *of, const kvk_llam
         int64_t checkpoint = next_checkpoint(llama, prompt, of->position);
         if (kvl_room(llama, of) <= 0)
             TRY(kvl_make_room(llama, of, prompt->sinks));
-        int64_t wanted = least(checkpoint, prompt->count) - of->position;
-        TRY(decode_watched(llama, of, prompt, least(least(wanted, kvl_room(llama, of)), batch)));
+        int64_t wanted = min64(checkpoint, prompt->count) - of->position;
+        TRY(decode_watched(llama, of, prompt, min64(min64(wanted, kvl_room(llama, of)), batch)));
         if (!llama->changed && !llama->in_doubt)
             batch = llama_n_batch(llama->context);
         if (of->position == checkpoint && !of->tainted)

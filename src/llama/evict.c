@@ -15,13 +15,13 @@ static int64_t last_position(const kvk_llama *llama)
 
 static int64_t capacity(const kvk_llama *llama)
 {
-    return kvl_attends(llama) ? least(llama_n_ctx_seq(llama->context), last_position(llama))
+    return kvl_attends(llama) ? min64(llama_n_ctx_seq(llama->context), last_position(llama))
                               : INT32_MAX;
 }
 
 int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of)
 {
-    return least(capacity(llama) - kvl_held(of),
+    return min64(capacity(llama) - kvl_held(of),
                  last_position(llama) - kvl_cell_position(of, of->position));
 }
 
@@ -39,7 +39,7 @@ static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range 
 /* Evicting costs less, since what is stored stays valid. */
 static bool needs_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
 {
-    int64_t free_cells = capacity(llama) - (of->position - length_of(gap));
+    int64_t free_cells = capacity(llama) - (of->position - range_size(gap));
     return kvl_cell_position(of, of->position) + free_cells > trained_length(llama);
 }
 
@@ -51,7 +51,7 @@ static kvk_status close_gap(kvk_llama *llama, kvl_sequence *of)
     TRY(kvl_unshare_cells(llama, of));
     llama_memory_seq_add(llama->cache, of->id, after, -1, (llama_pos)of->gap.begin - after);
     llama->has_shifted = true;
-    of->shift = length_of(of->gap);
+    of->shift = range_size(of->gap);
     of->shifted_at = of->position;
     /* Turning rounds every key again, even those of the sinks. */
     of->base = (kvk_base){0};
@@ -62,8 +62,8 @@ static kvk_status close_gap(kvk_llama *llama, kvl_sequence *of)
 static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64_t window,
                         kvk_llama_room how)
 {
-    kvk_range gap = {sinks, most(of->gap.end, of->position - window)};
-    if (!kvl_attends(llama) || length_of(gap) <= 0)
+    kvk_range gap = {sinks, max64(of->gap.end, of->position - window)};
+    if (!kvl_attends(llama) || range_size(gap) <= 0)
         return KVK_OK;
     if (how == KVK_LLAMA_SHIFT && !can_shift(llama, of, gap))
         return FAIL(KVK_UNSUPPORTED,
@@ -73,7 +73,7 @@ static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64
                              kvl_cell_position(of, gap.end)))
         return FAIL(KVK_UNSUPPORTED,
                     "llama.cpp cannot evict from this cache; use a larger context");
-    if (length_of(gap) > length_of(of->gap)) {
+    if (range_size(gap) > range_size(of->gap)) {
         of->gap = gap;
         of->gap_is_new = true;
         kvl_sequence_mark_inexact(of, of->position);
@@ -87,9 +87,9 @@ static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64
 kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *of, int64_t sinks)
 {
     int64_t cells = capacity(llama);
-    sinks = least(sinks, of->gap.end > 0 ? least(of->gap.begin, cells / 2) : cells / 2);
+    sinks = min64(sinks, of->gap.end > 0 ? min64(of->gap.begin, cells / 2) : cells / 2);
     if (llama->when_full != KVK_LLAMA_REFUSE)
-        TRY(evict(llama, of, sinks, most((cells - sinks) / 2, 1), llama->when_full));
+        TRY(evict(llama, of, sinks, max64((cells - sinks) / 2, 1), llama->when_full));
     if (kvl_room(llama, of) > 0)
         return KVK_OK;
     return FAIL(KVK_LIMIT,

@@ -1,10 +1,10 @@
 /* Everything but the tokens that a cache depends on. A setting that has llama.cpp's default makes
  * no field, so that a file from llama-server can belong to the same model. */
+#include "base/fields.h"
 #include "ggml/digest.h"
 #include "ggml/types.h"
 #include "llama/numbers.h"
 #include "llama/probe.h"
-#include "support/fields.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -18,7 +18,7 @@
 #define BUILD_NOTE "llama.build"
 
 typedef struct fields {
-    kvf_arena *memory;
+    arena *memory;
     kvk_field at[MOST_FIELDS];
     size_t count;
 } fields;
@@ -37,8 +37,8 @@ __attribute__((format(printf, 3, 4))) static kvk_status add(fields *to, const ch
             "the fingerprint is past %d fields of %d bytes at \"%s\"; give a digest instead",
             MOST_FIELDS, KVK_MAX_MODEL_VALUE, key);
     kvk_field *field = &to->at[to->count++];
-    *field = (kvk_field){kvf_arena_text(to->memory, key), kvf_arena_text(to->memory, value)};
-    return field->key && field->value ? KVK_OK : FAIL_NO_MEMORY();
+    *field = (kvk_field){arena_string(to->memory, key), arena_string(to->memory, value)};
+    return field->key && field->value ? KVK_OK : FAIL_MEMORY();
 }
 
 static kvk_status add_rope(fields *to, const struct llama_context_params *given)
@@ -151,9 +151,9 @@ static kvk_status add_undeclared(fields *to, const kvk_llama *llama,
 
 static kvk_status add_notes(kvk_llama *llama, double tolerance)
 {
-    fields *notes = kvf_arena_array(&llama->memory, 1, sizeof *notes);
+    fields *notes = arena_alloc(&llama->memory, 1, sizeof *notes);
     if (!notes)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     notes->memory = &llama->memory;
     for (; notes->count < llama->model.note_count; notes->count++)
         notes->at[notes->count] = llama->model.notes[notes->count];
@@ -183,9 +183,9 @@ static kvk_status check_with_store(const kvk_llama *llama)
 kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
                            const kvg_model *file)
 {
-    fields *made = kvf_arena_array(&llama->memory, 1, sizeof *made);
+    fields *made = arena_alloc(&llama->memory, 1, sizeof *made);
     if (!made)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     made->memory = &llama->memory;
     double tolerance = 1.5 * kvl_rounding(llama); /* a probe's distances are estimates */
     TRY(add_rope(made, options->context_params));

@@ -15,11 +15,11 @@ static kvk_status notice_gap(kvl_sequence *of, kvl_blob *whole)
     size_t held = state->sections[0].cell_count;
     if ((int64_t)held == kvl_held(of))
         return KVK_OK;
-    bool *seen = kvf_arena_array(&whole->memory, held + 1, sizeof *seen);
+    bool *seen = arena_alloc(&whole->memory, held + 1, sizeof *seen);
     if (!seen)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < held; i++)
-        seen[least(position_of(of, state, 0, i), (int64_t)held)] = true;
+        seen[min64(position_of(of, state, 0, i), (int64_t)held)] = true;
     kvk_range gap = {0};
     while (gap.begin < (int64_t)held && seen[gap.begin])
         gap.begin++;
@@ -58,9 +58,9 @@ static kvk_status index_cells(const kvl_sequence *of, kvl_gain *gain, size_t sec
     const kvg_state *state = &gain->blob.state;
     const int32_t *cells = state->sections[section].cells;
     size_t count = (size_t)(of->position - gain->begin);
-    int32_t *cell_of = kvf_arena_array(&gain->blob.memory, count, sizeof *cell_of);
+    int32_t *cell_of = arena_alloc(&gain->blob.memory, count, sizeof *cell_of);
     if (!(gain->cell_of[section] = cell_of))
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     memset(cell_of, 0xff, count * sizeof *cell_of);
     for (size_t i = 0; i < state->sections[section].cell_count; i++, cells += state->coords) {
         int64_t position = position_of(of, state, section, i);
@@ -120,16 +120,16 @@ static kvk_status fetch_rows(void *context, kvk_part part, size_t index, kvk_ran
 static kvk_status point_at_rows(const kvl_sequence *of, kvl_gain *gain, kvk_update *update)
 {
     const kvg_mapping *mapping = &gain->llama->mapping;
-    kvk_input *inputs = kvf_arena_array(&gain->blob.memory, mapping->tensor_count, sizeof *inputs);
+    kvk_input *inputs = arena_alloc(&gain->blob.memory, mapping->tensor_count, sizeof *inputs);
     if (!inputs)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < mapping->tensor_count; i++) {
         size_t section = mapping->tensors[i].section;
         kvk_range needs = kvl_section_needs(gain->llama, of, section, gain->begin).at[0];
         kvk_output rows = kvl_blob_rows(gain->llama, &gain->blob, i,
                                         gain->cell_of[section][needs.begin - gain->begin]);
         inputs[i] = (kvk_input){rows.data, rows.token_stride, rows.head_stride, rows.element_stride,
-                                length_of(needs)};
+                                range_size(needs)};
     }
     update->inputs = inputs;
     update->input_count = mapping->tensor_count;
@@ -161,9 +161,9 @@ static kvk_status give_state(const kvl_sequence *of, kvl_gain *gain, kvk_update 
             KVK_UNSUPPORTED,
             "the recurrent state of sequence %d is not of its last token; resume the prompt",
             of->id);
-    const void **state = kvf_arena_array(&gain->blob.memory, mapping->state_count, sizeof *state);
+    const void **state = arena_alloc(&gain->blob.memory, mapping->state_count, sizeof *state);
     if (!state)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < mapping->state_count; i++)
         state[i] = gain->blob.bytes + kvl_tensor_at(&gain->blob, &mapping->states[i])->offset;
     update->state = state;
@@ -183,9 +183,9 @@ kvk_status kvl_gain_take(const kvk_llama *llama, kvl_sequence *of, kvl_gain *gai
         return KVK_OK;
     size_t width = llama->form.coords;
     int32_t *coords =
-        kvf_arena_array(&gain->blob.memory, (size_t)update->tokens, width * sizeof *coords);
+        arena_alloc(&gain->blob.memory, (size_t)update->tokens, width * sizeof *coords);
     if (!(update->coords = coords))
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     kvl_fill_coords(of, (kvk_range){gain->begin, of->position}, width, coords);
     TRY(give_rows(of, gain, update));
     return give_state(of, gain, update);

@@ -17,19 +17,19 @@ static kvk_status take_gap(kvl_sequence *of, const kvk_session *from)
 }
 
 /* The stored coordinates are the cells' positions, which show any shift. */
-static kvk_status take_shift(kvl_sequence *of, const kvk_session *from, kvf_arena *memory)
+static kvk_status take_shift(kvl_sequence *of, const kvk_session *from, arena *memory)
 {
     int64_t held = kvl_held(of), width = from->layout.coords;
-    int32_t *coords = kvf_arena_array(memory, (size_t)(held * width), sizeof *coords);
+    int32_t *coords = arena_alloc(memory, (size_t)(held * width), sizeof *coords);
     if (!coords)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     TRY(kvk_read_coords(from, NULL, coords));
     of->shift = of->position - 1 - coords[(held - 1) * width];
-    bool usual = of->shift >= 0 && of->shift <= length_of(of->gap);
+    bool usual = of->shift >= 0 && of->shift <= range_size(of->gap);
     for (int64_t i = 0; usual && i < held * width; i++) {
         int64_t row = i / width;
         usual = coords[i] ==
-                kvl_cell_position(of, row + (row < of->gap.begin ? 0 : length_of(of->gap)));
+                kvl_cell_position(of, row + (row < of->gap.begin ? 0 : range_size(of->gap)));
     }
     return usual ? KVK_OK
                  : FAIL(KVK_UNSUPPORTED,
@@ -45,16 +45,16 @@ static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *of, s
     kvk_ranges needs = section->recurrent ? (kvk_ranges){1, {{of->position - 1, of->position}}}
                                           : kvl_section_needs(llama, of, index, 0);
     section->cell_count = (uint32_t)kvk_ranges_size(&needs);
-    section->cells = kvf_arena_array(&blob->memory, section->cell_count, width * sizeof(int32_t));
-    section->tensors = kvf_arena_array(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
+    section->cells = arena_alloc(&blob->memory, section->cell_count, width * sizeof(int32_t));
+    section->tensors = arena_alloc(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
     if (!section->cells || !section->tensors)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     memcpy(section->tensors, llama->form.sections[index].tensors,
            section->tensor_count * sizeof(kvg_tensor));
     int32_t *cell = section->cells;
     for (size_t i = 0; i < needs.count; i++) {
         kvl_fill_coords(of, needs.at[i], width, cell);
-        cell += length_of(needs.at[i]) * (int64_t)width;
+        cell += range_size(needs.at[i]) * (int64_t)width;
     }
     return KVK_OK;
 }
@@ -63,12 +63,12 @@ static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *of,
                                const kvk_session *from, size_t section, kvl_blob *blob)
 {
     const kvg_mapping *mapping = &llama->mapping;
-    kvk_output *outputs = kvf_arena_array(&blob->memory, mapping->tensor_count, sizeof *outputs);
+    kvk_output *outputs = arena_alloc(&blob->memory, mapping->tensor_count, sizeof *outputs);
     if (!outputs)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     kvk_ranges needs = kvl_section_needs(llama, of, section, 0);
     int64_t cell = 0;
-    for (size_t i = 0; i < needs.count; cell += length_of(needs.at[i++])) {
+    for (size_t i = 0; i < needs.count; cell += range_size(needs.at[i++])) {
         for (size_t t = 0; t < mapping->tensor_count; t++)
             if (mapping->tensors[t].section == section)
                 outputs[t] = kvl_blob_rows(llama, blob, t, cell);
@@ -96,12 +96,12 @@ static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *of,
 }
 
 /* An imported session may keep more of a sliding layer than the adapter does. */
-static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, kvf_arena *memory)
+static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, arena *memory)
 {
     kvk_layout wider = llama->mapping.layout;
-    kvk_layer *layers = kvf_arena_array(memory, wider.layer_count, sizeof *layers);
+    kvk_layer *layers = arena_alloc(memory, wider.layer_count, sizeof *layers);
     if (!layers)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     bool as_many = from->layout.layer_count == wider.layer_count;
     for (size_t i = 0; i < wider.layer_count; i++) {
         const kvk_layer *stored = &(as_many ? from->layout.layers : wider.layers)[i];

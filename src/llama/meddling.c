@@ -23,7 +23,7 @@ static kvk_status check_sections(const kvk_llama *llama, const kvl_sequence *of)
         return KVK_OK;
     /* Tokens that the full layers lack too were evicted on purpose. */
     int64_t needed =
-        most(kvl_section_needs(llama, of, 1, 0).at[0].begin, kvl_first_seen(llama, of));
+        max64(kvl_section_needs(llama, of, 1, 0).at[0].begin, kvl_first_seen(llama, of));
     if (lowest > kvl_cell_position(of, needed) && kvl_has_cells(llama, of->id, kvl_held(of)))
         return FAIL(KVK_CONFLICT,
                     "sequence %d was cut back past what its sliding layers kept; resume the prompt",
@@ -97,7 +97,7 @@ kvk_status kvl_check_rows(kvk_llama *llama, kvl_sequence *of)
         kvl_blob_free(&held);
     }
     if (status == KVK_BUSY)
-        kvl_sequence_mark_inexact(of, most(of->checked, of->base.position));
+        kvl_sequence_mark_inexact(of, max64(of->checked, of->base.position));
     else
         TRY(status);
     of->checked = of->position;

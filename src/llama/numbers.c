@@ -17,17 +17,17 @@ static void to_floats(enum ggml_type type, const void *elements, size_t count, f
 
 /* `cells` are indexes in the tensor's section. */
 static kvk_status take_rows(const kvl_blob *blob, const kvg_place *place, const int64_t *cells,
-                            size_t count, kvf_arena *memory, kvk_sample *sample)
+                            size_t count, arena *memory, kvk_sample *sample)
 {
     const kvg_tensor *tensor = kvl_tensor_at(blob, place);
     enum ggml_type type = (enum ggml_type)tensor->type;
     if (type >= GGML_TYPE_COUNT || (type != GGML_TYPE_F32 && !ggml_get_type_traits(type)->to_float))
         return KVK_OK;
     size_t width = tensor->row_bytes / ggml_type_size(type) * (size_t)ggml_blck_size(type);
-    uint8_t *row = kvf_arena_array(memory, tensor->row_bytes, 1);
-    float *floats = kvf_arena_array(memory, count * width, sizeof *floats);
+    uint8_t *row = arena_alloc(memory, tensor->row_bytes, 1);
+    float *floats = arena_alloc(memory, count * width, sizeof *floats);
     if (!row || !floats)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < count; i++) {
         if (cells[i] < 0)
             return KVK_OK;
@@ -41,7 +41,7 @@ static kvk_status take_rows(const kvl_blob *blob, const kvg_place *place, const 
 static void find_cells(const kvg_state *state, size_t section, kvk_range positions, int64_t *cells)
 {
     const kvg_section *in = &state->sections[section];
-    memset(cells, 0xff, (size_t)length_of(positions) * sizeof *cells);
+    memset(cells, 0xff, (size_t)range_size(positions) * sizeof *cells);
     for (size_t i = 0; i < in->cell_count; i++) {
         int64_t position = in->cells[i * state->coords];
         if (position >= positions.begin && position < positions.end)
@@ -50,14 +50,14 @@ static void find_cells(const kvg_state *state, size_t section, kvk_range positio
 }
 
 kvk_status kvl_numbers_take(const kvk_llama *llama, const kvl_blob *blob, kvk_range cells,
-                            kvf_arena *memory, kvl_numbers *numbers)
+                            arena *memory, kvl_numbers *numbers)
 {
     const kvg_mapping *mapping = &llama->mapping;
-    size_t tokens = (size_t)length_of(cells), count = mapping->tensor_count + mapping->state_count;
-    kvk_sample *at = kvf_arena_array(memory, count, sizeof *at);
-    int64_t *found = kvf_arena_array(memory, KVG_MAX_SECTIONS * tokens, sizeof *found);
+    size_t tokens = (size_t)range_size(cells), count = mapping->tensor_count + mapping->state_count;
+    kvk_sample *at = arena_alloc(memory, count, sizeof *at);
+    int64_t *found = arena_alloc(memory, KVG_MAX_SECTIONS * tokens, sizeof *found);
     if (!at || !found)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     *numbers = (kvl_numbers){at, count};
     for (size_t i = 0; i < count; i++)
         at[i].dtype = KVK_F32;

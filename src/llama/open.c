@@ -76,18 +76,18 @@ static kvk_status age_check(const kvk_llama *llama, const kvg_model *file)
 static kvk_status make_buffers(kvk_llama *llama)
 {
     size_t most_tokens = llama_n_batch(llama->context);
-    kvf_arena *memory = &llama->memory;
+    arena *memory = &llama->memory;
     llama_batch *batch = &llama->batch;
     uint32_t count = llama_n_seq_max(llama->context);
-    llama->sequences = kvf_arena_array(memory, count, sizeof *llama->sequences);
-    batch->pos = kvf_arena_array(memory, most_tokens, sizeof *batch->pos);
-    batch->n_seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->n_seq_id);
-    batch->seq_id = kvf_arena_array(memory, most_tokens, sizeof *batch->seq_id);
-    batch->logits = kvf_arena_array(memory, most_tokens, sizeof *batch->logits);
-    llama->verdicts = kvf_arena_array(memory, KVL_VERDICTS, sizeof *llama->verdicts);
+    llama->sequences = arena_alloc(memory, count, sizeof *llama->sequences);
+    batch->pos = arena_alloc(memory, most_tokens, sizeof *batch->pos);
+    batch->n_seq_id = arena_alloc(memory, most_tokens, sizeof *batch->n_seq_id);
+    batch->seq_id = arena_alloc(memory, most_tokens, sizeof *batch->seq_id);
+    batch->logits = arena_alloc(memory, most_tokens, sizeof *batch->logits);
+    llama->verdicts = arena_alloc(memory, KVL_VERDICTS, sizeof *llama->verdicts);
     if (!llama->sequences || !llama->verdicts || !batch->pos || !batch->n_seq_id ||
         !batch->seq_id || !batch->logits)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (; llama->sequence_count < count; llama->sequence_count++) {
         llama->sequences[llama->sequence_count].id = (llama_seq_id)llama->sequence_count;
         kvl_sequence_reset(&llama->sequences[llama->sequence_count]);
@@ -101,8 +101,8 @@ static kvk_status keep_form(kvk_llama *llama, const kvg_state *probed)
     *form = *probed;
     for (kvg_section *to = form->sections; to < form->sections + form->section_count; to++) {
         const kvg_tensor *tensors = to->tensors;
-        if (!(to->tensors = kvf_arena_array(&llama->memory, to->tensor_count, sizeof *tensors)))
-            return FAIL_NO_MEMORY();
+        if (!(to->tensors = arena_alloc(&llama->memory, to->tensor_count, sizeof *tensors)))
+            return FAIL_MEMORY();
         memcpy(to->tensors, tensors, to->tensor_count * sizeof *tensors);
         to->cells = NULL;
     }
@@ -169,12 +169,12 @@ kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
         return FAIL(KVK_INVALID, "an adapter needs a store, a context, options and a place to go");
     TRY(kvk_llama_check_build(KVK_LLAMA_BUILD));
     kvk_llama_options taken = kvk_llama_options_init(NULL, NULL);
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_llama_options"));
     options = &taken;
     TRY(options_check(context, options));
     kvk_llama *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     made->store = store;
     made->context = context;
     made->cache = llama_get_memory(context);
@@ -198,7 +198,7 @@ void kvk_llama_close(kvk_llama *llama)
         return;
     for (uint32_t i = 0; i < llama->sequence_count; i++)
         free(llama->sequences[i].ids);
-    kvf_arena_free(&llama->memory);
+    arena_free(&llama->memory);
     free(llama);
 }
 

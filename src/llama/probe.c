@@ -20,7 +20,7 @@ static kvk_range probe_cells(const kvk_llama *llama, int64_t count)
 {
     /* Positions may be the rows of a table, even where llama.cpp names a kind of RoPE. */
     int64_t trained = llama_model_n_ctx_train(llama_get_model(llama->context));
-    int64_t begin = most(least(FAR_POSITION, trained - TOKENS), 0);
+    int64_t begin = max64(min64(FAR_POSITION, trained - TOKENS), 0);
     return (kvk_range){begin, begin + count};
 }
 
@@ -48,7 +48,7 @@ kvk_status kvl_probe_first(kvk_llama *llama, llama_seq_id id, kvl_blob *first)
     return KVK_OK;
 }
 
-static kvk_status take(kvk_llama *llama, llama_seq_id id, kvf_arena *memory, kvl_probe *probe)
+static kvk_status take(kvk_llama *llama, llama_seq_id id, arena *memory, kvl_probe *probe)
 {
     kvl_blob blob = {0};
     probe->crowded = kvl_may_share_cells(llama, id);
@@ -66,11 +66,11 @@ kvk_status kvl_probe_take(kvk_llama *llama, llama_seq_id id, const kvl_blob *fir
 {
     kvl_numbers alone;
     TRY(take(llama, id, &llama->memory, &llama->probe));
-    kvf_arena memory = {0};
+    arena memory = {0};
     kvk_status status = kvl_numbers_take(llama, first, probe_cells(llama, 1), &memory, &alone);
     bool looks_ahead =
         status == KVK_OK && kvl_numbers_distance(&alone, &llama->probe.first) > kvl_rounding(llama);
-    kvf_arena_free(&memory);
+    arena_free(&memory);
     if (looks_ahead || !kvl_may_be_causal(llama))
         return FAIL(KVK_UNSUPPORTED, "this context's tokens see later ones, so its cache cannot be "
                                      "resumed; turn causal attention on");
@@ -90,7 +90,7 @@ double kvl_probe_from_plain(const kvk_llama *llama, const struct llama_context_p
 {
     struct llama_context_params small = *params;
     small.n_ctx = PLAIN_CELLS;
-    small.n_batch = small.n_ubatch = (uint32_t)least(llama_n_ubatch(llama->context), PLAIN_BATCH);
+    small.n_batch = small.n_ubatch = (uint32_t)min64(llama_n_ubatch(llama->context), PLAIN_BATCH);
     small.n_seq_max = 1;
     small.cb_eval = NULL;
     small.abort_callback = NULL;
@@ -103,11 +103,11 @@ double kvl_probe_from_plain(const kvk_llama *llama, const struct llama_context_p
         return 0;
     plain.cache = llama_get_memory(plain.context);
     plain.sequence_count = 1;
-    kvf_arena memory = {0};
+    arena memory = {0};
     kvl_probe probe;
     bool differs = take(&plain, 0, &memory, &probe) == KVK_OK && !agrees(llama, &probe);
     double distance = differs ? kvl_numbers_distance(&llama->probe.all, &probe.all) : 0;
-    kvf_arena_free(&memory);
+    arena_free(&memory);
     llama_free(plain.context);
     return distance;
 }
@@ -115,7 +115,7 @@ double kvl_probe_from_plain(const kvk_llama *llama, const struct llama_context_p
 static kvk_status compare(kvk_llama *llama, llama_seq_id id, void *unused)
 {
     (void)unused;
-    kvf_arena memory = {0};
+    arena memory = {0};
     kvl_probe probe;
     kvk_status status = take(llama, id, &memory, &probe);
     if (status == KVK_OK && llama->probe.finite && !probe.finite) {
@@ -125,7 +125,7 @@ static kvk_status compare(kvk_llama *llama, llama_seq_id id, void *unused)
         llama->changed = !agrees(llama, &probe) || !kvl_may_be_causal(llama);
         llama->in_doubt = false;
     }
-    kvf_arena_free(&memory);
+    arena_free(&memory);
     return status;
 }
 

@@ -1,7 +1,7 @@
 /* From messages to a prompt, through a chat template. */
+#include "base/arena.h"
+#include "base/arguments.h"
 #include "llama/render_tokens.h"
-#include "support/arena.h"
-#include "support/failure.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ typedef struct rendering {
     const llama_chat_message *messages;
     size_t count;
     bool answer;
-    kvf_arena memory;
+    arena memory;
     kvl_rendered rendered;
     size_t marks[MAX_MARKS];
 } rendering;
@@ -64,9 +64,9 @@ static kvk_status apply(rendering *work, const llama_chat_message *messages, siz
                     "llama.cpp does not know the chat template \"%.40s\"; name one that it does, "
                     "such as chatml, llama3 or gemma",
                     work->chat_template);
-    char *made = kvf_arena_array(&work->memory, (size_t)length + 1, 1);
+    char *made = arena_alloc(&work->memory, (size_t)length + 1, 1);
     if (!made)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     llama_chat_apply_template(work->chat_template, messages, count, answer, made, length);
     *text = made;
     return KVK_OK;
@@ -75,13 +75,13 @@ static kvk_status apply(rendering *work, const llama_chat_message *messages, siz
 /* White space stays, since templates trim it. */
 static kvk_status make_outline(rendering *work)
 {
-    llama_chat_message *masked = kvf_arena_array(&work->memory, work->count + 1, sizeof *masked);
+    llama_chat_message *masked = arena_alloc(&work->memory, work->count + 1, sizeof *masked);
     if (!masked)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (size_t i = 0; i < work->count; i++) {
-        char *content = kvf_arena_text(&work->memory, work->messages[i].content);
+        char *content = arena_string(&work->memory, work->messages[i].content);
         if (!content)
-            return FAIL_NO_MEMORY();
+            return FAIL_MEMORY();
         for (char *at = content; *at; at++)
             if (!isspace((unsigned char)*at))
                 *at = KVL_MASK;
@@ -193,9 +193,9 @@ kvk_status kvk_llama_render(const struct llama_model *model, const char *chat_te
         return FAIL(KVK_UNSUPPORTED, "the model has no chat template; name one, such as chatml");
     owned_prompt *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     kvk_status status = render(&work, vocab, made);
-    kvf_arena_free(&work.memory);
+    arena_free(&work.memory);
     if (status == KVK_OK)
         *prompt = &made->prompt;
     else

@@ -2,7 +2,7 @@
  * cuts, but only in what the template wrote. */
 #include "llama/render_tokens.h"
 
-#include "support/failure.h"
+#include "base/arguments.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -47,7 +47,7 @@ static kvk_status list_controls(cutter *work)
         work->first[byte] += work->first[byte - 1];
     work->controls = calloc(work->first[256] + 1, sizeof *work->controls);
     if (!work->controls)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     for (llama_token id = 0; id < size; id++)
         if ((text = control_text(work, id)))
             work->controls[--work->first[(unsigned char)*text]] = (control){text, strlen(text), id};
@@ -76,7 +76,7 @@ static kvk_status reserve(kvl_tokens *tokens, size_t more)
     size_t capacity = 2 * tokens->count + more;
     llama_token *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
     if (!ids)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     tokens->ids = ids;
     tokens->capacity = capacity;
     return KVK_OK;

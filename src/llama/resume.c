@@ -1,8 +1,8 @@
 /* Choosing the stored session that a sequence gets. */
+#include "base/fields.h"
 #include "llama/audit.h"
 #include "llama/load.h"
 #include "llama/probe.h"
-#include "support/fields.h"
 
 #include <stdio.h>
 

@@ -106,7 +106,7 @@ kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_lla
         return FAIL(KVK_INVALID, "the moment must be KVK_LLAMA_TURN, KVK_LLAMA_TOKEN or "
                                  "KVK_LLAMA_CHECKPOINT");
     kvk_update update = kvk_update_init(NULL);
-    TRY(kvf_take_options(&update, also));
+    TRY(options_take(&update, also, "kvk_update"));
     TRY(also_check(&update));
     TRY(kvl_sequence_check(of));
     if (prompt->count != of->position)

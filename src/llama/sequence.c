@@ -42,7 +42,7 @@ static void follow_owner(kvk_llama *llama, kvl_sequence *of, int64_t position)
     int64_t decoded = llama->owners_tokens - of->owners_tokens; /* in whichever sequences */
     bool alone = kvl_is_alone(llama, of->id);
     if (position != of->position || (alone && decoded > 0)) {
-        of->checked = most(least(of->checked, least(position - decoded, of->position) - 1), 0);
+        of->checked = max64(min64(of->checked, min64(position - decoded, of->position) - 1), 0);
         of->just_loaded = false;
     }
     /* Beside recurrent state that token cannot be computed again. But none can be taken back. */
@@ -71,7 +71,7 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
     else
         follow_owner(llama, of, kvl_prompt_position(of, last) + 1);
     of->owners_tokens = llama->owners_tokens;
-    of->known = least(of->known, of->position);
+    of->known = min64(of->known, of->position);
     return KVK_OK;
 }
 
@@ -80,7 +80,7 @@ kvk_status kvl_prompt_take(const kvk_llama_prompt *given, kvk_llama_prompt *prom
     *prompt = kvk_llama_prompt_init(NULL, NULL, 0);
     if (!given)
         return FAIL(KVK_INVALID, "`prompt` is NULL, but is needed");
-    TRY(kvf_take_options(prompt, given));
+    TRY(options_take(prompt, given, "kvk_llama_prompt"));
     if (prompt->count < 0 || prompt->sinks < 0)
         return FAIL(KVK_INVALID, "the prompt's count and sinks must be 0 or more");
     if (prompt->count >= INT32_MAX)
@@ -108,10 +108,10 @@ static kvk_status reserve_ids(kvl_sequence *of, int64_t count)
 {
     if (count <= of->room)
         return KVK_OK;
-    int64_t room = most(count, 2 * of->room);
+    int64_t room = max64(count, 2 * of->room);
     llama_token *ids = realloc(of->ids, (size_t)room * sizeof *ids);
     if (!ids)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     of->ids = ids;
     of->room = room;
     return KVK_OK;
@@ -154,12 +154,12 @@ kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *of, siz
                              int64_t begin)
 {
     if (section > 0)
-        begin = most(begin, of->position - llama->window);
+        begin = max64(begin, of->position - llama->window);
     kvk_ranges needs = {0};
     if (begin < of->gap.begin)
         needs.at[needs.count++] = (kvk_range){begin, of->gap.begin};
-    if (most(begin, of->gap.end) < of->position)
-        needs.at[needs.count++] = (kvk_range){most(begin, of->gap.end), of->position};
+    if (max64(begin, of->gap.end) < of->position)
+        needs.at[needs.count++] = (kvk_range){max64(begin, of->gap.end), of->position};
     return needs;
 }
 

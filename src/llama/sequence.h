@@ -56,7 +56,7 @@ static inline int64_t kvl_first_seen(const kvk_llama *llama, const kvl_sequence 
 
 static inline int64_t kvl_held(const kvl_sequence *of)
 {
-    return of->position - length_of(of->gap);
+    return of->position - range_size(of->gap);
 }
 
 /* From the prompt's positions to llama.cpp's, and back. */

@@ -9,7 +9,7 @@ kvk_status kvk_remote_open(const char *url, const kvk_remote_options *options, k
     if (!url || !remote)
         return FAIL(KVK_INVALID, "kvk_remote_open needs a URL and a place for the remote");
     kvk_remote_options taken = kvk_remote_options_init();
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_remote_options"));
     options = &taken;
     if (options->connections < 1 || options->connections > KVK_MAX_CONNECTIONS)
         return FAIL(options->connections < 1 ? KVK_INVALID : KVK_LIMIT,
@@ -19,7 +19,7 @@ kvk_status kvk_remote_open(const char *url, const kvk_remote_options *options, k
     TRY(kvr_s3_open(url, options, &s3));
     if (!(*remote = malloc(sizeof **remote))) {
         kvr_s3_close(s3);
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     }
     **remote = (kvk_remote){s3, options->connections};
     return KVK_OK;
@@ -34,20 +34,21 @@ void kvk_remote_close(kvk_remote *remote)
 
 static bool go_on(void *context)
 {
-    kvr_tally *tally = context;
-    return !tally->progress.report ||
-           tally->progress.report(tally->progress.context, tally->done, tally->total);
+    kvr_traffic *traffic = context;
+    return !traffic->progress.report ||
+           traffic->progress.report(traffic->progress.context, traffic->done, traffic->total);
 }
 
-kvr_call kvr_call_make(const kvk_remote *remote, kvr_tally *tally, int64_t wait_ms)
+kvr_call kvr_call_make(const kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms)
 {
-    int64_t deadline = wait_ms == KVK_UNSET ? 0 : kvr_now_ms() + least(wait_ms, INT64_MAX / 2);
-    return (kvr_call){remote, tally, {.deadline_ms = deadline, .go_on = go_on, .context = tally}};
+    int64_t deadline = wait_ms == KVK_UNSET ? 0 : kvr_now_ms() + min64(wait_ms, INT64_MAX / 2);
+    return (kvr_call){
+        remote, traffic, {.deadline_ms = deadline, .go_on = go_on, .context = traffic}};
 }
 
 kvk_status kvr_report(const kvr_call *call)
 {
-    return go_on(call->tally) ? KVK_OK : FAIL(KVK_CANCELLED, "cancelled");
+    return go_on(call->traffic) ? KVK_OK : FAIL(KVK_CANCELLED, "cancelled");
 }
 
 kvk_status kvr_send(const kvr_call *call, kvr_request request, kvr_response *response)
@@ -118,7 +119,7 @@ kvk_status kvr_object_get(const kvr_call *call, const kvr_piece *piece, uint8_t 
 }
 
 typedef struct name_list {
-    kvf_arena *memory;
+    arena *memory;
     const char **names;
     size_t count, room;
 } name_list;
@@ -130,14 +131,14 @@ static kvk_status add_name(void *context, const kvr_listed *listed)
     if (!kvr_session_of_key(listed->key, name))
         return KVK_OK;
     if (list->count == list->room) {
-        const char **more = kvf_arena_array(list->memory, 2 * list->room, sizeof(char *));
+        const char **more = arena_alloc(list->memory, 2 * list->room, sizeof(char *));
         if (!more)
-            return FAIL_NO_MEMORY();
+            return FAIL_MEMORY();
         list->names = memcpy(more, list->names, list->count * sizeof(char *));
         list->room *= 2;
     }
-    list->names[list->count] = kvf_arena_text(list->memory, name);
-    return list->names[list->count++] ? KVK_OK : FAIL_NO_MEMORY();
+    list->names[list->count] = arena_string(list->memory, name);
+    return list->names[list->count++] ? KVK_OK : FAIL_MEMORY();
 }
 
 static int by_name(const void *a, const void *b)
@@ -145,12 +146,12 @@ static int by_name(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-kvk_status kvr_session_names(const kvr_call *call, kvf_arena *memory, const char ***names,
+kvk_status kvr_session_names(const kvr_call *call, arena *memory, const char ***names,
                              size_t *count)
 {
-    name_list list = {memory, kvf_arena_array(memory, 1, sizeof(char *)), 0, 1};
+    name_list list = {memory, arena_alloc(memory, 1, sizeof(char *)), 0, 1};
     if (!list.names)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     TRY(kvr_s3_list(call->remote->s3, KVR_SESSIONS, &call->limits, add_name, &list));
     qsort(list.names, list.count, sizeof(char *), by_name);
     *names = list.names;

@@ -2,8 +2,8 @@
 #ifndef KVR_BUCKET_H
 #define KVR_BUCKET_H
 
-#include "remote/manifest.h"
-#include "remote/s3.h"
+#include "remote/manifest/manifest.h"
+#include "remote/s3/s3.h"
 
 #define KVR_SESSIONS "sessions/"
 #define KVR_OBJECTS "objects/"
@@ -13,19 +13,19 @@ struct kvk_remote {
     uint32_t connections;
 };
 
-typedef struct kvr_tally {
+typedef struct kvr_traffic {
     kvk_progress progress;
     _Atomic uint64_t done, total;    /* for progress */
     _Atomic uint64_t bytes, objects; /* that were moved */
-} kvr_tally;
+} kvr_traffic;
 
 typedef struct kvr_call {
     const kvk_remote *remote;
-    kvr_tally *tally;
+    kvr_traffic *traffic;
     kvr_limits limits;
 } kvr_call;
 
-kvr_call kvr_call_make(const kvk_remote *remote, kvr_tally *tally, int64_t wait_ms);
+kvr_call kvr_call_make(const kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms);
 
 /* Only for the calling thread. */
 kvk_status kvr_report(const kvr_call *call);
@@ -60,7 +60,7 @@ void kvr_published_free(kvr_published *published);
 kvk_status kvr_object_get(const kvr_call *call, const kvr_piece *piece, uint8_t *buffer);
 
 /* The names of the remote's sessions, in byte order. */
-kvk_status kvr_session_names(const kvr_call *call, kvf_arena *memory, const char ***names,
+kvk_status kvr_session_names(const kvr_call *call, arena *memory, const char ***names,
                              size_t *count);
 
 #endif

@@ -1,6 +1,6 @@
 /* Comparing the remote's pieces with the local session, downloading as few as possible. */
+#include "base/fields.h"
 #include "remote/sync.h"
-#include "support/fields.h"
 
 #include <stdlib.h>
 
@@ -25,7 +25,7 @@ static kvk_status compare_run(const kvr_local *local, kvr_piece *piece, kvk_rang
         const kvr_column *column = &own->columns[i];
         TRY(kvr_local_column(local, column, run, rows));
         if (memcmp(rows, object + offset_in(piece, column, run.begin),
-                   (size_t)length_of(run) * column->bytes) != 0)
+                   (size_t)range_size(run) * column->bytes) != 0)
             piece->likeness = KVR_DIFFERENT;
     }
     return KVK_OK;
@@ -40,11 +40,11 @@ static kvk_status compare_part(const kvr_sync *job, const kvr_call *call, kvr_pi
         return status == KVK_DAMAGED && !job->spool ? KVK_OK : status;
     uint8_t *rows = malloc(size_of(piece));
     if (!rows)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     piece->likeness = KVR_SAME;
-    for (kvk_range rest = piece->range; status == KVK_OK && length_of(rest) > 0;) {
+    for (kvk_range rest = piece->range; status == KVK_OK && range_size(rest) > 0;) {
         kvk_range run = kvr_first_held(piece->stream->local, rest);
-        if (length_of(run) > 0)
+        if (range_size(run) > 0)
             status = compare_run(&job->local, piece, run, object, rows);
         rest.begin = run.end;
     }
@@ -75,13 +75,13 @@ static bool has_piece(const kvr_stream *stream, const kvr_piece *piece)
  * epoch, and so is a checkpoint at the session's end. */
 static bool is_noted(const kvr_sync *job, const kvr_piece *piece)
 {
-    const kvr_manifest *noted = &job->note.manifest;
+    const kvr_manifest *noted = &job->last_sync.manifest;
     const kvr_stream *own = piece->stream->local;
-    if (!job->note.grown)
+    if (!job->last_sync.grown)
         return false;
     if (own->kind != KVR_STATE)
         return has_piece(&noted->streams[own - job->local.manifest.streams], piece);
-    if (!job->note.unchanged && (own->view == 0 || own->taken_at >= noted->head.position))
+    if (!job->last_sync.unchanged && (own->view == 0 || own->taken_at >= noted->head.position))
         return false;
     for (size_t i = noted->first_state; i < noted->stream_count; i++)
         if (noted->streams[i].taken_at == own->taken_at &&
@@ -115,14 +115,14 @@ kvk_status kvr_compare(kvr_sync *job)
     for (size_t i = 0; i < count; i++) {
         kvr_piece *piece = work.pieces[i];
         const kvr_stream *own = piece->stream->local;
-        if (!own || length_of(kvr_first_held(own, piece->range)) == 0)
+        if (!own || range_size(kvr_first_held(own, piece->range)) == 0)
             continue;
         if (is_noted(job, piece))
             piece->likeness = KVR_SAME;
         else
             work.pieces[doubtful++] = piece;
     }
-    return kvr_crew_run(&job->call, doubtful, compare_piece, &work);
+    return kvr_pool_run(&job->call, doubtful, compare_piece, &work);
 }
 
 static kvk_status load_piece(void *context, size_t index, const kvr_call *call, void *buffer)
@@ -152,13 +152,13 @@ kvk_status kvr_remote_blob(kvr_sync *job, kvr_kind kind, kvr_blob *blob)
     const kvr_stream *stream = &theirs->streams[kind];
     blob->size = blob_size(stream);
     ALLOC(&theirs->memory, blob->bytes, blob->size);
-    comparison work = {job, kvf_arena_array(&theirs->memory, stream->piece_count, sizeof(void *)),
+    comparison work = {job, arena_alloc(&theirs->memory, stream->piece_count, sizeof(void *)),
                        *blob};
     if (!work.pieces)
-        return FAIL_NO_MEMORY();
+        return FAIL_MEMORY();
     size_t lacking = 0;
     for (size_t i = 0; i < stream->piece_count; i++)
         if (!job->local.session || !copy_piece(&job->local, &stream->pieces[i], blob->bytes))
             work.pieces[lacking++] = &stream->pieces[i];
-    return kvr_crew_run(&job->call, lacking, load_piece, &work);
+    return kvr_pool_run(&job->call, lacking, load_piece, &work);
 }

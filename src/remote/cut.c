@@ -27,7 +27,7 @@ static void add(cutter *to, kvk_range range, const kvr_piece *old)
 
 static void add_new(cutter *to, kvk_range within)
 {
-    for (kvk_range run; length_of(run = kvr_first_held(to->own, within)) > 0;
+    for (kvk_range run; range_size(run = kvr_first_held(to->own, within)) > 0;
          within.begin = run.end)
         add(to, run, NULL);
 }
@@ -47,7 +47,7 @@ static void add_with_old(cutter *to, kvk_range chunk)
     for (size_t i = kvr_piece_after(old, at);
          i < old->piece_count && old->pieces[i].range.begin < chunk.end; i++) {
         const kvr_piece *piece = &old->pieces[i];
-        if (!still_serves(to, piece) || (whole && length_of(piece->range) < length_of(chunk)))
+        if (!still_serves(to, piece) || (whole && range_size(piece->range) < range_size(chunk)))
             continue;
         add_new(to, (kvk_range){at, piece->range.begin});
         add(to, piece->range, piece);
@@ -72,7 +72,7 @@ static void add_all(cutter *to)
     int64_t size = to->own->chunk;
     for (int64_t at = 0; to->count <= KVK_MAX_OBJECTS; at += size) {
         kvk_range next = kvr_first_held(to->own, (kvk_range){at, INT64_MAX});
-        if (length_of(next) == 0)
+        if (range_size(next) == 0)
             return;
         at = next.begin / size * size;
         add_chunk(to, (kvk_range){at, at + size});

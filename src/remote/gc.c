@@ -1,6 +1,6 @@
 /* Removing the objects that no manifest names. */
-#include "remote/crew.h"
-#include "remote/names.h"
+#include "remote/manifest/names.h"
+#include "remote/transfer_pool.h"
 
 enum {
     BATCH = 256
@@ -56,7 +56,7 @@ static kvk_status remove_one(void *context, size_t index, const kvr_call *call, 
     object->removed = response.missing || expired(job, response.modified_ms, response.date_ms);
     if (object->removed && !job->options->dry_run)
         TRY(kvr_send(call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response));
-    call->tally->done += object->size;
+    call->traffic->done += object->size;
     return KVK_OK;
 }
 
@@ -68,7 +68,7 @@ static void count(kvk_collection *result, uint64_t size, bool removed)
 
 static kvk_status flush(collector *job)
 {
-    TRY(kvr_crew_run(job->call, job->count, remove_one, job));
+    TRY(kvr_pool_run(job->call, job->count, remove_one, job));
     for (size_t i = 0; i < job->count; i++)
         count(&job->result, job->batch[i].size, job->batch[i].removed);
     job->count = 0;
@@ -86,17 +86,17 @@ static kvk_status sweep(void *context, const kvr_listed *listed)
         count(&job->result, object.size, false);
         return KVK_OK;
     }
-    job->call->tally->total += object.size;
+    job->call->traffic->total += object.size;
     job->batch[job->count++] = object;
     return job->count == BATCH ? flush(job) : KVK_OK;
 }
 
-static kvk_status collect(collector *job, kvf_arena *memory)
+static kvk_status collect(collector *job, arena *memory)
 {
     size_t sessions = 0;
     TRY(kvr_session_names(job->call, memory, &job->sessions, &sessions));
     job->result.sessions = sessions;
-    TRY(kvr_crew_run(job->call, sessions, mark, job));
+    TRY(kvr_pool_run(job->call, sessions, mark, job));
     TRY(kvr_s3_list(job->call->remote->s3, KVR_OBJECTS, &job->call->limits, sweep, job));
     return flush(job);
 }
@@ -107,16 +107,16 @@ kvk_status kvk_remote_gc(kvk_remote *remote, const kvk_remote_gc_options *option
     if (!remote)
         return FAIL(KVK_INVALID, "kvk_remote_gc needs a remote");
     kvk_remote_gc_options taken = kvk_remote_gc_options_init();
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_remote_gc_options"));
     options = &taken;
     if (options->grace_ms < 0)
         return FAIL(KVK_INVALID, "the grace period must be 0 or more");
-    kvr_tally tally = {.progress = options->progress};
-    kvr_call call = kvr_call_make(remote, &tally, KVK_UNSET);
+    kvr_traffic traffic = {.progress = options->progress};
+    kvr_call call = kvr_call_make(remote, &traffic, KVK_UNSET);
     collector job = {.call = &call, .options = options, .used = KVR_NO_NAMES};
-    kvf_arena memory = {0};
+    arena memory = {0};
     kvk_status status = collect(&job, &memory);
-    kvf_arena_free(&memory);
+    arena_free(&memory);
     kvr_names_free(&job.used);
     if (collection)
         *collection = job.result;

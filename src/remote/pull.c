@@ -23,7 +23,7 @@ static kvk_status open_local(pull *work)
     work->revision = job->result.revision = job->local.session->revision;
     job->result.position = job->local.session->position;
     if (!job->options.force)
-        kvr_note_recall(job->call.remote, job->store, &job->local, &job->note);
+        kvr_sync_state_recall(job->call.remote, job->store, &job->local, &job->last_sync);
     return KVK_OK;
 }
 
@@ -32,7 +32,7 @@ static kvk_status get_manifest(pull *work)
     kvr_sync *job = &work->sync;
     kvr_call call = job->call;
     if (work->answer_ms != KVK_UNSET)
-        call.limits.deadline_ms = least(call.limits.deadline_ms, kvr_now_ms() + work->answer_ms);
+        call.limits.deadline_ms = min64(call.limits.deadline_ms, kvr_now_ms() + work->answer_ms);
     TRY(kvr_published_get(&call, job->session, &job->remote));
     work->absent = !job->remote.readable;
     if (work->absent)
@@ -44,12 +44,12 @@ static kvk_status get_manifest(pull *work)
 static kvk_status admit(pull *work, const kvr_relation *relation, bool *take)
 {
     const kvr_sync *job = &work->sync;
-    const kvr_note *note = &job->note;
+    const kvr_sync_state *last_sync = &job->last_sync;
     const kvr_manifest *theirs = &job->remote.manifest;
-    bool only_added_to = same_hash(&note->manifest.lineage, &theirs->lineage) &&
-                         theirs->head.position >= note->manifest.head.position;
+    bool only_added_to = same_hash(&last_sync->manifest.lineage, &theirs->lineage) &&
+                         theirs->head.position >= last_sync->manifest.head.position;
     *take = !job->local.session || job->options.force ||
-            (note->unchanged && (job->options.follow || only_added_to));
+            (last_sync->unchanged && (job->options.follow || only_added_to));
     if (*take)
         return KVK_OK;
     work->diverged = !relation->related;
@@ -69,8 +69,8 @@ static void remember(kvr_sync *job)
     kvr_local_close(&job->local);
     if (kvr_local_open(job->store, job->session, &job->local) == KVK_OK &&
         job->local.session->revision == job->result.revision)
-        kvr_note_keep(job->call.remote, job->store, &job->local, job->remote.response.body,
-                      job->remote.response.size);
+        kvr_sync_state_keep(job->call.remote, job->store, &job->local, job->remote.response.body,
+                            job->remote.response.size);
 }
 
 static kvk_status take(pull *work, const kvr_relation *relation)
@@ -98,11 +98,11 @@ static kvk_status attempt(pull *work)
     kvr_sync *job = &work->sync;
     TRY(open_local(work));
     TRY(get_manifest(work));
-    if (remote_unchanged(job) && job->note.unchanged) {
+    if (remote_unchanged(job) && job->last_sync.unchanged) {
         kvr_sync_conclude(job, KVK_UP_TO_DATE, "the store has it already");
         return KVK_OK;
     }
-    if (!remote_unchanged(job) || !job->note.grown) {
+    if (!remote_unchanged(job) || !job->last_sync.grown) {
         kvr_relation relation;
         bool wanted = false;
         TRY(kvr_compare(job));
@@ -164,9 +164,9 @@ static kvk_status run(pull *work, kvk_transfer *transfer)
 kvk_status kvk_pull(kvk_remote *remote, kvk_store *store, const char *session,
                     const kvk_sync_options *options, kvk_transfer *transfer)
 {
-    kvr_tally tally;
+    kvr_traffic traffic;
     pull work = {.answer_ms = KVK_UNSET};
-    TRY(kvr_sync_begin(remote, store, session, options, &tally, &work.sync));
+    TRY(kvr_sync_begin(remote, store, session, options, &traffic, &work.sync));
     return run(&work, transfer);
 }
 
@@ -175,11 +175,11 @@ kvk_status kvk_remote_fetch(kvk_remote *remote, kvk_store *store, const char *se
 {
     if (!transfer)
         return FAIL(KVK_INVALID, "fetching needs a place for the outcome");
-    kvr_tally tally;
+    kvr_traffic traffic;
     pull work = {.answer_ms = KVK_UNSET};
-    TRY(kvr_sync_begin(remote, store, session, options, &tally, &work.sync));
+    TRY(kvr_sync_begin(remote, store, session, options, &traffic, &work.sync));
     if (work.sync.options.wait_ms == KVK_UNSET) {
-        work.sync.call = kvr_call_make(remote, &tally, KVK_FETCH_TOTAL_MS);
+        work.sync.call = kvr_call_make(remote, &traffic, KVK_FETCH_TOTAL_MS);
         work.answer_ms = KVK_FETCH_ANSWER_MS;
     }
     kvk_status status = run(&work, transfer);
@@ -204,7 +204,7 @@ kvk_status kvk_remote_resume(kvk_remote *remote, kvk_store *store, const kvk_pro
         return FAIL(KVK_INVALID, "kvk_remote_resume needs a remote, a prompt and places for its "
                                  "three results");
     kvk_prompt taken = kvk_prompt_init(NULL, NULL, 0);
-    TRY(kvf_take_options(&taken, prompt));
+    TRY(options_take(&taken, prompt, "kvk_prompt"));
     *transfer = (kvk_transfer){.outcome = KVK_NOT_ON_REMOTE, .why = "the prompt names no session"};
     if (prompt->session)
         TRY(kvk_remote_fetch(remote, store, prompt->session, options, transfer));

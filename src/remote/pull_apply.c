@@ -1,6 +1,6 @@
 /* One update, fed from the downloads, and from the local session where that has the same bytes. */
-#include "remote/intake.h"
-#include "remote/names.h"
+#include "remote/download_window.h"
+#include "remote/manifest/names.h"
 #include "remote/sync.h"
 
 typedef struct downloads {
@@ -8,7 +8,7 @@ typedef struct downloads {
     kvr_piece **pieces; /* in the order in which the update asks for them */
     size_t count;
     kvr_names listed;
-    kvr_intake intake;
+    kvr_download_window window;
 } downloads;
 
 typedef struct feed {
@@ -20,7 +20,7 @@ typedef struct feed {
 
 static kvk_range part_of(const kvr_piece *piece, kvk_range range)
 {
-    return (kvk_range){most(piece->range.begin, range.begin), least(piece->range.end, range.end)};
+    return (kvk_range){max64(piece->range.begin, range.begin), min64(piece->range.end, range.end)};
 }
 
 static kvk_status want(downloads *list, kvr_stream *stream, kvk_range range)
@@ -28,7 +28,7 @@ static kvk_status want(downloads *list, kvr_stream *stream, kvk_range range)
     for (size_t i = kvr_piece_after(stream, range.begin); i < stream->piece_count; i++) {
         kvr_piece *piece = &stream->pieces[i];
         kvk_range part = part_of(piece, range);
-        if (length_of(part) <= 0)
+        if (range_size(part) <= 0)
             break;
         if (piece->download || (piece->likeness == KVR_SAME && kvr_holds_all(stream->local, part)))
             continue;
@@ -36,7 +36,7 @@ static kvk_status want(downloads *list, kvr_stream *stream, kvk_range range)
         if (piece->download == 0) {
             list->pieces[list->count++] = piece;
             piece->download = list->count;
-            list->job->call.tally->total += size_of(piece);
+            list->job->call.traffic->total += size_of(piece);
         } else if (size_of(list->pieces[piece->download - 1]) != size_of(piece)) {
             return FAIL(KVK_DAMAGED, "the remote's manifest gives one object two sizes");
         }
@@ -51,7 +51,7 @@ static kvk_status want_view(downloads *list, size_t view, int64_t from, bool wit
         kvk_ranges held = kvr_view_holds(theirs, &theirs->streams[i], view);
         for (size_t j = 0; j < held.count; j++)
             TRY(want(list, &theirs->streams[i],
-                     (kvk_range){most(held.at[j].begin, from), held.at[j].end}));
+                     (kvk_range){max64(held.at[j].begin, from), held.at[j].end}));
     }
     kvr_stream *state = &theirs->streams[theirs->first_state + view];
     return with_state ? want(list, state, (kvk_range){0, INT64_MAX}) : KVK_OK;
@@ -78,20 +78,20 @@ static kvk_status read_piece(downloads *list, const kvr_piece *piece, const kvr_
                                 &stream->local->columns[column - stream->columns], part, out);
     if (piece->download == 0)
         return FAIL(KVK_DAMAGED, "the remote's manifest does not fit the session it describes");
-    return kvr_intake_read(&list->intake, piece->download - 1, offset_in(piece, column, part.begin),
-                           out, (size_t)length_of(part) * column->bytes);
+    return kvr_window_read(&list->window, piece->download - 1, offset_in(piece, column, part.begin),
+                           out, (size_t)range_size(part) * column->bytes);
 }
 
 static kvk_status read_column(downloads *list, const kvr_column *column, kvk_range range,
                               uint8_t *out)
 {
     const kvr_stream *stream = column->stream;
-    for (size_t i = kvr_piece_after(stream, range.begin); length_of(range) > 0; i++) {
+    for (size_t i = kvr_piece_after(stream, range.begin); range_size(range) > 0; i++) {
         if (i == stream->piece_count || stream->pieces[i].range.begin > range.begin)
             return FAIL(KVK_DAMAGED, "the remote's objects do not cover the session");
         kvk_range part = part_of(&stream->pieces[i], range);
         TRY(read_piece(list, &stream->pieces[i], column, part, out));
-        out += (size_t)length_of(part) * column->bytes;
+        out += (size_t)range_size(part) * column->bytes;
         range.begin = part.end;
     }
     return KVK_OK;
@@ -192,10 +192,10 @@ kvk_status kvr_apply_pull(kvr_sync *job, const kvr_pull_plan *plan, int64_t expe
     kvk_status status = list_downloads(&list, plan);
     kvr_names_free(&list.listed);
     TRY(status);
-    status = kvr_intake_start(&list.intake, &job->call, job->spool, list.pieces, list.count);
+    status = kvr_window_start(&list.window, &job->call, job->spool, list.pieces, list.count);
     if (status == KVK_OK)
         status = append(&list, plan, expect_revision, change);
-    kvr_intake_end(&list.intake);
+    kvr_window_end(&list.window);
     if (status == KVK_OK)
         drop_surplus(job, plan, change);
     return status;

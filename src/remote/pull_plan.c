@@ -6,8 +6,8 @@ static bool keeps_enough(const kvk_session *base, const kvk_session *wanted)
 {
     for (size_t i = 0; i < wanted->history.kept.count; i++) {
         kvk_range range = wanted->history.kept.at[i];
-        range.end = least(range.end, base->position);
-        if (kvf_count_within(&base->history.kept, range) < length_of(range))
+        range.end = min64(range.end, base->position);
+        if (ranges_count_within(&base->history.kept, range) < range_size(range))
             return false;
     }
     return true;
@@ -96,7 +96,7 @@ static void plan_views(const kvr_sync *job, kvr_pull_plan *plan)
 
 static kvk_status plan_metadata(kvr_sync *job, kvr_pull_plan *plan)
 {
-    kvf_arena *memory = &job->remote.manifest.memory;
+    arena *memory = &job->remote.manifest.memory;
     const kvk_field *held = job->local.metadata;
     size_t held_count = plan->from > 0 ? job->local.metadata_count : 0, count = 0;
     kvk_field *wanted = NULL;

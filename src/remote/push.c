@@ -1,3 +1,11 @@
+/* A push:
+ *
+ * 1. It gets the remote's manifest (bucket.c), and sees the local session as streams (local/).
+ * 2. compare.c finds which of the manifest's pieces the session has too, and relation.c whether one
+ *    side extends the other. admit() refuses what would lose tokens.
+ * 3. cut.c cuts the rest into pieces, and upload.c sends those that the bucket lacks.
+ * 4. publish() writes the new manifest, on condition that the old one is still there. If another
+ *    push came first, it starts again. */
 #include "remote/sync.h"
 
 #include <openssl/rand.h>
@@ -51,7 +59,7 @@ static kvk_status admit(push *work)
     kvr_hash *lineage = &job->local.manifest.lineage;
     if (job->remote.readable) {
         bool unchanged = remote_unchanged(job);
-        kvk_status status = unchanged && job->note.grown ? KVK_OK : check_extends(work);
+        kvk_status status = unchanged && job->last_sync.grown ? KVK_OK : check_extends(work);
         if (status == KVK_OK) {
             *lineage = job->remote.manifest.lineage;
             return KVK_OK;
@@ -67,7 +75,7 @@ static kvk_status admit(push *work)
 /* Pushing would undo another's rewind, metadata, state or settings, and bring nothing new. */
 static bool would_revert(const kvr_sync *job)
 {
-    return job->note.unchanged && job->remote.readable && !remote_unchanged(job) &&
+    return job->last_sync.unchanged && job->remote.readable && !remote_unchanged(job) &&
            !job->options.force;
 }
 
@@ -112,10 +120,10 @@ static kvk_status upload(push *work)
 /* A repair trusts none of the note's pieces, so that it keeps none that it has not seen. */
 static kvk_status compare(kvr_sync *job)
 {
-    bool grown = job->note.grown;
-    job->note.grown &= !job->options.repair;
+    bool grown = job->last_sync.grown;
+    job->last_sync.grown &= !job->options.repair;
     kvk_status status = kvr_compare(job);
-    job->note.grown = grown;
+    job->last_sync.grown = grown;
     return status;
 }
 
@@ -125,7 +133,7 @@ static kvk_status attempt(push *work)
     TRY(kvr_local_open(job->store, job->session, &job->local));
     job->result.position = job->local.session->position;
     job->result.revision = job->local.session->revision;
-    kvr_note_recall(job->call.remote, job->store, &job->local, &job->note);
+    kvr_sync_state_recall(job->call.remote, job->store, &job->local, &job->last_sync);
     TRY(get_manifest(job));
     TRY(compare(job));
     kvk_status status = admit(work);
@@ -140,8 +148,8 @@ static kvk_status attempt(push *work)
         TRY(publish(work));
     if (work->again)
         return KVK_OK;
-    kvr_note_keep(job->call.remote, job->store, &job->local, work->text, work->size);
-    if (same && !work->unsure && job->call.tally->objects == 0)
+    kvr_sync_state_keep(job->call.remote, job->store, &job->local, work->text, work->size);
+    if (same && !work->unsure && job->call.traffic->objects == 0)
         kvr_sync_conclude(job, KVK_UP_TO_DATE, "the remote has it already");
     else
         kvr_sync_conclude(job, KVK_TRANSFERRED, "the remote has it now");
@@ -166,9 +174,9 @@ static kvk_status attempt_until_settled(push *work)
 kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *session,
                     const kvk_sync_options *options, kvk_transfer *transfer)
 {
-    kvr_tally tally;
+    kvr_traffic traffic;
     push work = {0};
-    TRY(kvr_sync_begin(remote, store, session, options, &tally, &work.sync));
+    TRY(kvr_sync_begin(remote, store, session, options, &traffic, &work.sync));
     kvk_status status = attempt_until_settled(&work);
     if (work.unsure && (status == KVK_IO || status == KVK_CANCELLED))
         status = FAIL(KVK_UNKNOWN_OUTCOME, "%s; the manifest may have arrived, so push again",

@@ -17,15 +17,15 @@ static void find_in_piece(const kvr_piece *piece, findings *found)
     const kvr_stream *stream = piece->stream;
     found->agrees |= piece->likeness == KVR_SAME;
     found->unreadable |= piece->likeness == KVR_UNCOMPARED &&
-                         length_of(kvr_first_held(stream->local, piece->range)) > 0;
+                         range_size(kvr_first_held(stream->local, piece->range)) > 0;
     if (piece->likeness != KVR_DIFFERENT)
         return;
     if (stream->kind == KVR_STATE)
         found->state_differs = true;
     else if (stream->kind == KVR_ROWS)
-        found->rows_differ = least(found->rows_differ, piece->range.begin);
+        found->rows_differ = min64(found->rows_differ, piece->range.begin);
     else
-        found->tokens_differ = least(found->tokens_differ, piece->range.begin);
+        found->tokens_differ = min64(found->tokens_differ, piece->range.begin);
 }
 
 /* The next span that a session which has kept `kept` must have too, or NULL. */
@@ -33,7 +33,7 @@ static const kvk_span *next_within(const kvk_ranges *kept, const kvk_span *spans
                                    size_t *at)
 {
     while (*at < count)
-        if (kvf_count_within(kept, spans[(*at)++].positions) > 0)
+        if (ranges_count_within(kept, spans[(*at)++].positions) > 0)
             return &spans[*at - 1];
     return NULL;
 }
@@ -47,7 +47,7 @@ static int64_t where_spans_differ(const kvr_sync *job, const kvr_relation *relat
         const kvk_span *theirs =
             next_within(&local->session->history.kept, relation->spans, relation->span_count, &j);
         if (!ours || !theirs || memcmp(ours, theirs, sizeof *ours) != 0)
-            return least(ours ? ours->positions.begin : NOWHERE,
+            return min64(ours ? ours->positions.begin : NOWHERE,
                          theirs ? theirs->positions.begin : NOWHERE);
     }
 }
@@ -57,9 +57,9 @@ static kvk_status extend_local(kvr_sync *job, int64_t end, int32_t *ids, kvk_his
     const kvr_local *local = &job->local;
     const kvr_stream *stream = &local->manifest.streams[KVR_IDS];
     while (history->digest_end < end) {
-        kvk_range run = {history->digest_end, least(history->digest_end + stream->chunk, end)};
+        kvk_range run = {history->digest_end, min64(history->digest_end + stream->chunk, end)};
         TRY(kvr_local_column(local, stream->columns, run, ids));
-        kvk_history_extend(history, ids, (size_t)length_of(run), local->spans, local->span_count);
+        kvk_history_extend(history, ids, (size_t)range_size(run), local->spans, local->span_count);
     }
     return KVK_OK;
 }
@@ -72,7 +72,7 @@ static kvk_status extend_remote(kvr_sync *job, const kvr_relation *relation, int
         const kvr_piece *piece = &stream->pieces[i];
         TRY(kvr_download(job, &job->call, piece, (uint8_t *)ids));
         kvk_history_extend(history, ids + (history->digest_end - piece->range.begin),
-                           (size_t)(least(piece->range.end, end) - history->digest_end),
+                           (size_t)(min64(piece->range.end, end) - history->digest_end),
                            relation->spans, relation->span_count);
     }
     return KVK_OK;
@@ -163,8 +163,8 @@ kvk_status kvr_relate(kvr_sync *job, kvr_relation *relation)
             find_in_piece(&theirs->streams[i].pieces[j], &found);
     bool ids_proven = false;
     TRY(compare_digests(job, relation, &found, &ids_proven));
-    relation->same_until = least(least(found.tokens_differ, found.rows_differ),
-                                 least(ours->position, theirs->head.position));
+    relation->same_until = min64(min64(found.tokens_differ, found.rows_differ),
+                                 min64(ours->position, theirs->head.position));
     TRY(ours->position < theirs->head.position
             ? judge(ours, &theirs->head, found, ids_proven, relation)
             : judge(&theirs->head, ours, found, ids_proven, relation));

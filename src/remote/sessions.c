@@ -1,9 +1,9 @@
 /* Listing and deleting the remote's sessions. */
-#include "remote/crew.h"
+#include "remote/transfer_pool.h"
 
 typedef struct entry {
     kvk_remote_session session;
-    kvf_arena memory;
+    arena memory;
 } entry;
 
 static kvk_status summarise(kvr_published *published, entry *into)
@@ -17,11 +17,11 @@ static kvk_status summarise(kvr_published *published, entry *into)
             session->bytes += size_of(&stream->pieces[j]);
         if (stream->kind == KVR_ROWS) {
             kvk_ranges held = kvr_view_holds(of, stream, 0);
-            session->seq_len = most(session->seq_len, kvk_ranges_size(&held));
+            session->seq_len = max64(session->seq_len, kvk_ranges_size(&held));
         }
     }
-    session->model = kvf_arena_text(&into->memory, of->head.model.name);
-    return session->model ? KVK_OK : FAIL_NO_MEMORY();
+    session->model = arena_string(&into->memory, of->head.model.name);
+    return session->model ? KVK_OK : FAIL_MEMORY();
 }
 
 /* A session that has gone since the listing loses its name. */
@@ -33,8 +33,8 @@ static kvk_status describe(void *context, size_t index, const kvr_call *call, vo
     kvk_status status = kvr_published_get(call, into->session.name, &published);
     into->session.pushed_ms = published.response.modified_ms;
     if (status == KVK_DAMAGED || status == KVK_UNSUPPORTED) {
-        into->session.problem = kvf_arena_text(&into->memory, kvk_error());
-        status = into->session.problem ? KVK_OK : FAIL_NO_MEMORY();
+        into->session.problem = arena_string(&into->memory, kvk_error());
+        status = into->session.problem ? KVK_OK : FAIL_MEMORY();
     } else if (published.readable) {
         status = summarise(&published, into);
     } else {
@@ -49,12 +49,12 @@ static kvk_status report_page(const kvr_call *call, const char **names, size_t c
 {
     for (size_t i = 0; i < count; i++)
         entries[i] = (entry){.session = {.name = names[i], .model = ""}};
-    kvk_status status = kvr_crew_run(call, count, describe, entries);
+    kvk_status status = kvr_pool_run(call, count, describe, entries);
     for (size_t i = 0; i < count; i++) {
         if (status == KVK_OK && entries[i].session.name &&
             !listener->report(listener->context, &entries[i].session))
             status = FAIL(KVK_CANCELLED, "cancelled");
-        kvf_arena_free(&entries[i].memory);
+        arena_free(&entries[i].memory);
     }
     return status;
 }
@@ -63,9 +63,9 @@ kvk_status kvk_remote_list(kvk_remote *remote, const kvk_remote_listener *listen
 {
     if (!remote || !listener || !listener->report)
         return FAIL(KVK_INVALID, "kvk_remote_list needs a remote and a listener");
-    kvr_tally tally = {0};
-    kvr_call call = kvr_call_make(remote, &tally, KVK_UNSET);
-    kvf_arena memory = {0};
+    kvr_traffic traffic = {0};
+    kvr_call call = kvr_call_make(remote, &traffic, KVK_UNSET);
+    arena memory = {0};
     const char **names = NULL;
     size_t count = 0;
     entry entries[2 * KVK_MAX_CONNECTIONS];
@@ -74,7 +74,7 @@ kvk_status kvk_remote_list(kvk_remote *remote, const kvk_remote_listener *listen
     for (size_t i = 0; status == KVK_OK && i < count; i += page)
         status =
             report_page(&call, names + i, count - i < page ? count - i : page, entries, listener);
-    kvf_arena_free(&memory);
+    arena_free(&memory);
     return status;
 }
 
@@ -83,8 +83,8 @@ kvk_status kvk_remote_delete(kvk_remote *remote, const char *session)
     if (!remote)
         return FAIL(KVK_INVALID, "kvk_remote_delete needs a remote");
     TRY(kvr_check_name(session));
-    kvr_tally tally = {0};
-    kvr_call call = kvr_call_make(remote, &tally, KVK_UNSET);
+    kvr_traffic traffic = {0};
+    kvr_call call = kvr_call_make(remote, &traffic, KVK_UNSET);
     kvr_key key = kvr_session_key(session);
     kvr_response response;
     TRY(kvr_send(&call, (kvr_request){.method = KVR_HEAD, .key = key.text}, &response));

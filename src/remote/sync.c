@@ -3,18 +3,18 @@
 #include <stdio.h>
 
 kvk_status kvr_sync_begin(kvk_remote *remote, kvk_store *store, const char *session,
-                          const kvk_sync_options *options, kvr_tally *tally, kvr_sync *job)
+                          const kvk_sync_options *options, kvr_traffic *traffic, kvr_sync *job)
 {
     if (!remote || !store)
         return FAIL(KVK_INVALID, "pushing and pulling need a remote and a store");
     TRY(kvr_check_name(session));
     kvk_sync_options taken = kvk_sync_options_init();
-    TRY(kvf_take_options(&taken, options));
+    TRY(options_take(&taken, options, "kvk_sync_options"));
     options = &taken;
     if (options->wait_ms < KVK_UNSET)
         return FAIL(KVK_INVALID, "the time to wait must be 0 or more");
-    *tally = (kvr_tally){.progress = options->progress};
-    *job = (kvr_sync){.call = kvr_call_make(remote, tally, options->wait_ms),
+    *traffic = (kvr_traffic){.progress = options->progress};
+    *job = (kvr_sync){.call = kvr_call_make(remote, traffic, options->wait_ms),
                       .store = store,
                       .session = session,
                       .options = *options};
@@ -24,7 +24,7 @@ kvk_status kvr_sync_begin(kvk_remote *remote, kvk_store *store, const char *sess
 void kvr_sync_reset(kvr_sync *job)
 {
     kvr_published_free(&job->remote);
-    kvr_note_free(&job->note);
+    kvr_sync_state_free(&job->last_sync);
     kvr_local_close(&job->local);
     job->same_shape = false;
 }
@@ -42,8 +42,8 @@ void kvr_sync_conclude(kvr_sync *job, kvk_outcome outcome, const char *why)
 kvk_status kvr_sync_end(kvr_sync *job, kvk_status status, const char *verb, kvk_transfer *transfer)
 {
     kvr_sync_reset(job);
-    job->result.bytes = job->call.tally->bytes;
-    job->result.objects = job->call.tally->objects;
+    job->result.bytes = job->call.traffic->bytes;
+    job->result.objects = job->call.traffic->objects;
     if (transfer)
         *transfer = job->result;
     if (status != KVK_OK)

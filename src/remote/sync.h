@@ -2,9 +2,9 @@
 #ifndef KVR_SYNC_H
 #define KVR_SYNC_H
 
-#include "remote/crew.h"
-#include "remote/note.h"
-#include "remote/spool.h"
+#include "remote/transfer_pool.h"
+#include "remote/local/sync_state.h"
+#include "remote/local/spool.h"
 
 /* What a race with another writer may cost, before it counts as a conflict. */
 #define KVR_ATTEMPTS 4
@@ -17,7 +17,7 @@ typedef struct kvr_sync {
     const kvr_spool *spool; /* of a pull */
 
     kvr_local local;
-    kvr_note note;
+    kvr_sync_state last_sync;
     kvr_published remote;
     bool same_shape; /* scope, model and layout */
     kvk_transfer result;
@@ -25,7 +25,7 @@ typedef struct kvr_sync {
 
 /* Checks the arguments of a public call. */
 kvk_status kvr_sync_begin(kvk_remote *remote, kvk_store *store, const char *session,
-                          const kvk_sync_options *options, kvr_tally *tally, kvr_sync *job);
+                          const kvk_sync_options *options, kvr_traffic *traffic, kvr_sync *job);
 
 /* Frees what one attempt has gathered. */
 void kvr_sync_reset(kvr_sync *job);
@@ -38,7 +38,7 @@ void kvr_sync_conclude(kvr_sync *job, kvk_outcome outcome, const char *why);
 
 static inline bool remote_unchanged(const kvr_sync *job)
 {
-    return job->note.known && kvr_published_is(&job->remote, job->note.text, job->note.size);
+    return job->last_sync.known && kvr_published_is(&job->remote, job->last_sync.text, job->last_sync.size);
 }
 
 /* compare.c: sets same_shape, and the counterparts and likenesses of the remote's streams. */

@@ -1,4 +1,4 @@
-#include "remote/names.h"
+#include "remote/manifest/names.h"
 #include "remote/sync.h"
 
 /* An object that the session's manifest does not name may be about to be collected. If it is older
@@ -39,8 +39,8 @@ static kvk_status put(const kvr_call *call, const kvr_piece *piece, const uint8_
                            .sha256 = piece->hash.bytes};
     kvr_response response;
     TRY(kvr_send(call, request, &response));
-    call->tally->bytes += size_of(piece);
-    call->tally->objects++;
+    call->traffic->bytes += size_of(piece);
+    call->traffic->objects++;
     return KVK_OK;
 }
 
@@ -79,7 +79,7 @@ static kvk_status upload_piece(void *context, size_t index, const kvr_call *call
         TRY(kvr_local_hash(work->local, piece->stream, piece->range, buffer, &piece->hash));
     piece->likeness = KVR_SAME;
     TRY(ensure(work, call, piece, buffer, is_new));
-    call->tally->done += size_of(piece);
+    call->traffic->done += size_of(piece);
     return KVK_OK;
 }
 
@@ -95,9 +95,9 @@ static kvk_status upload_all(kvr_sync *job, upload *work)
             kvr_names_have(&work->published, &piece->hash))
             continue;
         work->pieces[wanted++] = piece;
-        job->call.tally->total += size_of(piece);
+        job->call.traffic->total += size_of(piece);
     }
-    return kvr_crew_run(&job->call, wanted, upload_piece, work);
+    return kvr_pool_run(&job->call, wanted, upload_piece, work);
 }
 
 kvk_status kvr_upload(kvr_sync *job, kvr_scrutiny scrutiny, bool *lost)

@@ -57,7 +57,7 @@ static void check_round_trip(const kvr_manifest *read)
 
 static void decode_blobs(input bytes)
 {
-    kvf_arena memory = {0};
+    arena memory = {0};
     kvr_blob blob = {(uint8_t *)bytes.data, bytes.size}, again;
     kvk_field *fields = NULL;
     kvk_span *spans = NULL;
@@ -68,7 +68,7 @@ static void decode_blobs(input bytes)
     }
     blob.size -= blob.size % KVR_SPAN_BYTES;
     kvr_decode_spans(blob, &memory, &spans, &count);
-    kvf_arena_free(&memory);
+    arena_free(&memory);
 }
 
 bool fuzz_input(const uint8_t *data, size_t size)

@@ -2,11 +2,11 @@
  * dtype's name, a newline, and JSON Lines. Commands are parsed and checked, but never run. */
 #include "fuzz.h"
 
-#include "kvkeep/arguments.h"
-#include "kvkeep/lines.h"
+#include "common/arguments.h"
+#include "common/lines.h"
 #include "kvkeep/number.h"
-#include "kvkeep/step.h"
-#include "kvkeep/text.h"
+#include "kvkeep/append/step.h"
+#include "common/text.h"
 
 #include <getopt.h>
 #include <stdlib.h>

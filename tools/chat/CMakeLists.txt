@@ -1,20 +1,12 @@
 pkg_check_modules(EDIT QUIET IMPORTED_TARGET libedit)
 
-# clang-tidy reports false errors in a file that the compilation database lists twice.
-set(borrowed arguments dropped human lines memory output store suggest table text values)
-list(TRANSFORM borrowed REPLACE ".+" "../kvkeep/\\0.c")
-add_library(kvkeep_chat_borrowed STATIC EXCLUDE_FROM_ALL ${borrowed})
-set_target_properties(kvkeep_chat_borrowed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(kvkeep_chat_borrowed PUBLIC ../kvkeep)
-target_link_libraries(kvkeep_chat_borrowed PUBLIC kvkeep::kvkeep PkgConfig::JANSSON m)
-
 # All but the terminal and the command line, so that the benchmark measures this very code.
 add_library(kvkeep_chat_core STATIC EXCLUDE_FROM_ALL
   answer.c chat.c draft.c engine.c prompt.c transcript.c)
 target_include_directories(kvkeep_chat_core PUBLIC .)
 # A transcript can be read whichever libllama is loaded.
 target_compile_definitions(kvkeep_chat_core PUBLIC KVK_LLAMA_NO_BUILD_CHECK)
-target_link_libraries(kvkeep_chat_core PUBLIC kvkeep_chat_borrowed kvkeep::llama)
+target_link_libraries(kvkeep_chat_core PUBLIC kvkeep_tool_common kvkeep::llama)
 
 if(NOT EDIT_FOUND)
   if(KVKEEP_LLAMA STREQUAL "ON")

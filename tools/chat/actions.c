@@ -1,13 +1,13 @@
 #include "actions.h"
 
 #include "answer.h"
-#include "command.h"
-#include "dropped.h"
-#include "human.h"
-#include "output.h"
+#include "common/command.h"
+#include "common/dropped.h"
+#include "common/human.h"
+#include "common/output.h"
 #include "screen.h"
 #include "sharing.h"
-#include "text.h"
+#include "common/text.h"
 
 #include <stdlib.h>
 

@@ -3,9 +3,9 @@
  * always decoded one by one. */
 #include "answer.h"
 
-#include "command.h"
+#include "common/command.h"
 #include "draft.h"
-#include "memory.h"
+#include "common/memory.h"
 #include "prompt.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "chat.h"
 
-#include "command.h"
-#include "dropped.h"
-#include "memory.h"
-#include "store.h"
+#include "common/command.h"
+#include "common/dropped.h"
+#include "common/memory.h"
+#include "common/store.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "draft.h"
 
-#include "memory.h"
+#include "common/memory.h"
 
 #include <limits.h>
 #include <stdlib.h>

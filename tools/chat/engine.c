@@ -1,7 +1,7 @@
 #include "engine.h"
 
-#include "command.h"
-#include "human.h"
+#include "common/command.h"
+#include "common/human.h"
 
 #include <errno.h>
 #include <sched.h>

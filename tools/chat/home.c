@@ -1,6 +1,6 @@
 #include "home.h"
 
-#include "memory.h"
+#include "common/memory.h"
 
 #include <errno.h>
 #include <stdio.h>

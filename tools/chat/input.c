@@ -1,9 +1,9 @@
 #include "input.h"
 
 #include "answer.h"
-#include "command.h"
-#include "lines.h"
-#include "memory.h"
+#include "common/command.h"
+#include "common/lines.h"
+#include "common/memory.h"
 #include "paste.h"
 #include "screen.h"
 

@@ -1,13 +1,13 @@
-#include "command.h"
+#include "common/command.h"
 #include "home.h"
 #include "input.h"
-#include "memory.h"
+#include "common/memory.h"
 #include "options.h"
-#include "output.h"
+#include "common/output.h"
 #include "screen.h"
 #include "sharing.h"
 #include "terminal.h"
-#include "text.h"
+#include "common/text.h"
 
 #include <signal.h>
 #include <stdio.h>

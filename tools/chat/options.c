@@ -1,11 +1,11 @@
 #include "options.h"
 
-#include "arguments.h"
-#include "output.h"
-#include "store.h"
-#include "table.h"
-#include "text.h"
-#include "values.h"
+#include "common/arguments.h"
+#include "common/output.h"
+#include "common/store.h"
+#include "common/table.h"
+#include "common/text.h"
+#include "common/values.h"
 
 #include <math.h>
 #include <stdlib.h>

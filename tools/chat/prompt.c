@@ -1,7 +1,7 @@
 #include "prompt.h"
 
-#include "command.h"
-#include "memory.h"
+#include "common/command.h"
+#include "common/memory.h"
 
 #include <stdlib.h>
 

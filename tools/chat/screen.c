@@ -1,10 +1,10 @@
 #include "screen.h"
 
-#include "command.h"
-#include "human.h"
-#include "memory.h"
-#include "output.h"
-#include "text.h"
+#include "common/command.h"
+#include "common/human.h"
+#include "common/memory.h"
+#include "common/output.h"
+#include "common/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>

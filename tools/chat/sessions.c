@@ -1,12 +1,12 @@
 /* Lists the chats in a store. */
 #include "actions.h"
 
-#include "command.h"
-#include "human.h"
-#include "output.h"
+#include "common/command.h"
+#include "common/human.h"
+#include "common/output.h"
 #include "screen.h"
-#include "table.h"
-#include "text.h"
+#include "common/table.h"
+#include "common/text.h"
 
 static void add_row(const chat *talk, const kvk_session *session, size_t turns, table *grid)
 {

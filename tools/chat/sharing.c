@@ -3,7 +3,7 @@
 #include "screen.h"
 
 #ifdef KVKEEP_REMOTE
-#include "dropped.h"
+#include "common/dropped.h"
 
 #include <kvkeep_remote.h>
 

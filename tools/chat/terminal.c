@@ -1,14 +1,14 @@
 #include "terminal.h"
 
 #include "actions.h"
-#include "command.h"
+#include "common/command.h"
 #include "input.h"
-#include "output.h"
+#include "common/output.h"
 #include "prompt.h"
 #include "screen.h"
 #include "sharing.h"
-#include "suggest.h"
-#include "table.h"
+#include "common/suggest.h"
+#include "common/table.h"
 
 #include <stdlib.h>
 

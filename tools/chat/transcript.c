@@ -1,8 +1,8 @@
 #include "transcript.h"
 
-#include "command.h"
-#include "human.h"
-#include "memory.h"
+#include "common/command.h"
+#include "common/human.h"
+#include "common/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
-#include "change.h"
+#include "kvkeep/change.h"
 
-#include "dropped.h"
-#include "human.h"
-#include "output.h"
+#include "common/dropped.h"
+#include "common/human.h"
+#include "common/output.h"
 
 #include <inttypes.h>
 

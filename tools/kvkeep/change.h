@@ -2,7 +2,7 @@
 #ifndef TOOL_CHANGE_H
 #define TOOL_CHANGE_H
 
-#include "command.h"
+#include "common/command.h"
 
 typedef enum change_kind {
     CHANGE_ADDED,

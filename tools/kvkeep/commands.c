@@ -1,5 +1,5 @@
-#include "command.h"
-#include "suggest.h"
+#include "common/command.h"
+#include "common/suggest.h"
 
 const command *const commands[] = {
     &append_command,

@@ -1,8 +1,8 @@
-#include "crash.h"
+#include "kvkeep/crash.h"
 
-#include "command.h"
-#include "memory.h"
-#include "text.h"
+#include "common/command.h"
+#include "common/memory.h"
+#include "common/text.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
-#include "arguments.h"
-#include "crash.h"
-#include "memory.h"
-#include "output.h"
-#include "text.h"
+#include "common/arguments.h"
+#include "kvkeep/crash.h"
+#include "common/memory.h"
+#include "common/output.h"
+#include "common/text.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
-#include "number.h"
+#include "kvkeep/number.h"
 
-#include "command.h"
+#include "common/command.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
-#include "progress.h"
+#include "kvkeep/progress.h"
 
-#include "human.h"
+#include "common/human.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "workloads.h"
 
-#include "text.h"
-#include "values.h"
+#include "common/text.h"
+#include "common/values.h"
 
 #include <getopt.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
-#include "manual.h"
+#include "kvkeep/manual/manual.h"
 
-#include "../arguments.h"
-#include "../human.h"
-#include "../output.h"
+#include "common/arguments.h"
+#include "common/human.h"
+#include "common/output.h"
 
 #include <ctype.h>
 

@@ -1,6 +1,6 @@
-#include "manual.h"
+#include "kvkeep/manual/manual.h"
 
-#include "../output.h"
+#include "common/output.h"
 
 static const char MARK[] = "@COMMANDS@\n";
 

@@ -1,8 +1,8 @@
-#include "manual.h"
+#include "kvkeep/manual/manual.h"
 
-#include "../arguments.h"
-#include "../embedded.h"
-#include "../output.h"
+#include "common/arguments.h"
+#include "kvkeep/embedded.h"
+#include "common/output.h"
 
 /* Left alone, roff would read some characters as requests, and typeset others so that they could
  * not be pasted into a shell. */

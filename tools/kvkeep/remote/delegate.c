@@ -1,5 +1,5 @@
-#include "../memory.h"
-#include "remote.h"
+#include "common/memory.h"
+#include "kvkeep/remote/remote.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -3,7 +3,7 @@
 #ifndef TOOL_REMOTE_H
 #define TOOL_REMOTE_H
 
-#include "../command.h"
+#include "common/command.h"
 
 /* Numbers are KVK_UNSET unless they were given. */
 typedef struct remote_settings {

@@ -1,11 +1,11 @@
-#include "../dropped.h"
-#include "../human.h"
-#include "../output.h"
-#include "../progress.h"
-#include "../store.h"
-#include "../table.h"
-#include "../text.h"
-#include "remote.h"
+#include "common/dropped.h"
+#include "common/human.h"
+#include "common/output.h"
+#include "kvkeep/progress.h"
+#include "common/store.h"
+#include "common/table.h"
+#include "common/text.h"
+#include "kvkeep/remote/remote.h"
 
 #include <inttypes.h>
 #include <kvkeep_remote.h>

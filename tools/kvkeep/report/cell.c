@@ -1,6 +1,6 @@
-#include "cell.h"
+#include "kvkeep/report/cell.h"
 
-#include "../memory.h"
+#include "common/memory.h"
 
 #include <math.h>
 #include <stdlib.h>

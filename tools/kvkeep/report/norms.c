@@ -1,10 +1,10 @@
-#include "norms.h"
+#include "kvkeep/report/norms.h"
 
-#include "../memory.h"
-#include "../progress.h"
-#include "../show.h"
-#include "../text.h"
-#include "cell.h"
+#include "common/memory.h"
+#include "kvkeep/progress.h"
+#include "kvkeep/show/show.h"
+#include "common/text.h"
+#include "kvkeep/report/cell.h"
 
 #include <stdlib.h>
 

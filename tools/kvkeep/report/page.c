@@ -1,12 +1,12 @@
-#include "page.h"
+#include "kvkeep/report/page.h"
 
-#include "../embedded.h"
-#include "../listing.h"
-#include "../memory.h"
-#include "../progress.h"
-#include "../show.h"
-#include "../text.h"
-#include "norms.h"
+#include "kvkeep/embedded.h"
+#include "kvkeep/show/listing.h"
+#include "common/memory.h"
+#include "kvkeep/progress.h"
+#include "kvkeep/show/show.h"
+#include "common/text.h"
+#include "kvkeep/report/norms.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,0 +1,39 @@
+#include "common/human.h"
+#include "common/output.h"
+#include "kvkeep/progress.h"
+#include "common/store.h"
+
+static kvk_status run(const invocation *call)
+{
+    const char *path = call->operands[0];
+    uint64_t before = store_file_bytes(path);
+    kvk_progress progress = progress_begin("compacting");
+    kvk_status status = progress_end(kvk_compact(path, &call->open, &progress));
+    if (status == KVK_CANCELLED)
+        return kvk_fail(status, "cancelled; the store is as it was");
+    if (status == KVK_BUSY)
+        return kvk_fail(status, "%s; 'kvkeep show %s' names the processes", kvk_error(), path);
+    TRY(status);
+    uint64_t after = store_file_bytes(path);
+    if (call->json) {
+        output_json(json_pack("{sI sI}", "file_bytes_before", (json_int_t)before, "file_bytes",
+                              (json_int_t)after));
+        return KVK_OK;
+    }
+    output_text("compacted ");
+    output_escaped(path);
+    output_format(" from %s to %s\n", human_size(before).text, human_size(after).text);
+    return KVK_OK;
+}
+
+const command compact_command = {
+    .name = "compact",
+    .operands = {"STORE"},
+    .summary = "Give free space back to the disk",
+    .details = "Writes the store anew, repacked for reading and without the deleted and evicted\n"
+               "data that lingers in its file. It needs room for a copy of the live data, and\n"
+               "refuses while another process has the store open. A kill loses nothing.",
+    .example = "kvkeep compact cache",
+    .access = KVK_WRITE,
+    .run = run,
+};

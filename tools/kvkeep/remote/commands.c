@@ -1,0 +1,144 @@
+#include "kvkeep/remote/remote.h"
+#include "common/values.h"
+
+#include <kvkeep_remote.h>
+#include <strings.h>
+
+remote_settings remote_flags = {.connections = KVK_UNSET,
+                                .retries = KVK_UNSET,
+                                .stall_ms = KVK_UNSET,
+                                .wait_ms = KVK_UNSET,
+                                .grace_ms = KVK_UNSET};
+
+static const bool always = true;
+
+static kvk_status check_url(const char *url)
+{
+    if (strncasecmp(url, "s3://", strlen("s3://")) != 0)
+        return kvk_fail(KVK_INVALID, "the URL must be s3://bucket or s3://bucket/prefix; a "
+                                     "server's address goes in AWS_ENDPOINT_URL");
+    if (remote_flags.connections > KVK_MAX_CONNECTIONS)
+        return kvk_fail(KVK_INVALID, "--connections is past the limit of %d", KVK_MAX_CONNECTIONS);
+    if (remote_flags.retries > KVK_MAX_RETRIES)
+        return kvk_fail(KVK_INVALID, "--retries is past the limit of %d", KVK_MAX_RETRIES);
+    if (remote_flags.stall_ms == 0 || remote_flags.wait_ms == 0)
+        return kvk_fail(KVK_INVALID, "--stall-timeout and --max-time must be more than 0");
+    return KVK_OK;
+}
+
+static kvk_status check_transfer(const invocation *call)
+{
+    return check_url(call->operands[2]);
+}
+
+static kvk_status check_upkeep(const invocation *call)
+{
+    return check_url(call->operands[0]);
+}
+
+/* clang-format off */
+#define CONNECTION_FLAGS                                                                           \
+    {"connections", "N", parse_positive, &remote_flags.connections,                                \
+     "requests at a time (default 8)"},                                                            \
+    {"retries", "N", parse_natural, &remote_flags.retries,                                         \
+     "of each request that may yet succeed (default 5)"},                                          \
+    {"stall-timeout", "SECONDS", parse_seconds, &remote_flags.stall_ms,                            \
+     "retry once nothing moves for this long (default 30)"}
+#define TRANSFER_FLAGS                                                                             \
+    {"max-time", "SECONDS", parse_seconds, &remote_flags.wait_ms,                                  \
+     "give up on the server after this long in all"},                                              \
+    CONNECTION_FLAGS
+/* clang-format on */
+
+#define SETTINGS                                                                                   \
+    "URL is s3://bucket/prefix. The server and the keys are those of\n"                            \
+    "AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,\n"                    \
+    "AWS_SESSION_TOKEN and AWS_CA_BUNDLE."
+
+const command push_command = {
+    .name = "push",
+    .operands = {"STORE", "SESSION", "URL"},
+    .summary = "Copy a session to S3-compatible storage",
+    .details = "Sends only what the remote lacks, and publishes all or nothing. It is a\n"
+               "conflict if another machine has pushed a different continuation.\n" SETTINGS,
+    .example = "kvkeep push cache chat s3://caches/team",
+    .access = KVK_INSPECT,
+    .changes_if = &always,
+    .flags =
+        {
+            {"force", NULL, parse_switch, &remote_flags.force,
+             "replace the remote session, whatever it holds"},
+            {"repair", NULL, parse_switch, &remote_flags.repair,
+             "check every object, and replace the bad ones"},
+            TRANSFER_FLAGS,
+        },
+    .check = check_transfer,
+    .run = remote_push,
+};
+
+const command pull_command = {
+    .name = "pull",
+    .operands = {"STORE", "SESSION", "URL"},
+    .summary = "Copy a session from S3-compatible storage",
+    .details = "Fetches only what the store lacks, checks it, and commits all or nothing.\n"
+               "Local tokens that the remote lacks are not overwritten without --force.\n" SETTINGS,
+    .example = "kvkeep pull cache chat s3://caches/team",
+    .access = KVK_CREATE,
+    .flags =
+        {
+            {"force", NULL, parse_switch, &remote_flags.force,
+             "replace the local session, whatever it holds"},
+            {"follow", NULL, parse_switch, &remote_flags.follow,
+             "replace it if unchanged since its last push or pull"},
+            TRANSFER_FLAGS,
+        },
+    .check = check_transfer,
+    .run = remote_pull,
+};
+
+const command remote_ls_command = {
+    .name = "remote-ls",
+    .operands = {"URL"},
+    .summary = "List the sessions in S3-compatible storage",
+    .details = SETTINGS,
+    .example = "kvkeep remote-ls s3://caches/team",
+    .access = KVK_INSPECT,
+    .flags = {CONNECTION_FLAGS},
+    .check = check_upkeep,
+    .run = remote_ls,
+};
+
+const command remote_rm_command = {
+    .name = "remote-rm",
+    .operands = {"URL", "SESSION..."},
+    .summary = "Delete sessions from S3-compatible storage",
+    .details = "Deletes them in order, and stops at the first that fails. Their data stays\n"
+               "until kvkeep remote-gc.\n" SETTINGS,
+    .example = "kvkeep remote-rm s3://caches/team chat",
+    .access = KVK_INSPECT,
+    .changes_if = &always,
+    .flags = {CONNECTION_FLAGS},
+    .check = check_upkeep,
+    .run = remote_rm,
+};
+
+const command remote_gc_command = {
+    .name = "remote-gc",
+    .operands = {"URL"},
+    .summary = "Remove the remote data that no session uses",
+    .details = "Others may push and pull meanwhile if the grace period is ten minutes longer\n"
+               "than a push and this command together can take.\n" SETTINGS,
+    .example = "kvkeep remote-gc s3://caches/team --grace 12h --dry-run",
+    .access = KVK_INSPECT,
+    .changes_if = &always,
+    .flags =
+        {
+            {"grace", "AGE", parse_age, &remote_flags.grace_ms,
+             "keep what is younger, such as 12h (default 1d)"},
+            {"dry-run", NULL, parse_switch, &remote_flags.dry_run,
+             "count what would go and change nothing"},
+            CONNECTION_FLAGS,
+        },
+    .check = check_upkeep,
+    .run = remote_gc,
+};
