@@ -39,16 +39,23 @@ int64_t ranges_count_within(const kvk_ranges *set, kvk_range range)
     return kvk_ranges_size(&inside);
 }
 
-bool ranges_next_run(const kvk_ranges *set, int64_t step, kvk_range *run)
+bool ranges_next_common(const kvk_ranges *a, const kvk_ranges *b, kvk_range within, kvk_range *run)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        if (set->at[i].end > run->end) {
-            run->begin = max64(set->at[i].begin, run->end);
-            run->end = min64(set->at[i].end, run->begin + step);
-            return true;
+    within.begin = max64(within.begin, run->end);
+    for (size_t i = 0; i < a->count; i++)
+        for (size_t j = 0; j < b->count; j++) {
+            *run = range_overlap(range_overlap(a->at[i], b->at[j]), within);
+            if (range_size(*run) > 0)
+                return true;
         }
-    }
     return false;
+}
+
+bool ranges_next_common_run(const kvk_ranges *a, const kvk_ranges *b, int64_t step, kvk_range *run)
+{
+    bool found = ranges_next_common(a, b, (kvk_range){0, INT64_MAX}, run);
+    run->end = run->begin + min64(range_size(*run), step);
+    return found;
 }
 
 kvk_ranges ranges_window(int64_t window, int64_t sinks, int64_t position)

@@ -39,8 +39,15 @@ kvk_ranges ranges_within(const kvk_ranges *set, kvk_range range);
 /* How many of a set's positions are in `range`. */
 int64_t ranges_count_within(const kvk_ranges *set, kvk_range range);
 
-/* Moves `run`, which starts as {0, 0}, on through `set` by at most `step` positions. */
-bool ranges_next_run(const kvk_ranges *set, int64_t step, kvk_range *run);
+/* These move `run`, which starts as {0, 0}, on through the positions that both sets have: those in
+ * `within`, or all of them, at most `step` at a time. */
+bool ranges_next_common(const kvk_ranges *a, const kvk_ranges *b, kvk_range within, kvk_range *run);
+bool ranges_next_common_run(const kvk_ranges *a, const kvk_ranges *b, int64_t step, kvk_range *run);
+
+static inline bool ranges_next_run(const kvk_ranges *set, int64_t step, kvk_range *run)
+{
+    return ranges_next_common_run(set, set, step, run);
+}
 
 /* What a window and sinks keep of the positions before `position`. */
 kvk_ranges ranges_window(int64_t window, int64_t sinks, int64_t position);

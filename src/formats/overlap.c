@@ -1,5 +1,7 @@
 #include "formats/overlap.h"
 
+#include "base/tokens.h"
+
 #include <stdlib.h>
 
 typedef struct comparison {
@@ -7,27 +9,9 @@ typedef struct comparison {
     const kvk_session *session;
     progress_meter *meter;
     const kvk_checkpoint *at;  /* the file's checkpoint that is compared, or NULL */
-    kvk_ranges common;         /* the positions that both have kept */
     uint8_t *stored, *in_file; /* `room` bytes each */
     size_t room;
 } comparison;
-
-static kvk_status intersect(const kvk_ranges *a, const kvk_ranges *b, kvk_ranges *both)
-{
-    both->count = 0;
-    for (size_t i = 0; i < a->count; i++) {
-        for (size_t j = 0; j < b->count; j++) {
-            kvk_range range = {max64(a->at[i].begin, b->at[j].begin),
-                               min64(a->at[i].end, b->at[j].end)};
-            if (range_size(range) <= 0)
-                continue;
-            if (both->count == KVK_MAX_RANGES)
-                return FAIL(KVK_CONFLICT, "what both keep is in too many separate runs");
-            both->at[both->count++] = range;
-        }
-    }
-    return KVK_OK;
-}
 
 static kvk_status check_reach(const kvf_cache *cache, const kvk_session *session)
 {
@@ -47,62 +31,38 @@ static kvk_status check_reach(const kvf_cache *cache, const kvk_session *session
     return KVK_OK;
 }
 
-/* The side that has dropped fewer ids still has the rest of those that the other dropped. */
-static kvk_status compare_digests(const comparison *c)
+static kvk_status file_ids(void *file, kvk_range positions, int32_t *ids)
+{
+    return kvf_file_fetch(file, NULL, KVK_PART_IDS, 0, positions, ids);
+}
+
+static kvk_status session_ids(void *session, kvk_range positions, int32_t *ids)
+{
+    return kvk_read_ids(session, &positions, ids);
+}
+
+/* Their spans, and the ids that either has dropped. */
+static kvk_status compare_histories(const comparison *c)
 {
     const kvf_cache *cache = &c->file->cache;
-    bool file_behind = cache->history.digest_end < c->session->history.digest_end;
-    kvk_history behind = file_behind ? cache->history : c->session->history;
-    const kvk_history *ahead = file_behind ? &c->session->history : &cache->history;
-    const kvk_span *spans = cache->spans;
-    size_t span_count = cache->span_count;
-    if (behind.digest_end == KVK_UNSET)
-        return KVK_OK;
-    if (!file_behind)
-        TRY(kvk_read_spans(c->session, &spans, &span_count));
-    int32_t *ids = (void *)c->stored;
-    kvk_ranges rest = {behind.digest_end < ahead->digest_end,
-                       {{behind.digest_end, ahead->digest_end}}};
-    for (kvk_range run = {0}; ranges_next_run(&rest, (int64_t)(c->room / sizeof *ids), &run);) {
-        TRY(file_behind ? kvf_file_fetch(c->file, c->at, KVK_PART_IDS, 0, run, ids)
-                        : kvk_read_ids(c->session, &run, ids));
-        kvk_history_extend(&behind, ids, (size_t)range_size(run), spans, span_count);
-    }
-    if (ahead->digest_end > 0 && memcmp(behind.digest, ahead->digest, KVK_DIGEST_BYTES) != 0)
-        return FAIL(KVK_CONFLICT, "their token ids differ somewhere before position %" PRId64,
-                    ahead->digest_end);
-    return KVK_OK;
-}
-
-/* The next span that the other side must have too, or NULL. */
-static const kvk_span *next_shared(const comparison *c, const kvk_span *spans, size_t count,
-                                   size_t *at)
-{
-    while (*at < count) {
-        const kvk_span *span = &spans[(*at)++];
-        int64_t seam = c->session->position;
-        if (ranges_count_within(&c->common, span->positions) > 0 ||
-            (span->positions.begin < seam && seam < span->positions.end))
-            return span;
-    }
-    return NULL;
-}
-
-static kvk_status compare_spans(const comparison *c)
-{
-    const kvk_span *stored = NULL;
-    size_t count = 0;
-    TRY(kvk_read_spans(c->session, &stored, &count));
-    for (size_t i = 0, j = 0;;) {
-        const kvk_span *a = next_shared(c, stored, count, &i);
-        const kvk_span *b = next_shared(c, c->file->cache.spans, c->file->cache.span_count, &j);
-        if (!a && !b)
-            return KVK_OK;
-        if (!a || !b || memcmp(a, b, sizeof *a) != 0)
-            return FAIL(
-                KVK_CONFLICT, "their spans differ at position %" PRId64,
-                min64(a ? a->positions.begin : INT64_MAX, b ? b->positions.begin : INT64_MAX));
-    }
+    token_side file = {cache->history, cache->spans, cache->span_count, file_ids, c->file};
+    token_side stored = {c->session->history, .read_ids = session_ids,
+                         .context = (void *)c->session};
+    TRY(kvk_read_spans(c->session, &stored.spans, &stored.span_count));
+    int64_t differ =
+        spans_first_difference((span_list){file.spans, file.span_count, &stored.history.kept},
+                               (span_list){stored.spans, stored.span_count, &file.history.kept});
+    if (differ != NO_DIFFERENCE)
+        return FAIL(KVK_CONFLICT, "their spans differ at position %" PRId64, differ);
+    const token_side *behind =
+        file.history.digest_end < stored.history.digest_end ? &file : &stored;
+    const kvk_history *ahead = behind == &file ? &stored.history : &file.history;
+    bool agree = true;
+    if (cache->has_ids && behind->history.digest_end != KVK_UNSET)
+        TRY(histories_agree(behind, ahead, &agree));
+    return agree ? KVK_OK
+                 : FAIL(KVK_CONFLICT, "their token ids differ somewhere before position %" PRId64,
+                        ahead->digest_end);
 }
 
 /* Compares `range` of a part with `stored`. On KVK_CONFLICT *where is the first difference. */
@@ -124,7 +84,8 @@ static kvk_status compare_integers(const comparison *c, kvk_part part, size_t pe
 {
     size_t row_bytes = per_token * sizeof(int32_t);
     int64_t step = (int64_t)(c->room / row_bytes), where = 0;
-    for (kvk_range run = {0}; ranges_next_run(&c->common, step, &run);) {
+    for (kvk_range run = {0}; ranges_next_common_run(&c->session->history.kept,
+                                                     &c->file->cache.history.kept, step, &run);) {
         int32_t *stored = (void *)c->stored;
         TRY(part == KVK_PART_IDS ? kvk_read_ids(c->session, &run, stored)
                                  : kvk_read_coords(c->session, &run, stored));
@@ -164,11 +125,10 @@ static kvk_status compare_layer(const comparison *c, const kvk_layer *layer, siz
     if (layer->tensor_count == 0)
         return KVK_OK;
     kvk_ranges in_file = kvf_cache_holds(&c->file->cache, c->at, layer);
-    kvk_ranges stored, both;
+    kvk_ranges stored;
     TRY(kvk_held(c->session, layer->number, &stored));
-    TRY(intersect(&stored, &in_file, &both));
     int64_t step = (int64_t)(c->room / kvf_layer_bytes(layer));
-    for (kvk_range run = {0}; ranges_next_run(&both, step, &run);)
+    for (kvk_range run = {0}; ranges_next_common_run(&stored, &in_file, step, &run);)
         TRY(compare_rows(c, layer, first_index, run));
     return KVK_OK;
 }
@@ -226,9 +186,7 @@ static kvk_status compare_data(const comparison *c)
     const kvk_session *session = c->session;
     if (session->has_ids)
         TRY(compare_integers(c, KVK_PART_IDS, 1));
-    TRY(compare_spans(c));
-    if (session->has_ids)
-        TRY(compare_digests(c));
+    TRY(compare_histories(c));
     if (session->layout.coords > 0)
         TRY(compare_integers(c, KVK_PART_COORDS, session->layout.coords));
     TRY(compare_layers(c));
@@ -249,7 +207,6 @@ kvk_status kvf_check_extends(kvk_file *file, const kvk_session *session, progres
         return KVK_OK;
     TRY(check_reach(&file->cache, session));
     comparison c = {file, session, meter, .room = kvf_buffer_bytes(&session->layout)};
-    TRY(intersect(&session->history.kept, &file->cache.history.kept, &c.common));
     if (!(c.stored = malloc(2 * c.room)))
         return FAIL_MEMORY();
     c.in_file = c.stored + c.room;

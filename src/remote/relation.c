@@ -1,9 +1,9 @@
 /* Whether the shorter of two sessions is a prefix of the longer, once their pieces are compared. */
 #include "remote/sync.h"
 
-#include <stdio.h>
+#include "base/tokens.h"
 
-#define NOWHERE INT64_MAX
+#include <stdio.h>
 
 typedef struct findings {
     int64_t tokens_differ, rows_differ; /* from about there on */
@@ -28,57 +28,41 @@ static void find_in_piece(const kvr_piece *piece, findings *found)
         found->tokens_differ = min64(found->tokens_differ, piece->range.begin);
 }
 
-/* The next span that a session which has kept `kept` must have too, or NULL. */
-static const kvk_span *next_within(const kvk_ranges *kept, const kvk_span *spans, size_t count,
-                                   size_t *at)
-{
-    while (*at < count)
-        if (ranges_count_within(kept, spans[(*at)++].positions) > 0)
-            return &spans[*at - 1];
-    return NULL;
-}
-
 static int64_t where_spans_differ(const kvr_sync *job, const kvr_relation *relation)
 {
     const kvr_local *local = &job->local;
-    for (size_t i = 0, j = 0;;) {
-        const kvk_span *ours = next_within(&job->remote.manifest.head.history.kept, local->spans,
-                                           local->span_count, &i);
-        const kvk_span *theirs =
-            next_within(&local->session->history.kept, relation->spans, relation->span_count, &j);
-        if (!ours || !theirs || memcmp(ours, theirs, sizeof *ours) != 0)
-            return min64(ours ? ours->positions.begin : NOWHERE,
-                         theirs ? theirs->positions.begin : NOWHERE);
-    }
+    return spans_first_difference(
+        (span_list){local->spans, local->span_count, &job->remote.manifest.head.history.kept},
+        (span_list){relation->spans, relation->span_count, &local->session->history.kept});
 }
 
-static kvk_status extend_local(kvr_sync *job, int64_t end, int32_t *ids, kvk_history *history)
+static kvk_status local_ids(void *context, kvk_range positions, int32_t *ids)
 {
-    const kvr_local *local = &job->local;
-    const kvr_stream *stream = &local->manifest.streams[KVR_IDS];
-    while (history->digest_end < end) {
-        kvk_range run = {history->digest_end, min64(history->digest_end + stream->chunk, end)};
-        TRY(kvr_local_column(local, stream->columns, run, ids));
-        kvk_history_extend(history, ids, (size_t)range_size(run), local->spans, local->span_count);
+    const kvr_local *local = context;
+    return kvr_local_column(local, local->manifest.streams[KVR_IDS].columns, positions, ids);
+}
+
+typedef struct id_download {
+    kvr_sync *job;
+    kvk_range held; /* the latest piece */
+    int32_t *ids;
+} id_download;
+
+static kvk_status remote_ids(void *context, kvk_range positions, int32_t *ids)
+{
+    id_download *latest = context;
+    const kvr_stream *stream = &latest->job->remote.manifest.streams[KVR_IDS];
+    for (int64_t position = positions.begin; position < positions.end; position++) {
+        if (position >= latest->held.end) {
+            const kvr_piece *piece = &stream->pieces[kvr_piece_after(stream, position)];
+            TRY(kvr_download(latest->job, &latest->job->call, piece, (uint8_t *)latest->ids));
+            latest->held = piece->range;
+        }
+        *ids++ = latest->ids[position - latest->held.begin];
     }
     return KVK_OK;
 }
 
-static kvk_status extend_remote(kvr_sync *job, const kvr_relation *relation, int64_t end,
-                                int32_t *ids, kvk_history *history)
-{
-    const kvr_stream *stream = &job->remote.manifest.streams[KVR_IDS];
-    for (size_t i = kvr_piece_after(stream, history->digest_end); history->digest_end < end; i++) {
-        const kvr_piece *piece = &stream->pieces[i];
-        TRY(kvr_download(job, &job->call, piece, (uint8_t *)ids));
-        kvk_history_extend(history, ids + (history->digest_end - piece->range.begin),
-                           (size_t)(min64(piece->range.end, end) - history->digest_end),
-                           relation->spans, relation->span_count);
-    }
-    return KVK_OK;
-}
-
-/* The side that has dropped fewer ids may still have the rest of those that the other dropped. */
 static kvk_status compare_digests(kvr_sync *job, const kvr_relation *relation, findings *found,
                                   bool *proven)
 {
@@ -91,12 +75,13 @@ static kvk_status compare_digests(kvr_sync *job, const kvr_relation *relation, f
         !kvr_holds_all(&behind->streams[KVR_IDS],
                        (kvk_range){history.digest_end, ahead->digest_end}))
         return KVK_OK;
-    int32_t *ids = NULL;
-    ALLOC(&theirs->memory, ids, (size_t)behind->streams[KVR_IDS].chunk);
-    TRY(local_behind ? extend_local(job, ahead->digest_end, ids, &history)
-                     : extend_remote(job, relation, ahead->digest_end, ids, &history));
-    *proven =
-        ahead->digest_end == 0 || memcmp(history.digest, ahead->digest, KVK_DIGEST_BYTES) == 0;
+    id_download download = {.job = job};
+    ALLOC(&theirs->memory, download.ids, (size_t)behind->streams[KVR_IDS].chunk);
+    const token_side local = {history, job->local.spans, job->local.span_count, local_ids,
+                              &job->local};
+    const token_side remote = {history, relation->spans, relation->span_count, remote_ids,
+                               &download};
+    TRY(histories_agree(local_behind ? &local : &remote, ahead, proven));
     if (!*proven)
         found->tokens_differ = 0;
     return KVK_OK;
@@ -104,7 +89,7 @@ static kvk_status compare_digests(kvr_sync *job, const kvr_relation *relation, f
 
 static kvk_status unrelated(kvr_relation *relation, const char *why, int64_t position)
 {
-    if (position == NOWHERE)
+    if (position == NO_DIFFERENCE)
         (void)snprintf(relation->why, sizeof relation->why, "%s", why);
     else
         (void)snprintf(relation->why, sizeof relation->why, "%s at or after position %" PRId64, why,
@@ -117,18 +102,19 @@ static kvk_status unrelated(kvr_relation *relation, const char *why, int64_t pos
 static kvk_status judge(const kvk_session *shorter, const kvk_session *longer, findings found,
                         bool ids_proven, kvr_relation *relation)
 {
-    if (found.tokens_differ != NOWHERE)
+    if (found.tokens_differ != NO_DIFFERENCE)
         return unrelated(relation, "their tokens differ", found.tokens_differ);
     bool ids_suffice = ids_proven && longer->model.name[0] && shorter->position < longer->position;
-    if (found.rows_differ != NOWHERE && !ids_suffice)
+    if (found.rows_differ != NO_DIFFERENCE && !ids_suffice)
         return unrelated(relation, "their rows differ", found.rows_differ);
     if (found.state_differs && !ids_suffice)
-        return unrelated(relation, "their states differ", NOWHERE);
+        return unrelated(relation, "their states differ", NO_DIFFERENCE);
     if (found.unreadable)
-        return unrelated(relation, "the remote's objects are too damaged to compare", NOWHERE);
+        return unrelated(relation, "the remote's objects are too damaged to compare",
+                         NO_DIFFERENCE);
     if (!ids_proven &&
         !(found.agrees && keeps_token_before(&longer->history.kept, shorter->position)))
-        return unrelated(relation, "they hold too little in common to compare", NOWHERE);
+        return unrelated(relation, "they hold too little in common to compare", NO_DIFFERENCE);
     relation->related = true;
     return KVK_OK;
 }
@@ -150,14 +136,15 @@ kvk_status kvr_relate(kvr_sync *job, kvr_relation *relation)
     const kvr_manifest *theirs = &job->remote.manifest;
     const kvk_session *ours = job->local.session;
     if (!job->same_shape)
-        return unrelated(relation, "their models, layouts or scopes differ", NOWHERE);
+        return unrelated(relation, "their models, layouts or scopes differ", NO_DIFFERENCE);
     relation->related = ours->position == 0 || theirs->head.position == 0;
     if (relation->related)
         return KVK_OK;
     if (ours->has_ids != theirs->head.has_ids)
-        return unrelated(relation, "only one of them has token ids", NOWHERE);
+        return unrelated(relation, "only one of them has token ids", NO_DIFFERENCE);
 
-    findings found = {.tokens_differ = where_spans_differ(job, relation), .rows_differ = NOWHERE};
+    findings found = {.tokens_differ = where_spans_differ(job, relation),
+                      .rows_differ = NO_DIFFERENCE};
     for (size_t i = KVR_IDS; i < theirs->stream_count; i++)
         for (size_t j = 0; theirs->streams[i].local && j < theirs->streams[i].piece_count; j++)
             find_in_piece(&theirs->streams[i].pieces[j], &found);

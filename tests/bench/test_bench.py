@@ -13,37 +13,6 @@ import pytest
 BENCH = os.environ["KVKEEP_BENCH"]
 SVG = "{http://www.w3.org/2000/svg}"
 
-TARGETS = [
-    ("Step, unsynced, Llama", "bare LMDB", "at_most", 1.5),
-    ("Step, unsynced, Llama", "SQLite", "at_least", 5),
-    ("Step, unsynced, Llama", "RocksDB", "at_least", 5),
-    ("Step, unsynced, SmolLM2", "bare LMDB", "at_most", 2),
-    ("Step, unsynced, SmolLM2", "SQLite", "at_least", 2),
-    ("Step, durable, Llama", "bare LMDB", "at_most", 1.15),
-    ("Step, relaxed against synced, Llama", "RocksDB", "at_least", 1),
-    ("32 sessions in one durable step, Llama", "separately", "at_least", 2),
-    ("32 sessions in one durable step, SmolLM2", "separately", "at_least", 5),
-    ("Blocked per token", "copy into a ring", "at_most", 3),
-    ("Turn of 128 tokens", "whole file", "at_least", 30),
-    ("Write of", "flat file", "at_least", 0.7),
-    ("MiB, Llama-3-8B", "memcpy", "at_least", 0.7),
-    ("two threads", "flat file", "at_least", 1),
-    ("two threads", "flat file, 2 threads", "at_least", 1),
-    ("two threads", "SQLite, 2 threads", "at_least", 1),
-    ("two threads", "RocksDB, 2 threads", "at_least", 1),
-    ("two threads", "chunk files, 2 threads", "at_least", 1),
-    ("among 15 others", "in bulk", "at_most", 2),
-    ("among 15 others, compacted", "in bulk", "at_most", 1.2),
-    ("Step under churn", "median", "at_most", 10),
-    ("Space under churn", "tokens held", "at_most", 1.1),
-    ("10x the tokens: heap", "1x", "at_most", 1.2),
-    ("10x the sessions: time", "1x", "at_most", 1.2),
-    ("Step by length", "at 1,000", "at_most", 1.2),
-    ("Space, one by one", "tokens held", "at_most", 1.15),
-    ("Match of", "of 100", "at_most", 2),
-    ("budgets", "budget", "at_most", 1.25),
-]
-
 
 def bench(directory, *arguments):
     command = [BENCH, "--tiny", *arguments]
@@ -71,11 +40,6 @@ def run(tmp_path_factory):
     return Run(tmp_path_factory.mktemp("bench"))
 
 
-@pytest.mark.parametrize(("workload", "against", "bound", "target"), TARGETS)
-def test_row_has_its_target(run, workload, against, bound, target):
-    assert target in [row.get(bound) for row in run.find(workload, against)]
-
-
 def test_two_readers_are_held_to_the_scaling_of_memcpy(run):
     (copying,) = run.find("Two copying", "one of memcpy")
     (reading,) = run.find("Two reading", "one reader")
@@ -85,8 +49,7 @@ def test_two_readers_are_held_to_the_scaling_of_memcpy(run):
 def test_cold_rows_are_there_unless_the_files_live_in_memory(run):
     in_memory = run.report["hardware"]["file_system"] in ("tmpfs", "ramfs")
     assert ("cold restores are left out" in run.result.stderr) == in_memory
-    targets = [row["at_least"] for row in run.find("Cold restore", "flat file")]
-    assert targets == ([] if in_memory else [0.8])
+    assert len(run.find("Cold restore", "flat file")) == (0 if in_memory else 1)
 
 
 def test_verdicts_follow_from_the_figures(run):

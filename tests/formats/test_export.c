@@ -121,28 +121,14 @@ static bool mount_small_disk(void)
            mount("none", "out", "tmpfs", 0, "size=512k") == 0;
 }
 
-static bool stop_growth(void *context, uint64_t done, uint64_t total)
-{
-    (void)context, (void)done, (void)total;
-    limit_file_size(100000);
-    return true;
-}
-
-/* Where namespaces are not allowed, a limit that comes too late for the library
- * to see makes the kernel refuse the same writes. */
 START_TEST(full_disk_leaves_the_old_file)
 {
-    bool mounted = mount_small_disk();
-    kvk_export_options options = kvk_export_options_init();
-    options.progress.report = mounted ? NULL : stop_growth;
-    ck_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    assert_that(mount_small_disk(), "cannot mount a disk; this test needs user namespaces");
     write_old_file();
-    kvk_status status = export_with("chat", "out/file", &options);
-    limit_file_size(RLIM_INFINITY);
-    assert_fails(status, KVK_NO_SPACE, "out/file", mounted ? "No space left" : "File too large",
+    assert_fails(export_to("chat", "out/file"), KVK_NO_SPACE, "out/file", "No space left",
                  "free some space");
     assert_only_the_old_file();
-    assert_that(!mounted || umount("out") == 0, "cannot unmount the disk");
+    assert_that(umount("out") == 0, "cannot unmount the disk");
 }
 END_TEST
 

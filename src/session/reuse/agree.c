@@ -1,6 +1,7 @@
 #include "session/reuse/agree.h"
 
 #include "base/ranges.h"
+#include "base/tokens.h"
 #include "storage/blocks/rows.h"
 #include "storage/index/spans.h"
 
@@ -18,22 +19,6 @@ static kvk_status ids_agree(txn *in, const stored_session *session, const kvk_pr
                 range->end = position;
     }
     return KVK_OK;
-}
-
-/* All of the spans are read, since only their sum shows that none is missing. */
-static void spans_agree(const kvk_span *stored, size_t count, const kvk_prompt *prompt,
-                        kvk_range *range)
-{
-    size_t i = spans_before(stored, count, range->begin);
-    size_t j = spans_before(prompt->spans, prompt->span_count, range->begin);
-    for (; i < count && j < prompt->span_count; i++, j++)
-        if (memcmp(&stored[i], &prompt->spans[j], sizeof *stored) != 0)
-            break;
-    if (i < count)
-        range->end = min64(range->end, stored[i].positions.begin);
-    if (j < prompt->span_count)
-        range->end = min64(range->end, prompt->spans[j].positions.begin);
-    range->end = max64(range->end, range->begin);
 }
 
 static bool digest_agrees(const stored_session *session, const kvk_prompt *prompt, int64_t end)
@@ -54,13 +39,18 @@ static kvk_status agree_with(txn *in, const stored_session *session, const kvk_p
     *position = 0;
     if (!session->extent.has_ids || kept->count == 0)
         return KVK_OK;
+    /* All of the spans are read, since only their sum shows that none is missing. */
     TRY(spans_load(in, session, memory, &spans));
     kvk_range range = {0, kept->at[0].begin == 0 ? min64(kept->at[0].end, limit) : 0};
     int64_t last = kept->at[kept->count - 1].begin;
     if (last > 0 && limit > range.end && digest_agrees(session, prompt, last))
         range = (kvk_range){min64(last, limit), limit};
     if (range_size(range) > 0) {
-        spans_agree(spans, session->header.spans.count, prompt, &range);
+        const kvk_ranges within = {1, {range}};
+        int64_t differ =
+            spans_first_difference((span_list){spans, session->header.spans.count, &within},
+                                   (span_list){prompt->spans, prompt->span_count, &within});
+        range.end = max64(min64(range.end, differ), range.begin);
         TRY(ids_agree(in, session, prompt, &range));
     }
     *position = range.end;

@@ -1,9 +1,9 @@
 #include "kvkeep/inspect/diff.h"
-#include "kvkeep/inspect/figures.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/inspect/figures.h"
+#include "kvkeep/progress.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -48,7 +48,7 @@ static int64_t first_unreached(const comparison *work)
 static int64_t count_common(const kvk_ranges *a, const kvk_ranges *b, kvk_range range)
 {
     int64_t count = 0;
-    for (kvk_range piece = {0}; scan_next_common(a, b, range, &piece);)
+    for (kvk_range piece = {0}; ranges_next_common(a, b, range, &piece);)
         count += piece.end - piece.begin;
     return count;
 }

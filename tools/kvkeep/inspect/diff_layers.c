@@ -154,7 +154,7 @@ static kvk_status compare_rows(layer_pair *pair)
     find_partners(pair, false, partners);
     for (size_t side = 0; side < 2; side++)
         TRY(kvk_held(pair->work->sessions[side], a->number, &held[side]));
-    for (kvk_range batch = {0}; scan_next_common(held, held + 1, pair->work->range, &batch);) {
+    for (kvk_range batch = {0}; ranges_next_common(held, held + 1, pair->work->range, &batch);) {
         batch = scan_batch(a, scan_batch(b, batch));
         TRY(scan_rows(&pair->readers[0], a, batch));
         TRY(scan_rows(&pair->readers[1], b, batch));

@@ -1,5 +1,7 @@
 #include "kvkeep/inspect/diff.h"
 
+#include "base/tokens.h"
+
 typedef kvk_status (*token_reader)(const kvk_session *session, const kvk_range *range,
                                    int32_t *numbers);
 
@@ -15,8 +17,8 @@ static void lower(int64_t *first, int64_t position)
 
 static bool next_kept(const comparison *work, kvk_range range, kvk_range *piece)
 {
-    return scan_next_common(&work->sessions[0]->history.kept, &work->sessions[1]->history.kept,
-                            range, piece);
+    return ranges_next_common(&work->sessions[0]->history.kept, &work->sessions[1]->history.kept,
+                              range, piece);
 }
 
 /* Ids or coordinates, of which each token has `width`. */
@@ -38,22 +40,16 @@ static kvk_status compare_numbers(const comparison *work, token_reader read, int
     return KVK_OK;
 }
 
-/* Looks for a span of one side that the other lacks. */
-static kvk_status compare_spans(const comparison *work, size_t side, int64_t *first)
+static kvk_status compare_spans(const comparison *work, int64_t *first)
 {
-    const kvk_span *own = NULL, *other = NULL;
-    size_t count = 0, other_count = 0, next = 0;
-    TRY(kvk_read_spans(work->sessions[side], &own, &count));
-    TRY(kvk_read_spans(work->sessions[1 - side], &other, &other_count));
-    for (size_t i = 0; i < count; i++) {
-        kvk_range at = own[i].positions, common = {0};
-        while (next < other_count && other[next].positions.begin < at.begin)
-            next++;
-        if (next < other_count && memcmp(&own[i], &other[next], sizeof *own) == 0)
-            continue;
-        common.end = at.begin;
-        if (next_kept(work, work->range, &common) && common.begin < at.end)
-            lower(first, common.begin);
+    kvk_ranges common = {1, {{0, 0}}};
+    span_list a = {.within = &common}, b = a;
+    TRY(kvk_read_spans(work->sessions[0], &a.at, &a.count));
+    TRY(kvk_read_spans(work->sessions[1], &b.at, &b.count));
+    while (next_kept(work, work->range, common.at)) {
+        int64_t differ = spans_first_difference(a, b);
+        if (differ != NO_DIFFERENCE)
+            lower(first, max64(differ, common.at[0].begin));
     }
     return KVK_OK;
 }
@@ -80,8 +76,7 @@ kvk_status diff_tokens(const comparison *work, int64_t *first)
     }
     if (a->layout.coords > 0 && a->layout.coords == b->layout.coords)
         TRY(compare_numbers(work, kvk_read_coords, a->layout.coords, first));
-    TRY(compare_spans(work, 0, first));
-    return compare_spans(work, 1, first);
+    return compare_spans(work, first);
 }
 
 kvk_status diff_tokens_at(const comparison *work, int64_t position, int64_t first, json_t *result)

@@ -89,23 +89,6 @@ size_t scan_decode(kvk_dtype dtype, const uint8_t *elements, size_t first, size_
     return step;
 }
 
-static kvk_range overlap(kvk_range a, kvk_range b)
-{
-    return (kvk_range){a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
-}
-
-bool scan_next_common(const kvk_ranges *a, const kvk_ranges *b, kvk_range range, kvk_range *piece)
-{
-    kvk_range left = overlap(range, (kvk_range){piece->end, INT64_MAX});
-    for (size_t i = 0; i < a->count; i++)
-        for (size_t j = 0; j < b->count; j++) {
-            *piece = overlap(overlap(a->at[i], b->at[j]), left);
-            if (piece->begin < piece->end)
-                return true;
-        }
-    return false;
-}
-
 int scan_scale(double largest)
 {
     if (largest < 0x1p-300)

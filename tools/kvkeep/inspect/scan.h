@@ -2,6 +2,7 @@
 #ifndef TOOL_INSPECT_SCAN_H
 #define TOOL_INSPECT_SCAN_H
 
+#include "base/ranges.h"
 #include "common/command.h"
 
 enum {
@@ -31,10 +32,6 @@ uint64_t scan_state_elements(const kvk_state_tensor *tensor);
  * ones come as their bytes. */
 size_t scan_decode(kvk_dtype dtype, const uint8_t *elements, size_t first, size_t count,
                    double *numbers);
-
-/* The positions of both sets that lie in `range`, one piece with each call. Start from a
- * zeroed *piece. */
-bool scan_next_common(const kvk_ranges *a, const kvk_ranges *b, kvk_range range, kvk_range *piece);
 
 /* The power of two to divide numbers of up to this size by, so that sums of their squares neither
  * overflow nor vanish. It is 0 for all but extreme ones. */

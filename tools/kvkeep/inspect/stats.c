@@ -1,7 +1,7 @@
 #include "kvkeep/inspect/stats.h"
 
-#include "kvkeep/inspect/figures.h"
 #include "common/memory.h"
+#include "kvkeep/inspect/figures.h"
 #include "kvkeep/inspect/scan.h"
 #include "kvkeep/inspect/spot.h"
 #include "kvkeep/inspect/stats_summary.h"
@@ -122,7 +122,7 @@ static kvk_status visit_rows(survey *work, const kvk_layer *layer, head_stats *h
 {
     kvk_ranges held;
     TRY(kvk_held(work->reader.session, layer->number, &held));
-    for (kvk_range batch = {0}; scan_next_common(&held, &held, work->request->range, &batch);) {
+    for (kvk_range batch = {0}; ranges_next_common(&held, &held, work->request->range, &batch);) {
         batch = scan_batch(layer, batch);
         TRY(scan_rows(&work->reader, layer, batch));
         head_stats *next = heads;
