@@ -17,7 +17,7 @@ function(kvkeep_add_pytest suite)
 endfunction()
 
 function(kvkeep_add_llama_pytest suite)
-  kvkeep_add_pytest(${suite})
+  kvkeep_add_pytest(${suite} ${ARGN})
   kvkeep_use_models(pytest.${suite})
   set_property(TEST pytest.${suite} APPEND PROPERTY ENVIRONMENT
     KVKEEP_CHAT=$<TARGET_FILE:kvkeep_chat>
@@ -56,7 +56,13 @@ endif()
 # These spend their time in llama.cpp, which no sanitizer sees into.
 if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_add_llama_pytest(chat)
-  kvkeep_add_llama_pytest(slots)
+  if(KVKEEP_OTHER_LLAMA)
+    kvkeep_add_llama_pytest(slots)
+    set_property(TEST pytest.slots APPEND PROPERTY ENVIRONMENT
+      OTHER_LLAMA_BIN=${KVKEEP_OTHER_LLAMA}/bin)
+  else()
+    kvkeep_add_llama_pytest(slots --ignore=tests/slots/test_between_builds.py)
+  endif()
 endif()
 
 # It spends its time in the peers, and measures the heap through glibc's allocator.

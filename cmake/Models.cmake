@@ -2,6 +2,8 @@
 
 set(KVKEEP_REAL_MODEL ${PROJECT_SOURCE_DIR}/.deps/models/smollm2-135m-instruct.gguf CACHE FILEPATH
   "SmolLM2-135M-Instruct as a GGUF file; tools/setup.sh model makes the default one")
+set(KVKEEP_OTHER_LLAMA "" CACHE PATH
+  "The prefix of a llama.cpp with another version of slots, for the tests that move one between builds")
 set(tiny_models ${PROJECT_BINARY_DIR}/models)
 
 if(with_llama)

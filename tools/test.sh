@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test.
-# Usage: tools/test.sh [PRESET...]    release, asan and tsan by default; also debug
+# Usage: tools/test.sh [PRESET...]    release, llama-newest, asan and tsan by default; also debug
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-(($#)) || set -- release asan tsan
 bash tools/setup.sh test
+if (($# == 0)); then
+    set -- release asan tsan
+    [[ ! -d .deps/llama ]] || set -- release llama-newest asan tsan
+fi
 jobs=$(getconf _NPROCESSORS_ONLN)
 
 # CI runs everything, and fails if it cannot.

@@ -4,11 +4,13 @@ import pytest
 
 from programs import (
     FIVE,
+    VERSION,
     export_slot,
     is_same_slot,
     kvkeep,
     model_path,
     refused,
+    saved_turns,
     serve,
     tokens,
     write_prompt_cache,
@@ -24,15 +26,11 @@ SERVERS = [
     ("gemma3", ["--parallel", 3]),
     ("jamba", ["--parallel", 3]),
 ]
-
-
-def saved_turns(server, lengths, slot=0):
-    """The slot's file after each turn, and the conversation so far."""
-    said = []
-    for seed, length in enumerate(lengths):
-        said = said + tokens(length, seed)
-        said += server.complete(said, slot=slot)[0]
-        yield server.save("saved.bin", slot), said
+if VERSION >= 4:
+    SERVERS += [
+        ("llama", ["--flash-attn", "on", "--cache-type-k", "f8_e4m3", "--cache-type-v", "f8_e4m3"]),
+        ("llama", ["--model-draft", model_path("llama-other"), "--spec-type", "draft-simple"]),
+    ]
 
 
 @pytest.mark.parametrize(("model", "flags"), SERVERS)
@@ -40,7 +38,7 @@ def test_each_save_extends_the_session_and_comes_back_exactly(model, flags, stor
     sessions = {"bare": [], "named": ["--gguf", model_path(model)]}
     births = set()
     with serve(model, tmp_path, *flags) as server:
-        for saved, said in saved_turns(server, [5, 80, 40], slot=1):
+        for saved, said in saved_turns(server, [20, 80, 40], slot=1):
             for session, gguf in sessions.items():
                 assert kvkeep("import", store, session, saved, *gguf)["position"] == len(said) - 1
                 exported = export_slot(store, session, tmp_path / "out.bin")
@@ -64,7 +62,13 @@ def test_new_server_takes_an_exported_slot_for_cached(model, store, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "cached"),
-    [("llama", 30), ("gemma3", 30), ("deepseek2", 30), ("mamba", 0), ("jamba", 0)],
+    [
+        ("llama", 30),
+        ("gemma3", 30 if VERSION == 2 else 0),  # later servers save only the window
+        ("deepseek2", 30),
+        ("mamba", 0),
+        ("jamba", 0),
+    ],
 )
 def test_server_reuses_part_of_a_slot_unless_it_is_recurrent(model, cached, store, tmp_path):
     with serve(model, tmp_path) as server:
@@ -85,7 +89,8 @@ def test_window_that_has_wrapped_is_put_in_order(lengths, flash, store, tmp_path
             saved, said = turn
             kvkeep("import", store, "chat", saved, "--gguf", model_path("gemma3"))
         expected, _ = server.complete(said + tokens(3))
-    assert export_slot(store, "chat", tmp_path / "out.bin") != saved.read_bytes()
+    exported = export_slot(store, "chat", tmp_path / "out.bin")
+    assert VERSION > 2 or exported != saved.read_bytes()
     kvkeep("import", store, "chat", tmp_path / "out.bin", "--gguf", model_path("gemma3"))
     with serve("gemma3", tmp_path, *flags) as server:
         server.restore(tmp_path / "out.bin")
@@ -167,6 +172,9 @@ def test_other_weights_are_another_model(store, tmp_path):
     [
         ["--streams", 2],
         ["--flash-attn", "on"],
+        ["--slot-version", 4],
+        ["--format", "llama-slot", "--slot-version", 1],
+        ["--format", "llama-slot", "--slot-version", 2**32 + 2],
         ["--format", "llama-slot", "--flash-attn", "auto"],
         ["--format", "llama-slot", "--streams", 2**32 + 1],
     ],

@@ -1,17 +1,20 @@
 """Conversations that move between llama-server and kvkeep-chat."""
 
-import struct
-
 import pytest
 
-from programs import FIVE, chat, export_slot, kvkeep, model_path, serve, tokens
+from programs import (
+    FIVE,
+    chat,
+    export_slot,
+    kvkeep,
+    model_path,
+    reuses_window,
+    serve,
+    tokens,
+    tokens_in,
+)
 
 QUESTION = "What is the tallest mountain of them all, and who climbed it first?"
-
-
-def tokens_in(slot):
-    (count,) = struct.unpack_from("I", slot, 8)
-    return [token for token in struct.unpack_from(f"{count}i", slot, 12) if token >= 0]
 
 
 @pytest.mark.parametrize("model", FIVE)
@@ -34,8 +37,9 @@ def test_server_goes_on_from_a_chat(model, store, tmp_path):
     with serve(model, tmp_path) as server:
         expected, _ = server.complete(said + tokens(3))
     with serve(model, tmp_path) as server:
-        guarded = server.restore(tmp_path / "out.bin") == len(said) + 1
-        assert server.complete(said + tokens(3)) == (expected, 0 if guarded else len(said))
+        reused = len(said) if reuses_window(store) else 0
+        assert server.restore(tmp_path / "out.bin") == len(said) + (reused == 0)
+        assert server.complete(said + tokens(3)) == (expected, reused)
 
 
 def test_server_cannot_go_back_past_the_window_of_a_chat(store, tmp_path):
