@@ -24,10 +24,12 @@ lint() {
     "${@:2}" || failed+=("$1")
 }
 
+# The newest llama.cpp, because some code is compiled only for that.
 tidy() {
-    cmake --preset debug -DKVKEEP_LLAMA="$llama" --log-level=WARNING >/dev/null || return
+    cmake --preset debug -B build/lint -DKVKEEP_LLAMA="$llama" \
+        -Dllama_ROOT="$PWD/.deps/llama-1.0.0" --log-level=WARNING >/dev/null || return
     printf '%s\0' "${c_sources[@]}" | grep -zvE "$untidied" |
-        xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/debug 2>&1 |
+        xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
