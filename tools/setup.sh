@@ -5,7 +5,8 @@
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   llama-newest   llama.cpp 1.0.0, built from source for the tests, in .deps/llama-1.0.0
 #   model   a small chat model from Hugging Face, in .deps/models
-#   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch
+#   torch   conda-forge's CPU build of PyTorch, with transformers, in .deps/torch;
+#           and the newest transformers, in .deps/transformers
 #   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
 #   bench-remote   that, and what else the benchmark of a pull uses
 set -euo pipefail
@@ -160,9 +161,17 @@ install_seaweedfs() {
 
 # PyPI's PyTorch for Linux is the CUDA build, which is several times the size.
 install_torch() {
-    cmp -s tools/requirements-torch.txt .deps/torch/installed && return 0
-    from_conda torch PyTorch --file tools/requirements-torch.txt
-    cp tools/requirements-torch.txt .deps/torch/installed
+    if ! cmp -s tools/requirements-torch.txt .deps/torch/installed; then
+        rm -rf .deps/transformers # it was installed for the old environment's Python
+        from_conda torch PyTorch --file tools/requirements-torch.txt
+        cp tools/requirements-torch.txt .deps/torch/installed
+    fi
+    cmp -s tools/requirements-transformers.txt .deps/transformers/installed && return 0
+    echo "setup: installing the newest transformers into .deps/transformers"
+    rm -rf .deps/transformers
+    .deps/torch/bin/python -m pip install --quiet --no-deps --target .deps/transformers \
+        -r tools/requirements-transformers.txt
+    cp tools/requirements-transformers.txt .deps/transformers/installed
 }
 
 install_mlx() {
