@@ -386,6 +386,10 @@ START_TEST(resumes_or_is_refused)
     if (layers[0] == '!') {
         assert_fails(kvk_llama_open(store, writer->context, &writer->options, &writer->adapter),
                      KVK_UNSUPPORTED, layers + 1);
+        if (writer->memory) {
+            run_alone(writer, ids, "saved.bin");
+            assert_fails(import_slot(), KVK_UNSUPPORTED, layers + 1);
+        }
         return;
     }
     engine *plain = load();
