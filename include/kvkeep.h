@@ -433,7 +433,9 @@ enum {
     KVK_UNPIN = 32,
     /* New tokens continue a session: KVK_CONFLICT if it is missing, unless this process deleted or
      * renamed it, or the update expects or replaces. */
-    KVK_CONTINUE = 64
+    KVK_CONTINUE = 64,
+    KVK_OWN_ROWS =
+        128 /* kvk_save() stores all the given rows, and takes no others in their place */
 };
 
 /* One change to one session: rewind, add tokens, evict, set state and
@@ -953,7 +955,7 @@ KVK_API kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt,
 /* Stores a prompt's tokens from base->position on, atomically, and moves *base to
  * the result. `update` has their number and rows, and anything else that
  * kvk_append() takes, except what the prompt says (name, model, layout, scope, ids
- * and spans), a rewind, a history or a source of ids or state. Tokens that the store
+ * and spans), a rewind, a history or a source of ids. Tokens that the store
  * has gained meanwhile are checked and shared, not stored again. Damaged ones are stored anew,
  * and the sessions that have them are no longer offered to others; if unnamed and not pinned,
  * they are deleted.

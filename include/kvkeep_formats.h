@@ -87,14 +87,29 @@ KVK_API void kvk_file_close(kvk_file *file);
  * (KVK_PROBE_NOTE) that a file without one continues. It loses the probe, so that an engine checks
  * it before use.
  *
+ * A new session of a named model shares the blocks of any other that begins with the same bytes.
+ *
  * With `replace`, the session ends as the file has it, whatever it held and even
  * if it was damaged. Where extending it gives that, only what is new is stored.
  *
  * `options` and `change` may be NULL. Errors: KVK_WRONG_MODEL (or scope),
  * KVK_WRONG_LAYOUT, KVK_CONFLICT (any other difference, or another writer came
- * first), and those of kvk_append(). */
+ * first), KVK_INVALID (the file does not match its checksums), and those of kvk_append(). */
 KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                               const kvk_import_options *options, kvk_change *change);
+
+/* What a file holds, as a prompt with no session: its model, layout, scope, ids and spans. It
+ * belongs to the file. `store` is where a digest of the weights is remembered. Errors:
+ * KVK_UNSUPPORTED (it has no ids, or has evicted tokens), KVK_LIMIT (KVK_MAX_SLOT_TOKENS). */
+KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store,
+                                     const kvk_prompt **prompt);
+
+/* kvk_save(), with the file's rows, state and metadata. Unlike an import, it may have no name, may
+ * diverge from its session, and takes stored rows for the same tokens in place of the file's.
+ * `prompt` is a copy of the file's own, with your session, scope or model. `also` may be NULL. Its
+ * flags, expectations, checkpoint_label, max_checkpoints, progress and drops apply. */
+KVK_API kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
+                                 const kvk_update *also, kvk_change *change);
 
 typedef enum kvk_flash_attention {
     KVK_FLASH_AS_SAVED = 0, /* as in the file that was last imported; otherwise on */
@@ -154,6 +169,11 @@ static inline kvk_export_options kvk_export_options_init(void)
  * KVK_NOT_HELD (what was chosen), and KVK_INVALID (it makes no one array). */
 KVK_API kvk_status kvk_export(const kvk_session *session, const char *path,
                               const kvk_export_options *options);
+
+/* The same into an open, empty file, such as one in memory. It is neither atomic nor synced, and
+ * `mode` is not used. */
+KVK_API kvk_status kvk_export_to(const kvk_session *session, int fd,
+                                 const kvk_export_options *options);
 
 /* Writes other bytes, such as a report, as kvk_export() writes its file: whole or not at all, with
  * `mode` whatever the umask, and never over a device or a store's own file.

@@ -5,6 +5,7 @@
 #include "formats/npy/npy.h"
 #include "formats/slot/slot.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 kvk_status kvf_export_bytes(kvf_export *job, uint64_t offset, const void *data, size_t size)
@@ -106,15 +107,6 @@ static kvk_status write_format(kvf_export *job, const kvk_export_options *option
     }
 }
 
-static kvk_status write_file(kvf_export *job, const char *path, const kvk_export_options *options)
-{
-    TRY(kvf_output_open(&job->output, path, options->mode));
-    if (!(job->buffer = malloc(job->room)))
-        return FAIL_MEMORY();
-    TRY(write_format(job, options));
-    return kvf_output_commit(&job->output);
-}
-
 static kvk_status check_options(const kvk_export_options *options)
 {
     if ((unsigned)options->format > KVK_FORMAT_NPY)
@@ -143,24 +135,47 @@ static kvk_status check_options(const kvk_export_options *options)
     return KVK_OK;
 }
 
+/* To `path`, or if that is NULL, to `fd`. */
+static kvk_status export(const kvk_session *session, const char *path, int fd,
+                         const kvk_export_options *given)
+{
+    kvk_export_options options = kvk_export_options_init();
+    TRY(options_take(&options, given, "kvk_export_options"));
+    TRY(check_options(&options));
+    kvf_export job = {.session = session,
+                      .meter = {.progress = options.progress},
+                      .room = kvf_buffer_bytes(&session->layout)};
+    kvf_output_wrap(&job.output, fd);
+    kvk_status status = path ? kvf_output_open(&job.output, path, options.mode) : KVK_OK;
+    if (status == KVK_OK)
+        status = (job.buffer = malloc(job.room)) ? write_format(&job, &options) : FAIL_MEMORY();
+    if (status == KVK_OK && path)
+        status = kvf_output_commit(&job.output);
+    if (path)
+        kvf_output_close(&job.output);
+    kvf_checksums_free(&job.checksums);
+    free(job.buffer);
+    if (status != KVK_OK)
+        return FAIL(status, "cannot export \"%s\" to %s: %s", session->name,
+                    path ? path : "a descriptor", kvk_error());
+    return KVK_OK;
+}
+
 kvk_status kvk_export(const kvk_session *session, const char *path,
                       const kvk_export_options *options)
 {
     if (!session || !path || !path[0])
         return FAIL(KVK_INVALID, "an export needs a session and a path");
-    kvk_export_options taken = kvk_export_options_init();
-    TRY(options_take(&taken, options, "kvk_export_options"));
-    options = &taken;
-    TRY(check_options(options));
+    return export(session, path, -1, options);
+}
 
-    kvf_export job = {.session = session,
-                      .meter = {.progress = options->progress},
-                      .room = kvf_buffer_bytes(&session->layout)};
-    kvk_status status = write_file(&job, path, options);
-    kvf_output_close(&job.output);
-    kvf_checksums_free(&job.checksums);
-    free(job.buffer);
-    if (status != KVK_OK)
-        return FAIL(status, "cannot export \"%s\" to %s: %s", session->name, path, kvk_error());
-    return KVK_OK;
+kvk_status kvk_export_to(const kvk_session *session, int fd, const kvk_export_options *options)
+{
+    struct stat file;
+    REQUIRE(session);
+    if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode) || file.st_size != 0 ||
+        (fcntl(fd, F_GETFL) & O_APPEND))
+        return FAIL(KVK_INVALID,
+                    "an export needs a regular file that is empty, and not open for appending");
+    return export(session, NULL, fd, options);
 }

@@ -134,3 +134,20 @@ kvk_status kvf_file_fetch(kvk_file *file, const kvk_checkpoint *at, kvk_part par
     int64_t first = ranges_count_within(&held, (kvk_range){0, range.begin});
     return file->read(file, at, part, index, (kvk_range){first, first + range_size(range)}, out);
 }
+
+kvk_status kvf_feed_fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out)
+{
+    const kvf_feed *source = context;
+    int64_t shift = part == KVK_PART_STATE ? 0 : source->from;
+    return kvf_file_fetch(source->file, source->at, part, index,
+                          (kvk_range){range.begin + shift, range.end + shift}, out);
+}
+
+kvk_status kvf_file_prepare(kvk_file *file, const kvk_store *store)
+{
+    if (file->prepare)
+        TRY(file->prepare(file, store));
+    if (file->take_shape)
+        file->take_shape(file, NULL);
+    return KVK_OK;
+}

@@ -48,7 +48,8 @@ struct kvk_file {
     kvk_status (*prepare)(kvk_file *file, const kvk_store *store);
     bool (*take_shape)(kvk_file *file, const kvk_session *session);
 
-    size_t *layer_of; /* the place in the layout of each per-token tensor's layer */
+    const int32_t *ids; /* all of them, once a prompt has needed them */
+    size_t *layer_of;   /* the place in the layout of each per-token tensor's layer */
 };
 
 static inline int64_t checkpoint_limit_of(const kvf_cache *cache)
@@ -76,5 +77,17 @@ kvk_ranges kvf_cache_holds(const kvf_cache *cache, const kvk_checkpoint *at,
 /* As kvk_source's fetch, for positions that the file holds, or bytes of its state. */
 kvk_status kvf_file_fetch(kvk_file *file, const kvk_checkpoint *at, kvk_part part, size_t index,
                           kvk_range range, void *out);
+
+/* The context of a kvk_source whose first token is the file's at position `from`. */
+typedef struct kvf_feed {
+    kvk_file *file;
+    const kvk_checkpoint *at;
+    int64_t from;
+} kvf_feed;
+
+kvk_status kvf_feed_fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out);
+
+/* Completes the model, and gives the layout the file's own windows. */
+kvk_status kvf_file_prepare(kvk_file *file, const kvk_store *store);
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/fields.h"
 #include "formats/checkpoints.h"
 #include "formats/overlap.h"
+#include "formats/prompt.h"
 
 typedef struct transfer {
     kvk_store *store;
@@ -17,8 +18,9 @@ typedef struct transfer {
 
 /* What a file adds to a session. */
 typedef struct plan {
-    int64_t from;      /* the session's position */
-    int64_t revision;  /* to expect; 0 for a new session, or KVK_UNSET to replace one */
+    int64_t from;     /* the session's position */
+    int64_t revision; /* to expect; 0 for a new session, or KVK_UNSET to replace one */
+    bool is_new;
     bool rewrite, pin; /* the file continues the session, but cannot be added to it */
     int64_t sinks, inexact_from;
     int64_t state_position; /* of the state that the session has */
@@ -26,20 +28,6 @@ typedef struct plan {
     size_t metadata_count;
     kvf_checkpoint_plan checkpoints;
 } plan;
-
-typedef struct feed {
-    kvk_file *file;
-    const kvk_checkpoint *at;
-    int64_t from;
-} feed;
-
-static kvk_status fetch(void *context, kvk_part part, size_t index, kvk_range range, void *out)
-{
-    const feed *source = context;
-    int64_t shift = part == KVK_PART_STATE ? 0 : source->from;
-    return kvf_file_fetch(source->file, source->at, part, index,
-                          (kvk_range){range.begin + shift, range.end + shift}, out);
-}
 
 /* Storing goes on from where comparing ended, so that progress never falls. */
 static bool report(void *context, uint64_t done, uint64_t total)
@@ -49,7 +37,7 @@ static bool report(void *context, uint64_t done, uint64_t total)
 }
 
 typedef struct checkpoint_feeds {
-    feed feeds[KVK_MAX_CHECKPOINTS];
+    kvf_feed feeds[KVK_MAX_CHECKPOINTS];
     kvk_source sources[KVK_MAX_CHECKPOINTS];
     kvk_checkpoint checkpoints[KVK_MAX_CHECKPOINTS];
 } checkpoint_feeds;
@@ -61,8 +49,8 @@ static void add_checkpoints(kvk_file *file, const kvf_checkpoint_plan *how, chec
         const kvk_checkpoint *at = &file->cache.checkpoints[i];
         if (!how->store[i])
             continue;
-        room->feeds[i] = (feed){file, at, 0};
-        room->sources[i] = (kvk_source){.fetch = fetch, .context = &room->feeds[i]};
+        room->feeds[i] = (kvf_feed){file, at, 0};
+        room->sources[i] = (kvk_source){.fetch = kvf_feed_fetch, .context = &room->feeds[i]};
         room->checkpoints[update->checkpoint_count++] =
             (kvk_checkpoint){at->position, at->label, &room->sources[i]};
     }
@@ -79,8 +67,9 @@ static int64_t earliest(int64_t one, int64_t other)
 static kvk_status apply(transfer *job, plan how, kvk_change *change)
 {
     const kvf_cache *cache = &job->file->cache;
-    feed from = {job->file, NULL, how.from};
-    kvk_source source = {fetch, &from, cache->has_ids, cache->state_position > how.state_position};
+    kvf_feed from = {job->file, NULL, how.from};
+    kvk_source source = {kvf_feed_fetch, &from, cache->has_ids,
+                         cache->state_position > how.state_position};
     kvk_update update = kvk_update_init(job->session);
     update.flags = how.revision == KVK_UNSET || how.rewrite ? KVK_REPLACE : 0;
     if (cache->pinned || how.pin)
@@ -109,7 +98,8 @@ static kvk_status apply(transfer *job, plan how, kvk_change *change)
     add_checkpoints(job->file, &how.checkpoints, &room, &update);
     if (job->meter.progress.report)
         update.progress = (kvk_progress){report, &job->meter};
-    return kvk_append(job->store, &update, change);
+    return how.is_new ? kvf_append_shared(job->store, job->file, &update, change)
+                      : kvk_append(job->store, &update, change);
 }
 
 static int64_t front_of(const kvk_ranges *kept, int64_t position)
@@ -259,7 +249,8 @@ static kvk_status store_file(transfer *job, kvk_change *change)
         status = apply(job, how, change);
         return job->replace && replacing_helps(status) ? apply(job, whole, change) : status;
     }
-    if (status == KVK_NOT_FOUND || (job->replace && replacing_helps(status)))
+    whole.is_new = status == KVK_NOT_FOUND;
+    if (whole.is_new || (job->replace && replacing_helps(status)))
         return apply(job, whole, change);
     if (replacing_helps(status))
         return FAIL(status, "%s; to overwrite the session, import with --replace", kvk_error());
@@ -268,9 +259,7 @@ static kvk_status store_file(transfer *job, kvk_change *change)
 
 static kvk_status prepare(transfer *job, const char *model)
 {
-    if (job->file->prepare)
-        TRY(job->file->prepare(job->file, job->store));
-    take_shape(job->file, NULL);
+    TRY(kvf_file_prepare(job->file, job->store));
     job->model = job->file->cache.model;
     if (model)
         job->model.name = model;

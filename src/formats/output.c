@@ -1,5 +1,7 @@
 #include "formats/output.h"
 
+#include "base/system.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -100,13 +102,17 @@ static kvk_status create_temporary(kvf_output *output)
     return KVK_OK;
 }
 
-kvk_status kvf_output_open(kvf_output *output, const char *path, uint32_t mode)
+void kvf_output_wrap(kvf_output *output, int fd)
 {
-    *output = (kvf_output){.fd = -1, .directory_fd = -1, .size_limit = UINT64_MAX};
+    *output = (kvf_output){.fd = fd, .directory_fd = -1, .size_limit = UINT64_MAX};
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
         output->size_limit = limit.rlim_cur;
+}
 
+kvk_status kvf_output_open(kvf_output *output, const char *path, uint32_t mode)
+{
+    kvf_output_wrap(output, -1);
     TRY(choose_target(output, path));
     if (is_store_file(output->target))
         return FAIL(KVK_INVALID, "that name is for a store's own file; choose another");

@@ -17,6 +17,9 @@ typedef struct kvf_output {
 /* Starts a temporary file beside `path`. Close it after a failure too. */
 kvk_status kvf_output_open(kvf_output *output, const char *path, uint32_t mode);
 
+/* Writes straight into a caller's file, which is neither committed nor closed. */
+void kvf_output_wrap(kvf_output *output, int fd);
+
 kvk_status kvf_output_write(const kvf_output *output, uint64_t offset, const void *data,
                             size_t size);
 

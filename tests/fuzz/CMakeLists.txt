@@ -25,8 +25,7 @@ kvkeep_add_fuzzer(safetensors kvkeep_formats_objects)
 kvkeep_add_fuzzer(llama kvkeep_formats_objects)
 target_sources(fuzz_llama PRIVATE
   "$<FILTER:$<TARGET_OBJECTS:kvkeep_test_formats>,INCLUDE,/llama_files[.]c[.]o>")
-kvkeep_add_fuzzer(text kvkeep_formats_objects)
-target_include_directories(fuzz_text PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+kvkeep_add_fuzzer(text kvkeep_formats_objects kvkeep_tool_common)
 target_sources(fuzz_text PRIVATE $<TARGET_OBJECTS:kvkeep_tool>
   "$<FILTER:$<TARGET_OBJECTS:kvkeep_tool_objects>,EXCLUDE,/main[.]c[.]o>")
 if(with_remote)

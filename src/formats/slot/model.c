@@ -44,6 +44,13 @@ static int64_t own_window(const kvk_file *file)
     return section && section->cell_count < file->cache.position ? section->cell_count : 0;
 }
 
+/* One model has one layout, whatever its files hold, unless they lack rows of its window. */
+static int64_t usual_window(const kvk_file *file)
+{
+    int64_t window = model_window(file->reader), held = own_window(file);
+    return window > 0 && (held == 0 || held >= window) ? window : held;
+}
+
 static void store_window(kvf_slot *slot, int64_t window)
 {
     for (size_t i = 0; i < slot->mapping.tensor_count; i++) {
@@ -67,7 +74,7 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
 {
     kvf_slot *slot = file->reader;
     const kvg_section *section = window_section_of(&slot->state);
-    int64_t window = session ? kvf_widest_window(&session->layout) : own_window(file);
+    int64_t window = session ? kvf_widest_window(&session->layout) : usual_window(file);
     store_window(slot, window);
     /* What the file has in common with a session is compared, byte for byte. */
     file->cache.inexact_from = kvf_slot_inexact_from(slot, session ? session->position : 0);
@@ -78,8 +85,8 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
     /* An export must give a file in position order again, and later versions hold no row that the
      * next token does not need. */
     bool needs_all = in_position_order(slot) || slot->version > KVG_FIRST_VERSION;
-    bool loses_rows =
-        window > 0 && window < section->cell_count && (needs_all || window < model_window(slot));
+    bool loses_rows = window > 0 && window < section->cell_count &&
+                      (model_window(slot) > 0 ? window < model_window(slot) : needs_all);
     return has_rows && !loses_rows;
 }
 

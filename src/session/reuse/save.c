@@ -13,7 +13,7 @@
 #include "session/write/continuity.h"
 
 /* What is left to do on top of a prefix. */
-static kvk_update update_after(const save *work, const match *prefix)
+static kvk_update update_after(save *work, const match *prefix)
 {
     const kvk_prompt *prompt = &work->prompt;
     int64_t known = prefix->position;
@@ -32,6 +32,11 @@ static kvk_update update_after(const save *work, const match *prefix)
     int64_t state_at = rest.state_position == KVK_UNSET ? prompt->count : rest.state_position;
     if (known > work->base.position && state_at <= known) {
         rest.state = NULL;
+        if (rest.source) {
+            work->stateless = *rest.source;
+            work->stateless.has_state = false;
+            rest.source = &work->stateless;
+        }
         rest.state_position = KVK_UNSET;
     }
     return rest;
@@ -100,10 +105,8 @@ static kvk_status save_check(const save *work)
         update->spans)
         return FAIL(KVK_INVALID, "a save takes its name, model, layout, scope, ids and spans from "
                                  "the prompt; leave them out of the update");
-    if ((update->source && update->source->has_state) || update->history || update->checkpoints ||
-        update->rewind_to != KVK_UNSET)
-        return FAIL(KVK_INVALID,
-                    "a save takes no source of state, history, copied checkpoints or rewind");
+    if (update->history || update->checkpoints || update->rewind_to != KVK_UNSET)
+        return FAIL(KVK_INVALID, "a save takes no history, copied checkpoints or rewind");
     if (!prompt->session &&
         ((update->flags & KVK_EXPECT_NEW) || update->expect_position != KVK_UNSET ||
          update->expect_revision != KVK_UNSET))

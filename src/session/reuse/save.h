@@ -14,8 +14,9 @@ typedef struct save {
     inspector inspector;
 
     /* What the latest plan found. */
-    bool met_damage;   /* among the sessions that the index offers */
-    bool keeps_former; /* what its session holds now is to stay within reach */
+    kvk_source stateless; /* the caller's, for a prefix that has the state already */
+    bool met_damage;      /* among the sessions that the index offers */
+    bool keeps_former;    /* what its session holds now is to stay within reach */
 } save;
 
 /* Whether a cost that grows with the prompt is small beside the new rows. */

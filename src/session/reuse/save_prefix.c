@@ -42,8 +42,9 @@ static kvk_status find_base(txn *in, const save *work, arena *memory, match *fou
 /* Whether the prompt may take another's rows in place of its own. */
 static kvk_status check_shareable(txn *in, save *work, const match *base, const match *other)
 {
-    if (model_probe(work->prompt.model) && !model_probe(&other->session.shape.model))
-        return FAIL(KVK_WRONG_MODEL, "it has no probe");
+    /* A probe vouches for all of a session's rows, so checked and unchecked ones never mix. */
+    if (!model_probe(work->prompt.model) != !model_probe(&other->session.shape.model))
+        return FAIL(KVK_WRONG_MODEL, "only one of the two has a probe");
     int64_t checked = other->session.id == base->session.id ? base->position : 0;
     return inspect_candidate(in, &work->inspector, other, checked);
 }
@@ -77,7 +78,7 @@ kvk_status save_fail_base_gone(const save *work, const char *cause)
 static bool should_search(const save *work, const match *base)
 {
     /* Rows that were computed on an inexact base belong on that base alone. */
-    if (work->afresh || work->base.opaque[BASE_INEXACT] ||
+    if (work->afresh || (work->rows.flags & KVK_OWN_ROWS) || work->base.opaque[BASE_INEXACT] ||
         (work->base.opaque[BASE_FLAGS] & BASE_WARY))
         return false;
     if (base->position != work->base.position)

@@ -62,7 +62,7 @@ static void choose_unnamed(save *work, int64_t known, update_plan *plan)
     bool own =
         (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == session->id;
     bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
-    bool plain = !evicts && !update->state && update->metadata_count == 0 &&
+    bool plain = !evicts && !update_has_state(update) && update->metadata_count == 0 &&
                  !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
     plan->approach = CREATE;
     if (session->id != 0 && update->tokens == 0 && plain) {

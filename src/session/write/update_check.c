@@ -15,7 +15,7 @@ static kvk_status optional_check(int64_t number, const char *what)
 static kvk_status numbers_check(const kvk_update *update)
 {
     if (update->flags & ~(uint32_t)(KVK_EXPECT_NEW | KVK_REPLACE | KVK_DRY_RUN | KVK_CHECKPOINT |
-                                    KVK_CONTINUE | KVK_PIN | KVK_UNPIN))
+                                    KVK_CONTINUE | KVK_OWN_ROWS | KVK_PIN | KVK_UNPIN))
         return FAIL(KVK_INVALID, "the update has unknown flags, %#" PRIx32, update->flags);
     if (update->tokens < 0)
         return FAIL(KVK_INVALID, "the number of tokens is %" PRId64 ", but must be 0 or more",
