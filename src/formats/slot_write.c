@@ -174,8 +174,8 @@ static kvk_status lay_out(writer *w, const kvk_export_options *options)
 }
 
 /* Given just the tokens that a slot lists, build 9222 takes one back without looking whether its
- * window reaches that far. It looks, and computes the prompt again, if the slot lists one more. With
- * recurrent layers it cannot take one back at all. */
+ * window reaches that far. It looks, and computes the prompt again, if the slot lists one more.
+ * With recurrent layers it cannot take one back at all. */
 static void guard_window(writer *w)
 {
     static const int32_t no_token = -1;
