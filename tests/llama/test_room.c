@@ -1,4 +1,5 @@
 /* Contexts that fill up, and evict, shift or refuse. */
+#include "llama/any_model.h"
 #include "llama/chat.h"
 
 #include <stdio.h>
@@ -268,6 +269,38 @@ START_TEST(two_holes_are_refused)
 }
 END_TEST
 
+/* Its sliding layers see the tokens since a multiple of 8,192, and llama.cpp drops the others. */
+START_TEST(chunked_attention_resumes_just_past_a_chunks_start)
+{
+    static llama_token ids[8192 + 6];
+    for (size_t i = 0; i < COUNT(ids); i++)
+        ids[i] = (llama_token)(i * i % ANY_VOCABULARY);
+    write_any_model("chunked.gguf", "llama4",
+                    "expert_count=2 expert_used_count=2 expert_feed_forward_length=32 "
+                    "interleave_moe_layer_step=2");
+    engine *engines[2];
+    kvk_llama_prompt prompt = kvk_llama_prompt_init("chat", ids, COUNT(ids) - 1);
+    for (size_t i = 0; i < 2; i++) {
+        engines[i] = engine_plan((setup){0});
+        strcpy(engines[i]->path, "chunked.gguf");
+        engine_join(engine_load(engines[i]));
+    }
+    engine_decode(engines[0], 0, ids, (kvk_range){8100, prompt.count});
+    assert_ok(kvk_llama_save(engines[0]->adapter, 0, &prompt, KVK_LLAMA_TURN, NULL, NULL));
+    prompt.count++;
+    const kvk_llama_reuse *reused = NULL;
+    assert_ok(kvk_llama_resume(engines[1]->adapter, 0, &prompt, &reused));
+    assert_equal(reused->tokens, prompt.count - 1);
+    logits last[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(kvk_llama_decode(engines[i]->adapter, 0, &prompt));
+        memcpy(last[i].at, llama_get_logits_ith(engines[i]->context, -1),
+               ANY_VOCABULARY * sizeof(float));
+    }
+    expect_logits(HERE, last[1], last[0], logits_distance(last[0], (logits){{0}}) / 100);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("room");
@@ -288,5 +321,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, deleted_session_is_stored_again_after_eviction, 0, ATTENDING);
     tcase_add_loop_test(tests, tokens_removed_by_the_user_leave_the_session, 0, 2 * SEQUENCE_KINDS);
     tcase_add_loop_test(tests, two_holes_are_refused, 0, SEQUENCE_KINDS);
+    tcase_add_test(add_engine_case(suite, "chunks"),
+                   chunked_attention_resumes_just_past_a_chunks_start);
     return suite;
 }
