@@ -21,6 +21,8 @@ static kvk_status take_rows(const kvl_blob *blob, const kvg_place *place, const 
 {
     const kvg_tensor *tensor = kvl_tensor_at(blob, place);
     enum ggml_type type = (enum ggml_type)tensor->type;
+    if (!kvg_is_repeatable(&blob->state, place->section, place->tensor))
+        return KVK_OK;
     if (type >= GGML_TYPE_COUNT || (type != GGML_TYPE_F32 && !ggml_get_type_traits(type)->to_float))
         return KVK_OK;
     size_t width = tensor->row_bytes / ggml_type_size(type) * (size_t)ggml_blck_size(type);

@@ -372,9 +372,6 @@ static void assert_export_loads(const engine *plain, const reference *expected)
 static setup setup_of_run(bool usual)
 {
     bool unified = usual && strcmp(name, "minimax-m3") != 0;
-    /* In another stream the adapter takes their indexers' stale numbers for a change, and misses.
-     */
-    unified |= strcmp(name, "glm5-next") == 0 || strcmp(name, "qwen4exp") == 0;
     return (setup){.sequences = unified ? WITH_SCRATCH : SEPARATE,
                    .cells = 1024,
                    .no_flash = !usual || strcmp(name, "grok") == 0};
