@@ -1,5 +1,7 @@
 #include "formats/output.h"
 
+#include "base/system.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
