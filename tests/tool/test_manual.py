@@ -49,6 +49,13 @@ def test_manual_has_every_command_and_option_and_no_warning():
         assert all(f"--{option['name']}" in text for option in topic["options"])
 
 
+def test_manual_gives_the_json_of_every_command():
+    notes = ok("help", "--manual").split(".SH NOTES ON THE COMMANDS")[1].split(".SH ")[0]
+    sections = [part.split("\n", 1) for part in notes.replace("\\-", "-").split(".SS ")[1:]]
+    covered = {name for title, text in sections if "JSON" in text for name in title.split(", ")}
+    assert covered == {topic["name"] for topic in json.loads(ok("help", "--json"))} - {"help"}
+
+
 def test_generated_texts_go_alone():
     assert "bash or zsh" in refused("help", "--completion", "fish", code=2)
     refused("help", "ls", "--manual", code=2)

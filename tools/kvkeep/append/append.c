@@ -1,13 +1,13 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
 #include "common/human.h"
 #include "common/lines.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
-#include "kvkeep/append/spool.h"
-#include "kvkeep/append/step.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/append/spool.h"
+#include "kvkeep/append/step.h"
+#include "kvkeep/change.h"
+#include "kvkeep/progress.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -201,8 +201,9 @@ const command append_command = {
     .summary = "Add tokens from JSON Lines",
     .details = "Each line of FILE, or of standard input, is one token:\n"
                "  {\"key\": [0.1, 0.2], \"value\": [0.5, 0.6], \"token\": 42}\n\n"
-               "\"token\" is optional. The store and the session are created if need be.\n"
-               "The whole input is one change: after a bad line, nothing is stored.",
+               "\"token\" is optional. The store and the session are created if need be. The\n"
+               "whole input is one change: if a line is bad, nothing is stored. A window\n"
+               "applies to this call alone, while sinks stay with the session.",
     .example = "echo '{\"key\": [1], \"value\": [10]}' | kvkeep append cache chat --window 8",
     .access = KVK_CREATE,
     .flags =
@@ -214,7 +215,7 @@ const command append_command = {
             {"model", "NAME", parse_text, &flags.model.name,
              "the model; refused if the session has another"},
             {"scope", "NAME", parse_text, &flags.scope,
-             "its tenant; refused if the session has another"},
+             "the tenant; refused if the session has another"},
             {"expect", "POSITION", parse_natural, &flags.expect_position,
              "fail unless the session is at this position"},
             {"expect-revision", "R", parse_natural, &flags.expect_revision,

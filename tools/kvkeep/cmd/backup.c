@@ -1,8 +1,8 @@
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/text.h"
+#include "kvkeep/progress.h"
 
 static kvk_status back_up(const invocation *call, kvk_store *store)
 {
@@ -32,8 +32,9 @@ const command backup_command = {
     .name = "backup",
     .operands = {"STORE", "DIR"},
     .summary = "Copy a store while it is in use",
-    .details = "Writes one committed state, checked and compacted, as a store in DIR, which must\n"
-               "be missing or empty. The copy appears whole or not at all.",
+    .details = "Writes a checked and compacted copy of the store into DIR, which must be\n"
+               "missing or empty. The copy is of one moment, has the original's permissions,\n"
+               "and appears whole or not at all. To restore it, use it as the store.",
     .example = "kvkeep backup cache cache-monday",
     .access = KVK_INSPECT,
     .run = run,

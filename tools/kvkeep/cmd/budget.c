@@ -59,9 +59,10 @@ const command budget_command = {
     .name = "budget",
     .operands = {"STORE", "[SIZE|none]"},
     .summary = "Show or set the limit on a store's live data",
-    .details = "A change that would pass the limit drops the least recently used sessions that\n"
-               "are not pinned. Setting it drops nothing, and creates the store if need be.\n"
-               "SIZE takes K, M, G and T, as powers of 1024.",
+    .details = "A change that would pass the limit first deletes the least recently used\n"
+               "sessions that are not pinned, and names each on standard error. Setting the\n"
+               "limit deletes nothing, and creates the store if need be. SIZE takes K, M, G and\n"
+               "T, as powers of 1024.",
     .example = "kvkeep budget cache 20G",
     .access = KVK_CREATE,
     .changes_if = &wanted.given,

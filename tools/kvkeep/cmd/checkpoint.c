@@ -1,8 +1,8 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/change.h"
 
 #include <inttypes.h>
 
@@ -62,16 +62,18 @@ static kvk_status run(const invocation *call)
 const command checkpoint_command = {
     .name = "checkpoint",
     .operands = {"STORE", "SESSION"},
-    .summary = "Keep the windows and the state at a session's position",
-    .details = "Sliding-window and recurrent layers can go back only to a checkpoint. Past the\n"
-               "session's maximum, those that lie closest together go, unlabelled ones first,\n"
-               "but never the earliest or the newest.",
+    .summary = "Mark a session's position as one to come back to",
+    .details = "Sliding-window and recurrent layers can go back only to a checkpoint, which\n"
+               "keeps their windows and state. At the session's maximum, the checkpoint that is\n"
+               "nearest to its neighbours is deleted: an unlabelled one if there is one, and\n"
+               "never the earliest or the newest.",
     .example = "kvkeep checkpoint cache chat --label 'system prompt'",
     .access = KVK_WRITE,
     .flags =
         {
             {"label", "TEXT", parse_text, &flags.label, "a note on what it marks"},
-            {"max", "N", parse_natural, &flags.max, "from now on keep at most N (default 8)"},
+            {"max", "N", parse_natural, &flags.max,
+             "from now on keep at most N: 2 to 64 (default 8)"},
             {"drop", "POSITION", parse_natural, &flags.drop,
              "remove this one instead of making one"},
         },

@@ -1,7 +1,7 @@
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
+#include "kvkeep/progress.h"
 
 static kvk_status run(const invocation *call)
 {
@@ -30,9 +30,10 @@ const command compact_command = {
     .name = "compact",
     .operands = {"STORE"},
     .summary = "Give free space back to the disk",
-    .details = "Writes the store anew, repacked for reading and without the deleted and evicted\n"
-               "data that lingers in its file. It needs room for a copy of the live data, and\n"
-               "refuses while another process has the store open. A kill loses nothing.",
+    .details = "Rewrites the store, repacked for reading and without the deleted and evicted\n"
+               "data that lingers in its file. It needs room for a copy of the live data. It\n"
+               "refuses a damaged store, and one that another process has open. A kill or a\n"
+               "power cut loses nothing.",
     .example = "kvkeep compact cache",
     .access = KVK_WRITE,
     .run = run,

@@ -1,11 +1,11 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
-#include "kvkeep/inspect/figures.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/text.h"
 #include "common/values.h"
+#include "kvkeep/change.h"
+#include "kvkeep/inspect/figures.h"
+#include "kvkeep/progress.h"
 
 static struct {
     kvk_dtype dtype;
@@ -124,8 +124,9 @@ const command convert_command = {
     .name = "convert",
     .operands = {"STORE", "FROM", "TO"},
     .summary = "Make a copy of a session in another dtype",
-    .details = "Reports the error and the space saved. The copy is marked inexact, so no other\n"
-               "prompt reuses it. No session may be called TO already.",
+    .details = "Converts the keys and values, and reports the error and the space saved. FROM\n"
+               "stays until you delete it. The copy is marked inexact, so no other prompt\n"
+               "reuses it. No session may be called TO already.",
     .example = "kvkeep convert cache chat small --dtype f16",
     .access = KVK_WRITE,
     .changes_if = &flags.writes,

@@ -1,7 +1,7 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/change.h"
 
 static struct {
     int64_t at;
@@ -27,8 +27,9 @@ const command fork_command = {
     .name = "fork",
     .operands = {"STORE", "FROM", "TO"},
     .summary = "Make a session that shares another's tokens",
-    .details = "No rows are copied, and the two are independent from then on. No session may be\n"
-               "called TO already.",
+    .details = "No rows are copied, and either session can then be changed or deleted without\n"
+               "harm to the other. TO gets FROM's model, scope, metadata and earlier\n"
+               "checkpoints, but not its pin. No session may be called TO already.",
     .example = "kvkeep fork cache chat retry --at 1",
     .access = KVK_WRITE,
     .flags = {{"at", "POSITION", parse_natural, &flags.at,

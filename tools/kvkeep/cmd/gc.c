@@ -72,19 +72,20 @@ static kvk_status run(const invocation *call)
 const command gc_command = {
     .name = "gc",
     .operands = {"STORE"},
-    .summary = "Drop the least recently used sessions",
-    .details = "Pinned sessions stay. Without --max-size, the limit is the store's budget, if it\n"
-               "has one. The file does not shrink until kvkeep compact.",
+    .summary = "Delete the least recently used sessions",
+    .details = "Lists each session that it deletes, with the bytes that this frees. Pinned\n"
+               "sessions stay. Without --max-size, the limit is the store's budget, if it has\n"
+               "one. The file does not shrink until kvkeep compact.",
     .example = "kvkeep gc cache --max-size 10G --older-than 30d --dry-run",
     .access = KVK_WRITE,
     .flags =
         {
             {"max-size", "SIZE", parse_size, &flags.max_bytes,
-             "drop until the live data fits, such as 500M or 10G"},
+             "delete until the live data fits, such as 10G"},
             {"older-than", "AGE", parse_age, &flags.older_than_ms,
-             "drop all unused for this long: 90s, 15m, 12h, 30d"},
+             "delete all unused for this long, such as 30d"},
             {"dry-run", NULL, parse_switch, &flags.dry_run,
-             "list what would go and change nothing"},
+             "list what would be deleted and change nothing"},
         },
     .run = run,
 };

@@ -1,9 +1,9 @@
 #include "common/human.h"
-#include "kvkeep/show/listing.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/table.h"
 #include "common/values.h"
+#include "kvkeep/show/listing.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -191,7 +191,7 @@ const command ls_command = {
     .flags =
         {
             {"sort", "ORDER", parse_order, &flags.sort, "name, model, size or age"},
-            {"reverse", NULL, parse_switch, &flags.reverse, "from Z, the smallest or the oldest"},
+            {"reverse", NULL, parse_switch, &flags.reverse, "the opposite order"},
             {"name", "PATTERN", parse_text, &flags.name, "only such names, with *, ? and [...]"},
             {"model", "PATTERN", parse_text, &flags.model, "only such models"},
             {"larger-than", "SIZE", parse_size, &flags.larger_than, "such as 500M"},

@@ -1,10 +1,10 @@
 #include "common/human.h"
-#include "kvkeep/cmd/prompt_ids.h"
 #include "common/memory.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/text.h"
 #include "common/values.h"
+#include "kvkeep/cmd/prompt_ids.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -111,9 +111,10 @@ const command match_command = {
     .operands = {"STORE", "[FILE]"},
     .summary = "Find the longest reusable prefix of a prompt",
     .details = "FILE, or standard input, is a JSON array of up to 1,048,576 token ids, in up to\n"
-               "16 MiB. Only sessions of the same model, fields and scope count. Finding\n"
-               "nothing is no failure. An engine may still pass over the session: it checks\n"
-               "the rows, and whether its own model computed them.",
+               "16 MiB. Only sessions of the same model, fields and scope count; kvkeep show\n"
+               "lists a session's fields. Finding nothing is no failure. An engine may still\n"
+               "pass over the session: it also checks for NaNs, and whether its own model\n"
+               "computed the rows.",
     .example = "echo '[1, 15043, 29892]' | kvkeep match cache --model llama",
     .access = KVK_INSPECT,
     .flags =
@@ -121,7 +122,8 @@ const command match_command = {
             {"model", "NAME", parse_text, &flags.model, "the model (required)"},
             {"field", "KEY=VALUE", parse_field, &flags.fields,
              "one of the model's fields; give each of them"},
-            {"scope", "NAME", parse_text, &flags.scope, "look in this scope instead of in none"},
+            {"scope", "NAME", parse_text, &flags.scope,
+             "look in this scope (default: the empty one)"},
         },
     .check = check,
     .run = run,

@@ -19,8 +19,8 @@ const command rm_command = {
     .name = "rm",
     .operands = {"STORE", "SESSION..."},
     .summary = "Delete sessions",
-    .details = "Deletes all of them, or none if one is missing. Their space is used again,\n"
-               "but the store's file does not shrink until kvkeep compact.",
+    .details = "Deletes all of them, even damaged ones, or none if one is missing. Their space\n"
+               "is used again, but the store's file does not shrink until kvkeep compact.",
     .example = "kvkeep rm cache chat",
     .access = KVK_WRITE,
     .run = run,

@@ -1,7 +1,7 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/change.h"
 
 static struct {
     int64_t keep, sinks, rewind_to;
@@ -42,7 +42,9 @@ const command trim_command = {
     .name = "trim",
     .operands = {"STORE", "SESSION"},
     .summary = "Evict the oldest tokens, or drop the newest",
-    .details = "Give either --keep or --rewind-to. The tokens that stay keep their positions.",
+    .details = "Give either --keep or --rewind-to. The tokens that stay keep their positions.\n"
+               "Rewinding to 0 empties the session. If a rewind is not possible, the message\n"
+               "names the nearest earlier position that is.",
     .example = "kvkeep trim cache chat --keep 1024 --sinks 4",
     .access = KVK_WRITE,
     .flags =

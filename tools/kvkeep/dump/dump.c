@@ -1,10 +1,10 @@
-#include "kvkeep/dump/follow.h"
-#include "kvkeep/dump/state.h"
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/dump/follow.h"
+#include "kvkeep/dump/state.h"
+#include "kvkeep/progress.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -217,7 +217,7 @@ const command dump_command = {
             {"ids", NULL, parse_switch, &flags.ids, "print token ids beside the rows"},
             {"state", NULL, parse_switch, &flags.state, "print the layer's state instead of rows"},
             {"checkpoint", "WHICH", parse_text, &flags.checkpoint,
-             "as at the checkpoint with this position or label"},
+             "as it was at a checkpoint: its position or label"},
             {"csv", NULL, parse_switch, &flags.csv, "print CSV"},
             {"follow", NULL, parse_switch, &flags.follow,
              "then wait, and print rows as they are appended"},

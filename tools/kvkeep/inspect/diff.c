@@ -1,9 +1,9 @@
 #include "kvkeep/inspect/diff.h"
-#include "kvkeep/inspect/figures.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/inspect/figures.h"
+#include "kvkeep/progress.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -275,7 +275,8 @@ const command diff_command = {
     .operands = {"STORE", "A", "B"},
     .summary = "Find where two sessions differ, and by how much",
     .details = "Compares the numbers and tokens at the positions that both hold, in any dtypes.\n"
-               "Exits with 1 if they differ, or if one session is longer.",
+               "Gives the first position that differs, and each layer's largest error and\n"
+               "cosine similarity. Exits with 1 if they differ, or if one session is longer.",
     .example = "kvkeep diff cache chat retry --tolerance 1e-3",
     .access = KVK_INSPECT,
     .flags =

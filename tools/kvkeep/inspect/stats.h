@@ -17,7 +17,7 @@ typedef struct stats_request {
     bool only_checkpoint; /* what a checkpoint has of its own: sliding layers and state */
 } stats_request;
 
-/* Makes the result that docs/tool.md describes. */
+/* Makes the result that the manual page describes. */
 kvk_status stats_collect(const kvk_session *session, const stats_request *request, json_t **result);
 
 /* Of such a result that is not finite: how many are not, and where the first is. */

@@ -1,10 +1,10 @@
-#include "kvkeep/inspect/figures.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
-#include "kvkeep/inspect/spot.h"
-#include "kvkeep/inspect/stats.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/inspect/figures.h"
+#include "kvkeep/inspect/spot.h"
+#include "kvkeep/inspect/stats.h"
+#include "kvkeep/progress.h"
 
 #include <inttypes.h>
 
@@ -176,8 +176,10 @@ const command stats_command = {
     .name = "stats",
     .operands = {"STORE", "SESSION"},
     .summary = "Summarise a session's numbers, and find NaNs and outliers",
-    .details = "Gives the range, mean and RMS of each layer's tensors and state, and counts NaNs\n"
-               "and infinities. It ends with the first of those, and the way back to before it.",
+    .details = "Gives the range, mean and RMS of each layer's tensors and state, and counts\n"
+               "NaNs and infinities. It ends with the first of those, and the rewind that\n"
+               "removes it. It exits with 0 whatever it finds; kvkeep verify --finite is the\n"
+               "check that fails.",
     .example = "kvkeep stats cache chat --heads",
     .access = KVK_INSPECT,
     .flags =

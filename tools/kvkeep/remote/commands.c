@@ -1,5 +1,5 @@
-#include "kvkeep/remote/remote.h"
 #include "common/values.h"
+#include "kvkeep/remote/remote.h"
 
 #include <kvkeep_remote.h>
 #include <strings.h>
@@ -41,7 +41,7 @@ static kvk_status check_upkeep(const invocation *call)
     {"connections", "N", parse_positive, &remote_flags.connections,                                \
      "requests at a time (default 8)"},                                                            \
     {"retries", "N", parse_natural, &remote_flags.retries,                                         \
-     "of each request that may yet succeed (default 5)"},                                          \
+     "how often to retry a failed request (default 5)"},                                          \
     {"stall-timeout", "SECONDS", parse_seconds, &remote_flags.stall_ms,                            \
      "retry once nothing moves for this long (default 30)"}
 #define TRANSFER_FLAGS                                                                             \
@@ -136,7 +136,7 @@ const command remote_gc_command = {
             {"grace", "AGE", parse_age, &remote_flags.grace_ms,
              "keep what is younger, such as 12h (default 1d)"},
             {"dry-run", NULL, parse_switch, &remote_flags.dry_run,
-             "count what would go and change nothing"},
+             "count what would be removed and change nothing"},
             CONNECTION_FLAGS,
         },
     .check = check_upkeep,
