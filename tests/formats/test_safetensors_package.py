@@ -102,7 +102,7 @@ def test_dtypes_that_numpy_lacks(tmp_path, dtype, stored_as, size, start):
 
 
 def everything():
-    """A file with every part, as docs/safetensors.md describes it."""
+    """A file with every part, as docs/internals/file-format.md describes it."""
     tensors = {
         "layers.1.keys": noise("u1", 3, 5, 34),
         "layers.1.index": noise("f2", 1, 5, 1),

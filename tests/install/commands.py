@@ -6,6 +6,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parents[1]
+C_GUIDE = REPOSITORY / "docs/own-engine.md"
 LLAMA = Path(os.environ["LLAMA_BIN"]).parent if "LLAMA_BIN" in os.environ else None
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
 

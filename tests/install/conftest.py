@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import LLAMA, REPOSITORY, run
+from commands import C_GUIDE, LLAMA, REPOSITORY, run
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +27,8 @@ def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture
 def example(tmp_path: Path) -> Path:
-    """The README's first C block, as a file."""
-    block = re.search(r"```c\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    """The guide's first C block, as a file."""
+    block = re.search(r"```c\n(.*?)```", C_GUIDE.read_text(), re.DOTALL)
     assert block
     path = tmp_path / "example.c"
     path.write_text(block[1])

@@ -7,18 +7,27 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from commands import HERE, REPOSITORY, STRICT, build_with_cmake, needed_libraries, pkg_config, run
+from commands import (
+    C_GUIDE,
+    HERE,
+    REPOSITORY,
+    STRICT,
+    build_with_cmake,
+    needed_libraries,
+    pkg_config,
+    run,
+)
 
 EXPORT = HERE / "export.c"
 
 
 def assert_resumes(program: Path, **variables: Path) -> None:
-    """Runs the README's program past its window, each time as a new process."""
+    """Runs the guide's program past its window, each time as a new process."""
     lines = [run(program, cwd=program.parent, **variables) for _ in range(10)]
     assert lines == [
         f"position {n}, {min(n, 8)} held, first key [0.1, 0.2]\n" for n in range(1, 11)
     ]
-    assert "".join(lines[:2]) in (REPOSITORY / "README.md").read_text()
+    assert "".join(lines[:2]) in C_GUIDE.read_text()
 
 
 def assert_exports(program: Path, **variables: Path) -> None:
@@ -26,7 +35,7 @@ def assert_exports(program: Path, **variables: Path) -> None:
     assert load_file(program.parent / "chat.safetensors")["layers.0.values"].tolist() == [[[10]]]
 
 
-def test_readme_program_links_through_pkg_config(prefix, example, tmp_path):
+def test_example_program_links_through_pkg_config(prefix, example, tmp_path):
     program = tmp_path / "program"
     flags = pkg_config(prefix, "--cflags", "--libs", "kvkeep")
     run("cc", "-std=c11", *STRICT, example, *flags, "-o", program)
@@ -34,7 +43,7 @@ def test_readme_program_links_through_pkg_config(prefix, example, tmp_path):
     assert_resumes(program, LD_LIBRARY_PATH=prefix / "lib")
 
 
-def test_readme_program_links_statically_through_pkg_config(prefix, example, tmp_path):
+def test_example_program_links_statically_through_pkg_config(prefix, example, tmp_path):
     program = tmp_path / "program"
     flags = pkg_config(prefix, "--static", "--cflags", "--libs", "kvkeep")
     run("cc", "-static", example, *flags, "-o", program)
@@ -42,7 +51,7 @@ def test_readme_program_links_statically_through_pkg_config(prefix, example, tmp
     assert_resumes(program)
 
 
-def test_readme_program_links_through_find_package(prefix, example, tmp_path):
+def test_example_program_links_through_find_package(prefix, example, tmp_path):
     program = build_with_cmake(
         tmp_path / "build", CMAKE_PREFIX_PATH=prefix, SOURCE=example, LIBRARY="kvkeep::kvkeep"
     )

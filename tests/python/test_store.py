@@ -217,10 +217,12 @@ def test_the_module_runs_the_command(store):
     assert subprocess.run([*command, "nonsense"], capture_output=True).returncode == 2
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/python.md", None)])
-def test_the_examples_print_what_their_comments_say(script, page, count):
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/own-engine.md"])
+def test_the_examples_print_what_their_comments_say(script, page):
     text = (Path(__file__).parents[2] / page).read_text()
-    source = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[:count])
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    # tests/transformers runs the one that needs a model.
+    source = "".join(block for block in blocks if "kvkeep.transformers" not in block)
     expected = re.findall(r"print\(.*\)(?:  |\n)# (.*)", source)
     assert expected
     assert script(source).splitlines() == expected

@@ -1,4 +1,7 @@
-/* How long the background writer blocks a caller that decodes at a steady pace. */
+/* How long the background writer blocks a caller that decodes at a steady pace. The store is
+ * durable, and the rival copies into a ring as large as the writer's queue. Most of the difference
+ * is cold caches after each sleep, and checking and copying the model, the layout and the separate
+ * rows. */
 #include "keeper_kvkeep.h"
 #include "workloads.h"
 

@@ -1,4 +1,7 @@
-/* Sessions of mixed shapes under windows take steps, and now and then a whole turn. */
+/* Sessions of mixed shapes under windows take steps, and now and then a whole turn. Bare LMDB takes
+ * the same changes. LMDB gives each record the first run of free pages that fits, so mixed sizes
+ * leave holes. A step that finds no run rewrites the whole list of holes, and those are the slow
+ * ones. */
 #include "workloads.h"
 
 #include <stdlib.h>

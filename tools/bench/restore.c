@@ -1,4 +1,6 @@
-/* Restoring a whole session, verified, into head-major buffers. */
+/* Restoring a whole session, verified, into head-major buffers. Warm: the store is open and was
+ * read before. Freshly opened: its file is in the page cache. Cold: that was synced and dropped,
+ * which mincore confirms. The last two include opening. */
 #include "keeper_kvkeep.h"
 #include "page_cache.h"
 #include "restorer.h"

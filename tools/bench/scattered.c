@@ -1,4 +1,5 @@
-/* Restoring a session that was written token by token among others, against one written in bulk. */
+/* Restoring a session that was written token by token among others, against one written in bulk. It
+ * lies in pieces, which the kernel reads into small pages, until a compaction. */
 #include "page_cache.h"
 #include "restorer.h"
 #include "workloads.h"

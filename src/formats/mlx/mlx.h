@@ -1,5 +1,13 @@
 /* mlx-lm's prompt caches: safetensors files whose names are paths in a tree of lists, such as "3.1"
- * for the values of layer 3. docs/mlx.md describes the layouts. */
+ * for the values of layer 3. mlx-lm changed the layout in 0.32:
+ *
+ *                              0.31                      0.32
+ *   class of layer N           key 2.N                   key 1.N
+ *   the user's metadata        keys 1.KEY                keys 0.KEY
+ *   offsets, sizes and bits    keys 0.N.I                scalar tensors N.I, listed under keys 2.I
+ *   kvkeep's checksums         key 0.N, past the layers  key 2.0
+ *
+ * Releases up to 0.28.0 have one more number in rotating and quantised layers. */
 #ifndef KVF_FORMATS_MLX_MLX_H
 #define KVF_FORMATS_MLX_MLX_H
 

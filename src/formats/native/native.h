@@ -1,5 +1,5 @@
 /* kvkeep's own form: how a session is named and described inside a safetensors
- * file. docs/safetensors.md is its specification. */
+ * file. docs/internals/file-format.md is its specification. */
 #ifndef KVF_FORMATS_NATIVE_NATIVE_H
 #define KVF_FORMATS_NATIVE_NATIVE_H
 

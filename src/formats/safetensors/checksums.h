@@ -1,6 +1,6 @@
 /* The checksums in a safetensors file of kvkeep's. They are one value in __metadata__, and depend
  * on no order and no offset, so they stay true when another program saves the same tensors again.
- * docs/safetensors.md defines them. Both directions hash the bytes as they pass. */
+ * docs/internals/file-format.md defines them. Both directions hash the bytes as they pass. */
 #ifndef KVF_FORMATS_SAFETENSORS_CHECKSUMS_H
 #define KVF_FORMATS_SAFETENSORS_CHECKSUMS_H
 

@@ -1,5 +1,5 @@
 /* A session as the remote sees it: a description, and streams that are cut into pieces. Each piece
- * is an object. docs/remote.md has the format. */
+ * is an object. docs/internals/remote-format.md has the format. */
 #ifndef KVR_REMOTE_MANIFEST_MANIFEST_H
 #define KVR_REMOTE_MANIFEST_MANIFEST_H
 
