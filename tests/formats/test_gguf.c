@@ -2,9 +2,11 @@
 #include "transfer.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define MODEL(architecture, layers)                                                                \
@@ -226,15 +228,17 @@ static struct stat status_of(const char *path)
     return status;
 }
 
-START_TEST(large_digest_is_remembered_while_the_file_stays)
+static bool keeps_times(void)
 {
-    write_gguf("model", LLAMA);
-    assert_equal(truncate("model", 65 * MIB), 0);
-    assert_equal(chmod(DATA_PATH, 0640), 0);
-    assert_ok(import_llama("model"));
-    char *earlier = strdup(weights);
-    sleep(4); /* until a change could no longer keep its times */
-    assert_weights("model", earlier, true);
+    struct statfs system;
+    assert_equal(statfs(".", &system), 0);
+    uint32_t type = (uint32_t)system.f_type;
+    return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+           type == F2FS_SUPER_MAGIC;
+}
+
+static void assert_memo_serves(const char *earlier)
+{
     assert_equal(file_mode(MEMO), 0640);
     assert_equal(file_mode(STORE_PATH "/digests"), 0750);
 
@@ -256,6 +260,21 @@ START_TEST(large_digest_is_remembered_while_the_file_stays)
     write_file(STORE_PATH "/digests", "", 0);
     assert_weights("model", earlier, true);
     assert_equal(unlink(STORE_PATH "/digests") + rename("aside", STORE_PATH "/digests"), 0);
+}
+
+/* On other file systems it must not be remembered at all. */
+START_TEST(large_digest_is_remembered_while_the_file_stays)
+{
+    write_gguf("model", LLAMA);
+    assert_equal(truncate("model", 65 * MIB), 0);
+    assert_equal(chmod(DATA_PATH, 0640), 0);
+    assert_ok(import_llama("model"));
+    char *earlier = strdup(weights);
+    sleep(4); /* until a change could no longer keep its times */
+    assert_weights("model", earlier, true);
+    assert_equal(exists(MEMO), keeps_times());
+    if (exists(MEMO))
+        assert_memo_serves(earlier);
 
     struct stat before = status_of("model");
     flip_bit("model", 40 * MIB);
