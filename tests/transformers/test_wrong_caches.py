@@ -14,7 +14,7 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from kvkeep import InvalidError, UnsupportedError
-from kvkeep.transformers import fingerprint, resume, tensors
+from kvkeep.transformers import fingerprint, resume, seal, tensors
 from tiny import COMMON, answer, generate, given, join, make_model, take_turn, tokens, with_lora
 
 PROMPT = tokens(20)
@@ -358,6 +358,14 @@ def test_an_edit_of_the_cache_in_inference_mode(store):
     next(iter(cache))[0].mul_(2)
     with pytest.raises(InvalidError, match="replaced or changed"):
         cache.save()
+
+
+def test_a_cache_that_nobody_looked_into_is_not_digested(store, monkeypatch):
+    model = make_model("qwen3_next")
+    take_turn(store, model, START)
+    monkeypatch.setattr(seal, "contents_of", lambda _: pytest.fail("the cache was digested"))
+    cache = take_turn(store, model, PROMPT)
+    assert cache.get_seq_length() == cache.save() == 24
 
 
 def test_a_loaded_model_has_no_alterations(tmp_path):

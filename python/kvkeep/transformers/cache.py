@@ -97,10 +97,9 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     @property
     def layers(self) -> Any:
         # Only a cache whose tensors the caller has seen can be edited without PyTorch counting it.
-        if not self._in_pass:
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            if not caller.startswith(("transformers.", "kvkeep.")):
-                self._expose()
+        if not self._in_pass and not self._exposed and _may_edit(sys._getframe(1)):
+            self._exposed = True
+            self._sealed.cover_contents()
         return self._layers
 
     @layers.setter
@@ -180,10 +179,6 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
             self._check_watched()
         return super().has_previous_state(layer_idx, *args, **kwargs)
 
-    def __iter__(self) -> Any:
-        self._expose()
-        return super().__iter__()
-
     def __repr__(self) -> str:
         return f"<kvkeep.StoredCache of {len(self._ids)} tokens, {self.reused} reused: {self.why}>"
 
@@ -205,10 +200,6 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         self._has_unchecked_steps = False
         self._spoilt = False
         self._seal()
-
-    def _expose(self) -> None:
-        self._exposed = True
-        self._sealed.cover_contents()
 
     def _seal(self) -> None:
         self._sealed = Seal(self._layers)
@@ -347,3 +338,12 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
                 f"{what} takes tokens back, which sliding windows and recurrent state cannot do "
                 "in a stored cache; do without it, or call resume with the shorter prompt"
             )
+
+
+def _may_edit(frame: Any) -> bool:
+    """Whether the code that asks for the layers, itself or through the cache, is the caller's."""
+    while frame.f_globals.get("__name__") == DynamicCache.__module__ and frame.f_back:
+        if frame.f_code.co_name in ("get_seq_length", "__len__"):
+            return False
+        frame = frame.f_back
+    return not frame.f_globals.get("__name__", "").startswith(("transformers.", "kvkeep."))
