@@ -101,8 +101,8 @@ static bool has_coarse_rows(const kvk_llama *llama)
     return false;
 }
 
-/* About twice what docs/llama.md shows as measured. Rounding may also give a token another expert.
- */
+/* About twice what docs/internals/probes.md shows as measured. Rounding may also give a token
+ * another expert. */
 double kvl_rounding(const kvk_llama *llama)
 {
     return (has_coarse_rows(llama) ? 0.22 : 0.1) + (llama->has_experts ? 0.08 : 0);

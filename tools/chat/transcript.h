@@ -1,4 +1,9 @@
-/* What was said, as a session's metadata has it. docs/chat.md lists the keys. */
+/* What was said, as a session's metadata has it:
+ *
+ *   chat.format                              1
+ *   chat.system                              the system prompt
+ *   chat.00000.user, chat.00001.assistant    the messages
+ *   chat.unfinished.00000                    an unfinished answer, 128 tokens to a key */
 #ifndef CHAT_TRANSCRIPT_H
 #define CHAT_TRANSCRIPT_H
 

@@ -17,7 +17,7 @@ from .versions import DynamicCache
 _TOKENS = 16
 # Near position 0, RoPE barely turns a key, whatever its settings.
 _FAR = 1000
-# docs/transformers.md has the distances that these lie between.
+# docs/internals/probes.md has the distances that these lie between.
 _TOLERANCES = {torch.float64: 0.01, torch.float32: 0.01, torch.float16: 0.02, torch.bfloat16: 0.1}
 _LOOSEST = 1.0
 _MARGIN = 4

@@ -1,9 +1,9 @@
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/text.h"
 #include "common/values.h"
+#include "kvkeep/progress.h"
 
 #include <errno.h>
 #include <kvkeep_formats.h>
@@ -157,9 +157,9 @@ const command export_command = {
             {"mlx-layout", "0.31|0.32", parse_mlx_layout, &flags.mlx_layout,
              "mlx-lm's release (default: as imported, or 0.32)"},
             {"flash-attn", "on|off", parse_flash_attention, &flags.flash_attention,
-             "the server's flash attention"},
+             "llama-slot: the server's flash attention"},
             {"streams", "N", parse_positive, &flags.streams,
-             "its --parallel, or 1 if its cache is unified"},
+             "llama-slot: its --parallel, or 1 if unified"},
             {"slot-version", "N", parse_positive, &flags.slot_version,
              "2 for llama.cpp 9222, 3 for 10705, 4 for 1.0.0"},
             {"mode", "OCTAL", parse_mode, &flags.mode, "permissions of the file (default 600)"},

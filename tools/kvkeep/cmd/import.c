@@ -1,8 +1,8 @@
-#include "kvkeep/change.h"
 #include "common/dropped.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/values.h"
+#include "kvkeep/change.h"
+#include "kvkeep/progress.h"
 
 #include <kvkeep_formats.h>
 
@@ -57,7 +57,8 @@ const command import_command = {
     .details = "FILE is safetensors, with layers.N.keys and layers.N.values of shape\n"
                "[heads, tokens, head size], a prompt cache of mlx-lm's, or a slot or\n"
                "prompt-cache file of llama.cpp's.\n"
-               "If it extends the session, only what is new is stored.\n"
+               "If it continues the session, only what is new is stored. Otherwise it is\n"
+               "refused, unless you give --replace.\n"
                "The store is created if need be.",
     .example = "kvkeep import cache copy chat.safetensors",
     .access = KVK_CREATE,
@@ -66,9 +67,9 @@ const command import_command = {
             {"model", "NAME", parse_text, &flags.model, "the model, for a file that names none"},
             {"gguf", "FILE", parse_text, &flags.gguf, "the model that computed a llama.cpp file"},
             {"scope", "NAME", parse_text, &flags.scope,
-             "its tenant; prefixes are reused only within one"},
+             "the tenant; prefixes are reused only within one"},
             {"replace", NULL, parse_switch, &flags.replace,
-             "replace a session that the file does not extend"},
+             "replace a session that the file does not continue"},
         },
     .run = run,
 };
