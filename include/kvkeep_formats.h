@@ -87,7 +87,7 @@ KVK_API void kvk_file_close(kvk_file *file);
  * (KVK_PROBE_NOTE) that a file without one continues. It loses the probe, so that an engine checks
  * it before use.
  *
- * A new session of a named model shares the blocks of any other that begins with the same bytes.
+ * A new session of a named model shares blocks with its longest match, if that has the same bytes.
  *
  * With `replace`, the session ends as the file has it, whatever it held and even
  * if it was damaged. Where extending it gives that, only what is new is stored.

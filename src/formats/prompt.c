@@ -76,11 +76,6 @@ kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *pro
     return save_rest(store, file, &taken, (kvk_base){0}, update, change);
 }
 
-typedef struct search {
-    kvk_file *file;
-    const kvk_update *update;
-} search;
-
 /* Comparing can be cancelled, but the progress is that of storing. */
 static bool report_none(void *context, uint64_t done, uint64_t total)
 {
@@ -98,33 +93,36 @@ static bool same_notes(const kvk_model *a, const kvk_model *b)
     return a->note_count == b->note_count;
 }
 
-/* The new session would get a candidate's notes and checkpoints too. */
-static kvk_status compare(void *context, const kvk_session *candidate)
+/* Gives a match's base if it has the file's bytes. The new session would get its notes and its
+ * checkpoints too. */
+static kvk_status take_if_same(kvk_file *file, const kvk_update *update, const kvk_reuse *found,
+                               kvk_base *base)
 {
-    const search *job = context;
-    progress_meter meter = {
-        {report_none, (void *)&job->update->progress}, 0, job->file->input.size};
-    kvk_status status =
-        candidate->checkpoint_count == 0 && same_notes(&candidate->model, job->update->model)
-            ? kvf_check_extends(job->file, candidate, &meter)
-            : KVK_CONFLICT;
-    return status == KVK_CONFLICT ? FAIL(KVK_UNSUPPORTED, "it differs from the file") : status;
+    if (!found->session || found->session->checkpoint_count > 0 ||
+        !same_notes(&found->session->model, update->model))
+        return KVK_OK;
+    progress_meter meter = {{report_none, (void *)&update->progress}, 0, file->input.size};
+    kvk_status status = kvf_check_extends(file, found->session, &meter);
+    if (status == KVK_OK)
+        *base = found->base;
+    return status == KVK_CONFLICT ? KVK_OK : status;
 }
 
-static kvk_status find_same_prefix(kvk_store *store, search job, kvk_prompt prompt, kvk_base *base)
+/* The last token is left out, since reading it from the file completes the file's checksums. */
+static kvk_status find_same_prefix(kvk_store *store, kvk_file *file, const kvk_update *update,
+                                   kvk_prompt prompt, kvk_base *base)
 {
-    int64_t inexact_from = job.file->cache.inexact_from;
+    int64_t inexact_from = file->cache.inexact_from;
     kvk_snapshot *snapshot = NULL;
-    const kvk_reuse *reuse = NULL;
-    /* A resume leaves the last token out. */
-    prompt.count = inexact_from == KVK_UNSET ? prompt.count : min64(inexact_from + 1, prompt.count);
+    const kvk_reuse *found = NULL;
+    prompt.count = min64(prompt.count - 1, inexact_from == KVK_UNSET ? INT64_MAX : inexact_from);
     const kvk_span *cut = span_around(prompt.spans, prompt.span_count, prompt.count);
     prompt.count = cut ? cut->positions.begin : prompt.count;
     prompt.span_count = spans_before(prompt.spans, prompt.span_count, prompt.count);
     TRY(kvk_snapshot_begin(store, NULL, &snapshot));
-    kvk_status status = kvk_restore(snapshot, &prompt, &(kvk_loader){compare, &job}, &reuse);
+    kvk_status status = kvk_match(snapshot, &prompt, &found);
     if (status == KVK_OK)
-        *base = reuse->base;
+        status = take_if_same(file, update, found, base);
     kvk_snapshot_end(snapshot);
     return status;
 }
@@ -137,12 +135,12 @@ kvk_status kvf_append_shared(kvk_store *store, kvk_file *file, const kvk_update 
         kvf_state_count(&cache->layout) == 0 || cache->state_position == cache->position;
     kvk_prompt prompt;
     kvk_base base = {0};
-    if (update->model->name[0] != '\0' && cache->checkpoint_count == 0 && has_its_state &&
-        check_whole(cache) == KVK_OK) {
+    if (update->model->name[0] != '\0' && cache->position > 0 && cache->checkpoint_count == 0 &&
+        has_its_state && check_whole(cache) == KVK_OK) {
         TRY(describe(file, &prompt));
         prompt.model = update->model;
         prompt.scope = update->scope;
-        TRY(find_same_prefix(store, (search){file, update}, prompt, &base));
+        TRY(find_same_prefix(store, file, update, prompt, &base));
     }
     if (base.position == 0)
         return kvk_append(store, update, change);

@@ -12,11 +12,11 @@ typedef enum recurrence {
 typedef struct family {
     const char *architecture;
     recurrence recurs;
-    uint32_t period;     /* one layer in so many sees everything, unless the file says otherwise */
-    uint32_t window;     /* if the file has none */
-    uint32_t own_caches; /* if not 0, later layers borrow an earlier one's */
-    bool full_first;     /* of each period, instead of last */
-    bool fixed_window;   /* `window` overrides the file's, unless that is 0 */
+    uint32_t period; /* one layer in so many sees everything, unless the file says otherwise */
+    uint32_t window; /* if the file has none */
+    uint32_t fixed_window; /* llama.cpp takes this for any window but 0 */
+    uint32_t own_caches;   /* if not 0, later layers borrow an earlier one's */
+    bool full_first;       /* of each period, instead of last */
     bool all_slide;
 } family;
 
@@ -46,7 +46,7 @@ static const family families[] = {
     {"lfm2moe", .recurs = WITHOUT_HEADS},
     {"lfm3", .recurs = WITHOUT_HEADS},
     {"limite", .period = 4},
-    {"llama4", .period = 4, .window = 8192, .fixed_window = true},
+    {"llama4", .period = 4, .window = 8192, .fixed_window = 8192},
     {"mamba", .recurs = ALWAYS},
     {"mamba2", .recurs = ALWAYS},
     {"mellum", .period = 4},
@@ -66,7 +66,7 @@ static const family families[] = {
     {"rwkv6", .recurs = ALWAYS},
     {"rwkv6qwen2", .recurs = ALWAYS},
     {"rwkv7", .recurs = ALWAYS},
-    {"smallthinker", .period = 4, .full_first = true},
+    {"smallthinker", .period = 4, .fixed_window = 4096, .full_first = true},
     {"zaya1", .recurs = BESIDE_ATTENTION},
     {"zonos3", .recurs = BETWEEN_FULL_LAYERS},
 };
@@ -96,7 +96,7 @@ static uint32_t window_of(const family *kind, const kvg_numbers *keys)
     if (kind->period == 0 && !kind->all_slide && keys[KVG_WINDOW_PATTERN].count == 0)
         return 0;
     uint32_t window = number_for(&keys[KVG_WINDOW], 0, kind->window);
-    return window > 0 && kind->fixed_window ? kind->window : window;
+    return window > 0 && kind->fixed_window > 0 ? kind->fixed_window : window;
 }
 
 static bool slides(const family *kind, const kvg_numbers *pattern, uint32_t layer)

@@ -86,7 +86,7 @@ static const struct {
      {.full = 1, .sliding = 2},
      "0s4 1s4 2f4"},
     {MODEL("smallthinker", "3") "\nsmallthinker.attention.sliding_window=4",
-     {.full = 1, .sliding = 2},
+     {.full = 1, .sliding = 2, .version = 4},
      "0f4 1s4 2s4"},
     {MODEL("gemma4", "4") "\ngemma4.attention.sliding_window=4\n"
                           "gemma4.attention.sliding_window_pattern=[1 0 1 0]\n"

@@ -81,7 +81,10 @@ START_TEST(imports_share_the_tokens_that_they_have_in_common)
     slot_plan first = {200, .full = 2, .recurrent = (uint32_t)_i}, second = first;
     second.tokens = 204;
     import("first", first, NULL);
+    int64_t used_ms = describe(store, "first").used_ms;
+    usleep(2000);
     import("second", second, NULL);
+    assert_equal(describe(store, "first").used_ms, used_ms);
     ck_assert_uint_ge(shared_bytes("second"), (uint64_t)200 * 4 * 128);
     assert_ok(kvk_delete(store, (const char *[]){"first"}, 1));
     assert_exports_as("second", second);

@@ -42,7 +42,11 @@ def test_each_save_extends_the_session_and_comes_back_exactly(model, flags, stor
             for session, gguf in sessions.items():
                 assert kvkeep("import", store, session, saved, *gguf)["position"] == len(said) - 1
                 exported = export_slot(store, session, tmp_path / "out.bin")
-                assert is_same_slot(exported, saved.read_bytes())
+                # With its model, an import drops the rows that version 2 has before a window.
+                if gguf and VERSION == 2 and model in ("gemma3", "lfm2"):
+                    assert len(exported) < saved.stat().st_size
+                else:
+                    assert is_same_slot(exported, saved.read_bytes())
             births.add(kvkeep("show", store, "named")["created_ms"])
     assert kvkeep("verify", store)["ok"]
     assert len(births) == 1

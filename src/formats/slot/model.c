@@ -44,11 +44,16 @@ static int64_t own_window(const kvk_file *file)
     return section && section->cell_count < file->cache.position ? section->cell_count : 0;
 }
 
-/* One model has one layout, whatever its files hold, unless they lack rows of its window. */
+/* One model has one layout, unless a file lacks rows of its window. Later versions hold no row that
+ * the next token does not need, so if one has more, llama.cpp does not go by the model's file. */
 static int64_t usual_window(const kvk_file *file)
 {
-    int64_t window = model_window(file->reader), held = own_window(file);
-    return window > 0 && (held == 0 || held >= window) ? window : held;
+    const kvf_slot *slot = file->reader;
+    int64_t window = model_window(slot), own = own_window(file);
+    int64_t held = own > 0 ? own : file->cache.position;
+    bool lacks_rows = own > 0 && own < window;
+    bool needs_more = held > window && slot->version > KVG_FIRST_VERSION;
+    return window == 0 || lacks_rows || needs_more ? own : window;
 }
 
 static void store_window(kvf_slot *slot, int64_t window)
