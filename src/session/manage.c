@@ -16,8 +16,6 @@ static kvk_status change(const kvk_store *store, txn_body *body, names given)
         TRY(continuity_reserve(store->env, given.at[i]));
     stage_reclaim(store);
     TRY(txn_write(store, body, &given));
-    for (size_t i = 0; i < given.count; i++)
-        continuity_forget(store->env, given.at[i]);
     stage_reclaim(store);
     return KVK_OK;
 }
@@ -47,7 +45,9 @@ kvk_status kvk_rename(kvk_store *store, const char *from, const char *to)
     REQUIRE(store);
     TRY(session_name_check(from));
     TRY(name_check(to, "the new name"));
-    return change(store, rename_in, (names){(const char *[]){from, to}, 2});
+    TRY(change(store, rename_in, (names){(const char *[]){from, to}, 2}));
+    continuity_move(store->env, from, to);
+    return KVK_OK;
 }
 
 static kvk_status delete_in(txn *in, void *context)
@@ -76,5 +76,8 @@ kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t coun
         REQUIRE(sessions);
         TRY(session_name_check(sessions[i]));
     }
-    return change(store, delete_in, (names){sessions, count});
+    TRY(change(store, delete_in, (names){sessions, count}));
+    for (size_t i = 0; i < count; i++)
+        continuity_forget(store->env, sessions[i]);
+    return KVK_OK;
 }

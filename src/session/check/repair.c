@@ -5,7 +5,6 @@
 #include "session/check/verify.h"
 #include "session/checkpoint.h"
 #include "session/lifetime.h"
-#include "session/write/continuity.h"
 #include "session/write/plan.h"
 #include "storage/blocks/block.h"
 #include "storage/blocks/stage.h"
@@ -213,7 +212,6 @@ static kvk_status mend_all(repair *work)
     for (const patient *at = work->patients; at; at = at->next) {
         work->name = at->name;
         TRY(txn_write(work->store, treat_in, work));
-        continuity_forget(work->store->env, at->name);
         report(work, at->name);
     }
     if (whole && work->patients)

@@ -129,13 +129,12 @@ static kvk_status save_and_remember(kvk_store *store, save *work, kvk_change *ch
                                     kvk_base *base)
 {
     const kvk_base *given = &work->base;
-    bool untold = work->rows.inexact_from == KVK_UNSET;
-    if (untold && given->position == 0)
-        work->rows.inexact_from = continuity_lost_base(store->env, &work->prompt, false);
+    int64_t told = work->rows.inexact_from, inexact = (int64_t)given->opaque[BASE_INEXACT] - 1;
+    if (given->position == 0)
+        update_limit_exact(&work->rows, continuity_lost_base(store->env, &work->prompt, false));
     kvk_status status = save_past_damage(store, work, change, base);
-    if (status == KVK_BASE_GONE && untold && given->opaque[BASE_INEXACT])
-        TRY(continuity_lose_base(store->env, &work->prompt, given->position,
-                                 (int64_t)given->opaque[BASE_INEXACT] - 1));
+    if (status == KVK_BASE_GONE && inexact >= 0 && (told == KVK_UNSET || told > inexact))
+        TRY(continuity_lose_base(store->env, &work->prompt, given->position, inexact));
     if (status != KVK_OK || (work->rows.flags & KVK_DRY_RUN))
         return status;
     if (given->position == 0)

@@ -207,7 +207,8 @@ kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t 
     for (size_t i = 0; status == KVK_OK && changes && i < count; i++)
         changes[i] = work.current.plans[i].change;
     for (size_t i = 0; status == KVK_OK && !dry && i < count; i++)
-        continuity_note(store->env, updates[i].session, work.current.plans[i].change.position);
+        if (!work.current.plans[i].leaves_gap)
+            continuity_note(store->env, updates[i].session, work.current.plans[i].change.position);
     if (status == KVK_OK && base && !dry)
         *base = work.current.base;
     if (status == KVK_OK)

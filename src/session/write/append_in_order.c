@@ -18,6 +18,9 @@ static kvk_status apply_one(txn *in, const kvk_update *update, arena *memory, ui
 {
     update_plan plan;
     TRY(plan_make(in, update, (operation){.start = start_named}, memory, &plan));
+    /* The rest of a group would take the session for one that this process has just left. */
+    if (plan.leaves_gap)
+        return FAIL(KVK_CONFLICT, "an update of \"%s\" must be applied alone", update->session);
     TRY(plan_apply(in, &plan));
     *written = plan.session.id;
     *position = plan.change.position;

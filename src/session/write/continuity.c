@@ -1,5 +1,6 @@
 #include "session/write/continuity.h"
 
+#include "base/ranges.h"
 #include "core/model.h"
 
 #define REMOVED INT64_C(-1)
@@ -12,9 +13,8 @@ static uint64_t name_hash(const char *session)
 kvk_status continuity_check(txn *in, update_plan *plan)
 {
     kvk_update *update = &plan->update;
-    if (update->tokens == 0 || (update->flags & (KVK_EXPECT_NEW | KVK_REPLACE)) ||
-        update->expect_position != KVK_UNSET || update->expect_revision != KVK_UNSET ||
-        update->rewind_to != KVK_UNSET)
+    if ((update->flags & (KVK_EXPECT_NEW | KVK_REPLACE)) || update->expect_position != KVK_UNSET ||
+        update->expect_revision != KVK_UNSET || update->rewind_to != KVK_UNSET)
         return KVK_OK;
     int64_t position = plan->session.extent.position;
     int64_t left = recall_get(&in->env->positions, name_hash(update->session));
@@ -25,9 +25,10 @@ kvk_status continuity_check(txn *in, update_plan *plan)
     /* What a group commit has changed so far is not noted yet. */
     if (position >= left || plan->session.header.revision > in->first_revision)
         return KVK_OK;
-    if (update_has_ids(update) &&
-        (update->inexact_from == KVK_UNSET || update->inexact_from > position))
-        update->inexact_from = position;
+    if (update->tokens == 0)
+        plan->leaves_gap = true;
+    else if (update_has_ids(update))
+        update_limit_exact(update, position);
     return KVK_OK;
 }
 
@@ -45,6 +46,12 @@ void continuity_note(env *shared, const char *session, int64_t position)
 void continuity_forget(env *shared, const char *session)
 {
     continuity_note(shared, session, REMOVED);
+}
+
+void continuity_move(env *shared, const char *from, const char *to)
+{
+    continuity_note(shared, to, max64(recall_get(&shared->positions, name_hash(from)), 0));
+    continuity_forget(shared, from);
 }
 
 /* The next save may have more tokens, so a base is known by the longest power of two of its ids. */

@@ -13,8 +13,9 @@ kvk_status continuity_check(txn *in, update_plan *plan);
 kvk_status continuity_reserve(env *shared, const char *session);
 void continuity_note(env *shared, const char *session, int64_t position);
 
-/* This process has removed or rewound a session on purpose. */
+/* This process has removed or renamed a session on purpose. */
 void continuity_forget(env *shared, const char *session);
+void continuity_move(env *shared, const char *from, const char *to);
 
 /* Notes that a prompt's first `position` tokens were inexact, and have left the store. */
 kvk_status continuity_lose_base(env *shared, const kvk_prompt *prompt, int64_t position,

@@ -25,6 +25,7 @@ typedef struct update_plan {
     stored_session session; /* the contents; with an id of 0, only a shape */
     stored_session *former; /* for REFILL, the session to write, as it is now */
     uint64_t original;      /* the id of a session that it copies, which the budget must spare */
+    bool leaves_gap;        /* it adds nothing, and the session is short of where it was left */
 
     /* Worked out from that. */
     extent rewound;
@@ -64,6 +65,14 @@ kvk_status plan_apply(txn *in, update_plan *plan);
 
 /* Takes a checkpoint of what a plan starts from, if it adds tokens and one can be taken there. */
 kvk_status plan_checkpoint_start(txn *in, update_plan *plan);
+
+/* Makes an update inexact from a position on, unless that is KVK_UNSET or it already is. */
+static inline void update_limit_exact(kvk_update *update, int64_t position)
+{
+    if (position != KVK_UNSET &&
+        (update->inexact_from == KVK_UNSET || update->inexact_from > position))
+        update->inexact_from = position;
+}
 
 static inline kvk_status error_in_plan(kvk_status status, const update_plan *plan)
 {
