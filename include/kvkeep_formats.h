@@ -146,6 +146,10 @@ typedef struct kvk_export_options {
     /* The only one that the server reads. 0 is that of the file that was last imported, or else of
      * the llama.cpp that began the session. */
     uint32_t slot_version;
+
+    /* The model that mlx-lm's command line is to load for an MLX file. With NULL, that is the
+     * session's, if its name says everything about the cache. */
+    const char *model;
 } kvk_export_options;
 
 static inline kvk_export_options kvk_export_options_init(void)

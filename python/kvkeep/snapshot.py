@@ -263,6 +263,7 @@ class FrozenSession(SessionInfo):
         streams: int | None = None,
         slot_version: int | None = None,
         mlx_layout: Literal["0.31", "0.32"] | None = None,
+        model: str | None = None,
         layer: int | None = None,
         tensor: str | None = None,
         positions: range | None = None,
@@ -270,8 +271,9 @@ class FrozenSession(SessionInfo):
     ) -> None:
         """Writes a file, atomically: by default safetensors, or npy if its name ends so.
 
-        `flash_attention`, `streams` and `slot_version` describe a llama-server, and `mlx_layout` is
-        the release of mlx-lm. `layer`, `tensor` and `positions` choose what goes into an npy file.
+        `flash_attention`, `streams` and `slot_version` describe a llama-server. `mlx_layout` is
+        the release of mlx-lm, and `model` what its command line is to load. `layer`, `tensor` and
+        `positions` choose what goes into an npy file.
         """
         if format is None:
             named = isinstance(path, str | bytes | os.PathLike) and os.fsdecode(path)
@@ -285,6 +287,7 @@ class FrozenSession(SessionInfo):
             "streams": streams,
             "slot_version": slot_version,
             "mlx_layout": choose("mlx_layout", mlx_layout, (None, "0.31", "0.32")),
+            "model": model,
             "layer": layer,
             "tensor": tensor,
             "range.begin": None if positions is None else positions.start,

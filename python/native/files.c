@@ -61,6 +61,7 @@ FUNCTION(export_file)
                                    MEMBER(kvk_export_options, streams, U32),
                                    MEMBER(kvk_export_options, slot_version, U32),
                                    MEMBER(kvk_export_options, mlx_layout, U32),
+                                   MEMBER(kvk_export_options, model, TEXT),
                                    MEMBER(kvk_export_options, layer, I64),
                                    MEMBER(kvk_export_options, tensor, TEXT),
                                    MEMBER(kvk_export_options, range.begin, I64),

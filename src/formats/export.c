@@ -130,6 +130,12 @@ static kvk_status check_options(const kvk_export_options *options)
     if (options->format != KVK_FORMAT_NPY &&
         (!whole || options->layer != KVK_UNSET || options->tensor))
         return FAIL(KVK_INVALID, "only the format npy takes a layer, a tensor or a range");
+    if (options->model && options->format != KVK_FORMAT_MLX)
+        return FAIL(KVK_INVALID, "only the format mlx takes a model");
+    if (options->model && !options->model[0])
+        return FAIL(KVK_INVALID, "the model is empty; give its name or its path");
+    if (options->model)
+        TRY(text_check(options->model, KVK_MAX_MODEL_VALUE, "the model"));
     if (options->mode > 0777)
         return FAIL(KVK_INVALID, "the mode %#o has more than permission bits", options->mode);
     return KVK_OK;

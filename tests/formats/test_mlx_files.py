@@ -193,16 +193,17 @@ def test_a_model_is_named_only_if_the_name_says_all(described):
     store_described(pair() | session_metadata("model", "org/tiny"), 9, [PAIR], **described)
     on_chat("export", "out", "--format", "mlx")
     assert metadata_of("out")["0.model"].startswith("unknown")
-    assert "mlx.model" in metadata_of("out")["0.model"]
+    assert "--model" in metadata_of("out")["0.model"]
     on_chat("import", "out", "--replace")
     shown = on_chat("show")
     assert shown["model"] == ""
     assert shown["inexact_from"] == (0 if "inexact_from" in described else None)
 
     on_chat("rm")
-    store_described(pair() | session_metadata("mlx.model", "./merged"), 9, [PAIR], **described)
-    on_chat("export", "out", "--format", "mlx")
+    store_described(pair(), 9, [PAIR], **described)
+    on_chat("export", "out", "--format", "mlx", "--model", "./merged")
     assert metadata_of("out")["0.model"] == "./merged"
+    assert "--format mlx" in refusal("export", "out", "--model", "./merged", status=2)
 
 
 def test_what_a_file_says_of_its_adapter_is_part_of_its_model():

@@ -31,11 +31,20 @@ def test_mlx_in_either_layout(store, session, tmp_path, layout, has_offset):
     assert store["again"].read() == session.read()
 
 
+def test_mlx_with_the_model_to_load(store, session, tmp_path):
+    session.export(tmp_path / "cache", "mlx", model="org/tiny")
+    store.session("again").import_file(tmp_path / "cache")
+    assert store["again"].info().model.name == "org/tiny"
+
+
 @pytest.mark.parametrize(
     ("format", "options"),
     [
         ("mlx", {"mlx_layout": "A"}),
         ("mlx", {"layer": 0}),
+        ("mlx", {"model": ""}),
+        ("mlx", {"model": "x" * 4097}),
+        ("safetensors", {"model": "org/tiny"}),
         ("safetensors", {"positions": range(2)}),
         ("npy", {"positions": range(0, 4, 2)}),
         ("npy", {"positions": range(-1, 4)}),

@@ -23,7 +23,6 @@
 /* The session's metadata, which no file has. */
 #define MLX_LAYOUT_KEY "mlx.layout"
 #define MLX_TURNS_KEY "mlx.turns" /* for each layer, a position that fell on its ring's start */
-#define MLX_CHOSEN_MODEL_KEY "mlx.model"
 
 /* The user's metadata in a file. */
 #define MLX_MODEL_KEY "model"
@@ -31,8 +30,8 @@
 
 /* mlx-lm's command line shows the name of a model that it cannot load. */
 #define MLX_UNKNOWN_MODEL                                                                          \
-    "unknown: kvkeep cannot tell which model computes this cache; if you can, set the session's "  \
-    "metadata key " MLX_CHOSEN_MODEL_KEY " to it, and export again"
+    "unknown: kvkeep cannot tell which model computes this cache; if you can, export again "       \
+    "with --model"
 
 #define MLX_LIST_CLASS "CacheList"
 #define MLX_LAYOUT_MARK "2.0" /* a class in the older layout, and unused in the newer */
@@ -136,8 +135,7 @@ static inline const char *version_of(kvk_mlx_layout layout)
 
 static inline bool is_mlx_bookkeeping(const char *key)
 {
-    return strcmp(key, MLX_LAYOUT_KEY) == 0 || strcmp(key, MLX_TURNS_KEY) == 0 ||
-           strcmp(key, MLX_CHOSEN_MODEL_KEY) == 0;
+    return strcmp(key, MLX_LAYOUT_KEY) == 0 || strcmp(key, MLX_TURNS_KEY) == 0;
 }
 
 /* ---- Reading ------------------------------------------------------------ */

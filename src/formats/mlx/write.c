@@ -10,6 +10,7 @@
 typedef struct writing {
     kvf_export *job;
     const kvk_session *session;
+    const char *chosen_model; /* or NULL */
     const kvk_field *metadata;
     size_t metadata_count;
     mlx_plan plan;
@@ -125,8 +126,8 @@ static bool is_inexact(const kvk_session *session)
 
 static const char *model_to_load(const writing *w)
 {
-    if (*recorded(w, MLX_CHOSEN_MODEL_KEY))
-        return recorded(w, MLX_CHOSEN_MODEL_KEY);
+    if (w->chosen_model)
+        return w->chosen_model;
     if (!name_says_all(w->session) || is_inexact(w->session))
         return MLX_UNKNOWN_MODEL;
     return *recorded(w, MLX_MODEL_KEY) ? recorded(w, MLX_MODEL_KEY) : w->session->model.name;
@@ -299,7 +300,7 @@ static kvk_status write_all(writing *w)
 
 kvk_status kvf_mlx_write(kvf_export *job, const kvk_export_options *options)
 {
-    writing w = {.job = job, .session = job->session, .plan.layout = options->mlx_layout};
+    writing w = {job, job->session, options->model, .plan.layout = options->mlx_layout};
     TRY(kvk_read_metadata(job->session, &w.metadata, &w.metadata_count));
     bool was_older = strcmp(recorded(&w, MLX_LAYOUT_KEY), version_of(KVK_MLX_0_31)) == 0;
     if (w.plan.layout == KVK_MLX_AS_SAVED)

@@ -17,7 +17,7 @@ static struct {
     int64_t streams, slot_version;
     kvk_mlx_layout mlx_layout;
     int64_t layer;
-    const char *tensor;
+    const char *tensor, *model;
     kvk_range range;
 } flags = {.layer = KVK_UNSET, .range = {0, INT64_MAX}};
 
@@ -94,6 +94,7 @@ static kvk_status export_session(const invocation *call, kvk_snapshot *snapshot)
     kvk_export_options options = kvk_export_options_init();
     options.format = format_of(call);
     options.mlx_layout = flags.mlx_layout;
+    options.model = flags.model;
     options.layer = flags.layer;
     options.tensor = flags.tensor;
     options.range = flags.range;
@@ -116,8 +117,9 @@ static kvk_status check(const invocation *call)
     if (names_server && flags.format != KVK_FORMAT_LLAMA_SLOT)
         return kvk_fail(KVK_INVALID,
                         "--flash-attn, --streams and --slot-version need --format llama-slot");
-    if (flags.mlx_layout != KVK_MLX_AS_SAVED && flags.format != KVK_FORMAT_MLX)
-        return kvk_fail(KVK_INVALID, "--mlx-layout needs --format mlx");
+    if ((flags.mlx_layout != KVK_MLX_AS_SAVED || flags.model) && flags.format != KVK_FORMAT_MLX)
+        return kvk_fail(KVK_INVALID, "%s needs --format mlx",
+                        flags.model ? "--model" : "--mlx-layout");
     bool whole = flags.range.begin == 0 && flags.range.end == INT64_MAX;
     if ((!whole || flags.layer != KVK_UNSET || flags.tensor) && format_of(call) != KVK_FORMAT_NPY)
         return kvk_fail(KVK_INVALID, "--layer, --tensor and --range need --format npy");
@@ -144,7 +146,8 @@ const command export_command = {
                "the server. By default it is laid out as the file that was last imported, or\n"
                "else for flash attention and one stream. An npy file, the default for *.npy,\n"
                "is one array of [layers, tensors, heads, tokens, head size]; --layer and\n"
-               "--tensor each remove their axis.",
+               "--tensor each remove their axis. An mlx file names the session's model only if\n"
+               "that name says everything about the cache; otherwise give --model.",
     .example = "kvkeep export cache chat chat.safetensors",
     .access = KVK_INSPECT,
     .flags =
@@ -156,6 +159,7 @@ const command export_command = {
             {"range", "A:B", parse_range, &flags.range, "npy: only positions from A and below B"},
             {"mlx-layout", "0.31|0.32", parse_mlx_layout, &flags.mlx_layout,
              "mlx-lm's release (default: as imported, or 0.32)"},
+            {"model", "NAME", parse_text, &flags.model, "mlx: the model that mlx-lm is to load"},
             {"flash-attn", "on|off", parse_flash_attention, &flags.flash_attention,
              "llama-slot: the server's flash attention"},
             {"streams", "N", parse_positive, &flags.streams,
