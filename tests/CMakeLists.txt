@@ -41,6 +41,16 @@ if(TARGET kvkeep::formats)
   set_property(TEST formats.export APPEND PROPERTY LABELS namespaces)
   add_subdirectory(released)
 endif()
+
+# All that the quick preset builds and runs: the suites above, but for the long sweeps.
+get_directory_property(quick_tests TESTS)
+list(REMOVE_ITEM quick_tests formats.bad_files formats.export formats.gguf formats.heap
+  formats.round_trip session.healing session.limits session.property session.writer
+  storage.records storage.space)
+set_property(TEST ${quick_tests} APPEND PROPERTY LABELS quick)
+list(TRANSFORM quick_tests REPLACE "^(.*)\\." "test_\\1_")
+add_custom_target(quick_tests DEPENDS ${quick_tests})
+
 if(TARGET kvkeep::remote)
   kvkeep_add_suites(remote kvkeep_remote_objects kvkeep::kvkeep)
 endif()

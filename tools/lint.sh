@@ -29,8 +29,7 @@ tidy() {
     cmake --preset debug -B build/lint -DKVKEEP_LLAMA="$llama" \
         -Dllama_ROOT="$PWD/.deps/llama-1.0.0" --log-level=WARNING >/dev/null || return
     printf '%s\0' "${c_sources[@]}" | grep -zvE "$untidied" |
-        xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint 2>&1 |
-        sed -E '/^[0-9]+ warnings? generated\.$/d'
+        xargs -0 .venv/bin/python tools/tidy.py build/lint
 }
 
 if (($#)); then

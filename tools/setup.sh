@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
+# Usage: tools/setup.sh build|bench|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   llama-newest   llama.cpp 1.0.0, built from source for the tests, in .deps/llama-1.0.0
@@ -65,9 +65,15 @@ need_for_bench() {
     need libsqlite3-dev pkg-config --exists sqlite3
 }
 
+need_for_quick() {
+    need_for_build
+    need check pkg-config --exists check
+    need ccache command -v ccache
+}
+
 need_for_test() {
     need_for_bench
-    need check pkg-config --exists check
+    need_for_quick
     need g++ command -v c++
     need make command -v make
     need python3-venv python3 -c 'import ensurepip'
@@ -195,7 +201,7 @@ install_model() {
 }
 
 case "${1-}" in
-build | bench)
+build | bench | quick)
     "need_for_$1"
     install_missing
     ;;
@@ -244,7 +250,7 @@ model)
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
+    echo "usage: tools/setup.sh build|bench|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
     exit 2
     ;;
 esac

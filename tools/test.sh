@@ -1,15 +1,26 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test.
 # Usage: tools/test.sh [PRESET...]    release, llama-newest, asan and tsan by default; also debug
+#        tools/test.sh quick          the libraries' quick tests, which need no engine or server
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+# The builds that tests make share objects with these, and so do other checkouts.
+export CMAKE_C_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+jobs=$(getconf _NPROCESSORS_ONLN)
+
+if [[ $* == quick ]]; then
+    bash tools/setup.sh quick
+    cmake --preset quick --log-level=WARNING >/dev/null
+    cmake --build --preset quick --parallel "$jobs"
+    exec ctest --preset quick --parallel "$jobs"
+fi
 
 bash tools/setup.sh test
 if (($# == 0)); then
     set -- release asan tsan
     [[ ! -d .deps/llama ]] || set -- release llama-newest asan tsan
 fi
-jobs=$(getconf _NPROCESSORS_ONLN)
 
 # CI runs everything, and fails if it cannot.
 leave_out=()

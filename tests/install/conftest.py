@@ -11,11 +11,14 @@ from commands import C_GUIDE, LLAMA, REPOSITORY, run
 def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A plain build, installed and then moved, with its build directory gone."""
     root = tmp_path_factory.mktemp("install")
-    build = root / "build"
+    # Beside the release build and with its flags, so that ccache has the objects.
+    build = REPOSITORY / f"build/plain-{os.getpid()}"
     run(
         "cmake",
         *("-S", REPOSITORY, "-B", build),
+        "-GNinja",
         "-DKVKEEP_TESTS=OFF",
+        f"-DKVKEEP_WERROR={os.getenv('KVKEEP_WERROR', 'OFF')}",
         "-DCMAKE_INSTALL_LIBDIR=lib",
         f"-Dllama_ROOT={LLAMA}" if LLAMA else "-DKVKEEP_LLAMA=OFF",
     )

@@ -47,7 +47,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
     }
     assert(found.why && !span_around(prompt.spans, prompt.span_count, found.position));
     assert(found.position == 0 ||
-           (found.position <= prompt.count - spared && shown->position == found.position));
+           (found.position <= prompt.count - spared && shown && shown->position == found.position));
     *result = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
     if (found.position > 0) {
         result->session = shown;

@@ -28,7 +28,7 @@ kvk_status rows_read(txn *in, const stored_session *session, const session_lane 
     const lane_layer *member = &lane->layers[lane_layers_before(lane, tensor + 1) - 1];
     tensor -= member->first_tensor;
     for (uint8_t *to = out; range_size(positions) > 0;) {
-        kvk_view view;
+        kvk_view view = {0};
         TRY(rows_view(&place, member, tensor, positions, true, &view));
         size_t size = member->row_bytes[tensor] * (uint64_t)range_size(view.positions);
         to = (uint8_t *)memcpy(to, view.data, size) + size;
