@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import GenerationMixin
 
 import kvkeep
 
 torch.set_num_threads(1)
+# No test has imported kvkeep.transformers yet.
+EARLY_GENERATE = GenerationMixin.generate
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """The ways in which a program may hand the cache to its model."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast, pipeline
+from transformers import GenerationMixin, PreTrainedTokenizerFast, pipeline
 
+from conftest import EARLY_GENERATE
 from kvkeep import InvalidError, UnsupportedError
 from kvkeep.transformers import resume
 from tiny import VOCABULARY, answer, generate, given, join, make_model, take_turn, tokens
@@ -40,6 +42,29 @@ def test_another_prompt_that_differs_only_where_the_cache_is(store, kind, option
     with pytest.raises(InvalidError, match="token 0 of the input"):
         generate(model, other, cache, **options)
     answer(model, PROMPT, cache)
+
+
+def test_a_generate_that_was_looked_up_before_kvkeep_was_imported(store, model):
+    cache, other = resume(store, model, PROMPT), join(tokens(8, seed=1), PROMPT[:, 8:])
+    options = {"max_new_tokens": 2, **given(model, cache)}
+    with pytest.raises(InvalidError, match="token 0 of the input"):
+        EARLY_GENERATE(model, other, **options)
+    assert cache.save(EARLY_GENERATE(model, PROMPT, **options)) == 13
+    assert inspect.signature(GenerationMixin.generate) == inspect.signature(EARLY_GENERATE)
+
+
+def test_the_kernel_for_experts_that_generate_switches_to_on_a_gpu(store):
+    model = make_model("mixtral", num_local_experts=4)
+    model.set_experts_implementation("grouped_mm")
+
+    def switch(ids, scores):
+        model.set_experts_implementation("batched_mm")
+        return scores
+
+    cache = resume(store, model, PROMPT)
+    output = generate(model, PROMPT, cache, logits_processor=[switch])
+    model.set_experts_implementation("grouped_mm")
+    assert cache.save(output) == take_turn(store, model, output.sequences).reused == 16
 
 
 def test_a_pipeline(store, model, tokenizer):

@@ -87,6 +87,12 @@ def test_state_outside_the_cache(store, kind, settings):
         resume(store, make_model(kind, **settings), PROMPT)
 
 
+def test_a_model_that_fails_on_tokens_after_a_cache(store):
+    """XLM wants the whole sequence in each pass."""
+    with pytest.raises(UnsupportedError, match=r"XLM.* fails when it is given only .*reshape"):
+        resume(store, make_model("xlm", causal=True), PROMPT)
+
+
 def test_bidirectional_attention(store):
     with pytest.raises(UnsupportedError, match="bidirectional"):
         resume(store, make_model("gemma3_text", use_bidirectional_attention=True), PROMPT)

@@ -292,6 +292,20 @@ def test_a_hook_that_only_looks_costs_nothing(store):
     assert seen == []
 
 
+KEEPING = {
+    "list": ([], lambda module, _, output: module.seen.append(output)),
+    "dict": ({}, lambda module, _, output: module.seen.update(last=output)),
+}
+
+
+@pytest.mark.parametrize(("empty", "keep"), KEEPING.values(), ids=KEEPING)
+def test_a_hook_that_keeps_what_it_sees_on_its_module(store, empty, keep):
+    model = make_model("llama")
+    model.model.norm.seen = empty.copy()
+    model.model.norm.register_forward_hook(keep)
+    assert [take_turn(store, model, PROMPT).reused for _ in range(2)] == [0, 19]
+
+
 def test_a_hook_that_is_switched_on_later(store):
     model, strength = make_model("llama"), [0]
     model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output + strength[0])

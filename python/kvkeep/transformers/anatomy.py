@@ -72,7 +72,7 @@ def examine(model: Any, calling: Calling) -> Anatomy:
     restored, at_once = _copy(model, stepped, moulds), _copy(model, stepped, moulds)
 
     for cache in (stepped, restored):
-        calling.read(model, cache, ids[_FIRST_PASS : _FIRST_PASS + 1], _FIRST_PASS)
+        _step(model, calling, cache, ids[_FIRST_PASS])
     repeated = _error(restored, stepped)
     calling.read(model, restored, ids[_FIRST_PASS + 1 :], _FIRST_PASS + 1)
     rounding = _error(restored, whole)
@@ -109,6 +109,18 @@ def _run(model: Any, calling: Calling, ids: Sequence[int]) -> Any:
     check_known(cache.layers)
     calling.read(model, cache, ids, 0)
     return cache
+
+
+def _step(model: Any, calling: Calling, cache: Any, token: int) -> None:
+    try:
+        calling.read(model, cache, [token], _FIRST_PASS)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise UnsupportedError(
+            f"{type(model).__name__} fails when it is given only the token after its cache "
+            f"({error}), so kvkeep cannot resume it; {VERSIONS}"
+        ) from error
 
 
 def _copy(model: Any, cache: Any, moulds: Sequence[Mould]) -> Any:

@@ -329,7 +329,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
             raise InvalidError(
                 f"kvkeep did not see which tokens these are; pass the cache as "
                 f"{self._calling.cache_name}= to generate, or to a call, of the model that it "
-                "was resumed for"
+                "was resumed for, and not to forward(), as a call of an older PEFT wrapper does"
             )
 
     def _check_can_go_back(self, what: str) -> None:

@@ -13,6 +13,8 @@ from .tensors import place_of
 
 Volatile = dict[int, frozenset[str]]
 """By a module's id, the attributes and buffers that the model itself changes as it runs."""
+# Each one's value, and then its members, since a hook may add to a list that stays the same object.
+_Attributes = dict[str, list[Any]]
 
 SCALARS = (bool, int, float, str, type(None))
 # Every module has most of these. transformers sets the rest at any time, to no effect on a cache.
@@ -24,6 +26,7 @@ BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
     "rope_deltas",
 }
 _BY_LENGTH = ("inv_freq", "long_inv_freq", "max_seq_len_cached")
+_EXPERTS_KERNEL = "_experts_implementation_internal"
 
 
 class Stamp(NamedTuple):
@@ -53,7 +56,7 @@ def look_at(model: Any, volatile: Volatile) -> tuple[Stamp, list[torch.Tensor]]:
             elif isinstance(value, torch.Tensor):
                 tensors.append(value)
             elif isinstance(value, list | tuple | dict) and not adapted:
-                parts = value.values() if isinstance(value, dict) else value
+                parts = _members(value)
                 tensors += [x for x in parts if isinstance(x, torch.Tensor)]
                 settings.append([x if isinstance(x, SCALARS) else id(x) for x in parts])
             else:
@@ -80,29 +83,40 @@ def modules_of(model: Any) -> Iterator[Any]:
             pending.extend(module._modules.values())
 
 
-def attributes_of(model: Any) -> dict[int, dict[str, Any]]:
+def attributes_of(model: Any) -> dict[int, _Attributes]:
     """What `volatile_since` compares with."""
-    return {id(module): vars(module) | module._buffers for module in modules_of(model)}
+    return {id(module): _attributes(module) for module in modules_of(model)}
 
 
-def volatile_since(before: dict[int, dict[str, Any]], model: Any, known: Volatile) -> Volatile:
+def volatile_since(before: dict[int, _Attributes], model: Any, known: Volatile) -> Volatile:
     """Adds what has changed in some passes, and what dynamic and long RoPE will change."""
     found = dict(known)
     for module in modules_of(model):
-        old, new = before.get(id(module), {}), vars(module) | module._buffers
-        names = {
-            name
-            for name, value in new.items()
-            if (
-                value != old.get(name) if isinstance(value, SCALARS) else value is not old.get(name)
-            )
-        }
+        old, new = before.get(id(module), {}), _attributes(module)
+        names = {name for name, parts in new.items() if _differ(parts, old.get(name, [None]))}
         if (kept := frequencies_name(module)) != "inv_freq":
             prefixes = [name.removesuffix(kept) for name in new if name.endswith(kept)]
             names |= {prefix + name for prefix in prefixes for name in _BY_LENGTH}
         if names:
             found[id(module)] = known.get(id(module), BOOKKEEPING) | names
     return found
+
+
+def _attributes(module: Any) -> _Attributes:
+    return {name: [x, *_members(x)] for name, x in (vars(module) | module._buffers).items()}
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _differ(new: list[Any], old: list[Any]) -> bool:
+    pairs = zip(new, old, strict=False)
+    return len(new) != len(old) or not all(
+        x is y or (isinstance(x, SCALARS) and isinstance(y, SCALARS) and x == y) for x, y in pairs
+    )
 
 
 def frequencies_name(module: Any) -> str:
@@ -146,7 +160,13 @@ def adapter_switches(module: Any) -> list[object]:
 
 
 def _settings(value: Any) -> Any:
-    return {**vars(value), "id2label": None} if hasattr(value, "to_dict") else str(value)
+    if not hasattr(value, "to_dict"):
+        return str(value)
+    settings = {**vars(value), "id2label": None}
+    # On a GPU, `generate` changes from one of these kernels to the other after the prompt.
+    if settings.get(_EXPERTS_KERNEL) == "batched_mm":
+        settings[_EXPERTS_KERNEL] = "grouped_mm"
+    return settings
 
 
 def _code_of(kinds: Iterable[type]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Tells a cache what `generate` and the model are given. Other caches are left alone."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from functools import wraps
 from threading import Lock
 from typing import Any
@@ -79,16 +80,9 @@ def _tell_after(cache: Watcher, finished: bool) -> None:
     cache._after_forward(finished)
 
 
-def _watch_generate() -> None:
-    """`generate` shows the model only what follows the cache, and has no hook for the rest.
-
-    The class is changed, at import, since `model.generate(x, cache=resume(...))` has looked the
-    method up before `resume` runs.
-    """
-    original = GenerationMixin.generate
-
+def _watched(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
-    def generate(model: Any, *args: Any, **options: Any) -> Any:
+    def generate(model: Any, /, *args: Any, **options: Any) -> Any:
         if (cache := _watcher(options.values())) is None:
             return original(model, *args, **options)
         options = _renamed(model, cache, options)
@@ -97,7 +91,23 @@ def _watch_generate() -> None:
         with cache._generating(model, given, options):
             return original(model, *args, **options)
 
-    GenerationMixin.generate = generate
+    return generate
+
+
+def _watch_generate() -> None:
+    """`generate` shows the model only what follows the cache, and has no hook for the rest.
+
+    The class is changed, at import, since `model.generate(x, cache=resume(...))` has looked the
+    method up before `resume` runs. Whoever looked it up before the import holds a decorator, so
+    the function in that decorator's closure is wrapped as well.
+    """
+    original = GenerationMixin.generate
+    bare = inspect.unwrap(original)
+    decorator = inspect.unwrap(original, stop=lambda x: vars(x).get("__wrapped__") is bare)
+    for cell in getattr(decorator, "__closure__", None) or ():
+        if cell.cell_contents is bare:
+            cell.cell_contents = _watched(bare)
+    GenerationMixin.generate = _watched(original)
 
 
 _watch_generate()
