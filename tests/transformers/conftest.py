@@ -1,3 +1,4 @@
+import gc
 import logging
 import lzma
 from pathlib import Path
@@ -11,6 +12,11 @@ import kvkeep
 torch.set_num_threads(1)
 # No test has imported kvkeep.transformers yet.
 EARLY_GENERATE = GenerationMixin.generate
+
+
+def pytest_collection_finish():
+    """Or else each full collection walks through all of PyTorch and transformers."""
+    gc.freeze()
 
 
 @pytest.fixture

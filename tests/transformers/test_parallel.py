@@ -1,16 +1,14 @@
 """Tensor parallelism, with two real processes that share a store."""
 
 import os
-import subprocess
-import sys
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM
 from transformers.distributed import DistributedConfig
 
 import kvkeep
+from processes import in_new_processes
 from tiny import make_model, take_turn, tokens
 
 PROMPT = tokens(12)
@@ -18,19 +16,13 @@ PROMPT = tokens(12)
 
 def test_each_process_gets_its_own_heads(store, tmp_path):
     make_model("llama").save_pretrained(tmp_path / "model")
-    environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, __file__, tmp_path], env=environment | {"RANK": x, "LOCAL_RANK": x}
-        )
-        for x in "01"
-    ]
-    assert [rank.wait() for rank in ranks] == [0, 0]
+    in_new_processes(run_rank, (tmp_path, 0), (tmp_path, 1))
     with store.snapshot() as snapshot:
         assert {x.model.fields["shard"] for x in snapshot.values()} == {"1 of 2", "2 of 2"}
 
 
 def run_rank(folder, rank):
+    os.environ.update(WORLD_SIZE="2", RANK=str(rank), LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/meeting", timedelta(seconds=120), world_size=2, rank=rank
     )
@@ -48,8 +40,3 @@ def run_rank(folder, rank):
             store.delete("chat")
         assert [reused(), reused()] == [0, 11]
     torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    run_rank(Path(sys.argv[1]), int(os.environ["RANK"]))
