@@ -52,7 +52,7 @@ extern "C" {
 
 /* ---- Versions and limits ------------------------------------------------ */
 
-#define KVK_VERSION "0.1.0"
+#define KVK_VERSION "0.2.0"
 #define KVK_FORMAT_VERSION 1
 
 /* The release of the library that is loaded. */

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
+# Usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
 #   bench   SQLite and RocksDB, which only the benchmark uses
+#   python  what `pip install .` needs
 #   llama   conda-forge's llama.cpp, in .deps/llama
 #   llama-newest   llama.cpp 1.0.0, built from source for the tests, in .deps/llama-1.0.0
 #   model   a small chat model from Hugging Face, in .deps/models
@@ -65,6 +66,12 @@ need_for_bench() {
     need libsqlite3-dev pkg-config --exists sqlite3
 }
 
+need_for_python() {
+    need_for_build
+    need python3-venv python3 -c 'import ensurepip'
+    need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+}
+
 need_for_quick() {
     need_for_build
     need check pkg-config --exists check
@@ -76,8 +83,7 @@ need_for_test() {
     need_for_quick
     need g++ command -v c++
     need make command -v make
-    need python3-venv python3 -c 'import ensurepip'
-    need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need_for_python
     need git command -v git
     need curl command -v curl
     need openssl command -v openssl
@@ -201,7 +207,7 @@ install_model() {
 }
 
 case "${1-}" in
-build | bench | quick)
+build | bench | python | quick)
     "need_for_$1"
     install_missing
     ;;
@@ -250,7 +256,7 @@ model)
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
+    echo "usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
     exit 2
     ;;
 esac
