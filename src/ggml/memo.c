@@ -127,14 +127,14 @@ void kvg_memo_keep(const kvk_store *store, const kvg_stamp *stamp, const kvg_has
     if (!path_of(store, "data.mdb", path) || stat(path, &data) != 0 ||
         !path_of(store, KVG_MEMO_DIRECTORY, path))
         return;
-    bool made = mkdir(path, 0700) == 0;
+    bool created = mkdir(path, 0700) == 0;
     int directory = open_directory(store);
     if (directory < 0)
         return;
     entry newest = {*stamp, *hash, 0};
     newest.check = check_of(&newest);
     mode_t mode = (data.st_mode & 0666U) | (data.st_mode & 0444U) >> 2U;
-    if ((!made || file_share_like(directory, &data, mode)) &&
+    if ((!created || file_share_like(directory, &data, mode)) &&
         flock(directory, LOCK_EX | LOCK_NB) == 0)
         put_first(directory, &data, &newest);
     close(directory);

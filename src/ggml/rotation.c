@@ -18,14 +18,14 @@ kvg_rotation_text kvg_rotation(const kvg_state *state, const char *unstated)
     const uint32_t *first = state->sections[0].rotation;
     const uint32_t *window = state->section_count > 1 ? state->sections[1].rotation : none;
     const uint32_t *indexer = state->sections[0].indexer_rotation;
-    kvg_rotation_text made = {""};
+    kvg_rotation_text rotation = {""};
     if (first[0] || first[1] || window[0] || window[1] || indexer[0] || indexer[1])
-        (void)snprintf(made.text, sizeof made.text, FORM, first[0], first[1], window[0], window[1],
-                       indexer[0], indexer[1]);
+        (void)snprintf(rotation.text, sizeof rotation.text, FORM, first[0], first[1], window[0],
+                       window[1], indexer[0], indexer[1]);
     else if (kvg_is_quantised(state) || state->sections[0].indexer_layers > 0)
-        (void)snprintf(made.text, sizeof made.text, "%s",
+        (void)snprintf(rotation.text, sizeof rotation.text, "%s",
                        state->version >= KVG_ROTATION_VERSION ? KVG_UNROTATED : unstated);
-    return made;
+    return rotation;
 }
 
 /* Whether `text` is what kvg_rotation() makes of the sizes that it names. */

@@ -125,14 +125,14 @@ kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
                            const kvg_model *file);
 
 /* How many more tokens a sequence can take as it is. */
-int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of);
+int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *sequence);
 
 /* Drops half of a full sequence, in the way that the options say. */
-kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *of, int64_t sinks);
+kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *sequence, int64_t sinks);
 
 /* kvk_llama_save() for a sequence that has been held against the prompt. It stores the tokens up
  * to the sequence's position. */
-kvk_status kvl_save(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
+kvk_status kvl_save(kvk_llama *llama, kvl_sequence *sequence, const kvk_llama_prompt *prompt,
                     kvk_llama_moment moment, const kvk_update *also, kvk_change *change);
 
 #endif

@@ -11,8 +11,9 @@ typedef struct kvl_trial {
     bool on_a_copy; /* it needs the sequence's cells; otherwise it gets an empty one */
 } kvl_trial;
 
-/* Runs a trial in a spare sequence, or else in `of`, which then gets its cells back. The logits of
- * the last token stay. KVK_BUSY: there is no room, or more logits than those may be awaited. */
-kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *of, kvl_trial trial);
+/* Runs a trial in a spare sequence, or else in `sequence`, which then gets its cells back. The
+ * logits of the last token stay. KVK_BUSY: there is no room, or more logits than those may be
+ * awaited. */
+kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *sequence, kvl_trial trial);
 
 #endif

@@ -1,5 +1,5 @@
 /* Making room in a sequence. */
-#include "llama/meddling.h"
+#include "llama/external_edits.h"
 
 static int64_t trained_length(const kvk_llama *llama)
 {
@@ -19,13 +19,13 @@ static int64_t capacity(const kvk_llama *llama)
                               : INT32_MAX;
 }
 
-int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *of)
+int64_t kvl_room(const kvk_llama *llama, const kvl_sequence *sequence)
 {
-    return min64(capacity(llama) - kvl_held(of),
-                 last_position(llama) - kvl_cell_position(of, of->position));
+    return min64(capacity(llama) - kvl_held(sequence),
+                 last_position(llama) - kvl_cell_position(sequence, sequence->position));
 }
 
-static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
+static bool can_shift(const kvk_llama *llama, const kvl_sequence *sequence, kvk_range gap)
 {
     /* llama.cpp aborts when it turns the keys of a section that has no layers. */
     for (size_t i = 0; i < llama->form.section_count; i++)
@@ -33,82 +33,83 @@ static bool can_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range 
             return false;
     /* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
     return llama_memory_can_shift(llama->cache) && !llama->chunked &&
-           of->position - gap.end >= llama->window;
+           sequence->position - gap.end >= llama->window;
 }
 
 /* Evicting costs less, since what is stored stays valid. */
-static bool needs_shift(const kvk_llama *llama, const kvl_sequence *of, kvk_range gap)
+static bool needs_shift(const kvk_llama *llama, const kvl_sequence *sequence, kvk_range gap)
 {
-    int64_t free_cells = capacity(llama) - (of->position - range_size(gap));
-    return kvl_cell_position(of, of->position) + free_cells > trained_length(llama);
+    int64_t free_cells = capacity(llama) - (sequence->position - range_size(gap));
+    return kvl_cell_position(sequence, sequence->position) + free_cells > trained_length(llama);
 }
 
-static kvk_status close_gap(kvk_llama *llama, kvl_sequence *of)
+static kvk_status close_gap(kvk_llama *llama, kvl_sequence *sequence)
 {
-    llama_pos after = kvl_cell_position(of, of->gap.end);
-    if (after == of->gap.begin)
+    llama_pos after = kvl_cell_position(sequence, sequence->gap.end);
+    if (after == sequence->gap.begin)
         return KVK_OK;
-    TRY(kvl_unshare_cells(llama, of));
-    llama_memory_seq_add(llama->cache, of->id, after, -1, (llama_pos)of->gap.begin - after);
+    TRY(kvl_unshare_cells(llama, sequence));
+    llama_memory_seq_add(llama->cache, sequence->id, after, -1,
+                         (llama_pos)sequence->gap.begin - after);
     llama->has_shifted = true;
-    of->shift = range_size(of->gap);
-    of->shifted_at = of->position;
+    sequence->shift = range_size(sequence->gap);
+    sequence->shifted_at = sequence->position;
     /* Turning rounds every key again, even those of the sinks. */
-    of->base = (kvk_base){0};
-    kvl_sequence_mark_inexact(of, 0);
+    sequence->base = (kvk_base){0};
+    kvl_sequence_mark_inexact(sequence, 0);
     return KVK_OK;
 }
 
-static kvk_status evict(kvk_llama *llama, kvl_sequence *of, int64_t sinks, int64_t window,
+static kvk_status evict(kvk_llama *llama, kvl_sequence *sequence, int64_t sinks, int64_t window,
                         kvk_llama_room how)
 {
-    kvk_range gap = {sinks, max64(of->gap.end, of->position - window)};
+    kvk_range gap = {sinks, max64(sequence->gap.end, sequence->position - window)};
     if (!kvl_attends(llama) || range_size(gap) <= 0)
         return KVK_OK;
-    if (how == KVK_LLAMA_SHIFT && !can_shift(llama, of, gap))
+    if (how == KVK_LLAMA_SHIFT && !can_shift(llama, sequence, gap))
         return FAIL(KVK_UNSUPPORTED,
                     "this context cannot shift; evict instead. A sliding-window model can only "
                     "with swa_full, and if its whole window is kept");
-    if (!llama_memory_seq_rm(llama->cache, of->id, (llama_pos)sinks,
-                             kvl_cell_position(of, gap.end)))
+    if (!llama_memory_seq_rm(llama->cache, sequence->id, (llama_pos)sinks,
+                             kvl_cell_position(sequence, gap.end)))
         return FAIL(KVK_UNSUPPORTED,
                     "llama.cpp cannot evict from this cache; use a larger context");
-    if (range_size(gap) > range_size(of->gap)) {
-        of->gap = gap;
-        of->gap_is_new = true;
-        kvl_sequence_mark_inexact(of, of->position);
+    if (range_size(gap) > range_size(sequence->gap)) {
+        sequence->gap = gap;
+        sequence->gap_is_new = true;
+        kvl_sequence_mark_inexact(sequence, sequence->position);
     }
-    if (how == KVK_LLAMA_SHIFT ||
-        (how == KVK_LLAMA_AUTO && can_shift(llama, of, gap) && needs_shift(llama, of, gap)))
-        return close_gap(llama, of);
+    if (how == KVK_LLAMA_SHIFT || (how == KVK_LLAMA_AUTO && can_shift(llama, sequence, gap) &&
+                                   needs_shift(llama, sequence, gap)))
+        return close_gap(llama, sequence);
     return KVK_OK;
 }
 
-kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *of, int64_t sinks)
+kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *sequence, int64_t sinks)
 {
     int64_t cells = capacity(llama);
-    sinks = min64(sinks, of->gap.end > 0 ? min64(of->gap.begin, cells / 2) : cells / 2);
+    sinks = min64(sinks, sequence->gap.end > 0 ? min64(sequence->gap.begin, cells / 2) : cells / 2);
     if (llama->when_full != KVK_LLAMA_REFUSE)
-        TRY(evict(llama, of, sinks, max64((cells - sinks) / 2, 1), llama->when_full));
-    if (kvl_room(llama, of) > 0)
+        TRY(evict(llama, sequence, sinks, max64((cells - sinks) / 2, 1), llama->when_full));
+    if (kvl_room(llama, sequence) > 0)
         return KVK_OK;
     return FAIL(KVK_LIMIT,
                 "sequence %d has filled its context at %" PRId64
                 " tokens; use a larger context, or let it shift",
-                of->id, of->position);
+                sequence->id, sequence->position);
 }
 
 kvk_status kvk_llama_evict(kvk_llama *llama, llama_seq_id sequence, int64_t sinks, int64_t window,
                            kvk_llama_room how)
 {
-    kvl_sequence *of = NULL;
-    TRY(kvl_sequence_find(llama, sequence, &of));
-    TRY(kvl_sequence_check(of));
+    kvl_sequence *tracked = NULL;
+    TRY(kvl_sequence_find(llama, sequence, &tracked));
+    TRY(kvl_sequence_check(tracked));
     if (sinks < 0 || window <= 0 || (unsigned)how > KVK_LLAMA_SHIFT)
         return FAIL(KVK_INVALID, "evicting needs sinks of 0 or more, a window above 0, and "
                                  "KVK_LLAMA_AUTO, KVK_LLAMA_EVICT or KVK_LLAMA_SHIFT");
-    if (of->gap.end > 0 && sinks > of->gap.begin)
+    if (tracked->gap.end > 0 && sinks > tracked->gap.begin)
         return FAIL(KVK_NOT_HELD, "sequence %d has only %" PRId64 " sinks left; ask for no more",
-                    sequence, of->gap.begin);
-    return evict(llama, of, sinks, window, how);
+                    sequence, tracked->gap.begin);
+    return evict(llama, tracked, sinks, window, how);
 }

@@ -183,21 +183,21 @@ static kvk_status check_with_store(const kvk_llama *llama)
 kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
                            const kvg_model *file)
 {
-    fields *made = arena_alloc(&llama->memory, 1, sizeof *made);
-    if (!made)
+    fields *settings = arena_alloc(&llama->memory, 1, sizeof *settings);
+    if (!settings)
         return FAIL_MEMORY();
-    made->memory = &llama->memory;
+    settings->memory = &llama->memory;
     double tolerance = 1.5 * kvl_rounding(llama); /* a probe's distances are estimates */
-    TRY(add_rope(made, options->context_params));
-    TRY(add_long_rope(made, llama, file,
+    TRY(add_rope(settings, options->context_params));
+    TRY(add_long_rope(settings, llama, file,
                       options->model_params && options->model_params->kv_overrides));
-    TRY(add_rotation(made, llama));
-    TRY(add_options(made, llama->store, options));
-    TRY(add_undeclared(made, llama, options, file, &tolerance));
+    TRY(add_rotation(settings, llama));
+    TRY(add_options(settings, llama->store, options));
+    TRY(add_undeclared(settings, llama, options, file, &tolerance));
     kvg_digest weights;
     TRY(kvg_digest_files(llama->store, file->paths, file->path_count, &weights));
-    TRY(kvg_identify(&llama->form, &llama->mapping, file, weights.hex, made->at, made->count,
-                     &llama->memory, &llama->model));
+    TRY(kvg_identify(&llama->form, &llama->mapping, file, weights.hex, settings->at,
+                     settings->count, &llama->memory, &llama->model));
     TRY(add_notes(llama, tolerance));
     return check_with_store(llama);
 }

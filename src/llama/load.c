@@ -1,35 +1,36 @@
 #include "llama/load.h"
 
-static kvk_status take_gap(kvl_sequence *of, const kvk_session *from)
+static kvk_status take_gap(kvl_sequence *sequence, const kvk_session *from)
 {
     const kvk_ranges *kept = &from->history.kept;
     size_t sinks = kept->count > 0 && kept->at[0].begin == 0;
     if (kept->count == 0 || kept->count > sinks + 1 ||
-        kept->at[kept->count - 1].end != of->position)
+        kept->at[kept->count - 1].end != sequence->position)
         return FAIL(KVK_UNSUPPORTED,
                     "session \"%s\" holds other than its sinks and its newest tokens; trim it",
                     from->name);
     if (kept->count > sinks) {
-        of->gap = (kvk_range){sinks ? kept->at[0].end : 0, kept->at[sinks].begin};
-        kvl_sequence_mark_inexact(of, of->position);
+        sequence->gap = (kvk_range){sinks ? kept->at[0].end : 0, kept->at[sinks].begin};
+        kvl_sequence_mark_inexact(sequence, sequence->position);
     }
     return KVK_OK;
 }
 
 /* The stored coordinates are the cells' positions, which show any shift. */
-static kvk_status take_shift(kvl_sequence *of, const kvk_session *from, arena *memory)
+static kvk_status take_shift(kvl_sequence *sequence, const kvk_session *from, arena *memory)
 {
-    int64_t held = kvl_held(of), width = from->layout.coords;
+    int64_t held = kvl_held(sequence), width = from->layout.coords;
     int32_t *coords = arena_alloc(memory, (size_t)(held * width), sizeof *coords);
     if (!coords)
         return FAIL_MEMORY();
     TRY(kvk_read_coords(from, NULL, coords));
-    of->shift = of->position - 1 - coords[(held - 1) * width];
-    bool usual = of->shift >= 0 && of->shift <= range_size(of->gap);
+    sequence->shift = sequence->position - 1 - coords[(held - 1) * width];
+    bool usual = sequence->shift >= 0 && sequence->shift <= range_size(sequence->gap);
     for (int64_t i = 0; usual && i < held * width; i++) {
         int64_t row = i / width;
         usual = coords[i] ==
-                kvl_cell_position(of, row + (row < of->gap.begin ? 0 : range_size(of->gap)));
+                kvl_cell_position(
+                    sequence, row + (row < sequence->gap.begin ? 0 : range_size(sequence->gap)));
     }
     return usual ? KVK_OK
                  : FAIL(KVK_UNSUPPORTED,
@@ -37,13 +38,14 @@ static kvk_status take_shift(kvl_sequence *of, const kvk_session *from, arena *m
                         from->name);
 }
 
-static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *of, size_t index,
+static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *sequence, size_t index,
                                kvl_blob *blob)
 {
     kvg_section *section = &blob->state.sections[index];
     size_t width = blob->state.coords;
-    kvk_ranges needs = section->recurrent ? (kvk_ranges){1, {{of->position - 1, of->position}}}
-                                          : kvl_section_needs(llama, of, index, 0);
+    kvk_ranges needs = section->recurrent
+                           ? (kvk_ranges){1, {{sequence->position - 1, sequence->position}}}
+                           : kvl_section_needs(llama, sequence, index, 0);
     section->cell_count = (uint32_t)kvk_ranges_size(&needs);
     section->cells = arena_alloc(&blob->memory, section->cell_count, width * sizeof(int32_t));
     section->tensors = arena_alloc(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
@@ -53,20 +55,20 @@ static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *of, s
            section->tensor_count * sizeof(kvg_tensor));
     int32_t *cell = section->cells;
     for (size_t i = 0; i < needs.count; i++) {
-        kvl_fill_coords(of, needs.at[i], width, cell);
+        kvl_fill_coords(sequence, needs.at[i], width, cell);
         cell += range_size(needs.at[i]) * (int64_t)width;
     }
     return KVK_OK;
 }
 
-static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *of,
+static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *sequence,
                                const kvk_session *from, size_t section, kvl_blob *blob)
 {
     const kvg_mapping *mapping = &llama->mapping;
     kvk_output *outputs = arena_alloc(&blob->memory, mapping->tensor_count, sizeof *outputs);
     if (!outputs)
         return FAIL_MEMORY();
-    kvk_ranges needs = kvl_section_needs(llama, of, section, 0);
+    kvk_ranges needs = kvl_section_needs(llama, sequence, section, 0);
     int64_t cell = 0;
     for (size_t i = 0; i < needs.count; cell += range_size(needs.at[i++])) {
         for (size_t t = 0; t < mapping->tensor_count; t++)
@@ -77,18 +79,18 @@ static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *of,
     return KVK_OK;
 }
 
-static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *of,
+static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *sequence,
                              const kvk_session *from, const llama_token *ids, kvl_blob *blob)
 {
     blob->state = llama->form;
     blob->state.ids = ids;
-    blob->state.sequence = of->id;
+    blob->state.sequence = sequence->id;
     for (size_t i = 0; i < blob->state.section_count; i++)
-        TRY(plan_section(llama, of, i, blob));
+        TRY(plan_section(llama, sequence, i, blob));
     TRY(kvl_blob_lay_out(blob));
     for (size_t i = 0; i < blob->state.section_count; i++)
         if (!blob->state.sections[i].recurrent)
-            TRY(read_section(llama, of, from, i, blob));
+            TRY(read_section(llama, sequence, from, i, blob));
     for (size_t i = 0; i < llama->mapping.state_count; i++)
         TRY(kvk_read_state(from, i, NULL,
                            blob->bytes + kvl_tensor_at(blob, &llama->mapping.states[i])->offset));
@@ -116,17 +118,17 @@ static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, 
                                                    : FAIL(KVK_UNSUPPORTED, "%s", kvk_error());
 }
 
-kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *of, const kvk_session *from,
+kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *sequence, const kvk_session *from,
                     const llama_token *ids, kvl_blob *blob)
 {
-    kvl_sequence_empty(llama, of);
+    kvl_sequence_empty(llama, sequence);
     TRY(check_layout(llama, from, &blob->memory));
-    of->position = from->position;
-    of->inexact_from = from->inexact_from;
-    TRY(take_gap(of, from));
-    TRY(take_shift(of, from, &blob->memory));
-    if (kvl_room(llama, of) < 0)
+    sequence->position = from->position;
+    sequence->inexact_from = from->inexact_from;
+    TRY(take_gap(sequence, from));
+    TRY(take_shift(sequence, from, &blob->memory));
+    if (kvl_room(llama, sequence) < 0)
         return FAIL(KVK_UNSUPPORTED, "what is stored needs a larger context");
-    TRY(read_state(llama, of, from, ids, blob));
-    return kvl_blob_give(llama, of->id, blob);
+    TRY(read_state(llama, sequence, from, ids, blob));
+    return kvl_blob_give(llama, sequence->id, blob);
 }

@@ -7,7 +7,7 @@
 
 /* Empties a sequence and gives it all of `from`, whose tokens are `ids`. `blob` keeps the bytes.
  * Its refusals are those of a kvk_loader. */
-kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *of, const kvk_session *from,
+kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *sequence, const kvk_session *from,
                     const llama_token *ids, kvl_blob *blob);
 
 #endif

@@ -172,23 +172,23 @@ kvk_status kvk_llama_open(kvk_store *store, struct llama_context *context,
     TRY(options_take(&taken, options, "kvk_llama_options"));
     options = &taken;
     TRY(options_check(context, options));
-    kvk_llama *made = calloc(1, sizeof *made);
-    if (!made)
+    kvk_llama *adapter = calloc(1, sizeof *adapter);
+    if (!adapter)
         return FAIL_MEMORY();
-    made->store = store;
-    made->context = context;
-    made->cache = llama_get_memory(context);
-    made->scratch = options->scratch;
-    made->state_interval = options->state_interval;
-    made->when_full = options->when_full;
-    made->may_decode = options->may_decode;
-    made->all_declared = options->all_declared;
-    made->form.version = LLAMA_STATE_SEQ_VERSION;
-    kvk_status status = learn(made, options);
+    adapter->store = store;
+    adapter->context = context;
+    adapter->cache = llama_get_memory(context);
+    adapter->scratch = options->scratch;
+    adapter->state_interval = options->state_interval;
+    adapter->when_full = options->when_full;
+    adapter->may_decode = options->may_decode;
+    adapter->all_declared = options->all_declared;
+    adapter->form.version = LLAMA_STATE_SEQ_VERSION;
+    kvk_status status = learn(adapter, options);
     if (status == KVK_OK)
-        *llama = made;
+        *llama = adapter;
     else
-        kvk_llama_close(made);
+        kvk_llama_close(adapter);
     return status;
 }
 

@@ -129,8 +129,8 @@ static kvk_status compare(kvk_llama *llama, llama_seq_id id, void *unused)
     return status;
 }
 
-kvk_status kvl_probe_again(kvk_llama *llama, kvl_sequence *of)
+kvk_status kvl_probe_again(kvk_llama *llama, kvl_sequence *sequence)
 {
     llama->in_doubt = true;
-    return kvl_aside(llama, of, (kvl_trial){.run = compare});
+    return kvl_aside(llama, sequence, (kvl_trial){.run = compare});
 }

@@ -17,7 +17,7 @@ kvk_status kvl_probe_take(kvk_llama *llama, llama_seq_id id, const kvl_blob *fir
 double kvl_probe_from_plain(const kvk_llama *llama, const struct llama_context_params *params);
 
 /* Takes the probe again, ends the doubt and sets llama->changed. Errors are kvl_aside()'s. */
-kvk_status kvl_probe_again(kvk_llama *llama, kvl_sequence *of);
+kvk_status kvl_probe_again(kvk_llama *llama, kvl_sequence *sequence);
 
 #define KVL_CHANGED                                                                                \
     "the context's LoRA adapters, control vector or attention have changed since the adapter was " \

@@ -64,11 +64,11 @@ static kvk_status apply(rendering *work, const llama_chat_message *messages, siz
                     "llama.cpp does not know the chat template \"%.40s\"; name one that it does, "
                     "such as chatml, llama3 or gemma",
                     work->chat_template);
-    char *made = arena_alloc(&work->memory, (size_t)length + 1, 1);
-    if (!made)
+    char *rendered = arena_alloc(&work->memory, (size_t)length + 1, 1);
+    if (!rendered)
         return FAIL_MEMORY();
-    llama_chat_apply_template(work->chat_template, messages, count, answer, made, length);
-    *text = made;
+    llama_chat_apply_template(work->chat_template, messages, count, answer, rendered, length);
+    *text = rendered;
     return KVK_OK;
 }
 
@@ -146,19 +146,19 @@ static kvk_status mark_answers(rendering *work)
 }
 
 /* positions[0] is the end of the system prompt. */
-static void set_checkpoints(const rendering *work, const int64_t *positions, owned_prompt *made)
+static void set_checkpoints(const rendering *work, const int64_t *positions, owned_prompt *owned)
 {
-    kvk_llama_prompt *prompt = &made->prompt;
+    kvk_llama_prompt *prompt = &owned->prompt;
     int64_t last = 0;
     for (size_t i = 0; i < work->rendered.mark_count; i++)
         if (work->marks[i] > 0 && positions[i] > last)
-            last = made->checkpoints[prompt->checkpoint_count++] = positions[i];
-    prompt->checkpoints = made->checkpoints;
+            last = owned->checkpoints[prompt->checkpoint_count++] = positions[i];
+    prompt->checkpoints = owned->checkpoints;
     if (positions[0] > prompt->sinks)
         prompt->sinks = positions[0];
 }
 
-static kvk_status render(rendering *work, const struct llama_vocab *vocab, owned_prompt *made)
+static kvk_status render(rendering *work, const struct llama_vocab *vocab, owned_prompt *owned)
 {
     TRY(apply(work, work->messages, work->count, work->answer, &work->rendered.text));
     work->rendered.length = strlen(work->rendered.text);
@@ -169,9 +169,9 @@ static kvk_status render(rendering *work, const struct llama_vocab *vocab, owned
     kvl_tokens tokens = {0};
     int64_t positions[MAX_MARKS] = {0};
     kvk_status status = kvl_tokenise(vocab, &work->rendered, &tokens, positions);
-    made->ids = tokens.ids;
-    made->prompt = kvk_llama_prompt_init(NULL, tokens.ids, (int64_t)tokens.count);
-    set_checkpoints(work, positions, made);
+    owned->ids = tokens.ids;
+    owned->prompt = kvk_llama_prompt_init(NULL, tokens.ids, (int64_t)tokens.count);
+    set_checkpoints(work, positions, owned);
     return status;
 }
 
@@ -191,22 +191,22 @@ kvk_status kvk_llama_render(const struct llama_model *model, const char *chat_te
     work.chat_template = chat_template ? chat_template : llama_model_chat_template(model, NULL);
     if (!work.chat_template)
         return FAIL(KVK_UNSUPPORTED, "the model has no chat template; name one, such as chatml");
-    owned_prompt *made = calloc(1, sizeof *made);
-    if (!made)
+    owned_prompt *owned = calloc(1, sizeof *owned);
+    if (!owned)
         return FAIL_MEMORY();
-    kvk_status status = render(&work, vocab, made);
+    kvk_status status = render(&work, vocab, owned);
     arena_free(&work.memory);
     if (status == KVK_OK)
-        *prompt = &made->prompt;
+        *prompt = &owned->prompt;
     else
-        kvk_llama_prompt_free(&made->prompt);
+        kvk_llama_prompt_free(&owned->prompt);
     return status;
 }
 
 void kvk_llama_prompt_free(kvk_llama_prompt *prompt)
 {
-    owned_prompt *made = (owned_prompt *)prompt;
-    if (made)
-        free(made->ids);
-    free(made);
+    owned_prompt *owned = (owned_prompt *)prompt;
+    if (owned)
+        free(owned->ids);
+    free(owned);
 }

@@ -10,7 +10,7 @@
 
 typedef struct resumption {
     kvk_llama *llama;
-    kvl_sequence *of;
+    kvl_sequence *sequence;
     const kvk_llama_prompt *prompt;
     const kvk_session *candidate;
     bool probed;
@@ -41,7 +41,7 @@ static kvk_status check_context(resumption *work, bool audits)
     bool can_leave_it =
         !audits && (llama->has_decoded || llama->all_declared) && llama->owners_tokens == 0;
     if (!work->probed && (!can_leave_it || llama->in_doubt || llama->changed)) {
-        kvk_status status = kvl_probe_again(llama, work->of);
+        kvk_status status = kvl_probe_again(llama, work->sequence);
         TRY(status == KVK_BUSY ? FAIL(KVK_UNSUPPORTED, "%s", kvk_error()) : status);
         work->probed = true;
     }
@@ -55,7 +55,7 @@ static kvk_status load_earlier(void *context, int64_t position)
     kvl_blob blob = {0};
     kvk_status status = kvk_find_at(work->candidate, position, &earlier);
     if (status == KVK_OK)
-        status = kvl_load(work->llama, work->of, earlier, work->prompt->ids, &blob);
+        status = kvl_load(work->llama, work->sequence, earlier, work->prompt->ids, &blob);
     kvl_blob_free(&blob);
     return status;
 }
@@ -68,10 +68,10 @@ static bool has_gap(const kvk_session *session)
 static kvk_status audit(resumption *work, const kvl_blob *blob)
 {
     const kvk_session *from = work->candidate;
-    kvl_sequence loaded = *work->of;
+    kvl_sequence loaded = *work->sequence;
     kvl_audit asked = {blob, work->prompt->ids, {0, from->position}, load_earlier, work, false};
     kvk_status status = kvl_audit_run(work->llama, loaded.id, &asked);
-    *work->of = loaded;
+    *work->sequence = loaded;
     if (status == KVK_WRONG_MODEL)
         return FAIL(
             status,
@@ -84,20 +84,21 @@ static kvk_status audit(resumption *work, const kvl_blob *blob)
     return kvl_blob_give(work->llama, loaded.id, blob);
 }
 
-static const kvl_verdict *recall_verdict(const kvk_llama *llama, const kvk_session *of)
+static const kvl_verdict *recall_verdict(const kvk_llama *llama, const kvk_session *session)
 {
     for (const kvl_verdict *old = llama->verdicts; old < llama->verdicts + KVL_VERDICTS; old++)
-        if (old->epoch == of->epoch && strcmp(old->session, of->name) == 0 &&
-            (old->why[0] == '\0' ? of->position <= old->position : of->position >= old->position))
+        if (old->epoch == session->epoch && strcmp(old->session, session->name) == 0 &&
+            (old->why[0] == '\0' ? session->position <= old->position
+                                 : session->position >= old->position))
             return old;
     return NULL;
 }
 
-static void keep_verdict(kvk_llama *llama, const kvk_session *of, const char *why)
+static void keep_verdict(kvk_llama *llama, const kvk_session *session, const char *why)
 {
     kvl_verdict *verdict = &llama->verdicts[llama->verdict_count++ % KVL_VERDICTS];
-    *verdict = (kvl_verdict){.epoch = of->epoch, .position = of->position};
-    (void)snprintf(verdict->session, sizeof verdict->session, "%s", of->name);
+    *verdict = (kvl_verdict){.epoch = session->epoch, .position = session->position};
+    (void)snprintf(verdict->session, sizeof verdict->session, "%s", session->name);
     (void)snprintf(verdict->why, sizeof verdict->why, "%s", why);
 }
 
@@ -114,7 +115,7 @@ static kvk_status load_checked(resumption *work, kvl_blob *blob)
         return FAIL(KVK_WRONG_MODEL, "%s", verdict->why);
     bool audits = !vouched && !verdict;
     TRY(check_context(work, audits));
-    TRY(kvl_load(llama, work->of, from, work->prompt->ids, blob));
+    TRY(kvl_load(llama, work->sequence, from, work->prompt->ids, blob));
     kvk_status status = audits ? audit(work, blob) : KVK_OK;
     if (audits && (status == KVK_OK || status == KVK_WRONG_MODEL))
         keep_verdict(llama, from, status == KVK_OK ? "" : kvk_error());
@@ -129,28 +130,29 @@ static kvk_status load_candidate(void *context, const kvk_session *candidate)
     kvk_status status = load_checked(work, &blob);
     kvl_blob_free(&blob);
     if (status != KVK_OK)
-        kvl_sequence_empty(work->llama, work->of);
+        kvl_sequence_empty(work->llama, work->sequence);
     return status;
 }
 
 static void take_over(const resumption *work, const kvk_reuse *found)
 {
     kvk_llama *llama = work->llama;
-    kvl_sequence *of = work->of;
+    kvl_sequence *sequence = work->sequence;
     const kvk_session *from = found->session;
-    kvl_sequence_learn(of, work->prompt);
-    of->checked = of->position;
-    of->just_loaded = from != NULL;
-    of->base = found->base;
+    kvl_sequence_learn(sequence, work->prompt);
+    sequence->checked = sequence->position;
+    sequence->just_loaded = from != NULL;
+    sequence->base = found->base;
     /* What is stored anew gets the probe, and needs no audit in the next process. */
     if (from && (!has_probe(from) || kvk_check(from, NULL, &llama->mapping.layout) != KVK_OK)) {
-        of->base.position = 0;
-        of->replaces = work->prompt->session && strcmp(work->prompt->session, from->name) == 0;
+        sequence->base.position = 0;
+        sequence->replaces =
+            work->prompt->session && strcmp(work->prompt->session, from->name) == 0;
     }
     (void)snprintf(llama->reused_session, sizeof llama->reused_session, "%s",
                    from ? from->name : "");
     (void)snprintf(llama->why, sizeof llama->why, "%s", found->why);
-    llama->reuse = (kvk_llama_reuse){of->position, kvl_held(of), llama->reused_session,
+    llama->reuse = (kvk_llama_reuse){sequence->position, kvl_held(sequence), llama->reused_session,
                                      found->reason, llama->why};
 }
 
@@ -169,20 +171,20 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
 {
     if (reused)
         *reused = NULL;
-    kvl_sequence *of = NULL;
-    TRY(kvl_sequence_find(llama, sequence, &of));
+    kvl_sequence *tracked = NULL;
+    TRY(kvl_sequence_find(llama, sequence, &tracked));
     llama->in_doubt |= copy_may_wait(llama);
-    kvl_sequence_empty(llama, of);
+    kvl_sequence_empty(llama, tracked);
     kvk_llama_prompt taken;
     TRY(kvl_prompt_take(prompt, &taken));
-    TRY(kvl_sequence_follows(of, &taken));
+    TRY(kvl_sequence_follows(tracked, &taken));
     /* Without flash attention, a NaN in a free cell spreads to every token. */
     if (llama->has_overflowed && kvl_is_alone(llama, sequence)) {
         llama_memory_clear(llama->cache, true);
         llama->has_overflowed = false;
     }
 
-    resumption work = {.llama = llama, .of = of, .prompt = &taken};
+    resumption work = {.llama = llama, .sequence = tracked, .prompt = &taken};
     kvk_read_options options = kvk_read_options_init();
     options.finite_only = true;
     kvk_snapshot *snapshot = NULL;
@@ -190,7 +192,7 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
     kvk_status status = restore(&work, snapshot);
     kvk_snapshot_end(snapshot);
     if (status != KVK_OK)
-        kvl_sequence_empty(llama, of);
+        kvl_sequence_empty(llama, tracked);
     else if (reused)
         *reused = &llama->reuse;
     return status;

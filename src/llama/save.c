@@ -1,7 +1,7 @@
 /* From a sequence to a stored session. */
-#include "llama/gain.h"
-#include "llama/meddling.h"
+#include "llama/external_edits.h"
 #include "llama/numbers.h"
+#include "llama/unsaved_rows.h"
 
 static kvk_status also_check(const kvk_update *also)
 {
@@ -27,78 +27,80 @@ static bool expect_outdated(const kvk_llama *llama, const char *name, kvk_update
     return outdated;
 }
 
-static kvk_status save_update(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *given,
-                              kvk_update *update, kvk_change *change)
+static kvk_status save_update(kvk_llama *llama, kvl_sequence *sequence,
+                              const kvk_llama_prompt *given, kvk_update *update, kvk_change *change)
 {
-    kvk_prompt prompt = kvl_prompt_for_store(llama, given, of->base.position + update->tokens);
-    update->flags |= given->replace || of->replaces ? KVK_REPLACE : 0U;
-    kvk_status status = kvk_save(llama->store, &prompt, &of->base, update, change);
+    kvk_prompt prompt =
+        kvl_prompt_for_store(llama, given, sequence->base.position + update->tokens);
+    update->flags |= given->replace || sequence->replaces ? KVK_REPLACE : 0U;
+    kvk_status status = kvk_save(llama->store, &prompt, &sequence->base, update, change);
     if (!prompt.session || (status != KVK_WRONG_MODEL && status != KVK_WRONG_LAYOUT))
         return status;
     /* Otherwise it fails again, with its message. */
     update->flags |= expect_outdated(llama, prompt.session, update) ? KVK_REPLACE : 0U;
-    return kvk_save(llama->store, &prompt, &of->base, update, change);
+    return kvk_save(llama->store, &prompt, &sequence->base, update, change);
 }
 
-static kvk_status save_gain(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
-                            kvk_update update, kvk_change *change)
+static kvk_status save_rows(kvk_llama *llama, kvl_sequence *sequence,
+                            const kvk_llama_prompt *prompt, kvk_update update, kvk_change *change)
 {
-    TRY(kvl_check_rows(llama, of));
-    kvl_gain gain = {0};
-    kvk_status status = kvl_gain_take(llama, of, &gain, &update);
-    if (status == KVK_OK && !kvl_blob_is_finite(llama, &gain.blob)) {
-        kvl_sequence_mark_inexact(of, of->base.position);
+    TRY(kvl_check_rows(llama, sequence));
+    kvl_unsaved_rows unsaved = {0};
+    kvk_status status = kvl_unsaved_rows_take(llama, sequence, &unsaved, &update);
+    if (status == KVK_OK && !kvl_blob_is_finite(llama, &unsaved.blob)) {
+        kvl_sequence_mark_inexact(sequence, sequence->base.position);
         llama->has_overflowed = true;
     }
-    update.inexact_from = of->inexact_from;
-    if (of->gap.end > 0 && (of->gap_is_new || of->base.position == 0)) {
-        update.sinks = of->gap.begin;
-        update.window = of->position - of->gap.end;
+    update.inexact_from = sequence->inexact_from;
+    if (sequence->gap.end > 0 && (sequence->gap_is_new || sequence->base.position == 0)) {
+        update.sinks = sequence->gap.begin;
+        update.window = sequence->position - sequence->gap.end;
     }
     if (status == KVK_OK)
-        status = save_update(llama, of, prompt, &update, change);
+        status = save_update(llama, sequence, prompt, &update, change);
     if (status == KVK_OK)
-        of->gap_is_new = of->replaces = false;
-    kvl_blob_free(&gain.blob);
+        sequence->gap_is_new = sequence->replaces = false;
+    kvl_blob_free(&unsaved.blob);
     return status;
 }
 
 /* Rows are of no use without the state that goes with them, so they wait for it. Checking rows that
  * the owner decoded costs several tokens' time, so those wait too. */
-static bool can_wait(const kvk_llama *llama, const kvl_sequence *of, kvk_llama_moment moment)
+static bool can_wait(const kvk_llama *llama, const kvl_sequence *sequence, kvk_llama_moment moment)
 {
-    bool costly = llama->mapping.state_count > 0 || of->checked < of->position;
-    return moment == KVK_LLAMA_TOKEN && costly && !of->tainted && of->base.position > 0 &&
-           of->position - of->base.position < llama->state_interval;
+    bool costly = llama->mapping.state_count > 0 || sequence->checked < sequence->position;
+    return moment == KVK_LLAMA_TOKEN && costly && !sequence->tainted &&
+           sequence->base.position > 0 &&
+           sequence->position - sequence->base.position < llama->state_interval;
 }
 
-kvk_status kvl_save(kvk_llama *llama, kvl_sequence *of, const kvk_llama_prompt *prompt,
+kvk_status kvl_save(kvk_llama *llama, kvl_sequence *sequence, const kvk_llama_prompt *prompt,
                     kvk_llama_moment moment, const kvk_update *also, kvk_change *change)
 {
-    if (of->position <= of->shifted_at)
+    if (sequence->position <= sequence->shifted_at)
         return FAIL(KVK_BUSY,
                     "sequence %d was shifted, and llama.cpp turns its keys only when it next "
                     "decodes; save after that",
-                    of->id);
-    kvl_sequence_learn(of, prompt);
-    bool had_base = of->base.position > 0;
+                    sequence->id);
+    kvl_sequence_learn(sequence, prompt);
+    bool had_base = sequence->base.position > 0;
     kvk_update update = also ? *also : kvk_update_init(NULL);
     update.flags |= moment == KVK_LLAMA_CHECKPOINT ? KVK_CHECKPOINT : 0U;
-    kvk_status status = can_wait(llama, of, moment)
-                            ? save_update(llama, of, prompt, &update, change)
-                            : save_gain(llama, of, prompt, update, change);
+    kvk_status status = can_wait(llama, sequence, moment)
+                            ? save_update(llama, sequence, prompt, &update, change)
+                            : save_rows(llama, sequence, prompt, update, change);
     /* The second means that somebody has trimmed the sinks away. */
     if (!had_base || (status != KVK_BASE_GONE && status != KVK_NOT_HELD))
         return status;
-    of->base = (kvk_base){0};
-    return save_gain(llama, of, prompt, update, change);
+    sequence->base = (kvk_base){0};
+    return save_rows(llama, sequence, prompt, update, change);
 }
 
 kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
                           kvk_llama_moment moment, const kvk_update *also, kvk_change *change)
 {
-    kvl_sequence *of = NULL;
-    TRY(kvl_sequence_find(llama, sequence, &of));
+    kvl_sequence *tracked = NULL;
+    TRY(kvl_sequence_find(llama, sequence, &tracked));
     kvk_llama_prompt taken;
     TRY(kvl_prompt_take(prompt, &taken));
     prompt = &taken;
@@ -108,13 +110,13 @@ kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence, const kvk_lla
     kvk_update update = kvk_update_init(NULL);
     TRY(options_take(&update, also, "kvk_update"));
     TRY(also_check(&update));
-    TRY(kvl_sequence_check(of));
-    if (prompt->count != of->position)
+    TRY(kvl_sequence_check(tracked));
+    if (prompt->count != tracked->position)
         return FAIL(KVK_INVALID,
                     "the prompt has %" PRId64 " tokens, but sequence %d has decoded %" PRId64
                     "; give exactly those, with any that were evicted",
-                    prompt->count, sequence, of->position);
-    TRY(kvl_sequence_follows(of, prompt));
-    TRY(kvl_check_copied(llama, of, prompt));
-    return kvl_save(llama, of, prompt, moment, &update, change);
+                    prompt->count, sequence, tracked->position);
+    TRY(kvl_sequence_follows(tracked, prompt));
+    TRY(kvl_check_copied(llama, tracked, prompt));
+    return kvl_save(llama, tracked, prompt, moment, &update, change);
 }

@@ -4,20 +4,20 @@
 
 #include <stdlib.h>
 
-void kvl_sequence_reset(kvl_sequence *of)
+void kvl_sequence_reset(kvl_sequence *sequence)
 {
-    *of = (kvl_sequence){.id = of->id,
-                         .shifted_at = KVK_UNSET,
-                         .inexact_from = KVK_UNSET,
-                         .owners_tokens = of->owners_tokens,
-                         .ids = of->ids,
-                         .room = of->room};
+    *sequence = (kvl_sequence){.id = sequence->id,
+                               .shifted_at = KVK_UNSET,
+                               .inexact_from = KVK_UNSET,
+                               .owners_tokens = sequence->owners_tokens,
+                               .ids = sequence->ids,
+                               .room = sequence->room};
 }
 
-void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of)
+void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *sequence)
 {
-    llama_memory_seq_rm(llama->cache, of->id, -1, -1);
-    kvl_sequence_reset(of);
+    llama_memory_seq_rm(llama->cache, sequence->id, -1, -1);
+    kvl_sequence_reset(sequence);
 }
 
 llama_seq_id kvl_empty_sequence(const kvk_llama *llama)
@@ -37,21 +37,22 @@ bool kvl_is_alone(const kvk_llama *llama, llama_seq_id id)
 }
 
 /* Had the owner shifted the sequence, the last token that is still there would be another. */
-static void follow_owner(kvk_llama *llama, kvl_sequence *of, int64_t position)
+static void follow_owner(kvk_llama *llama, kvl_sequence *sequence, int64_t position)
 {
-    int64_t decoded = llama->owners_tokens - of->owners_tokens; /* in whichever sequences */
-    bool alone = kvl_is_alone(llama, of->id);
-    if (position != of->position || (alone && decoded > 0)) {
-        of->checked = max64(min64(of->checked, min64(position - decoded, of->position) - 1), 0);
-        of->just_loaded = false;
+    int64_t decoded = llama->owners_tokens - sequence->owners_tokens; /* in whichever sequences */
+    bool alone = kvl_is_alone(llama, sequence->id);
+    if (position != sequence->position || (alone && decoded > 0)) {
+        sequence->checked =
+            max64(min64(sequence->checked, min64(position - decoded, sequence->position) - 1), 0);
+        sequence->just_loaded = false;
     }
     /* Beside recurrent state that token cannot be computed again. But none can be taken back. */
-    bool lost_tokens =
-        position < of->position + (alone ? decoded : 0) && llama_n_rs_seq(llama->context) == 0;
+    bool lost_tokens = position < sequence->position + (alone ? decoded : 0) &&
+                       llama_n_rs_seq(llama->context) == 0;
     if (lost_tokens && llama->mapping.state_count > 0 && kvl_attends(llama))
-        kvl_sequence_mark_inexact(of, 0);
-    llama->in_doubt |= position > of->position; /* it may be a copy that awaits a decode */
-    of->position = position;
+        kvl_sequence_mark_inexact(sequence, 0);
+    llama->in_doubt |= position > sequence->position; /* it may be a copy that awaits a decode */
+    sequence->position = position;
 }
 
 kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **found)
@@ -63,15 +64,15 @@ kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **f
                     id, llama->sequence_count);
     if (id == llama->scratch)
         return FAIL(KVK_INVALID, "sequence %d is the adapter's scratch; use another", id);
-    kvl_sequence *of = *found = &llama->sequences[id];
+    kvl_sequence *sequence = *found = &llama->sequences[id];
     kvl_notice_owner(llama);
     llama_pos last = llama_memory_seq_pos_max(llama->cache, id);
     if (last < 0)
-        kvl_sequence_empty(llama, of); /* that answer may hold for only some of the layers */
+        kvl_sequence_empty(llama, sequence); /* that answer may hold for only some of the layers */
     else
-        follow_owner(llama, of, kvl_prompt_position(of, last) + 1);
-    of->owners_tokens = llama->owners_tokens;
-    of->known = min64(of->known, of->position);
+        follow_owner(llama, sequence, kvl_prompt_position(sequence, last) + 1);
+    sequence->owners_tokens = llama->owners_tokens;
+    sequence->known = min64(sequence->known, sequence->position);
     return KVK_OK;
 }
 
@@ -97,75 +98,78 @@ kvk_status kvl_prompt_take(const kvk_llama_prompt *given, kvk_llama_prompt *prom
 kvk_prompt kvl_prompt_for_store(const kvk_llama *llama, const kvk_llama_prompt *prompt,
                                 int64_t count)
 {
-    kvk_prompt made = kvk_prompt_init(&llama->model, prompt->ids, count);
-    made.layout = &llama->mapping.layout;
-    made.session = prompt->session;
-    made.scope = prompt->scope;
-    return made;
+    kvk_prompt for_store = kvk_prompt_init(&llama->model, prompt->ids, count);
+    for_store.layout = &llama->mapping.layout;
+    for_store.session = prompt->session;
+    for_store.scope = prompt->scope;
+    return for_store;
 }
 
-static kvk_status reserve_ids(kvl_sequence *of, int64_t count)
+static kvk_status reserve_ids(kvl_sequence *sequence, int64_t count)
 {
-    if (count <= of->room)
+    if (count <= sequence->room)
         return KVK_OK;
-    int64_t room = max64(count, 2 * of->room);
-    llama_token *ids = realloc(of->ids, (size_t)room * sizeof *ids);
+    int64_t room = max64(count, 2 * sequence->room);
+    llama_token *ids = realloc(sequence->ids, (size_t)room * sizeof *ids);
     if (!ids)
         return FAIL_MEMORY();
-    of->ids = ids;
-    of->room = room;
+    sequence->ids = ids;
+    sequence->room = room;
     return KVK_OK;
 }
 
-kvk_status kvl_sequence_check(const kvl_sequence *of)
+kvk_status kvl_sequence_check(const kvl_sequence *sequence)
 {
-    if (of->position < of->base.position || (of->gap.end > 0 && of->position <= of->gap.end))
+    if (sequence->position < sequence->base.position ||
+        (sequence->gap.end > 0 && sequence->position <= sequence->gap.end))
         return FAIL(KVK_CONFLICT,
                     "sequence %d was cut back or shifted without the adapter; resume the prompt",
-                    of->id);
+                    sequence->id);
     return KVK_OK;
 }
 
-kvk_status kvl_sequence_follows(kvl_sequence *of, const kvk_llama_prompt *prompt)
+kvk_status kvl_sequence_follows(kvl_sequence *sequence, const kvk_llama_prompt *prompt)
 {
-    TRY(kvl_sequence_check(of));
-    if (prompt->count < of->position ||
-        (of->known > 0 && memcmp(prompt->ids, of->ids, (size_t)of->known * sizeof *of->ids) != 0))
+    TRY(kvl_sequence_check(sequence));
+    if (prompt->count < sequence->position ||
+        (sequence->known > 0 &&
+         memcmp(prompt->ids, sequence->ids, (size_t)sequence->known * sizeof *sequence->ids) != 0))
         return FAIL(KVK_CONFLICT,
                     "the prompt does not begin with the %" PRId64
                     " tokens of sequence %d; resume it, and include tokens that were evicted",
-                    of->position, of->id);
-    return reserve_ids(of, prompt->count);
+                    sequence->position, sequence->id);
+    return reserve_ids(sequence, prompt->count);
 }
 
-void kvl_sequence_learn(kvl_sequence *of, const kvk_llama_prompt *prompt)
+void kvl_sequence_learn(kvl_sequence *sequence, const kvk_llama_prompt *prompt)
 {
-    for (; of->known < of->position; of->known++)
-        of->ids[of->known] = prompt->ids[of->known];
+    for (; sequence->known < sequence->position; sequence->known++)
+        sequence->ids[sequence->known] = prompt->ids[sequence->known];
 }
 
-void kvl_sequence_mark_inexact(kvl_sequence *of, int64_t position)
+void kvl_sequence_mark_inexact(kvl_sequence *sequence, int64_t position)
 {
-    if (of->inexact_from == KVK_UNSET || position < of->inexact_from)
-        of->inexact_from = position;
+    if (sequence->inexact_from == KVK_UNSET || position < sequence->inexact_from)
+        sequence->inexact_from = position;
 }
 
-kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *of, size_t section,
+kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *sequence, size_t section,
                              int64_t begin)
 {
     if (section > 0)
-        begin = max64(begin, of->position - llama->window);
+        begin = max64(begin, sequence->position - llama->window);
     kvk_ranges needs = {0};
-    if (begin < of->gap.begin)
-        needs.at[needs.count++] = (kvk_range){begin, of->gap.begin};
-    if (max64(begin, of->gap.end) < of->position)
-        needs.at[needs.count++] = (kvk_range){max64(begin, of->gap.end), of->position};
+    if (begin < sequence->gap.begin)
+        needs.at[needs.count++] = (kvk_range){begin, sequence->gap.begin};
+    if (max64(begin, sequence->gap.end) < sequence->position)
+        needs.at[needs.count++] = (kvk_range){max64(begin, sequence->gap.end), sequence->position};
     return needs;
 }
 
-void kvl_fill_coords(const kvl_sequence *of, kvk_range positions, size_t width, int32_t *coords)
+void kvl_fill_coords(const kvl_sequence *sequence, kvk_range positions, size_t width,
+                     int32_t *coords)
 {
     for (int64_t position = positions.begin; position < positions.end; position++)
         for (size_t i = 0; i < width; i++)
-            *coords++ = kvl_cell_position(of, position);
+            *coords++ = kvl_cell_position(sequence, position);
 }

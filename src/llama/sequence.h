@@ -8,10 +8,10 @@
 kvk_status kvl_sequence_find(kvk_llama *llama, llama_seq_id id, kvl_sequence **found);
 
 /* Forgets all that was known of it. */
-void kvl_sequence_reset(kvl_sequence *of);
+void kvl_sequence_reset(kvl_sequence *sequence);
 
 /* Removes it from llama.cpp too. */
-void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *of);
+void kvl_sequence_empty(const kvk_llama *llama, kvl_sequence *sequence);
 
 /* One that is empty, or -1. */
 llama_seq_id kvl_empty_sequence(const kvk_llama *llama);
@@ -25,7 +25,7 @@ static inline bool kvl_may_share_cells(const kvk_llama *llama, llama_seq_id id)
 }
 
 /* Checks that its owner has not taken back what was saved or evicted from. */
-kvk_status kvl_sequence_check(const kvl_sequence *of);
+kvk_status kvl_sequence_check(const kvl_sequence *sequence);
 
 /* Copies a caller's prompt, which may be of an earlier release, and checks it. */
 kvk_status kvl_prompt_take(const kvk_llama_prompt *given, kvk_llama_prompt *prompt);
@@ -35,42 +35,43 @@ kvk_prompt kvl_prompt_for_store(const kvk_llama *llama, const kvk_llama_prompt *
                                 int64_t count);
 
 /* Checks that the prompt begins with the sequence's tokens, and makes room to remember its ids. */
-kvk_status kvl_sequence_follows(kvl_sequence *of, const kvk_llama_prompt *prompt);
+kvk_status kvl_sequence_follows(kvl_sequence *sequence, const kvk_llama_prompt *prompt);
 
 /* Remembers the ids up to the position, of a prompt that kvl_sequence_follows() has accepted. */
-void kvl_sequence_learn(kvl_sequence *of, const kvk_llama_prompt *prompt);
+void kvl_sequence_learn(kvl_sequence *sequence, const kvk_llama_prompt *prompt);
 
-void kvl_sequence_mark_inexact(kvl_sequence *of, int64_t position);
+void kvl_sequence_mark_inexact(kvl_sequence *sequence, int64_t position);
 
 /* The positions that one of the form's attention sections must have, from `begin` on. */
-kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *of, size_t section,
+kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *sequence, size_t section,
                              int64_t begin);
 
 /* The first position that the next token sees in the sliding layers. llama.cpp may have dropped
  * the window's cells before it. */
-static inline int64_t kvl_first_seen(const kvk_llama *llama, const kvl_sequence *of)
+static inline int64_t kvl_first_seen(const kvk_llama *llama, const kvl_sequence *sequence)
 {
-    return llama->chunked ? of->position - of->position % (llama->window + 1)
-                          : of->position - llama->window;
+    return llama->chunked ? sequence->position - sequence->position % (llama->window + 1)
+                          : sequence->position - llama->window;
 }
 
-static inline int64_t kvl_held(const kvl_sequence *of)
+static inline int64_t kvl_held(const kvl_sequence *sequence)
 {
-    return of->position - range_size(of->gap);
+    return sequence->position - range_size(sequence->gap);
 }
 
 /* From the prompt's positions to llama.cpp's, and back. */
-static inline llama_pos kvl_cell_position(const kvl_sequence *of, int64_t position)
+static inline llama_pos kvl_cell_position(const kvl_sequence *sequence, int64_t position)
 {
-    return (llama_pos)(position < of->gap.end ? position : position - of->shift);
+    return (llama_pos)(position < sequence->gap.end ? position : position - sequence->shift);
 }
 
-static inline int64_t kvl_prompt_position(const kvl_sequence *of, llama_pos cell)
+static inline int64_t kvl_prompt_position(const kvl_sequence *sequence, llama_pos cell)
 {
-    return cell < of->gap.begin ? cell : cell + of->shift;
+    return cell < sequence->gap.begin ? cell : cell + sequence->shift;
 }
 
 /* The cells' coordinates for some positions. All `width` of a text token's are equal. */
-void kvl_fill_coords(const kvl_sequence *of, kvk_range positions, size_t width, int32_t *coords);
+void kvl_fill_coords(const kvl_sequence *sequence, kvk_range positions, size_t width,
+                     int32_t *coords);
 
 #endif

@@ -38,21 +38,21 @@ def reciter(tmp_path):
     makers = runpy.run_path(str(Path(__file__).parents[1] / "llama" / "make_models.py"))
 
     def make(script):
-        made = makers["llama"]()
-        fields = made.writer.kv_data[0]
+        reciting = makers["llama"]()
+        fields = reciting.writer.kv_data[0]
         for byte, text in [(0xF8, "<think>"), (0xF9, "</think>")]:
             fields["tokenizer.ggml.tokens"].value[3 + byte] = text
             fields["tokenizer.ggml.token_type"].value[3 + byte] = TokenType.USER_DEFINED
-        for name, tensor in made.tensors.items():
+        for name, tensor in reciting.tensors.items():
             if name.endswith(("output.weight", "ffn_down.weight", "token_embd.weight")):
                 tensor[:] = 0
         ids = [3 + byte for byte in b"\n" + script]
         for step, (token, following) in enumerate(zip(ids, [*ids[1:], 2], strict=True)):
             if token not in ids[:step]:
-                made.tensors["token_embd.weight"][token, step] = 1
-                made.tensors["output.weight"][following, step] = 1
+                reciting.tensors["token_embd.weight"][token, step] = 1
+                reciting.tensors["output.weight"][following, step] = 1
         path = tmp_path / f"{script.hex()}.gguf"
-        made.write(path)
+        reciting.write(path)
         return path
 
     return make

@@ -72,19 +72,19 @@ static struct llama_context_params context_params(setup wanted)
 engine *engine_plan(setup wanted)
 {
     assert_that(engine_count < COUNT(engines), "too many engines");
-    engine *made = &engines[engine_count++];
-    *made = (engine){.architecture = wanted.architecture,
-                     .model_params = llama_model_default_params(),
-                     .params = context_params(wanted)};
-    snprintf(made->path, sizeof made->path, "%s", model_file(names[wanted.architecture]));
+    engine *planned = &engines[engine_count++];
+    *planned = (engine){.architecture = wanted.architecture,
+                        .model_params = llama_model_default_params(),
+                        .params = context_params(wanted)};
+    snprintf(planned->path, sizeof planned->path, "%s", model_file(names[wanted.architecture]));
     set_context("%s, sequences of kind %d", names[wanted.architecture], wanted.sequences);
-    made->model_params.n_gpu_layers = 0;
-    made->options = kvk_llama_options_init(made->path, &made->params);
-    made->options.model_params = &made->model_params;
-    made->options.when_full = wanted.when_full;
-    if (made->params.n_seq_max == 4)
-        made->options.scratch = 3;
-    return made;
+    planned->model_params.n_gpu_layers = 0;
+    planned->options = kvk_llama_options_init(planned->path, &planned->params);
+    planned->options.model_params = &planned->model_params;
+    planned->options.when_full = wanted.when_full;
+    if (planned->params.n_seq_max == 4)
+        planned->options.scratch = 3;
+    return planned;
 }
 
 engine *engine_load(engine *planned)

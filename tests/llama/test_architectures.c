@@ -222,9 +222,9 @@ static engine *load(void)
     return engine_load(planned);
 }
 
-static void make_model(const char *of, const char *keys, int number)
+static void make_model(const char *architecture_name, const char *keys, int number)
 {
-    set_context("%s", name = of);
+    set_context("%s", name = architecture_name);
     snprintf(path, sizeof path, "%s/sweep", getenv("KVKEEP_MODELS"));
     (void)mkdir(path, 0777);
     snprintf(path, sizeof path, "%s/sweep/%s-%d.gguf", getenv("KVKEEP_MODELS"), name, number);
@@ -282,10 +282,10 @@ static reference run_reference(const engine *plain)
     llama_token other[TOKENS];
     for (int i = 0; i < TOKENS; i++)
         other[i] = ids[i] + 1;
-    reference made = {run_alone(plain, ids, "saved.bin"), 0};
-    made.tolerance = relative_distance(run_alone(plain, other, NULL), made.logits) / 20;
-    assert_that(made.tolerance > 0, "its logits do not depend on its cache");
-    return made;
+    reference expected = {run_alone(plain, ids, "saved.bin"), 0};
+    expected.tolerance = relative_distance(run_alone(plain, other, NULL), expected.logits) / 20;
+    assert_that(expected.tolerance > 0, "its logits do not depend on its cache");
+    return expected;
 }
 
 static void assert_logits(const engine *running, const reference *expected, const char *after)

@@ -29,7 +29,7 @@ static kvk_status refused(const char *action, const char *path)
                     first_error.text[0] ? first_error.text : "llama.cpp gives no reason");
 }
 
-static kvk_status load_model(engine *made, const engine_settings *settings)
+static kvk_status load_model(engine *loading, const engine_settings *settings)
 {
     if (access(settings->model_path, R_OK) != 0)
         return kvk_fail(KVK_NOT_FOUND, "cannot read the model %s: %s", settings->model_path,
@@ -40,10 +40,10 @@ static kvk_status load_model(engine *made, const engine_settings *settings)
     if (settings->gpu_layers != KVK_UNSET)
         params.n_gpu_layers = (int32_t)settings->gpu_layers;
     first_error = (phrase){""};
-    made->model = llama_model_load_from_file(settings->model_path, params);
-    if (!made->model)
+    loading->model = llama_model_load_from_file(settings->model_path, params);
+    if (!loading->model)
         return refused("load the model", settings->model_path);
-    made->vocab = llama_model_get_vocab(made->model);
+    loading->vocab = llama_model_get_vocab(loading->model);
     return KVK_OK;
 }
 
@@ -54,10 +54,10 @@ static int32_t default_threads(void)
     return count < DEFAULT_THREADS ? count : DEFAULT_THREADS;
 }
 
-static kvk_status make_context(engine *made, const engine_settings *settings)
+static kvk_status make_context(engine *loading, const engine_settings *settings)
 {
     struct llama_context_params params = llama_context_default_params();
-    int32_t trained = llama_model_n_ctx_train(made->model);
+    int32_t trained = llama_model_n_ctx_train(loading->model);
     params.n_ctx = trained > 0 && trained < DEFAULT_CONTEXT ? (uint32_t)trained : DEFAULT_CONTEXT;
     if (settings->context)
         params.n_ctx = (uint32_t)settings->context;
@@ -69,26 +69,26 @@ static kvk_status make_context(engine *made, const engine_settings *settings)
     params.type_k = settings->cache_types[0];
     params.type_v = settings->cache_types[1];
     params.flash_attn_type = settings->flash_attention;
-    made->params = params;
+    loading->params = params;
     first_error = (phrase){""};
-    made->context = llama_init_from_model(made->model, params);
-    return made->context ? KVK_OK : refused("make a context for", settings->model_path);
+    loading->context = llama_init_from_model(loading->model, params);
+    return loading->context ? KVK_OK : refused("make a context for", settings->model_path);
 }
 
 /* The model owns them. */
-static kvk_status add_loras(engine *made, const engine_settings *settings)
+static kvk_status add_loras(engine *loading, const engine_settings *settings)
 {
     struct llama_adapter_lora *loras[MAX_LORAS];
     float scales[MAX_LORAS];
     first_error = (phrase){""};
     for (size_t i = 0; i < settings->lora_count; i++) {
         scales[i] = settings->loras[i].scale;
-        loras[i] = llama_adapter_lora_init(made->model, settings->loras[i].path);
+        loras[i] = llama_adapter_lora_init(loading->model, settings->loras[i].path);
         if (!loras[i])
             return refused("load the LoRA adapter", settings->loras[i].path);
     }
     if (settings->lora_count > 0 &&
-        llama_set_adapters_lora(made->context, loras, settings->lora_count, scales) != 0)
+        llama_set_adapters_lora(loading->context, loras, settings->lora_count, scales) != 0)
         return refused("apply the LoRA adapters to", settings->model_path);
     return KVK_OK;
 }
@@ -106,14 +106,14 @@ static struct llama_sampler *make_sampler(const engine_settings *settings)
     return chain;
 }
 
-kvk_status engine_load(engine *made, const engine_settings *settings)
+kvk_status engine_load(engine *loading, const engine_settings *settings)
 {
-    *made = (engine){0};
+    *loading = (engine){0};
     TRY(kvk_llama_check_build(KVK_LLAMA_BUILD));
-    made->sampler = make_sampler(settings);
-    TRY(load_model(made, settings));
-    TRY(make_context(made, settings));
-    return add_loras(made, settings);
+    loading->sampler = make_sampler(settings);
+    TRY(load_model(loading, settings));
+    TRY(make_context(loading, settings));
+    return add_loras(loading, settings);
 }
 
 kvk_status engine_attach(engine *loaded, const engine_settings *settings, kvk_store *store)

@@ -38,7 +38,7 @@ typedef struct engine {
 } engine;
 
 /* Call engine_close() also after a failure of either. */
-kvk_status engine_load(engine *made, const engine_settings *settings);
+kvk_status engine_load(engine *loading, const engine_settings *settings);
 kvk_status engine_attach(engine *loaded, const engine_settings *settings, kvk_store *store);
 void engine_close(engine *loaded);
 

@@ -126,8 +126,8 @@ END_TEST
 
 Suite *test_suite(void)
 {
-    Suite *suite = suite_create("meddling");
-    TCase *tests = add_engine_case(suite, "meddling");
+    Suite *suite = suite_create("external_edits");
+    TCase *tests = add_engine_case(suite, "external_edits");
     tcase_add_loop_test(tests, rewind_of_a_sliding_model_needs_its_window, 0, 4);
     tcase_add_loop_test(tests, copied_prefix_of_a_hybrid_model_is_refused, JAMBA, ATTENDING);
     tcase_add_loop_test(tests, whole_copy_goes_on_and_is_saved, 0, 2 * ARCHITECTURES);
