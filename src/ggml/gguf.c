@@ -24,6 +24,7 @@ static const char *const key_names[KVG_KEY_COUNT] = {
     [KVG_LATENT_KEY] = "attention.key_length_mla",
     [KVG_INDEXER_KEY] = "attention.indexer.key_length",
     [KVG_RECURRENT_PATTERN] = "attention.recurrent_layers",
+    [KVG_ORIGINAL_LENGTH] = "rope.scaling.original_context_length",
 };
 
 typedef struct header {

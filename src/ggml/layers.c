@@ -159,6 +159,7 @@ kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], arena *mem
         cached = min64(count, kind.own_caches);
     for (uint32_t i = 0; i < cached; i++)
         layers[i] = describe(&kind, keys, i, model->window > 0);
+    model->original_length = number_for(&keys[KVG_ORIGINAL_LENGTH], 0, 0);
     model->latent = is_latent(keys);
     model->indexed = model->window == 0 && number_for(&keys[KVG_INDEXER_KEY], 0, 0) > 0;
     model->layers = layers;

@@ -19,10 +19,11 @@ typedef enum kvg_key {
     KVG_LATENT_KEY,
     KVG_INDEXER_KEY,
     KVG_RECURRENT_PATTERN,
+    KVG_ORIGINAL_LENGTH,
     KVG_KEY_COUNT
 } kvg_key;
 
-/* Sets the layers and the window of a model that has its architecture. */
+/* Sets the layers, the window and the original length of a model that has its architecture. */
 kvk_status kvg_describe_layers(const kvg_numbers keys[KVG_KEY_COUNT], arena *memory,
                                kvg_model *model);
 

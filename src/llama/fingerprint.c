@@ -1,140 +1,83 @@
-/* Everything but the tokens that a cache depends on. A setting that has llama.cpp's default makes
- * no field, so that a file from llama-server can belong to the same model. */
+/* Everything but the tokens that a cache depends on. */
 #include "base/fields.h"
 #include "ggml/digest.h"
+#include "ggml/settings.h"
 #include "ggml/types.h"
 #include "llama/numbers.h"
 #include "llama/probe.h"
 
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-/* It leaves room for those that kvg_identify() adds. */
-#define MOST_FIELDS (KVK_MAX_MODEL_FIELDS - 8)
 
 #define UNDECLARED "undeclared"
 #define BUILD_NOTE "llama.build"
 
-typedef struct fields {
-    arena *memory;
-    kvk_field at[MOST_FIELDS];
-    size_t count;
-} fields;
-
-__attribute__((format(printf, 3, 4))) static kvk_status add(fields *to, const char *key,
-                                                            const char *format, ...)
+static kvg_override override_of(const struct llama_model_kv_override *given)
 {
-    char value[KVK_MAX_MODEL_VALUE + 1];
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(value, sizeof value, format, arguments);
-    va_end(arguments);
-    if (length < 0 || length > KVK_MAX_MODEL_VALUE || to->count == MOST_FIELDS)
-        return FAIL(
-            KVK_LIMIT,
-            "the fingerprint is past %d fields of %d bytes at \"%s\"; give a digest instead",
-            MOST_FIELDS, KVK_MAX_MODEL_VALUE, key);
-    kvk_field *field = &to->at[to->count++];
-    *field = (kvk_field){arena_string(to->memory, key), arena_string(to->memory, value)};
-    return field->key && field->value ? KVK_OK : FAIL_MEMORY();
-}
-
-static kvk_status add_rope(fields *to, const struct llama_context_params *given)
-{
-    const struct llama_context_params usual = llama_context_default_params();
-    const struct {
-        const char *name;
-        double given, usual;
-    } settings[] = {
-        {"rope_scaling_type", given->rope_scaling_type, usual.rope_scaling_type},
-        {"rope_freq_base", given->rope_freq_base, usual.rope_freq_base},
-        {"rope_freq_scale", given->rope_freq_scale, usual.rope_freq_scale},
-        {"yarn_ext_factor", given->yarn_ext_factor, usual.yarn_ext_factor},
-        {"yarn_attn_factor", given->yarn_attn_factor, usual.yarn_attn_factor},
-        {"yarn_beta_fast", given->yarn_beta_fast, usual.yarn_beta_fast},
-        {"yarn_beta_slow", given->yarn_beta_slow, usual.yarn_beta_slow},
-        {"yarn_orig_ctx", given->yarn_orig_ctx, usual.yarn_orig_ctx},
-    };
-    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
-        if (settings[i].given != settings[i].usual)
-            TRY(add(to, settings[i].name, "%.10g", settings[i].given));
-    return KVK_OK;
-}
-
-/* The size of the context chooses between LongRoPE's two sets of frequencies. */
-static kvk_status add_long_rope(fields *to, const kvk_llama *llama, const kvg_model *file,
-                                bool overridden)
-{
-    if (!file->long_rope)
-        return KVK_OK;
-    const struct llama_model *model = llama_get_model(llama->context);
-    uint32_t size = llama_n_ctx_seq(llama->context);
-    char key[KVK_MAX_NAME], limit[32];
-    (void)snprintf(key, sizeof key, "%s.rope.scaling.original_context_length", file->architecture);
-    if (overridden || llama_model_meta_val_str(model, key, limit, sizeof limit) < 0)
-        return add(to, "rope_factors", "for %" PRIu32 " tokens", size);
-    return add(to, "rope_factors", "%s", size > strtoul(limit, NULL, 10) ? "long" : "short");
-}
-
-/* Where the state does not tell, the probe or an audit sees a difference. */
-static kvk_status add_rotation(fields *to, const kvk_llama *llama)
-{
-    const char *disable = getenv("LLAMA_ATTN_ROT_DISABLE");
-    bool disabled = disable && strtol(disable, NULL, 10) != 0;
-    kvg_rotation_text rotation = kvg_rotation(&llama->form, disabled ? KVG_UNROTATED : "unknown");
-    return rotation.text[0] != '\0' ? add(to, KVG_ROTATION, "%s", rotation.text) : KVK_OK;
-}
-
-static kvk_status add_override(fields *to, const struct llama_model_kv_override *given)
-{
-    char key[sizeof given->key + 16];
-    (void)snprintf(key, sizeof key, "override.%.*s", (int)sizeof given->key, given->key);
     switch (given->tag) {
     case LLAMA_KV_OVERRIDE_TYPE_INT:
-        return add(to, key, "%" PRId64, given->val_i64);
+        return (kvg_override){given->key, KVG_OVERRIDE_INTEGER, .integer = given->val_i64};
     case LLAMA_KV_OVERRIDE_TYPE_FLOAT:
-        return add(to, key, "%.17g", given->val_f64);
+        return (kvg_override){given->key, KVG_OVERRIDE_REAL, .real = given->val_f64};
     case LLAMA_KV_OVERRIDE_TYPE_BOOL:
-        return add(to, key, "%s", given->val_bool ? "true" : "false");
+        return (kvg_override){given->key, KVG_OVERRIDE_BOOL, .integer = given->val_bool};
     default:
-        return add(to, key, "%.*s", (int)sizeof given->val_str, given->val_str);
+        return (kvg_override){given->key, KVG_OVERRIDE_TEXT, .text = given->val_str};
     }
 }
 
-static kvk_status add_lora(fields *to, const kvk_store *store, const kvk_llama_lora *lora,
-                           size_t number)
+static kvk_status take_overrides(const struct llama_model_kv_override *given, arena *memory,
+                                 kvg_settings *settings)
 {
-    if (!lora->path)
-        return FAIL(KVK_INVALID, "LoRA %zu has no path", number);
-    if (lora->scale == 0)
-        return KVK_OK;
-    char key[32];
-    kvg_digest digest;
-    (void)snprintf(key, sizeof key, "lora.%zu", number);
-    TRY(kvg_digest_files(store, &lora->path, 1, &digest));
-    return add(to, key, "%s at %.9g", digest.hex, (double)lora->scale);
+    while (given[settings->override_count].key[0] != '\0')
+        settings->override_count++;
+    kvg_override *overrides = arena_alloc(memory, settings->override_count, sizeof *overrides);
+    if (!(settings->overrides = overrides))
+        return FAIL_MEMORY();
+    for (size_t i = 0; i < settings->override_count; i++)
+        overrides[i] = override_of(&given[i]);
+    return KVK_OK;
 }
 
-static kvk_status add_options(fields *to, const kvk_store *store, const kvk_llama_options *options)
+static kvk_status take_settings(kvk_llama *llama, const kvk_llama_options *options,
+                                kvg_settings *settings)
 {
-    const struct llama_model_kv_override *given =
-        options->model_params ? options->model_params->kv_overrides : NULL;
-    for (; given && given->key[0] != '\0'; given++)
-        TRY(add_override(to, given));
+    const struct llama_context_params *params = options->context_params;
+    const char *disable = getenv("LLAMA_ATTN_ROT_DISABLE");
+    kvg_lora *loras = arena_alloc(&llama->memory, options->lora_count, sizeof *loras);
+    if (!loras)
+        return FAIL_MEMORY();
     for (size_t i = 0; i < options->lora_count; i++)
-        TRY(add_lora(to, store, &options->loras[i], i));
+        loras[i] = (kvg_lora){options->loras[i].path, options->loras[i].scale};
+    *settings = (kvg_settings){.rope = {params->rope_scaling_type, params->rope_freq_base,
+                                        params->rope_freq_scale, params->yarn_ext_factor,
+                                        params->yarn_attn_factor, params->yarn_beta_fast,
+                                        params->yarn_beta_slow, params->yarn_orig_ctx},
+                               .sequence_cells = llama_n_ctx_seq(llama->context),
+                               .rotation_disabled = disable && strtol(disable, NULL, 10) != 0,
+                               .loras = loras,
+                               .lora_count = options->lora_count};
+    return options->model_params && options->model_params->kv_overrides
+               ? take_overrides(options->model_params->kv_overrides, &llama->memory, settings)
+               : KVK_OK;
+}
+
+static kvk_status add_declared(kvg_fields *to, kvk_llama *llama, const kvk_llama_options *options,
+                               const kvg_model *file)
+{
+    kvg_settings settings;
+    TRY(take_settings(llama, options, &settings));
+    TRY(kvg_add_settings(to, &settings, file, &llama->form, llama->store));
     for (size_t i = 0; i < options->field_count; i++) {
         if (!options->fields[i].key || !options->fields[i].value)
             return FAIL(KVK_INVALID, "field %zu needs a key and a value", i);
-        TRY(add(to, options->fields[i].key, "%s", options->fields[i].value));
+        TRY(kvg_add_field(to, options->fields[i].key, "%s", options->fields[i].value));
     }
     return KVK_OK;
 }
 
 /* A change that is too small for the probe's tolerance still shows beside a new context. */
-static kvk_status add_undeclared(fields *to, const kvk_llama *llama,
+static kvk_status add_undeclared(kvg_fields *to, const kvk_llama *llama,
                                  const kvk_llama_options *options, const kvg_model *file,
                                  double *tolerance)
 {
@@ -145,23 +88,23 @@ static kvk_status add_undeclared(fields *to, const kvk_llama *llama,
     double distance =
         declared || file->long_rope ? 0 : kvl_probe_from_plain(llama, options->context_params);
     *tolerance = distance > 0 ? fmin(*tolerance, distance / 4) : *tolerance;
-    return distance > 0 ? add(to, UNDECLARED, "a LoRA adapter, a control vector or a setting")
-                        : KVK_OK;
+    return distance > 0
+               ? kvg_add_field(to, UNDECLARED, "a LoRA adapter, a control vector or a setting")
+               : KVK_OK;
 }
 
 static kvk_status add_notes(kvk_llama *llama, double tolerance)
 {
-    fields *notes = arena_alloc(&llama->memory, 1, sizeof *notes);
+    kvg_fields *notes = kvg_fields_new(&llama->memory);
     if (!notes)
         return FAIL_MEMORY();
-    notes->memory = &llama->memory;
     for (; notes->count < llama->model.note_count; notes->count++)
         notes->at[notes->count] = llama->model.notes[notes->count];
     kvk_probe probe;
     TRY(kvk_probe_make(llama->probe.all.at, llama->probe.all.count, tolerance, &probe));
-    TRY(add(notes, KVK_PROBE_NOTE, "%s", probe.text));
-    TRY(add(notes, BUILD_NOTE, "ggml %s (%s)", ggml_version(), ggml_commit()));
-    TRY(add(notes, KVG_SLOT_VERSION, "%" PRIu32, llama->form.version));
+    TRY(kvg_add_field(notes, KVK_PROBE_NOTE, "%s", probe.text));
+    TRY(kvg_add_field(notes, BUILD_NOTE, "ggml %s (%s)", ggml_version(), ggml_commit()));
+    TRY(kvg_add_field(notes, KVG_SLOT_VERSION, "%" PRIu32, llama->form.version));
     llama->model.notes = notes->at;
     llama->model.note_count = notes->count;
     return KVK_OK;
@@ -183,16 +126,11 @@ static kvk_status check_with_store(const kvk_llama *llama)
 kvk_status kvl_fingerprint(kvk_llama *llama, const kvk_llama_options *options,
                            const kvg_model *file)
 {
-    fields *settings = arena_alloc(&llama->memory, 1, sizeof *settings);
+    kvg_fields *settings = kvg_fields_new(&llama->memory);
     if (!settings)
         return FAIL_MEMORY();
-    settings->memory = &llama->memory;
     double tolerance = 1.5 * kvl_rounding(llama); /* a probe's distances are estimates */
-    TRY(add_rope(settings, options->context_params));
-    TRY(add_long_rope(settings, llama, file,
-                      options->model_params && options->model_params->kv_overrides));
-    TRY(add_rotation(settings, llama));
-    TRY(add_options(settings, llama->store, options));
+    TRY(add_declared(settings, llama, options, file));
     TRY(add_undeclared(settings, llama, options, file, &tolerance));
     kvg_digest weights;
     TRY(kvg_digest_files(llama->store, file->paths, file->path_count, &weights));

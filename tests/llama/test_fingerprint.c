@@ -122,6 +122,37 @@ START_TEST(each_rope_setting_differs)
 }
 END_TEST
 
+/* Stored sessions have these texts, so they must not change. */
+START_TEST(settings_keep_their_spelling)
+{
+    static const struct llama_model_kv_override overrides[5] = {
+        {LLAMA_KV_OVERRIDE_TYPE_INT, "i", .val_i64 = -3},
+        {LLAMA_KV_OVERRIDE_TYPE_FLOAT, "f", .val_f64 = 0.1},
+        {LLAMA_KV_OVERRIDE_TYPE_BOOL, "b", .val_bool = true},
+        {LLAMA_KV_OVERRIDE_TYPE_STR, "s", .val_str = "text"}};
+    engine *planned = plan_on(model_file("long-rope"));
+    planned->model_params.kv_overrides = overrides;
+    planned->params.rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_YARN;
+    planned->params.rope_freq_base = 5000;
+    planned->params.rope_freq_scale = 0.1F;
+    planned->params.yarn_ext_factor = 1;
+    planned->params.yarn_attn_factor = 2;
+    planned->params.yarn_beta_fast = 3;
+    planned->params.yarn_beta_slow = 4;
+    planned->params.yarn_orig_ctx = 128;
+    const kvk_model *model = kvk_llama_model(engine_join(engine_load(planned))->adapter);
+    char text[512] = "";
+    for (size_t i = 3; i < model->field_count; i++)
+        snprintf(text + strlen(text), sizeof text - strlen(text), "%s=%s;", model->fields[i].key,
+                 model->fields[i].value);
+    ck_assert_str_eq(text, "rope_scaling_type=2;rope_freq_base=5000;rope_freq_scale=0.1000000015;"
+                           "yarn_ext_factor=1;yarn_attn_factor=2;yarn_beta_fast=3;yarn_beta_slow=4;"
+                           "yarn_orig_ctx=128;rope_factors=for 512 tokens;override.i=-3;"
+                           "override.f=0.10000000000000001;override.b=true;override.s=text;");
+    assert_equal(kvk_llama_model(engine_start(plain)->adapter)->field_count, 3);
+}
+END_TEST
+
 static engine *start_long_rope(uint32_t cells)
 {
     engine *planned = plan_on(model_file("long-rope"));
@@ -265,6 +296,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, file_overwritten_in_place_is_read_again);
     tcase_add_test(tests, large_file_changed_through_a_map_is_read_again);
     tcase_add_loop_test(tests, each_rope_setting_differs, 0, 8);
+    tcase_add_test(tests, settings_keep_their_spelling);
     tcase_add_test(tests, long_rope_differs_on_the_two_sides_of_its_original_length);
     tcase_add_test(tests, cache_types_differ);
     tcase_add_test(tests, converted_session_is_loaded_only_when_converted_back);
