@@ -98,7 +98,8 @@ typedef struct kvk_llama_options {
      * before your next call of the adapter, which may then decode to check your tokens. */
     bool may_decode;
 
-    /* These options say all, and will stay true. That spares the start a few tokens' time. */
+    /* These options say all, and will stay true. That spares the start a few tokens' time, and
+     * lets a resume go on where the adapter may not decode. */
     bool all_declared;
 } kvk_llama_options;
 

@@ -35,7 +35,7 @@ typedef struct header {
     uint32_t part, part_count;
     kvg_numbers keys[KVG_KEY_COUNT];
     uint64_t parameters;
-    bool long_rope;
+    bool long_rope, learned_positions;
 } header;
 
 static kvk_status read_start(header *h)
@@ -118,6 +118,7 @@ static kvk_status read_tensor(header *h, uint64_t *offset)
     uint64_t shape[MAX_DIMENSIONS], elements = 1;
     TRY(kvg_take_text(&h->cursor, name, sizeof name));
     h->long_rope |= strstr(name, "rope_factors_long") != NULL;
+    h->learned_positions |= strcmp(name, "position_embd.weight") == 0;
     TRY(kvg_take(&h->cursor, &rank, sizeof rank));
     bool wrong = rank > MAX_DIMENSIONS;
     if (!wrong)
@@ -212,6 +213,7 @@ kvk_status kvg_model_read(const char *path, arena *memory, kvg_model *model)
     kvk_status status = read_first(path, memory, &h, model);
     model->parameters = h.parameters;
     model->long_rope = h.long_rope;
+    model->learned_positions = h.learned_positions;
     for (size_t i = 1; i < model->path_count && status == KVK_OK; i++) {
         path = model->paths[i];
         status = read_header(path, memory, &h);
@@ -219,6 +221,7 @@ kvk_status kvg_model_read(const char *path, arena *memory, kvg_model *model)
             status = FAIL(KVK_INVALID, "it is not part %zu of a split model", i + 1);
         model->parameters += h.parameters;
         model->long_rope |= h.long_rope;
+        model->learned_positions |= h.learned_positions;
     }
     if (status != KVK_OK)
         return FAIL(status, "cannot read the model %s: %s", path, kvk_error());

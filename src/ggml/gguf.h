@@ -24,6 +24,7 @@ typedef struct kvg_model {
     size_t path_count;
     bool long_rope; /* it has one set of RoPE frequencies for short contexts and one for long */
     uint32_t original_length; /* the longest context that is short; 0 if the file does not say */
+    bool learned_positions;   /* they are the rows of a table */
 } kvg_model;
 
 /* Reads only the headers. A failure names the file. */

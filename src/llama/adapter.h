@@ -48,6 +48,11 @@ typedef struct kvl_verdict {
     char why[256]; /* "" if it is sound */
 } kvl_verdict;
 
+/* A few of the numbers in llama.cpp's buffer of logits. Only a batch with outputs changes them. */
+typedef struct kvl_logits_mark {
+    uint32_t bits[8];
+} kvl_logits_mark;
+
 /* What the context decoded last. */
 typedef enum kvl_latest {
     KVL_NO_LOGITS,
@@ -71,7 +76,7 @@ struct kvk_llama {
     kvk_model model;
     int64_t window; /* that sliding layers keep, or 0 */
     bool chunked;   /* they see only the tokens since a multiple of window + 1 */
-    bool has_experts;
+    bool has_experts, learned_positions;
 
     kvl_sequence *sequences;
     uint32_t sequence_count;
@@ -86,7 +91,11 @@ struct kvk_llama {
     bool rebuilt;     /* see kvl_decode_batch() */
     bool looks_ahead; /* as llama.cpp last said */
     kvl_latest latest;
-    int64_t counted;       /* tokens, by llama.cpp */
+    int64_t counted;      /* tokens, by llama.cpp */
+    double counted_since; /* changes when the owner resets the counters */
+    bool was_ever_reset;
+    kvl_logits_mark mark;
+    bool owner_has_logits; /* its latest batches have changed the mark */
     int64_t owners_tokens; /* decoded without the adapter */
     kvl_verdict *verdicts;
     size_t verdict_count;

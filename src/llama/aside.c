@@ -66,7 +66,9 @@ kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *sequence, kvl_trial trial)
     size_t bytes = sizeof(float) * (size_t)llama_vocab_n_tokens(
                                        llama_model_get_vocab(llama_get_model(llama->context)));
     /* Asking for logits that were not computed aborts a debug build. */
-    const float *last = latest == KVL_LOGITS         ? llama_get_logits_ith(llama->context, -1)
+    bool has_logits =
+        latest == KVL_LOGITS || (latest == KVL_OWNERS_BATCH && llama->owner_has_logits);
+    const float *last = has_logits                   ? llama_get_logits_ith(llama->context, -1)
                         : latest == KVL_OWNERS_BATCH ? llama_get_logits(llama->context)
                                                      : NULL;
     float *kept = last ? malloc(bytes) : NULL;
@@ -79,6 +81,7 @@ kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *sequence, kvl_trial trial)
         kept && llama->latest == KVL_LOGITS ? llama_get_logits_ith(llama->context, -1) : NULL;
     if (now)
         memcpy(now, kept, bytes);
+    kvl_mark_logits(llama);
     free(kept);
     return status;
 }

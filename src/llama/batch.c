@@ -18,23 +18,43 @@ bool kvl_may_be_causal(const kvk_llama *llama)
 #endif
 }
 
-/* llama.cpp counts a batch's tokens when it next synchronises. */
+/* llama.cpp counts a batch's tokens when it next synchronises. It reports 1 for a count of 0, which
+ * hides the first single token after a reset. */
 static int64_t counted_tokens(const kvk_llama *llama)
 {
     struct llama_perf_context_data counts = llama_perf_context(llama->context);
-    return (int64_t)counts.n_p_eval + counts.n_eval;
+    return (int64_t)(counts.n_p_eval > 1 ? counts.n_p_eval : 0) + counts.n_eval - 1;
+}
+
+bool kvl_mark_logits(kvk_llama *llama)
+{
+    kvl_logits_mark before = llama->mark;
+    const float *logits = llama_get_logits(llama->context);
+    int64_t count = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(llama->context)));
+    if (logits)
+        memcpy(&llama->mark, logits,
+               (size_t)min64(count * (int64_t)sizeof *logits, sizeof llama->mark));
+    return memcmp(&before, &llama->mark, sizeof before) != 0;
 }
 
 void kvl_notice_owner(kvk_llama *llama)
 {
     llama_synchronize(llama->context);
-    int64_t counted = counted_tokens(llama);
-    if (counted != llama->counted) {
-        llama->owners_tokens += max64(counted - llama->counted, 1);
+    struct llama_perf_context_data counts = llama_perf_context(llama->context);
+    bool was_reset = counts.t_start_ms != llama->counted_since;
+    llama->was_ever_reset |= was_reset;
+    int64_t counted = counted_tokens(llama), decoded = counted - (was_reset ? 0 : llama->counted);
+    /* The owner may also edit logits, so they count only where the counters cannot tell. */
+    bool new_logits = kvl_mark_logits(llama);
+    bool may_be_hidden = was_reset || (llama->was_ever_reset && counts.n_eval == 1);
+    if (decoded != 0 || (may_be_hidden && new_logits)) {
+        llama->owners_tokens += max64(decoded, 1);
         llama->latest = KVL_OWNERS_BATCH;
+        llama->owner_has_logits = new_logits;
         llama->in_doubt = true;
     }
     llama->counted = counted;
+    llama->counted_since = counts.t_start_ms;
     llama->in_doubt |= llama->looks_ahead == kvl_may_be_causal(llama);
     llama->looks_ahead = !kvl_may_be_causal(llama);
 }
@@ -47,6 +67,8 @@ static int32_t run(kvk_llama *llama, llama_batch batch)
     int64_t early = counted_tokens(llama);
     llama_synchronize(llama->context);
     llama->counted = counted_tokens(llama);
+    llama->counted_since = llama_perf_context(llama->context).t_start_ms;
+    kvl_mark_logits(llama);
     llama->rebuilt = llama->counted == early;
     llama->latest = batch.logits[batch.n_tokens - 1] && result == 0 ? KVL_LOGITS : KVL_NO_LOGITS;
     return result;

@@ -16,6 +16,9 @@ kvk_status kvl_decode_trial(kvk_llama *llama, llama_seq_id id, const llama_token
 /* Notices what the context's owner has decoded, or done to its attention, since the last call. */
 void kvl_notice_owner(kvk_llama *llama);
 
+/* Renews llama->mark, and tells whether it has changed. */
+bool kvl_mark_logits(kvk_llama *llama);
+
 /* False only if llama.cpp says so, which early builds cannot. */
 bool kvl_may_be_causal(const kvk_llama *llama);
 

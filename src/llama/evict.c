@@ -6,11 +6,23 @@ static int64_t trained_length(const kvk_llama *llama)
     return llama_model_n_ctx_train(llama_get_model(llama->context));
 }
 
-/* Without RoPE, positions may be rows of a table, and llama.cpp aborts past its end. */
+static bool names_rope(const kvk_llama *llama)
+{
+    return llama_model_rope_type(llama_get_model(llama->context)) != LLAMA_ROPE_TYPE_NONE;
+}
+
+/* llama.cpp aborts past the end of a table of positions. Any model without RoPE may have one. */
 static int64_t last_position(const kvk_llama *llama)
 {
-    bool rotates = llama_model_rope_type(llama_get_model(llama->context)) != LLAMA_ROPE_TYPE_NONE;
-    return rotates || llama->mapping.state_count > 0 ? INT32_MAX : trained_length(llama);
+    bool bounded =
+        llama->learned_positions || (!names_rope(llama) && llama->mapping.state_count == 0);
+    return bounded ? trained_length(llama) : INT32_MAX;
+}
+
+/* As for StarCoder. A shift would turn keys that have no RoPE. */
+static bool names_false_rope(const kvk_llama *llama)
+{
+    return llama->learned_positions && names_rope(llama);
 }
 
 static int64_t capacity(const kvk_llama *llama)
@@ -32,7 +44,7 @@ static bool can_shift(const kvk_llama *llama, const kvl_sequence *sequence, kvk_
         if (llama->form.sections[i].tensor_count == 0)
             return false;
     /* Sinks that a shift brings into a sliding window are no longer stored for its layers. */
-    return llama_memory_can_shift(llama->cache) && !llama->chunked &&
+    return llama_memory_can_shift(llama->cache) && !llama->chunked && !names_false_rope(llama) &&
            sequence->position - gap.end >= llama->window;
 }
 
@@ -88,6 +100,11 @@ static kvk_status evict(kvk_llama *llama, kvl_sequence *sequence, int64_t sinks,
 kvk_status kvl_make_room(kvk_llama *llama, kvl_sequence *sequence, int64_t sinks)
 {
     int64_t cells = capacity(llama);
+    if (names_false_rope(llama) && sequence->position >= last_position(llama))
+        return FAIL(KVK_LIMIT,
+                    "sequence %d has used all %" PRId64
+                    " positions of a model that cannot shift; shorten the prompt",
+                    sequence->id, last_position(llama));
     sinks = min64(sinks, sequence->gap.end > 0 ? min64(sequence->gap.begin, cells / 2) : cells / 2);
     if (llama->when_full != KVK_LLAMA_REFUSE)
         TRY(evict(llama, sequence, sinks, max64((cells - sinks) / 2, 1), llama->when_full));

@@ -100,7 +100,8 @@ kvk_status kvl_check_rows(kvk_llama *llama, kvl_sequence *sequence)
         status = audit_unchecked(llama, sequence, &held);
         kvl_blob_free(&held);
     }
-    if (status == KVK_BUSY)
+    /* A program that saves because it was interrupted still has its abort callback raised. */
+    if (status == KVK_BUSY || status == KVK_CANCELLED)
         kvl_sequence_mark_inexact(sequence, max64(sequence->checked, sequence->base.position));
     else
         TRY(status);

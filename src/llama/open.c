@@ -126,6 +126,7 @@ static kvk_status interpret_form(kvk_llama *llama, const kvg_model *file)
     (void)snprintf(key, sizeof key, "%s.expert_count", file->architecture);
     llama->has_experts = llama_model_meta_val_str(model, key, experts, sizeof experts) >= 0 &&
                          strcmp(experts, "0") != 0;
+    llama->learned_positions = file->learned_positions;
     llama->chunked = slides && strcmp(file->architecture, "llama4") == 0;
     llama->takes_deltas = llama->scratch >= 0 && kvg_can_copy_part(form);
     return kvg_map(form, file, llama->window, &llama->memory, &llama->mapping);

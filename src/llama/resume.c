@@ -42,8 +42,10 @@ static kvk_status check_context(resumption *work, bool audits)
         !audits && (llama->has_decoded || llama->all_declared) && llama->owners_tokens == 0;
     if (!work->probed && (!can_leave_it || llama->in_doubt || llama->changed)) {
         kvk_status status = kvl_probe_again(llama, work->sequence);
-        TRY(status == KVK_BUSY ? FAIL(KVK_UNSUPPORTED, "%s", kvk_error()) : status);
-        work->probed = true;
+        if (status == KVK_BUSY && (audits || !llama->all_declared || llama->has_overflowed))
+            return FAIL(KVK_UNSUPPORTED, "%s", kvk_error());
+        TRY(status == KVK_BUSY ? KVK_OK : status);
+        work->probed = status == KVK_OK;
     }
     return llama->changed ? FAIL(KVK_UNSUPPORTED, KVL_CHANGED) : KVK_OK;
 }

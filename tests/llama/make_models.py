@@ -247,9 +247,9 @@ def qwen2vl():
     return model
 
 
-def gpt2():
+def gpt2(architecture="gpt2"):
     """Positions are the rows of a table, which has fewer than the smallest context has cells."""
-    model = Model("gpt2", 1, trained=100)
+    model = Model(architecture, 1, trained=100)
     model.writer.add_head_count(1)
     model.writer.add_layer_norm_eps(1e-5)
     model.matrix("position_embd.weight", 100, WIDTH, gain=4)
@@ -286,6 +286,7 @@ def main(directory):
         "lfm2": lfm2(),
         "qwen2vl": qwen2vl(),
         "gpt2": gpt2(),
+        "starcoder": gpt2("starcoder"),
         "long-rope": long_rope(),
     }
     directory.mkdir(parents=True, exist_ok=True)

@@ -127,6 +127,24 @@ START_TEST(learned_positions_stay_within_their_table)
 }
 END_TEST
 
+/* llama.cpp names a kind of RoPE for StarCoder, so a shift would turn keys that never were. */
+START_TEST(learned_positions_that_cannot_shift_end_with_their_table)
+{
+    engine *running = engine_plan((setup){LLAMA, .when_full = ways[_i]});
+    snprintf(running->path, sizeof running->path, "%s", model_file("starcoder"));
+    engine_join(engine_load(running));
+    chat talk = chat_saved(running, "chat", 100);
+    assert_fails(kvk_llama_evict(running->adapter, 0, 4, 50, KVK_LLAMA_SHIFT), KVK_UNSUPPORTED,
+                 "cannot shift");
+    chat_say(&talk, 1);
+    assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&talk)), KVK_LIMIT,
+                 "100 positions");
+    talk.count--;
+    save(running, &talk);
+    assert_equal(describe(store, "chat").inexact_from, KVK_UNSET);
+}
+END_TEST
+
 START_TEST(full_context_may_refuse)
 {
     setup wanted = {_i, .cells = CELLS, .when_full = KVK_LLAMA_REFUSE};
@@ -311,6 +329,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, regenerating_after_making_room_reuses_all_before_the_answer, 0,
                         ARCHITECTURES);
     tcase_add_test(tests, auto_shifts_before_positions_pass_the_trained_length);
+    tcase_add_loop_test(tests, learned_positions_that_cannot_shift_end_with_their_table, 0,
+                        COUNT(ways));
     tcase_add_loop_test(tests, learned_positions_stay_within_their_table, 0, COUNT(ways));
     tcase_add_loop_test(tests, full_context_may_refuse, 0, LFM2);
     tcase_add_loop_test(tests, evicting_does_what_llama_cpp_alone_does, 0, 2);
