@@ -74,8 +74,9 @@ struct kvk_llama {
     kvg_state form; /* that of one token */
     kvg_mapping mapping;
     kvk_model model;
-    int64_t window; /* that sliding layers keep, or 0 */
-    bool chunked;   /* they see only the tokens since a multiple of window + 1 */
+    int64_t window;        /* the earlier tokens that a sliding layer sees, or 0 */
+    int64_t stored_window; /* with one more, a server can compute the last token again */
+    bool chunked;          /* they see only the tokens since a multiple of window + 1 */
     bool has_experts, learned_positions;
 
     kvl_sequence *sequences;

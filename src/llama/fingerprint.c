@@ -105,6 +105,8 @@ static kvk_status add_notes(kvk_llama *llama, double tolerance)
     TRY(kvg_add_field(notes, KVK_PROBE_NOTE, "%s", probe.text));
     TRY(kvg_add_field(notes, BUILD_NOTE, "ggml %s (%s)", ggml_version(), ggml_commit()));
     TRY(kvg_add_field(notes, KVG_SLOT_VERSION, "%" PRIu32, llama->form.version));
+    if (llama->window > 0)
+        TRY(kvg_add_field(notes, KVG_MODEL_WINDOW, "%" PRId64, llama->window + 1));
     llama->model.notes = notes->at;
     llama->model.note_count = notes->count;
     return KVK_OK;

@@ -38,14 +38,26 @@ static kvk_status take_shift(kvl_sequence *sequence, const kvk_session *from, ar
                         from->name);
 }
 
-static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *sequence, size_t index,
-                               kvl_blob *blob)
+/* The oldest row of the stored window is loaded only where it is sure to be the model's. */
+static kvk_ranges rows_to_load(const kvk_llama *llama, const kvl_sequence *sequence,
+                               const kvk_session *from, size_t section)
+{
+    bool has_oldest = from->inexact_from == KVK_UNSET;
+    for (size_t i = 0; i < from->layout.layer_count; i++)
+        has_oldest &= !from->layout.layers[i].sliding ||
+                      from->layout.layers[i].window >= llama->stored_window;
+    int64_t begin = section == 0 || has_oldest ? 0 : max64(sequence->position - llama->window, 0);
+    return kvl_section_needs(llama, sequence, section, begin);
+}
+
+static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *sequence,
+                               const kvk_session *from, size_t index, kvl_blob *blob)
 {
     kvg_section *section = &blob->state.sections[index];
     size_t width = blob->state.coords;
     kvk_ranges needs = section->recurrent
                            ? (kvk_ranges){1, {{sequence->position - 1, sequence->position}}}
-                           : kvl_section_needs(llama, sequence, index, 0);
+                           : rows_to_load(llama, sequence, from, index);
     section->cell_count = (uint32_t)kvk_ranges_size(&needs);
     section->cells = arena_alloc(&blob->memory, section->cell_count, width * sizeof(int32_t));
     section->tensors = arena_alloc(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
@@ -68,7 +80,7 @@ static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *seque
     kvk_output *outputs = arena_alloc(&blob->memory, mapping->tensor_count, sizeof *outputs);
     if (!outputs)
         return FAIL_MEMORY();
-    kvk_ranges needs = kvl_section_needs(llama, sequence, section, 0);
+    kvk_ranges needs = rows_to_load(llama, sequence, from, section);
     int64_t cell = 0;
     for (size_t i = 0; i < needs.count; cell += range_size(needs.at[i++])) {
         for (size_t t = 0; t < mapping->tensor_count; t++)
@@ -86,7 +98,7 @@ static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *sequenc
     blob->state.ids = ids;
     blob->state.sequence = sequence->id;
     for (size_t i = 0; i < blob->state.section_count; i++)
-        TRY(plan_section(llama, sequence, i, blob));
+        TRY(plan_section(llama, sequence, from, i, blob));
     TRY(kvl_blob_lay_out(blob));
     for (size_t i = 0; i < blob->state.section_count; i++)
         if (!blob->state.sections[i].recurrent)
@@ -97,7 +109,7 @@ static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *sequenc
     return KVK_OK;
 }
 
-/* An imported session may keep more of a sliding layer than the adapter does. */
+/* Any window will do that has what the next token sees. */
 static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, arena *memory)
 {
     kvk_layout wider = llama->mapping.layout;
@@ -108,7 +120,7 @@ static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, 
     for (size_t i = 0; i < wider.layer_count; i++) {
         const kvk_layer *stored = &(as_many ? from->layout.layers : wider.layers)[i];
         layers[i] = wider.layers[i];
-        if (layers[i].sliding && (!stored->sliding || stored->window > layers[i].window)) {
+        if (layers[i].sliding && (!stored->sliding || stored->window >= llama->window)) {
             layers[i].sliding = stored->sliding;
             layers[i].window = stored->window;
         }

@@ -128,8 +128,9 @@ static kvk_status interpret_form(kvk_llama *llama, const kvg_model *file)
                          strcmp(experts, "0") != 0;
     llama->learned_positions = file->learned_positions;
     llama->chunked = slides && strcmp(file->architecture, "llama4") == 0;
+    llama->stored_window = llama->window + (slides && !llama->chunked);
     llama->takes_deltas = llama->scratch >= 0 && kvg_can_copy_part(form);
-    return kvg_map(form, file, llama->window, &llama->memory, &llama->mapping);
+    return kvg_map(form, file, llama->stored_window, &llama->memory, &llama->mapping);
 }
 
 /* An empty sequence's state does not show its layers. */

@@ -157,7 +157,7 @@ kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *sequenc
                              int64_t begin)
 {
     if (section > 0)
-        begin = max64(begin, sequence->position - llama->window);
+        begin = max64(begin, sequence->position - llama->stored_window);
     kvk_ranges needs = {0};
     if (begin < sequence->gap.begin)
         needs.at[needs.count++] = (kvk_range){begin, sequence->gap.begin};

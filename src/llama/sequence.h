@@ -42,7 +42,7 @@ void kvl_sequence_learn(kvl_sequence *sequence, const kvk_llama_prompt *prompt);
 
 void kvl_sequence_mark_inexact(kvl_sequence *sequence, int64_t position);
 
-/* The positions that one of the form's attention sections must have, from `begin` on. */
+/* The positions that one of the form's attention sections stores, from `begin` on. */
 kvk_ranges kvl_section_needs(const kvk_llama *llama, const kvl_sequence *sequence, size_t section,
                              int64_t begin);
 

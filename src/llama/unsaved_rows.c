@@ -78,7 +78,7 @@ static kvk_status index_cells(const kvl_sequence *sequence, kvl_unsaved_rows *un
 }
 
 /* Checks that a section has the cells that are needed, and tells whether they are one run. */
-static kvk_status check_cells(const kvl_sequence *sequence, const kvl_unsaved_rows *unsaved,
+static kvk_status check_cells(const kvl_sequence *sequence, kvl_unsaved_rows *unsaved,
                               size_t section, bool *in_order)
 {
     kvk_ranges needs = kvl_section_needs(unsaved->llama, sequence, section, unsaved->begin);
@@ -91,9 +91,17 @@ static kvk_status check_cells(const kvl_sequence *sequence, const kvl_unsaved_ro
                             "llama.cpp no longer has position %" PRId64
                             " of sequence %d in its sliding layers; resume the prompt",
                             at, sequence->id);
+            unsaved->lacks_oldest |= *cell < 0 && !unsaved->llama->chunked;
             *in_order &= *cell >= 0 && (at == range->begin || *cell == cell[-1] + 1);
         }
     return KVK_OK;
+}
+
+/* Whether a row of a sliding layer is stored although no later token sees it. */
+static bool is_unseen(const kvl_unsaved_rows *unsaved, int64_t position)
+{
+    return unsaved->llama->chunked ? position < unsaved->first_seen
+                                   : position == unsaved->first_seen - 1;
 }
 
 static kvk_status fetch_rows(void *context, kvk_part part, size_t index, kvk_range range, void *out)
@@ -107,8 +115,7 @@ static kvk_status fetch_rows(void *context, kvk_part part, size_t index, kvk_ran
         int32_t cell = unsaved->cell_of[place->section][row];
         if (cell >= 0)
             kvl_blob_copy_row(&unsaved->blob, place, cell, to);
-        else if (place->section > 0 && unsaved->llama->chunked &&
-                 unsaved->begin + row < unsaved->first_seen)
+        else if (place->section > 0 && is_unseen(unsaved, unsaved->begin + row))
             memset(to, 0, tensor->row_bytes);
         else
             return FAIL(KVK_NOT_HELD,
@@ -195,5 +202,8 @@ kvk_status kvl_unsaved_rows_take(const kvk_llama *llama, kvl_sequence *sequence,
         return FAIL_MEMORY();
     kvl_fill_coords(sequence, (kvk_range){unsaved->begin, sequence->position}, width, coords);
     TRY(give_rows(sequence, unsaved, update));
+    /* llama.cpp may give that row's cell to another sequence. Inexact sessions never use it. */
+    if (unsaved->lacks_oldest)
+        kvl_sequence_mark_inexact(sequence, unsaved->first_seen - 1);
     return give_state(sequence, unsaved, update);
 }

@@ -10,6 +10,7 @@ typedef struct kvl_unsaved_rows {
     kvl_blob blob;
     int64_t begin, first_seen;
     int32_t *cell_of[KVG_MAX_SECTIONS]; /* by position, from `begin` on; -1 for none */
+    bool lacks_oldest;                  /* row of the stored window, which is then zeros */
     kvk_source source;
 } kvl_unsaved_rows;
 

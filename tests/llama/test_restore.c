@@ -169,7 +169,7 @@ START_TEST(wrapped_window_comes_back)
     assert_resumes(restored, original, &talk, ROUNDING);
     decode(original, &talk, 257);
     save(original, &talk);
-    assert_holds(store, "chat", 1, "505-519");
+    assert_holds(store, "chat", 1, "504-519");
     assert_resumes(restored, original, &talk, ROUNDING);
 }
 END_TEST

@@ -165,6 +165,38 @@ START_TEST(copy_that_waits_does_not_overwrite_a_resumed_sequence)
 }
 END_TEST
 
+/* The window cache has 256 cells, so the other sequence takes all that the next token cannot see.
+ */
+START_TEST(window_whose_oldest_cell_was_taken_is_saved)
+{
+    engine *running = engine_start((setup){.architecture = GEMMA3});
+    chat talk = chat_of("chat", 0), other = {.sequence = 1, .salt = 1};
+    decode(running, &talk, 40);
+    if (_i)
+        decode(running, &other, 400);
+    assert_equal(llama_memory_seq_pos_min(running->memory, 0) > 40 - WINDOW, _i);
+    save(running, &talk);
+    assert_equal(describe(store, "chat").inexact_from, _i ? 40 - WINDOW : KVK_UNSET);
+
+    engine *next = engine_start((setup){GEMMA3, .sequences = SINGLE});
+    assert_equal(resume_all(next, &talk).tokens, 40);
+    assert_equal(llama_memory_seq_pos_min(next->memory, 0), 40 - WINDOW + _i);
+    assert_takes(next, &talk, 40);
+
+    kvk_snapshot *snapshot = NULL;
+    assert_ok(kvk_snapshot_begin(store, NULL, &snapshot));
+    kvk_export_options options = kvk_export_options_init();
+    options.format = KVK_FORMAT_LLAMA_SLOT;
+    assert_ok(kvk_export(find_session(snapshot, "chat"), "slot", &options));
+    kvk_snapshot_end(snapshot);
+    size_t count = 0;
+    assert_that(
+        llama_state_seq_load_file(next->context, "slot", 0, talk.ids, COUNT(talk.ids), &count),
+        "llama.cpp refuses the slot");
+    assert_equal(llama_memory_seq_pos_min(next->memory, 0), 40 - WINDOW + _i);
+}
+END_TEST
+
 static void import_slot(const engine *from, const chat *talk)
 {
     assert_that(llama_state_seq_save_file(from->context, "slot", 0, talk->ids, (size_t)talk->count),
@@ -374,6 +406,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, owners_batch_of_several_sequences_is_checked_only_if_it_allows, 0,
                         2);
     tcase_add_test(tests, rows_that_could_not_be_checked_are_checked_when_they_are_resumed);
+    tcase_add_loop_test(tests, window_whose_oldest_cell_was_taken_is_saved, 0, 2);
     tcase_add_test(tests, copy_that_waits_does_not_overwrite_a_resumed_sequence);
     tests = add_engine_case(suite, "stored");
     tcase_add_loop_test(tests, sound_slot_is_checked_once_and_reused, 0, 3 * ARCHITECTURES);

@@ -8,7 +8,6 @@ from programs import (
     export_slot,
     kvkeep,
     model_path,
-    reuses_window,
     serve,
     tokens,
     tokens_in,
@@ -37,9 +36,8 @@ def test_server_goes_on_from_a_chat(model, store, tmp_path):
     with serve(model, tmp_path) as server:
         expected, _ = server.complete(said + tokens(3))
     with serve(model, tmp_path) as server:
-        reused = len(said) if reuses_window(store) else 0
-        assert server.restore(tmp_path / "out.bin") == len(said) + (reused == 0)
-        assert server.complete(said + tokens(3)) == (expected, reused)
+        assert server.restore(tmp_path / "out.bin") == len(said)
+        assert server.complete(said + tokens(3)) == (expected, len(said))
 
 
 def test_server_cannot_go_back_past_the_window_of_a_chat(store, tmp_path):

@@ -130,6 +130,11 @@ static kvk_status count_window_cells(const writer *w, int64_t *count)
     /* A session may have gathered more over several files than the server has room for. */
     int64_t in_file = recorded(w, KVF_SLOT_WINDOW_CELLS);
     *count = in_file > 0 ? min64(*count, in_file) : *count;
+    /* In an inexact session of the adapter's, the oldest of n_swa rows may be zeros. */
+    int64_t window = noted(w, KVG_MODEL_WINDOW);
+    if (window > 0 && recorded(w, KVF_SLOT_STREAMS) == KVK_UNSET &&
+        w->job->session->inexact_from != KVK_UNSET)
+        *count = min64(*count, window - 1);
     return KVK_OK;
 }
 
