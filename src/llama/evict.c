@@ -19,7 +19,7 @@ static int64_t last_position(const kvk_llama *llama)
     return bounded ? trained_length(llama) : INT32_MAX;
 }
 
-/* As for StarCoder. A shift would turn keys that have no RoPE. */
+/* As build 9222 does for StarCoder. A shift would turn keys that have no RoPE. */
 static bool names_false_rope(const kvk_llama *llama)
 {
     return llama->learned_positions && names_rope(llama);

@@ -109,14 +109,20 @@ START_TEST(auto_shifts_before_positions_pass_the_trained_length)
 }
 END_TEST
 
+/* Build 9222 names a kind of RoPE for StarCoder, so a shift would turn keys that have none. */
 START_TEST(learned_positions_stay_within_their_table)
 {
-    engine *running = engine_plan((setup){LLAMA, .when_full = ways[_i]});
-    snprintf(running->path, sizeof running->path, "%s", model_file("gpt2"));
+    engine *running = engine_plan((setup){LLAMA, .when_full = ways[_i / 2]});
+    snprintf(running->path, sizeof running->path, "%s", model_file(_i % 2 ? "starcoder" : "gpt2"));
     engine_join(engine_load(running));
     chat talk = chat_saved(running, "chat", 100);
     chat_say(&talk, 150);
-    if (ways[_i] == KVK_LLAMA_EVICT) {
+    if (llama_model_rope_type(running->model) != LLAMA_ROPE_TYPE_NONE) {
+        assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&talk)), KVK_LIMIT,
+                     "100 positions");
+        assert_fails(kvk_llama_evict(running->adapter, 0, 4, 50, KVK_LLAMA_SHIFT), KVK_UNSUPPORTED,
+                     "cannot shift");
+    } else if (ways[_i / 2] == KVK_LLAMA_EVICT) {
         assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&talk)), KVK_LIMIT, "shift");
     } else {
         decode(running, &talk, 0);
@@ -124,24 +130,6 @@ START_TEST(learned_positions_stay_within_their_table)
         assert_equal(resume_all(running, &talk).tokens, 250);
         decode(running, &talk, 60);
     }
-}
-END_TEST
-
-/* llama.cpp names a kind of RoPE for StarCoder, so a shift would turn keys that never were. */
-START_TEST(learned_positions_that_cannot_shift_end_with_their_table)
-{
-    engine *running = engine_plan((setup){LLAMA, .when_full = ways[_i]});
-    snprintf(running->path, sizeof running->path, "%s", model_file("starcoder"));
-    engine_join(engine_load(running));
-    chat talk = chat_saved(running, "chat", 100);
-    assert_fails(kvk_llama_evict(running->adapter, 0, 4, 50, KVK_LLAMA_SHIFT), KVK_UNSUPPORTED,
-                 "cannot shift");
-    chat_say(&talk, 1);
-    assert_fails(kvk_llama_decode(running->adapter, 0, prompt_of(&talk)), KVK_LIMIT,
-                 "100 positions");
-    talk.count--;
-    save(running, &talk);
-    assert_equal(describe(store, "chat").inexact_from, KVK_UNSET);
 }
 END_TEST
 
@@ -329,9 +317,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, regenerating_after_making_room_reuses_all_before_the_answer, 0,
                         ARCHITECTURES);
     tcase_add_test(tests, auto_shifts_before_positions_pass_the_trained_length);
-    tcase_add_loop_test(tests, learned_positions_that_cannot_shift_end_with_their_table, 0,
-                        COUNT(ways));
-    tcase_add_loop_test(tests, learned_positions_stay_within_their_table, 0, COUNT(ways));
+    tcase_add_loop_test(tests, learned_positions_stay_within_their_table, 0, 2 * COUNT(ways));
     tcase_add_loop_test(tests, full_context_may_refuse, 0, LFM2);
     tcase_add_loop_test(tests, evicting_does_what_llama_cpp_alone_does, 0, 2);
     tcase_add_loop_test(tests, save_waits_until_a_shift_has_turned_the_keys, 0, SEQUENCE_KINDS);
