@@ -100,14 +100,14 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   kvkeep_add_suites(disk kvkeep_objects kvkeep_test_system)
   kvkeep_add_suites(sharing kvkeep_objects kvkeep_test_system)
   target_link_options(test_sharing_map PRIVATE LINKER:--wrap=mdb_env_set_mapsize)
-  target_link_options(test_sharing_crew PRIVATE LINKER:--wrap=pthread_create,--wrap=mincore)
+  target_link_options(test_sharing_read_pool PRIVATE LINKER:--wrap=pthread_create,--wrap=mincore)
 
   set_property(TEST disk.full disk.network sharing.containers sharing.read_only
     APPEND PROPERTY LABELS namespaces)
 
   # All that the tsan preset builds and runs.
   add_custom_target(threaded_tests)
-  foreach(name background crew handles mixed opening staging wait writers)
+  foreach(name background handles mixed opening read_pool staging wait writers)
     add_dependencies(threaded_tests test_sharing_${name})
     set_property(TEST sharing.${name} APPEND PROPERTY LABELS threaded)
   endforeach()

@@ -152,13 +152,13 @@ bool source_from(call *c, PyObject *given, const kvk_layout *layout, const kvk_s
         return true;
     if (!layout)
         return refuse("invalid", "a source needs a layout");
-    fetcher *made = call_alloc(c, 1, sizeof *made);
+    fetcher *opened = call_alloc(c, 1, sizeof *opened);
     int has_ids = 0, has_state = 0;
-    if (!made || !unpack(c, given, "Opp:Source", &made->fetch, &has_ids, &has_state))
+    if (!opened || !unpack(c, given, "Opp:Source", &opened->fetch, &has_ids, &has_state))
         return false;
-    made->layout = layout;
-    made->source = (kvk_source){fetch, made, has_ids, has_state};
-    *source = &made->source;
+    opened->layout = layout;
+    opened->source = (kvk_source){fetch, opened, has_ids, has_state};
+    *source = &opened->source;
     return true;
 }
 
@@ -194,10 +194,10 @@ bool loader_from(call *c, PyObject *given, PyObject *snapshot, const kvk_loader 
 {
     if (given == Py_None)
         return true;
-    lender *made = call_alloc(c, 1, sizeof *made);
-    if (!made)
+    lender *loan = call_alloc(c, 1, sizeof *loan);
+    if (!loan)
         return false;
-    *made = (lender){{load, made}, given, snapshot};
-    *loader = &made->loader;
+    *loan = (lender){{load, loan}, given, snapshot};
+    *loader = &loan->loader;
     return true;
 }

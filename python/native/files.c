@@ -24,9 +24,9 @@ FUNCTION(copy)
 
 static PyObject *error_to_python(const void *item)
 {
-    const kvk_tensor_error *of = item;
-    return Py_BuildValue("Isddd", of->layer, of->tensor->name, of->max_error, of->rms_error,
-                         of->relative_error);
+    const kvk_tensor_error *error = item;
+    return Py_BuildValue("Isddd", error->layer, error->tensor->name, error->max_error,
+                         error->rms_error, error->relative_error);
 }
 
 FUNCTION(convert)
@@ -37,7 +37,7 @@ FUNCTION(convert)
     kvk_store *store;
     const kvk_session *session;
     const char *name = NULL;
-    const kvk_conversion *made = NULL;
+    const kvk_conversion *conversion = NULL;
     kvk_convert_options options = kvk_convert_options_init(0);
     if (!PyArg_ParseTuple(args, "OOOOOO", &given_store, &given_session, &given_name, &dtype, &given,
                           &callable) ||
@@ -46,11 +46,13 @@ FUNCTION(convert)
         !(store = store_of(c, given_store)) || !(session = session_of(c, given_session)))
         return NULL;
     options.progress = progress_to(c, callable);
-    if (!RUN(c, kvk_convert(session, store, name, &options, &made)))
+    if (!RUN(c, kvk_convert(session, store, name, &options, &conversion)))
         return NULL;
-    return Py_BuildValue(
-        "KKNO", (unsigned long long)made->bytes_before, (unsigned long long)made->bytes_after,
-        list_of(made->errors, made->error_count, sizeof *made->errors, error_to_python), dropped);
+    return Py_BuildValue("KKNO", (unsigned long long)conversion->bytes_before,
+                         (unsigned long long)conversion->bytes_after,
+                         list_of(conversion->errors, conversion->error_count,
+                                 sizeof *conversion->errors, error_to_python),
+                         dropped);
 }
 
 FUNCTION(export_file)

@@ -131,9 +131,9 @@ bool optional_range_from(call *c, PyObject *given, const kvk_range **range)
 {
     if (given == Py_None)
         return true;
-    kvk_range *made = call_alloc(c, 1, sizeof *made);
-    *range = made;
-    return made && range_from(c, given, made);
+    kvk_range *ranges = call_alloc(c, 1, sizeof *ranges);
+    *range = ranges;
+    return ranges && range_from(c, given, ranges);
 }
 
 bool int32s_from(call *c, PyObject *given, const int32_t **values, int64_t *count)

@@ -128,17 +128,18 @@ static bool checkpoints_from(call *c, PyObject *given, const kvk_layout *layout,
     if (given == Py_None)
         return true;
     PyObject **items = items_of(c, given, &update->checkpoint_count);
-    kvk_checkpoint *made = items ? call_alloc(c, update->checkpoint_count, sizeof *made) : NULL;
-    for (size_t i = 0; made && i < update->checkpoint_count; i++) {
+    kvk_checkpoint *checkpoints =
+        items ? call_alloc(c, update->checkpoint_count, sizeof *checkpoints) : NULL;
+    for (size_t i = 0; checkpoints && i < update->checkpoint_count; i++) {
         PyObject *position, *label, *source;
         if (!unpack(c, items[i], "OOO:Checkpoint", &position, &label, &source) ||
-            !count_from(position, "a checkpoint's position", &made[i].position) ||
-            !text_from(c, label, "a checkpoint's label", &made[i].label) ||
-            !source_from(c, source, layout, &made[i].source))
+            !count_from(position, "a checkpoint's position", &checkpoints[i].position) ||
+            !text_from(c, label, "a checkpoint's label", &checkpoints[i].label) ||
+            !source_from(c, source, layout, &checkpoints[i].source))
             return false;
     }
-    update->checkpoints = made;
-    return made;
+    update->checkpoints = checkpoints;
+    return checkpoints;
 }
 
 bool update_from(call *c, PyObject *dict, const kvk_layout *layout, kvk_update *update)

@@ -57,11 +57,11 @@ static int64_t choose_start(const kvr_sync *job, const kvr_relation *relation)
     return 0;
 }
 
-static const kvk_checkpoint *checkpoint_at(const kvr_manifest *of, int64_t position)
+static const kvk_checkpoint *checkpoint_at(const kvr_manifest *manifest, int64_t position)
 {
-    for (size_t i = 0; i < of->head.checkpoint_count; i++)
-        if (of->checkpoints[i].position == position)
-            return &of->checkpoints[i];
+    for (size_t i = 0; i < manifest->head.checkpoint_count; i++)
+        if (manifest->checkpoints[i].position == position)
+            return &manifest->checkpoints[i];
     return NULL;
 }
 

@@ -8,19 +8,19 @@ typedef struct entry {
 
 static kvk_status summarise(kvr_published *published, entry *into)
 {
-    const kvr_manifest *of = &published->manifest;
+    const kvr_manifest *manifest = &published->manifest;
     kvk_remote_session *session = &into->session;
-    session->position = of->head.position;
-    for (size_t i = 0; i < of->stream_count; i++) {
-        const kvr_stream *stream = &of->streams[i];
+    session->position = manifest->head.position;
+    for (size_t i = 0; i < manifest->stream_count; i++) {
+        const kvr_stream *stream = &manifest->streams[i];
         for (size_t j = 0; j < stream->piece_count; j++)
             session->bytes += size_of(&stream->pieces[j]);
         if (stream->kind == KVR_ROWS) {
-            kvk_ranges held = kvr_view_holds(of, stream, 0);
+            kvk_ranges held = kvr_view_holds(manifest, stream, 0);
             session->seq_len = max64(session->seq_len, kvk_ranges_size(&held));
         }
     }
-    session->model = arena_string(&into->memory, of->head.model.name);
+    session->model = arena_string(&into->memory, manifest->head.model.name);
     return session->model ? KVK_OK : FAIL_MEMORY();
 }
 

@@ -48,11 +48,11 @@ void kvr_local_close(kvr_local *local)
 }
 
 /* The view that holds `position`, and where its run ends. */
-static size_t view_at(const kvr_manifest *of, const kvr_stream *stream, int64_t position,
+static size_t view_at(const kvr_manifest *manifest, const kvr_stream *stream, int64_t position,
                       int64_t *end)
 {
-    for (size_t view = 0; view <= of->head.checkpoint_count; view++) {
-        kvk_ranges held = kvr_view_holds(of, stream, view);
+    for (size_t view = 0; view <= manifest->head.checkpoint_count; view++) {
+        kvk_ranges held = kvr_view_holds(manifest, stream, view);
         for (size_t i = 0; i < held.count; i++) {
             if (held.at[i].begin <= position && position < held.at[i].end) {
                 *end = min64(*end, held.at[i].end);

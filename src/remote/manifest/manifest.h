@@ -73,10 +73,10 @@ typedef struct kvr_manifest {
 } kvr_manifest;
 
 /* Makes the streams, still without pieces, from the head and the checkpoints. */
-kvk_status kvr_streams_make(kvr_manifest *of, size_t metadata_bytes, size_t span_bytes);
+kvk_status kvr_streams_make(kvr_manifest *manifest, size_t metadata_bytes, size_t span_bytes);
 
 /* What one view holds of a stream of positions. */
-kvk_ranges kvr_view_holds(const kvr_manifest *of, const kvr_stream *stream, size_t view);
+kvk_ranges kvr_view_holds(const kvr_manifest *manifest, const kvr_stream *stream, size_t view);
 
 /* The first part of `within` that a stream holds; empty if there is none. */
 kvk_range kvr_first_held(const kvr_stream *stream, kvk_range within);
@@ -86,7 +86,7 @@ bool kvr_holds_all(const kvr_stream *stream, kvk_range range);
 size_t kvr_piece_after(const kvr_stream *stream, int64_t position);
 
 /* Every piece of every stream. */
-kvk_status kvr_all_pieces(kvr_manifest *of, kvr_piece ***pieces, size_t *count);
+kvk_status kvr_all_pieces(kvr_manifest *manifest, kvr_piece ***pieces, size_t *count);
 
 static inline size_t size_of(const kvr_piece *piece)
 {
@@ -111,7 +111,7 @@ static inline size_t blob_size(const kvr_stream *stream)
 }
 
 /* The caller frees *text. */
-kvk_status kvr_manifest_write(const kvr_manifest *of, char **text, size_t *size);
+kvk_status kvr_manifest_write(const kvr_manifest *manifest, char **text, size_t *size);
 
 /* KVK_DAMAGED and KVK_UNSUPPORTED give the cause alone. Free it after a failure too. */
 kvk_status kvr_manifest_read(const char *text, size_t size, kvr_manifest *read);

@@ -13,11 +13,11 @@ kvk_status kvr_names_add(kvr_names *names, const kvr_hash *hash, size_t number, 
     return there ? KVK_OK : FAIL_MEMORY();
 }
 
-kvk_status kvr_names_add_all(kvr_names *names, const kvr_manifest *of)
+kvk_status kvr_names_add_all(kvr_names *names, const kvr_manifest *manifest)
 {
-    for (size_t i = 0, before = 0; i < of->stream_count; i++)
-        for (size_t j = 0; j < of->streams[i].piece_count; j++)
-            TRY(kvr_names_add(names, &of->streams[i].pieces[j].hash, 1, &before));
+    for (size_t i = 0, before = 0; i < manifest->stream_count; i++)
+        for (size_t j = 0; j < manifest->streams[i].piece_count; j++)
+            TRY(kvr_names_add(names, &manifest->streams[i].pieces[j].hash, 1, &before));
     return KVK_OK;
 }
 

@@ -19,7 +19,7 @@ typedef struct kvr_names {
 /* Adds a name with `number`, which is above 0, unless it is there. *before gets its number from
  * before, or 0. */
 kvk_status kvr_names_add(kvr_names *names, const kvr_hash *hash, size_t number, size_t *before);
-kvk_status kvr_names_add_all(kvr_names *names, const kvr_manifest *of);
+kvk_status kvr_names_add_all(kvr_names *names, const kvr_manifest *manifest);
 bool kvr_names_have(kvr_names *names, const kvr_hash *hash);
 void kvr_names_free(kvr_names *names);
 

@@ -35,17 +35,18 @@ static bool same_window(const kvk_layer *a, const kvk_layer *b)
 }
 
 /* The latest stream with the layer's window, unless a token would outgrow an object there. */
-static kvr_stream *stream_for(kvr_manifest *of, const kvk_layer *layer, const kvk_layer **firsts)
+static kvr_stream *stream_for(kvr_manifest *manifest, const kvk_layer *layer,
+                              const kvk_layer **firsts)
 {
-    size_t i = of->stream_count - 1;
+    size_t i = manifest->stream_count - 1;
     while (i >= KVR_ROWS && !same_window(firsts[i - KVR_ROWS], layer))
         i--;
-    if (i < KVR_ROWS || of->streams[i].unit + kvf_layer_bytes(layer) > KVR_MAX_OBJECT) {
-        i = of->stream_count++;
-        of->streams[i].kind = KVR_ROWS;
+    if (i < KVR_ROWS || manifest->streams[i].unit + kvf_layer_bytes(layer) > KVR_MAX_OBJECT) {
+        i = manifest->stream_count++;
+        manifest->streams[i].kind = KVR_ROWS;
         firsts[i - KVR_ROWS] = layer;
     }
-    return &of->streams[i];
+    return &manifest->streams[i];
 }
 
 static kvk_status add_rows(kvr_manifest *to)
@@ -79,14 +80,14 @@ static kvk_status add_rows(kvr_manifest *to)
     return KVK_OK;
 }
 
-kvk_ranges kvr_view_holds(const kvr_manifest *of, const kvr_stream *stream, size_t view)
+kvk_ranges kvr_view_holds(const kvr_manifest *manifest, const kvr_stream *stream, size_t view)
 {
-    const kvk_ranges *kept = &of->head.history.kept;
+    const kvk_ranges *kept = &manifest->head.history.kept;
     const kvk_layer *layer = stream->columns->layer;
     if (!layer)
         return view == 0 && stream->unit > 0 ? *kept : (kvk_ranges){0};
-    return view == 0 ? kvk_layer_holds(layer, kept, of->head.position)
-                     : kvf_checkpoint_holds(layer, kept, of->checkpoints[view - 1].position);
+    return view == 0 ? kvk_layer_holds(layer, kept, manifest->head.position)
+                     : kvf_checkpoint_holds(layer, kept, manifest->checkpoints[view - 1].position);
 }
 
 static int by_begin(const void *a, const void *b)
@@ -95,12 +96,12 @@ static int by_begin(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static kvk_status gather_held(kvr_manifest *of, kvr_stream *stream)
+static kvk_status gather_held(kvr_manifest *manifest, kvr_stream *stream)
 {
     kvk_range all[(1 + KVK_MAX_CHECKPOINTS) * KVK_MAX_RANGES];
     size_t count = 0, joined = 0;
-    for (size_t view = 0; view <= of->head.checkpoint_count; view++) {
-        kvk_ranges held = kvr_view_holds(of, stream, view);
+    for (size_t view = 0; view <= manifest->head.checkpoint_count; view++) {
+        kvk_ranges held = kvr_view_holds(manifest, stream, view);
         memcpy(all + count, held.at, held.count * sizeof *all);
         count += held.count;
     }
@@ -111,7 +112,7 @@ static kvk_status gather_held(kvr_manifest *of, kvr_stream *stream)
         else
             all[joined++] = all[i];
     }
-    ALLOC(&of->memory, stream->held, joined);
+    ALLOC(&manifest->memory, stream->held, joined);
     memcpy(stream->held, all, joined * sizeof *all);
     stream->held_count = joined;
     return KVK_OK;
@@ -143,21 +144,21 @@ static kvk_status add_states(kvr_manifest *to)
     return KVK_OK;
 }
 
-kvk_status kvr_streams_make(kvr_manifest *of, size_t metadata_bytes, size_t span_bytes)
+kvk_status kvr_streams_make(kvr_manifest *manifest, size_t metadata_bytes, size_t span_bytes)
 {
-    const kvk_session *head = &of->head;
-    ALLOC(&of->memory, of->streams,
+    const kvk_session *head = &manifest->head;
+    ALLOC(&manifest->memory, manifest->streams,
           KVR_ROWS + head->layout.layer_count + 1 + head->checkpoint_count);
-    TRY(add_bytes(of, KVR_METADATA, (int64_t)metadata_bytes));
-    TRY(add_bytes(of, KVR_SPANS, (int64_t)span_bytes));
-    TRY(add_plain(of, KVR_IDS, head->has_ids ? sizeof(int32_t) : 0));
-    TRY(add_plain(of, KVR_COORDS, head->layout.coords * sizeof(int32_t)));
-    TRY(add_rows(of));
-    for (size_t i = KVR_IDS; i < of->stream_count; i++) {
-        of->streams[i].chunk = chunk_tokens(of->streams[i].unit);
-        TRY(gather_held(of, &of->streams[i]));
+    TRY(add_bytes(manifest, KVR_METADATA, (int64_t)metadata_bytes));
+    TRY(add_bytes(manifest, KVR_SPANS, (int64_t)span_bytes));
+    TRY(add_plain(manifest, KVR_IDS, head->has_ids ? sizeof(int32_t) : 0));
+    TRY(add_plain(manifest, KVR_COORDS, head->layout.coords * sizeof(int32_t)));
+    TRY(add_rows(manifest));
+    for (size_t i = KVR_IDS; i < manifest->stream_count; i++) {
+        manifest->streams[i].chunk = chunk_tokens(manifest->streams[i].unit);
+        TRY(gather_held(manifest, &manifest->streams[i]));
     }
-    return add_states(of);
+    return add_states(manifest);
 }
 
 kvk_range kvr_first_held(const kvr_stream *stream, kvk_range within)
@@ -189,17 +190,17 @@ size_t kvr_piece_after(const kvr_stream *stream, int64_t position)
     return low;
 }
 
-kvk_status kvr_all_pieces(kvr_manifest *of, kvr_piece ***pieces, size_t *count)
+kvk_status kvr_all_pieces(kvr_manifest *manifest, kvr_piece ***pieces, size_t *count)
 {
     *count = 0;
-    for (size_t i = 0; i < of->stream_count; i++)
-        *count += of->streams[i].piece_count;
-    kvr_piece **next = *pieces = arena_alloc(&of->memory, *count, sizeof(void *));
+    for (size_t i = 0; i < manifest->stream_count; i++)
+        *count += manifest->streams[i].piece_count;
+    kvr_piece **next = *pieces = arena_alloc(&manifest->memory, *count, sizeof(void *));
     if (!next)
         return FAIL_MEMORY();
-    for (size_t i = 0; i < of->stream_count; i++)
-        for (size_t j = 0; j < of->streams[i].piece_count; j++)
-            *next++ = &of->streams[i].pieces[j];
+    for (size_t i = 0; i < manifest->stream_count; i++)
+        for (size_t j = 0; j < manifest->streams[i].piece_count; j++)
+            *next++ = &manifest->streams[i].pieces[j];
     return KVK_OK;
 }
 

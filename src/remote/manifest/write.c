@@ -60,12 +60,12 @@ static json_t *of_history(const kvk_history *history)
                      "digest", digest.text);
 }
 
-static json_t *of_checkpoints(const kvr_manifest *of)
+static json_t *of_checkpoints(const kvr_manifest *manifest)
 {
     json_t *list = json_array();
-    for (size_t i = 0; i < of->head.checkpoint_count; i++)
-        list = kvr_appended(list, json_pack("[Is]", (json_int_t)of->checkpoints[i].position,
-                                            of->checkpoints[i].label));
+    for (size_t i = 0; i < manifest->head.checkpoint_count; i++)
+        list = kvr_appended(list, json_pack("[Is]", (json_int_t)manifest->checkpoints[i].position,
+                                            manifest->checkpoints[i].label));
     return list;
 }
 
@@ -91,17 +91,18 @@ static json_t *of_head(const kvk_session *head)
                      head->pinned);
 }
 
-kvk_status kvr_manifest_write(const kvr_manifest *of, char **text, size_t *size)
+kvk_status kvr_manifest_write(const kvr_manifest *manifest, char **text, size_t *size)
 {
     json_t *streams = json_array();
-    for (size_t i = 0; i < of->stream_count; i++)
-        streams = kvr_appended(streams, of_stream(&of->streams[i]));
-    const kvk_session *head = &of->head;
+    for (size_t i = 0; i < manifest->stream_count; i++)
+        streams = kvr_appended(streams, of_stream(&manifest->streams[i]));
+    const kvk_session *head = &manifest->head;
     TRY(kvr_seal(json_pack("{s:i, s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "version",
-                           KVK_REMOTE_FORMAT_VERSION, "lineage", kvr_hex_of(&of->lineage).text,
-                           "session", of_head(head), "model", of_model(&head->model), "layout",
-                           of_layout(&head->layout), "history", of_history(&head->history),
-                           "checkpoints", of_checkpoints(of), "streams", streams),
+                           KVK_REMOTE_FORMAT_VERSION, "lineage",
+                           kvr_hex_of(&manifest->lineage).text, "session", of_head(head), "model",
+                           of_model(&head->model), "layout", of_layout(&head->layout), "history",
+                           of_history(&head->history), "checkpoints", of_checkpoints(manifest),
+                           "streams", streams),
                  text, size));
     if (*size > KVK_MAX_MANIFEST)
         return FAIL(KVK_LIMIT, "its manifest is past the limit of %d bytes; trim it",

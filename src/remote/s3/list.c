@@ -86,17 +86,17 @@ static kvk_status unescape(char *key)
 
 static bool end_entry(page *read)
 {
-    const listing *of = read->of;
+    const listing *objects = read->of;
     if (read->escaped && (read->status = unescape(read->key)) != KVK_OK)
         return false;
     if (read->size < 0 || read->modified_ms < 0 ||
-        strncmp(read->key, of->prefix, strlen(of->prefix)) != 0)
+        strncmp(read->key, objects->prefix, strlen(objects->prefix)) != 0)
         return false;
-    kvr_listed listed = {.key = read->key + strlen(kvr_s3_config(of->s3)->prefix),
+    kvr_listed listed = {.key = read->key + strlen(kvr_s3_config(objects->s3)->prefix),
                          .size = (uint64_t)read->size,
                          .modified_ms = read->modified_ms,
                          .date_ms = read->date_ms};
-    read->status = of->visit(of->context, &listed);
+    read->status = objects->visit(objects->context, &listed);
     read->key[0] = '\0';
     read->size = read->modified_ms = KVK_UNSET;
     return read->status == KVK_OK;

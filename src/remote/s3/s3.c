@@ -34,15 +34,15 @@ kvk_status kvr_s3_open(const char *url, const kvk_remote_options *options, kvr_s
     pthread_once(&once, start_curl);
     if (curl_started != CURLE_OK)
         return FAIL(KVK_IO, "cannot start libcurl: %s", curl_easy_strerror(curl_started));
-    kvr_s3 *made = malloc(sizeof *made);
-    if (!made)
+    kvr_s3 *client = malloc(sizeof *client);
+    if (!client)
         return FAIL_MEMORY();
-    *made = (kvr_s3){.owner = getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    kvk_status status = kvr_config_read(url, options, &made->config);
+    *client = (kvr_s3){.owner = getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    kvk_status status = kvr_config_read(url, options, &client->config);
     if (status == KVK_OK)
-        *s3 = made;
+        *s3 = client;
     else
-        kvr_s3_close(made);
+        kvr_s3_close(client);
     return status;
 }
 

@@ -14,61 +14,64 @@ static struct {
     bool writes;
 } flags;
 
-static json_t *errors_json(const kvk_conversion *made)
+static json_t *errors_json(const kvk_conversion *conversion)
 {
     json_t *list = json_array();
-    for (const kvk_tensor_error *of = made->errors; of < made->errors + made->error_count; of++)
-        json_array_append_new(list, json_pack("{sI ss ss sf sf sf}", "layer", (json_int_t)of->layer,
-                                              "tensor", of->tensor->name, "from",
-                                              kvk_dtype_name(of->tensor->dtype), "max_error",
-                                              of->max_error, "rms_error", of->rms_error,
-                                              "relative_error", of->relative_error));
+    for (const kvk_tensor_error *error = conversion->errors;
+         error < conversion->errors + conversion->error_count; error++)
+        json_array_append_new(
+            list, json_pack("{sI ss ss sf sf sf}", "layer", (json_int_t)error->layer, "tensor",
+                            error->tensor->name, "from", kvk_dtype_name(error->tensor->dtype),
+                            "max_error", error->max_error, "rms_error", error->rms_error,
+                            "relative_error", error->relative_error));
     return list;
 }
 
-static double largest_error(const kvk_conversion *made)
+static double largest_error(const kvk_conversion *conversion)
 {
     double largest = 0;
-    for (size_t i = 0; i < made->error_count; i++)
-        largest = made->errors[i].max_error > largest ? made->errors[i].max_error : largest;
+    for (size_t i = 0; i < conversion->error_count; i++)
+        largest =
+            conversion->errors[i].max_error > largest ? conversion->errors[i].max_error : largest;
     return largest;
 }
 
-static void print_json(const char *name, const kvk_conversion *made, json_t *dropped)
+static void print_json(const char *name, const kvk_conversion *conversion, json_t *dropped)
 {
     output_json(json_pack(
         "{so ss sI sI sf so sb sO}", "session", text_json(name), "dtype",
-        kvk_dtype_name(flags.dtype), "bytes_before", (json_int_t)made->bytes_before, "bytes_after",
-        (json_int_t)made->bytes_after, "max_error", largest_error(made), "errors",
-        errors_json(made), "dry_run", flags.dry_run, "dropped_sessions", dropped));
+        kvk_dtype_name(flags.dtype), "bytes_before", (json_int_t)conversion->bytes_before,
+        "bytes_after", (json_int_t)conversion->bytes_after, "max_error", largest_error(conversion),
+        "errors", errors_json(conversion), "dry_run", flags.dry_run, "dropped_sessions", dropped));
 }
 
-static void print_table(const kvk_conversion *made)
+static void print_table(const kvk_conversion *conversion)
 {
     table grid = {.columns = "rllrrr"};
     table_row(&grid,
               (const char *[]){"LAYER", "TENSOR", "FROM", "MAX ERROR", "RMS ERROR", "RELATIVE"});
-    for (const kvk_tensor_error *of = made->errors; of < made->errors + made->error_count; of++) {
-        table_cell(&grid, "%lu", (unsigned long)of->layer);
-        table_cell(&grid, "%s", of->tensor->name);
-        table_cell(&grid, "%s", kvk_dtype_name(of->tensor->dtype));
-        table_cell(&grid, "%.4g", of->max_error);
-        table_cell(&grid, "%.4g", of->rms_error);
-        table_cell(&grid, "%.2f%%", 100 * of->relative_error);
+    for (const kvk_tensor_error *error = conversion->errors;
+         error < conversion->errors + conversion->error_count; error++) {
+        table_cell(&grid, "%lu", (unsigned long)error->layer);
+        table_cell(&grid, "%s", error->tensor->name);
+        table_cell(&grid, "%s", kvk_dtype_name(error->tensor->dtype));
+        table_cell(&grid, "%.4g", error->max_error);
+        table_cell(&grid, "%.4g", error->rms_error);
+        table_cell(&grid, "%.2f%%", 100 * error->relative_error);
     }
     table_print(&grid);
 }
 
-static void print_text(const char *name, const kvk_conversion *made)
+static void print_text(const char *name, const kvk_conversion *conversion)
 {
-    uint64_t before = made->bytes_before, after = made->bytes_after;
-    print_table(made);
+    uint64_t before = conversion->bytes_before, after = conversion->bytes_after;
+    print_table(conversion);
     output_text("\n");
     output_escaped(name);
     output_format(": %s in %s, %s %s than the original; inexact, by at most %.4g%s\n",
                   human_size(after).text, kvk_dtype_name(flags.dtype),
                   human_size(after > before ? after - before : before - after).text,
-                  after > before ? "more" : "less", largest_error(made),
+                  after > before ? "more" : "less", largest_error(conversion),
                   flags.dry_run ? " (dry run: nothing changed)" : "");
 }
 
@@ -76,19 +79,19 @@ static kvk_status convert_in(const invocation *call, kvk_store *store, kvk_snaps
 {
     const char *name = call->operands[2];
     const kvk_session *session = NULL;
-    const kvk_conversion *made = NULL;
+    const kvk_conversion *conversion = NULL;
     TRY(store_find(snapshot, call->operands[1], &session));
     kvk_convert_options options = kvk_convert_options_init(flags.dtype);
     options.tensor = flags.tensor;
     options.dry_run = flags.dry_run;
     options.drops = dropped_collector();
     options.progress = progress_begin("converting");
-    TRY(change_refused(progress_end(kvk_convert(session, store, name, &options, &made))));
+    TRY(change_refused(progress_end(kvk_convert(session, store, name, &options, &conversion))));
     json_t *dropped = dropped_report();
     if (call->json)
-        print_json(name, made, dropped);
+        print_json(name, conversion, dropped);
     else
-        print_text(name, made);
+        print_text(name, conversion);
     json_decref(dropped);
     return KVK_OK;
 }

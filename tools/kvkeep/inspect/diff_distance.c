@@ -93,17 +93,17 @@ size_t distance_measure(distance *total, const elements sides[2], size_t count, 
     return found;
 }
 
-static distance rescaled(distance of, const int scales[2])
+static distance rescaled(distance apart, const int scales[2])
 {
     for (size_t side = 0; side < 2; side++) {
-        int by = of.scales[side] - scales[side];
+        int by = apart.scales[side] - scales[side];
         if (by >= 0)
             continue;
-        of.squares[side] = ldexp(of.squares[side], 2 * by);
-        of.products = ldexp(of.products, by);
-        of.scales[side] = scales[side];
+        apart.squares[side] = ldexp(apart.squares[side], 2 * by);
+        apart.products = ldexp(apart.products, by);
+        apart.scales[side] = scales[side];
     }
-    return of;
+    return apart;
 }
 
 void distance_add(distance *total, const distance *part)
@@ -122,19 +122,20 @@ void distance_add(distance *total, const distance *part)
     *total = both;
 }
 
-static json_t *cosine_json(const distance *of)
+static json_t *cosine_json(const distance *apart)
 {
-    if (!of->measured || of->squares[0] == 0 || of->squares[1] == 0)
+    if (!apart->measured || apart->squares[0] == 0 || apart->squares[1] == 0)
         return json_null();
     /* The root of a ratio, so that equal sides give exactly 1. */
-    double cosine = sqrt(of->products / of->squares[0] * (of->products / of->squares[1]));
-    return json_real(copysign(fmin(cosine, 1), of->products));
+    double cosine =
+        sqrt(apart->products / apart->squares[0] * (apart->products / apart->squares[1]));
+    return json_real(copysign(fmin(cosine, 1), apart->products));
 }
 
-json_t *distance_json(const distance *of)
+json_t *distance_json(const distance *apart)
 {
-    return json_pack("{sI sI so so}", "compared", (json_int_t)of->compared, "differing",
-                     (json_int_t)of->differing, "max_error",
-                     of->measured ? figure_json(of->max_error) : json_null(), "cosine",
-                     cosine_json(of));
+    return json_pack("{sI sI so so}", "compared", (json_int_t)apart->compared, "differing",
+                     (json_int_t)apart->differing, "max_error",
+                     apart->measured ? figure_json(apart->max_error) : json_null(), "cosine",
+                     cosine_json(apart));
 }

@@ -26,6 +26,6 @@ size_t distance_measure(distance *total, const elements sides[2], size_t count, 
 void distance_add(distance *total, const distance *part);
 
 /* {"compared", "differing", "max_error", "cosine"} */
-json_t *distance_json(const distance *of);
+json_t *distance_json(const distance *apart);
 
 #endif

@@ -106,11 +106,11 @@ static numeral spell(const elements *of, size_t index, kvk_dtype other)
     return number_format(KVK_F64, (const unsigned char *)numbers, index - first);
 }
 
-static void note_difference(comparison *work, outcome *of, spot at, const elements sides[2],
+static void note_difference(comparison *work, outcome *result, spot at, const elements sides[2],
                             size_t index)
 {
-    if (spot_is_before(&at, &of->first))
-        of->first = at;
+    if (spot_is_before(&at, &result->first))
+        result->first = at;
     if (!spot_is_before(&at, &work->first))
         return;
     work->first = at;
@@ -118,31 +118,32 @@ static void note_difference(comparison *work, outcome *of, spot at, const elemen
         work->values[side] = spell(&sides[side], index, sides[1 - side].dtype);
 }
 
-static json_t *outcome_json(json_t *object, const outcome *of)
+static json_t *outcome_json(json_t *object, const outcome *result)
 {
-    json_object_update_new(object, distance_json(&of->apart));
-    json_object_set_new(object, "first_position", spot_position_json(&of->first));
+    json_object_update_new(object, distance_json(&result->apart));
+    json_object_set_new(object, "first_position", spot_position_json(&result->first));
     return object;
 }
 
-static void add_tensor(layer_pair *pair, const char *name, bool state, const outcome *of)
+static void add_tensor(layer_pair *pair, const char *name, bool state, const outcome *result)
 {
     json_array_append_new(pair->tensors,
-                          outcome_json(json_pack("{ss sb}", "name", name, "state", state), of));
-    distance_add(&pair->all.apart, &of->apart);
-    if (spot_is_before(&of->first, &pair->all.first))
-        pair->all.first = of->first;
+                          outcome_json(json_pack("{ss sb}", "name", name, "state", state), result));
+    distance_add(&pair->all.apart, &result->apart);
+    if (spot_is_before(&result->first, &pair->all.first))
+        pair->all.first = result->first;
 }
 
-static void compare_batch(const layer_pair *pair, size_t a, size_t b, kvk_range batch, outcome *of)
+static void compare_batch(const layer_pair *pair, size_t a, size_t b, kvk_range batch,
+                          outcome *result)
 {
     elements sides[] = {{pair->layers[0]->tensors[a].dtype, pair->readers[0].rows[a]},
                         {pair->layers[1]->tensors[b].dtype, pair->readers[1].rows[b]}};
     size_t count = form_of(pair->layers[0], false, a).elements * (size_t)(batch.end - batch.begin);
-    size_t index = distance_measure(&of->apart, sides, count, pair->work->tolerance);
+    size_t index = distance_measure(&result->apart, sides, count, pair->work->tolerance);
     if (index < count)
-        note_difference(pair->work, of, spot_in_rows(pair->layers[0], a, batch.begin, index), sides,
-                        index);
+        note_difference(pair->work, result, spot_in_rows(pair->layers[0], a, batch.begin, index),
+                        sides, index);
 }
 
 static kvk_status compare_rows(layer_pair *pair)
@@ -171,19 +172,19 @@ static kvk_status compare_rows(layer_pair *pair)
 static kvk_status compare_state(layer_pair *pair, size_t a, size_t b)
 {
     const kvk_state_tensor *tensor = &pair->layers[0]->states[a];
-    outcome of = {0};
+    outcome result = {0};
     size_t count = 0;
     for (uint64_t first = 0; (count = scan_state_batch(tensor, first)) > 0; first += count) {
         TRY(scan_state(&pair->readers[0], pair->layers[0], a, first));
         TRY(scan_state(&pair->readers[1], pair->layers[1], b, first));
         elements sides[] = {{tensor->dtype, pair->readers[0].rows[0]},
                             {pair->layers[1]->states[b].dtype, pair->readers[1].rows[0]}};
-        size_t index = distance_measure(&of.apart, sides, count, pair->work->tolerance);
+        size_t index = distance_measure(&result.apart, sides, count, pair->work->tolerance);
         spot at = spot_in_state(pair->work->sessions[0], pair->layers[0], a, first + index);
         if (index < count)
-            note_difference(pair->work, &of, at, sides, index);
+            note_difference(pair->work, &result, at, sides, index);
     }
-    add_tensor(pair, tensor->name, true, &of);
+    add_tensor(pair, tensor->name, true, &result);
     return KVK_OK;
 }
 

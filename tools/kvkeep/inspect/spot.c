@@ -4,13 +4,13 @@
 
 spot spot_in_rows(const kvk_layer *layer, size_t tensor, int64_t position, uint64_t index)
 {
-    const kvk_tensor *of = &layer->tensors[tensor];
-    uint64_t heads = index / of->head_size;
-    return (spot){.tensor = of->name,
+    const kvk_tensor *described = &layer->tensors[tensor];
+    uint64_t heads = index / described->head_size;
+    return (spot){.tensor = described->name,
                   .layer = layer->number,
-                  .position = position + (int64_t)(heads / of->heads),
-                  .head = (uint32_t)(heads % of->heads),
-                  .element = index % of->head_size};
+                  .position = position + (int64_t)(heads / described->heads),
+                  .head = (uint32_t)(heads % described->heads),
+                  .element = index % described->head_size};
 }
 
 spot spot_in_state(const kvk_session *session, const kvk_layer *layer, size_t state, uint64_t index)

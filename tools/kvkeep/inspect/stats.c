@@ -39,62 +39,62 @@ typedef struct head_row {
     spot start;
 } head_row;
 
-static double usual_peak(const head_stats *of)
+static double usual_peak(const head_stats *head)
 {
-    return of->peak_count > 0 ? exp2(of->log_peaks / (double)of->peak_count) : 0;
+    return head->peak_count > 0 ? exp2(head->log_peaks / (double)head->peak_count) : 0;
 }
 
-static bool has_outliers(const head_stats *of)
+static bool has_outliers(const head_stats *head)
 {
-    return tally_peak(&of->numbers) / STATS_OUTLIER_FACTOR > usual_peak(of);
+    return tally_peak(&head->numbers) / STATS_OUTLIER_FACTOR > usual_peak(head);
 }
 
-static void note_first_bad(head_stats *of, const double *numbers, spot start)
+static void note_first_bad(head_stats *head, const double *numbers, spot start)
 {
     for (; isfinite(*numbers); numbers++)
         start.element++;
-    of->first_bad = start;
-    of->first_bad_value = *numbers;
+    head->first_bad = start;
+    head->first_bad_value = *numbers;
 }
 
-static void take_row(head_stats *of, head_row row)
+static void take_row(head_stats *head, head_row row)
 {
     double numbers[SCAN_RUN], peak = 0;
     for (size_t first = 0, step = 0; first < row.count; first += step, row.start.element += step) {
         step = scan_decode(row.dtype, row.elements, first, row.count, numbers);
         tally run = tally_of(numbers, step);
-        if (run.finite < step && !of->first_bad.tensor)
-            note_first_bad(of, numbers, row.start);
-        tally_add(&of->numbers, &run);
+        if (run.finite < step && !head->first_bad.tensor)
+            note_first_bad(head, numbers, row.start);
+        tally_add(&head->numbers, &run);
         peak = fmax(peak, tally_peak(&run));
     }
     if (peak > 0) {
-        of->log_peaks += log2(peak);
-        of->peak_count++;
+        head->log_peaks += log2(peak);
+        head->peak_count++;
     }
 }
 
-static void find_outlier(head_stats *of, head_row row)
+static void find_outlier(head_stats *head, head_row row)
 {
-    double numbers[SCAN_RUN], usual = usual_peak(of);
-    if (!has_outliers(of))
+    double numbers[SCAN_RUN], usual = usual_peak(head);
+    if (!has_outliers(head))
         return;
     for (size_t first = 0, step = 0; first < row.count; first += step) {
         step = scan_decode(row.dtype, row.elements, first, row.count, numbers);
         for (size_t i = 0; i < step; i++) {
             if (!isfinite(numbers[i]) || fabs(numbers[i]) / STATS_OUTLIER_FACTOR <= usual)
                 continue;
-            if (of->outliers++ == 0) {
-                of->first_outlier = row.start;
-                of->first_outlier.element = first + i;
-                of->first_outlier_value = numbers[i];
+            if (head->outliers++ == 0) {
+                head->first_outlier = row.start;
+                head->first_outlier.element = first + i;
+                head->first_outlier_value = numbers[i];
             }
             return;
         }
     }
 }
 
-typedef void (*row_visitor)(head_stats *of, head_row row);
+typedef void (*row_visitor)(head_stats *head, head_row row);
 
 /* A search for bad numbers takes all of a tensor's heads as one. */
 static size_t heads_kept(const survey *work, const kvk_tensor *tensor)
@@ -142,19 +142,19 @@ static void add_head(head_stats *total, const head_stats *part)
     }
 }
 
-static json_t *head_json(const head_stats *of)
+static json_t *head_json(const head_stats *head)
 {
-    json_t *result = tally_json(&of->numbers);
-    json_object_set_new(result, "first_bad_position", spot_position_json(&of->first_bad));
+    json_t *result = tally_json(&head->numbers);
+    json_object_set_new(result, "first_bad_position", spot_position_json(&head->first_bad));
     return result;
 }
 
-static json_t *outlier_json(const head_stats *of)
+static json_t *outlier_json(const head_stats *head)
 {
-    json_t *result = spot_json(&of->first_outlier);
+    json_t *result = spot_json(&head->first_outlier);
     json_object_update_new(result,
-                           json_pack("{sf sf sI}", "value", of->first_outlier_value, "usual",
-                                     usual_peak(of), "count", (json_int_t)of->outliers));
+                           json_pack("{sf sf sI}", "value", head->first_outlier_value, "usual",
+                                     usual_peak(head), "count", (json_int_t)head->outliers));
     return result;
 }
 
@@ -198,9 +198,10 @@ static kvk_status survey_rows(survey *work, const kvk_layer *layer, json_t *list
     if (status == KVK_OK && again)
         status = visit_rows(work, layer, heads, find_outlier);
     work->reader.done = done;
-    for (const kvk_tensor *of = layer->tensors; of < layer->tensors + layer->tensor_count; of++) {
-        add_tensor(work, list, of->name, of->dtype, next, heads_kept(work, of));
-        next += heads_kept(work, of);
+    for (const kvk_tensor *tensor = layer->tensors; tensor < layer->tensors + layer->tensor_count;
+         tensor++) {
+        add_tensor(work, list, tensor->name, tensor->dtype, next, heads_kept(work, tensor));
+        next += heads_kept(work, tensor);
     }
     free(heads);
     return status;

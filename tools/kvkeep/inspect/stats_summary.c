@@ -37,14 +37,14 @@ tally tally_of(const double *numbers, size_t count)
     return run;
 }
 
-static tally rescaled(tally of, int scale)
+static tally rescaled(tally counts, int scale)
 {
-    if (of.scale < scale) {
-        of.sum = ldexp(of.sum, of.scale - scale);
-        of.squares = ldexp(of.squares, 2 * (of.scale - scale));
-        of.scale = scale;
+    if (counts.scale < scale) {
+        counts.sum = ldexp(counts.sum, counts.scale - scale);
+        counts.squares = ldexp(counts.squares, 2 * (counts.scale - scale));
+        counts.scale = scale;
     }
-    return of;
+    return counts;
 }
 
 void tally_add(tally *total, const tally *part)
@@ -64,26 +64,27 @@ void tally_add(tally *total, const tally *part)
     *total = both;
 }
 
-double tally_peak(const tally *of)
+double tally_peak(const tally *counts)
 {
-    if (of->finite == 0)
+    if (counts->finite == 0)
         return 0;
-    return fabs(of->max > -of->min ? of->max : of->min);
+    return fabs(counts->max > -counts->min ? counts->max : counts->min);
 }
 
-static json_t *if_any(const tally *of, double number)
+static json_t *if_any(const tally *counts, double number)
 {
-    return of->finite > 0 ? json_real(number) : json_null();
+    return counts->finite > 0 ? json_real(number) : json_null();
 }
 
-json_t *tally_json(const tally *of)
+json_t *tally_json(const tally *counts)
 {
-    double count = of->finite > 0 ? (double)of->finite : 1;
+    double count = counts->finite > 0 ? (double)counts->finite : 1;
     /* Rounding must not carry either past the range, which may end at the largest double. */
-    double mean = fmax(of->min, fmin(ldexp(of->sum / count, of->scale), of->max));
-    double rms = fmin(ldexp(sqrt(of->squares / count), of->scale), tally_peak(of));
-    uint64_t all = of->finite + of->nan + of->inf;
-    return json_pack("{sI so so so so sI sI}", "count", (json_int_t)all, "min", if_any(of, of->min),
-                     "max", if_any(of, of->max), "mean", if_any(of, mean), "rms", if_any(of, rms),
-                     "nan", (json_int_t)of->nan, "inf", (json_int_t)of->inf);
+    double mean = fmax(counts->min, fmin(ldexp(counts->sum / count, counts->scale), counts->max));
+    double rms = fmin(ldexp(sqrt(counts->squares / count), counts->scale), tally_peak(counts));
+    uint64_t all = counts->finite + counts->nan + counts->inf;
+    return json_pack("{sI so so so so sI sI}", "count", (json_int_t)all, "min",
+                     if_any(counts, counts->min), "max", if_any(counts, counts->max), "mean",
+                     if_any(counts, mean), "rms", if_any(counts, rms), "nan",
+                     (json_int_t)counts->nan, "inf", (json_int_t)counts->inf);
 }

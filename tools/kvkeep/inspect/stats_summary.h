@@ -17,9 +17,9 @@ tally tally_of(const double *numbers, size_t count);
 void tally_add(tally *total, const tally *part);
 
 /* The largest magnitude. */
-double tally_peak(const tally *of);
+double tally_peak(const tally *counts);
 
 /* {"count", "min", "max", "mean", "rms", "nan", "inf"}, with nulls if none is finite. */
-json_t *tally_json(const tally *of);
+json_t *tally_json(const tally *counts);
 
 #endif

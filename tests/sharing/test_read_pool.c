@@ -228,8 +228,8 @@ END_TEST
 
 Suite *test_suite(void)
 {
-    Suite *suite = suite_create("crew");
-    TCase *tests = add_store_case(suite, "crew");
+    Suite *suite = suite_create("read_pool");
+    TCase *tests = add_store_case(suite, "read_pool");
     tcase_add_checked_fixture(tests, NULL, release);
     tcase_add_test(tests, layers_with_an_output_arrive_complete_and_in_order);
     tcase_add_test(tests, later_layers_load_while_the_first_arrival_waits);
