@@ -78,12 +78,6 @@ static bool can_rewind(const session_shape *shape, const extent *at, int64_t pos
             !lane_short_of_window(shape, at, position));
 }
 
-bool retention_can_rewind(const session_shape *shape, const extent *at, const checkpoint_list *kept,
-                          int64_t position)
-{
-    return can_rewind(shape, at, position) || checkpoint_at(kept, position);
-}
-
 /* Positions that work come in runs, and each run ends where a set of held positions does. */
 int64_t retention_nearest_rewind(const session_shape *shape, const extent *at,
                                  const checkpoint_list *kept, int64_t below)

@@ -25,10 +25,6 @@ int64_t retention_seq_len(const session_shape *shape, const extent *at);
 /* The bytes of all rows held. */
 uint64_t retention_bytes(const session_shape *shape, const extent *at);
 
-/* Whether a rewind to `position` works. */
-bool retention_can_rewind(const session_shape *shape, const extent *at, const checkpoint_list *kept,
-                          int64_t position);
-
 /* The highest position under `below` to which a rewind works. */
 int64_t retention_nearest_rewind(const session_shape *shape, const extent *at,
                                  const checkpoint_list *kept, int64_t below);

@@ -9,7 +9,8 @@ enum {
     FEW_WITHOUT_GOING_BACK = 128
 };
 
-bool kvl_audit_is_whole(const kvk_llama *llama, int64_t tokens)
+/* Whether so few tokens are computed again from nothing, all of them. */
+static bool is_whole(const kvk_llama *llama, int64_t tokens)
 {
     return tokens <= (kvl_goes_back(llama) ? FEW : FEW_WITHOUT_GOING_BACK);
 }
@@ -67,7 +68,7 @@ kvk_status kvl_audit_run(kvk_llama *llama, llama_seq_id id, void *context)
 {
     kvl_audit *audit = context;
     kvk_range tokens = audit->tokens;
-    if (!kvl_goes_back(llama) && kvl_audit_is_whole(llama, tokens.end))
+    if (!kvl_goes_back(llama) && is_whole(llama, tokens.end))
         return check(llama, id, audit, (kvk_range){0, tokens.end});
     if (range_size(tokens) <= FEW)
         return check(llama, id, audit, tokens);

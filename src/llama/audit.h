@@ -17,9 +17,6 @@ typedef struct kvl_audit {
     bool partial; /* some could not be computed again, since the model cannot go back to them */
 } kvl_audit;
 
-/* Whether so few tokens are computed again from nothing, all of them. */
-bool kvl_audit_is_whole(const kvk_llama *llama, int64_t tokens);
-
 /* A trial for a sequence that holds those tokens, and which it spoils. KVK_WRONG_MODEL names the
  * first that it finds to differ. */
 kvk_status kvl_audit_run(kvk_llama *llama, llama_seq_id id, void *audit);

@@ -37,7 +37,8 @@ static void check_pieces(kvr_manifest *read)
         const kvr_column *last = &stream->columns[stream->column_count - 1];
         require(size_of(piece) > 0 && size_of(piece) <= KVR_MAX_OBJECT);
         require(offset_in(piece, last, piece->range.end) == size_of(piece));
-        require(!is_blob(stream) || (size_t)piece->range.end <= blob_size(stream));
+        bool blob = stream->kind == KVR_METADATA || stream->kind == KVR_SPANS;
+        require(!blob || (size_t)piece->range.end <= blob_size(stream));
     }
 }
 

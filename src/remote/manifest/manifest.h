@@ -100,11 +100,6 @@ static inline size_t offset_in(const kvr_piece *piece, const kvr_column *column,
            (size_t)(position - piece->range.begin) * column->bytes;
 }
 
-static inline bool is_blob(const kvr_stream *stream)
-{
-    return stream->kind == KVR_METADATA || stream->kind == KVR_SPANS;
-}
-
 static inline size_t blob_size(const kvr_stream *stream)
 {
     return stream->held_count > 0 ? (size_t)stream->held[0].end : 0;
