@@ -3,8 +3,8 @@
 #ifndef KVR_REMOTE_DOWNLOAD_WINDOW_H
 #define KVR_REMOTE_DOWNLOAD_WINDOW_H
 
-#include "remote/transfer_pool.h"
 #include "remote/local/spool.h"
+#include "remote/transfer_pool.h"
 
 typedef struct kvr_download_window {
     const kvr_spool *spool;
@@ -16,11 +16,12 @@ typedef struct kvr_download_window {
 } kvr_download_window;
 
 /* End it after a failure too. */
-kvk_status kvr_window_start(kvr_download_window *window, const kvr_call *call, const kvr_spool *spool,
-                            kvr_piece *const *pieces, size_t count);
+kvk_status kvr_window_start(kvr_download_window *window, const kvr_call *call,
+                            const kvr_spool *spool, kvr_piece *const *pieces, size_t count);
 
 /* Waits for an object, and copies a part of it. */
-kvk_status kvr_window_read(kvr_download_window *window, size_t index, size_t offset, void *out, size_t size);
+kvk_status kvr_window_read(kvr_download_window *window, size_t index, size_t offset, void *out,
+                           size_t size);
 
 void kvr_window_end(kvr_download_window *window);
 

@@ -2,9 +2,9 @@
 #ifndef KVR_SYNC_H
 #define KVR_SYNC_H
 
-#include "remote/transfer_pool.h"
-#include "remote/local/sync_state.h"
 #include "remote/local/spool.h"
+#include "remote/local/sync_state.h"
+#include "remote/transfer_pool.h"
 
 /* What a race with another writer may cost, before it counts as a conflict. */
 #define KVR_ATTEMPTS 4
@@ -38,7 +38,8 @@ void kvr_sync_conclude(kvr_sync *job, kvk_outcome outcome, const char *why);
 
 static inline bool remote_unchanged(const kvr_sync *job)
 {
-    return job->last_sync.known && kvr_published_is(&job->remote, job->last_sync.text, job->last_sync.size);
+    return job->last_sync.known &&
+           kvr_published_is(&job->remote, job->last_sync.text, job->last_sync.size);
 }
 
 /* compare.c: sets same_shape, and the counterparts and likenesses of the remote's streams. */

@@ -4,9 +4,9 @@
 
 #include "common/arguments.h"
 #include "common/lines.h"
-#include "kvkeep/number.h"
-#include "kvkeep/append/step.h"
 #include "common/text.h"
+#include "kvkeep/append/step.h"
+#include "kvkeep/number.h"
 
 #include <getopt.h>
 #include <stdlib.h>

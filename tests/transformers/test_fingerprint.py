@@ -95,7 +95,7 @@ def test_a_fine_tune_does_not_take_over_a_session_unasked(store):
     answer(base, PROMPT, resume(store, base, PROMPT, "chat"))
     cache = resume(store, tuned, PROMPT, "chat")
     assert (cache.reused, cache.reason) == (0, "other_model")
-    with pytest.raises(kvkeep.WrongModelError, match="weights"):
+    with pytest.raises(kvkeep.WrongModelError, match=r"weights.*replace=True"):
         answer(tuned, PROMPT, cache)
     cache.save(replace=True)
     assert resume(store, tuned, PROMPT, "chat").reused == 11

@@ -5,9 +5,9 @@
 #include "common/dropped.h"
 #include "common/human.h"
 #include "common/output.h"
+#include "common/text.h"
 #include "screen.h"
 #include "sharing.h"
-#include "common/text.h"
 
 #include <stdlib.h>
 

@@ -4,8 +4,8 @@
 #include "answer.h"
 
 #include "common/command.h"
-#include "draft.h"
 #include "common/memory.h"
+#include "draft.h"
 #include "prompt.h"
 
 #include <stdlib.h>

@@ -1,13 +1,13 @@
 #include "common/command.h"
+#include "common/memory.h"
+#include "common/output.h"
+#include "common/text.h"
 #include "home.h"
 #include "input.h"
-#include "common/memory.h"
 #include "options.h"
-#include "common/output.h"
 #include "screen.h"
 #include "sharing.h"
 #include "terminal.h"
-#include "common/text.h"
 
 #include <signal.h>
 #include <stdio.h>

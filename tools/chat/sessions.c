@@ -4,9 +4,9 @@
 #include "common/command.h"
 #include "common/human.h"
 #include "common/output.h"
-#include "screen.h"
 #include "common/table.h"
 #include "common/text.h"
+#include "screen.h"
 
 static void add_row(const chat *talk, const kvk_session *session, size_t turns, table *grid)
 {

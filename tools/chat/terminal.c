@@ -2,13 +2,13 @@
 
 #include "actions.h"
 #include "common/command.h"
-#include "input.h"
 #include "common/output.h"
+#include "common/suggest.h"
+#include "common/table.h"
+#include "input.h"
 #include "prompt.h"
 #include "screen.h"
 #include "sharing.h"
-#include "common/suggest.h"
-#include "common/table.h"
 
 #include <stdlib.h>
 

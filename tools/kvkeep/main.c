@@ -1,8 +1,8 @@
 #include "common/arguments.h"
-#include "kvkeep/crash.h"
 #include "common/memory.h"
 #include "common/output.h"
 #include "common/text.h"
+#include "kvkeep/crash.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -72,7 +72,7 @@ class Saver:
         update = update | {"state": moment.states or None}
         try:
             return self._write(prompt, base, moment, update)
-        except WrongModelError:
+        except WrongModelError as error:
             with self.store.snapshot() as snapshot:
                 held = snapshot.get(prompt.session or "")
             if held is None:
@@ -82,7 +82,7 @@ class Saver:
             elif _supersedes(self.profile, held.model):
                 update = update | {"replace": True, "expect_revision": held.revision}
             else:
-                raise
+                raise WrongModelError(f"{error}, or save with replace=True") from None
         return self._write(prompt, base, moment, update)
 
     def _write(self, prompt: Prompt, base: Base, moment: Moment, update: Update) -> Base:

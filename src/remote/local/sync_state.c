@@ -83,9 +83,9 @@ static void judge(const kvr_local *local, const kvr_folder *shard, kvr_sync_stat
     const char *name = NULL;
     json_int_t created = 0, changed = 0, revision = 0, epoch = 0, inode = 0;
     json_t *witnesses = NULL;
-    if (json_unpack(last_sync->json, MEMBERS, "session", &name, "created_ms", &created, "changed_ms",
-                    &changed, "revision", &revision, "epoch", &epoch, "inode", &inode, "witnesses",
-                    &witnesses, "manifest", &last_sync->text, &last_sync->size) != 0 ||
+    if (json_unpack(last_sync->json, MEMBERS, "session", &name, "created_ms", &created,
+                    "changed_ms", &changed, "revision", &revision, "epoch", &epoch, "inode", &inode,
+                    "witnesses", &witnesses, "manifest", &last_sync->text, &last_sync->size) != 0 ||
         now->created_ms != created || now->changed_ms < changed || now->revision < revision ||
         (now->revision == revision && now->changed_ms != changed) ||
         kvr_manifest_read(last_sync->text, last_sync->size, &last_sync->manifest) != KVK_OK)
@@ -97,11 +97,12 @@ static void judge(const kvr_local *local, const kvr_folder *shard, kvr_sync_stat
          !tokens_hold(local, &last_sync->manifest, witnesses)))
         return;
     last_sync->known = true;
-    last_sync->grown = last_sync->unchanged || (same_epoch && inode == (json_int_t)shard->data.st_ino);
+    last_sync->grown =
+        last_sync->unchanged || (same_epoch && inode == (json_int_t)shard->data.st_ino);
 }
 
 void kvr_sync_state_recall(const kvk_remote *remote, const kvk_store *store, const kvr_local *local,
-                     kvr_sync_state *last_sync)
+                           kvr_sync_state *last_sync)
 {
     *last_sync = (kvr_sync_state){0};
     kvr_hex name;
@@ -149,7 +150,7 @@ static void tidy(kvk_store *store, const kvr_folder *shard)
 }
 
 void kvr_sync_state_keep(const kvk_remote *remote, kvk_store *store, const kvr_local *local,
-                   const char *text, size_t size)
+                         const char *text, size_t size)
 {
     const kvk_session *now = local->session;
     kvr_hex name;

@@ -18,9 +18,9 @@ typedef struct kvr_sync_state {
 } kvr_sync_state;
 
 void kvr_sync_state_recall(const kvk_remote *remote, const kvk_store *store, const kvr_local *local,
-                     kvr_sync_state *last_sync);
+                           kvr_sync_state *last_sync);
 void kvr_sync_state_keep(const kvk_remote *remote, kvk_store *store, const kvr_local *local,
-                   const char *text, size_t size);
+                         const char *text, size_t size);
 void kvr_sync_state_free(kvr_sync_state *last_sync);
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef KVR_REMOTE_S3_CLIENT_H
 #define KVR_REMOTE_S3_CLIENT_H
 
-#include "remote/s3/s3.h"
 #include "remote/s3/config.h"
+#include "remote/s3/s3.h"
 
 const kvr_config *kvr_s3_config(const kvr_s3 *s3);
 

@@ -2,8 +2,8 @@
 #ifndef KVR_REMOTE_S3_HTTP_H
 #define KVR_REMOTE_S3_HTTP_H
 
-#include "remote/s3/s3.h"
 #include "remote/s3/config.h"
+#include "remote/s3/s3.h"
 
 #include <curl/curl.h>
 

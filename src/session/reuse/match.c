@@ -78,11 +78,11 @@ explain(match *found, kvk_reason reason, arena *memory, const char *format, ...)
 static kvk_status explain_length(match *found, int64_t agreed, int64_t limit, arena *memory)
 {
     if (found->position == limit)
-        return explain(found, KVK_ALL_REUSED, memory, "all that may be reused is");
+        return explain(found, KVK_ALL_REUSED, memory, "everything that may be reused was reused");
     if (agreed > found->position)
         return explain(found, KVK_CANNOT_GO_BACK, memory,
                        "%" PRId64 " tokens agree, but the windows and the state were last kept at "
-                       "%" PRId64 "; take checkpoints where prompts part",
+                       "%" PRId64 "; take a checkpoint where the prompts begin to differ",
                        agreed, found->position);
     return explain(found, KVK_NEW_TOKENS, memory, "the prompt is new from position %" PRId64,
                    found->position);
@@ -224,9 +224,8 @@ kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejection
         agreed = max64(agreed, proposed.agreed);
     }
     if (!known && limit > 0 && in->totals.sessions > 0)
-        return explain(
-            found, KVK_OTHER_MODEL, memory,
-            "no session with token ids offers anything for this model, layout and scope");
+        return explain(found, KVK_OTHER_MODEL, memory,
+                       "no session with token ids can be reused for this model, layout and scope");
     return explain_length(found, agreed, limit, memory);
 }
 

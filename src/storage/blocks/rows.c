@@ -30,6 +30,7 @@ kvk_status rows_read(txn *in, const stored_session *session, const session_lane 
     for (uint8_t *to = out; range_size(positions) > 0;) {
         kvk_view view = {0};
         TRY(rows_view(&place, member, tensor, positions, true, &view));
+        assert(view.data);
         size_t size = member->row_bytes[tensor] * (uint64_t)range_size(view.positions);
         to = (uint8_t *)memcpy(to, view.data, size) + size;
         positions.begin = view.positions.end;

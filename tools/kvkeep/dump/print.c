@@ -1,8 +1,8 @@
 #include "kvkeep/dump/print.h"
 
 #include "common/command.h"
-#include "kvkeep/number.h"
 #include "common/output.h"
+#include "kvkeep/number.h"
 #include "kvkeep/progress.h"
 
 #include <inttypes.h>

@@ -2,9 +2,9 @@
 
 #include "common/command.h"
 #include "common/human.h"
-#include "kvkeep/number.h"
 #include "common/output.h"
 #include "kvkeep/inspect/scan.h"
+#include "kvkeep/number.h"
 
 #include <inttypes.h>
 #include <stdio.h>

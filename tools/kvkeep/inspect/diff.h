@@ -2,9 +2,9 @@
 #ifndef TOOL_INSPECT_DIFF_H
 #define TOOL_INSPECT_DIFF_H
 
-#include "kvkeep/number.h"
 #include "kvkeep/inspect/scan.h"
 #include "kvkeep/inspect/spot.h"
+#include "kvkeep/number.h"
 
 /* Whatever is an array of two has A's and then B's. */
 typedef struct comparison {

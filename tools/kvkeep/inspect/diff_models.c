@@ -1,6 +1,6 @@
-#include "kvkeep/inspect/diff.h"
 #include "common/memory.h"
 #include "common/text.h"
+#include "kvkeep/inspect/diff.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
 #include "common/arguments.h"
-#include "kvkeep/embedded.h"
 #include "common/human.h"
-#include "kvkeep/manual/manual.h"
 #include "common/output.h"
 #include "common/table.h"
 #include "common/values.h"
+#include "kvkeep/embedded.h"
+#include "kvkeep/manual/manual.h"
 
 static struct {
     bool manual;

@@ -1,8 +1,8 @@
 #include "kvkeep/manual/manual.h"
 
 #include "common/arguments.h"
-#include "kvkeep/embedded.h"
 #include "common/output.h"
+#include "kvkeep/embedded.h"
 
 /* Left alone, roff would read some characters as requests, and typeset others so that they could
  * not be pasted into a shell. */

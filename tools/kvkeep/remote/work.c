@@ -1,10 +1,10 @@
 #include "common/dropped.h"
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/table.h"
 #include "common/text.h"
+#include "kvkeep/progress.h"
 #include "kvkeep/remote/remote.h"
 
 #include <inttypes.h>

@@ -1,10 +1,10 @@
 #include "kvkeep/report/norms.h"
 
 #include "common/memory.h"
-#include "kvkeep/progress.h"
-#include "kvkeep/show/show.h"
 #include "common/text.h"
+#include "kvkeep/progress.h"
 #include "kvkeep/report/cell.h"
+#include "kvkeep/show/show.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,12 @@
 #include "kvkeep/report/page.h"
 
-#include "kvkeep/embedded.h"
-#include "kvkeep/show/listing.h"
 #include "common/memory.h"
-#include "kvkeep/progress.h"
-#include "kvkeep/show/show.h"
 #include "common/text.h"
+#include "kvkeep/embedded.h"
+#include "kvkeep/progress.h"
 #include "kvkeep/report/norms.h"
+#include "kvkeep/show/listing.h"
+#include "kvkeep/show/show.h"
 
 #include <stdio.h>
 #include <stdlib.h>

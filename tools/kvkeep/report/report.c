@@ -1,9 +1,9 @@
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/report/page.h"
 #include "common/store.h"
 #include "common/text.h"
 #include "common/values.h"
+#include "kvkeep/report/page.h"
 
 #include <kvkeep_formats.h>
 #include <stdlib.h>

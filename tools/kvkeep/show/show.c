@@ -1,5 +1,5 @@
-#include "common/output.h"
 #include "kvkeep/show/show.h"
+#include "common/output.h"
 #include "common/store.h"
 
 kvk_ranges show_held(const kvk_session *session, const kvk_layer *layer)

@@ -2,8 +2,8 @@
 #ifndef TOOL_SHOW_SHOW_H
 #define TOOL_SHOW_SHOW_H
 
-#include "kvkeep/show/checkpoints.h"
 #include "common/command.h"
+#include "kvkeep/show/checkpoints.h"
 
 kvk_status show_store(const invocation *call, kvk_snapshot *snapshot);
 kvk_status show_store_json(kvk_snapshot *snapshot, json_t **object);

@@ -1,7 +1,7 @@
 #include "common/human.h"
 #include "common/output.h"
-#include "kvkeep/show/show.h"
 #include "common/table.h"
+#include "kvkeep/show/show.h"
 
 #include <inttypes.h>
 

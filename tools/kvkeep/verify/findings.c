@@ -1,9 +1,9 @@
 #include "kvkeep/verify/findings.h"
 
 #include "common/output.h"
-#include "kvkeep/progress.h"
 #include "common/store.h"
 #include "common/text.h"
+#include "kvkeep/progress.h"
 
 void findings_add(void *findings, const char *session, const char *message)
 {

@@ -1,8 +1,8 @@
-#include "kvkeep/inspect/figures.h"
-#include "kvkeep/verify/findings.h"
 #include "common/output.h"
-#include "kvkeep/progress.h"
+#include "kvkeep/inspect/figures.h"
 #include "kvkeep/inspect/stats.h"
+#include "kvkeep/progress.h"
+#include "kvkeep/verify/findings.h"
 #include "kvkeep/verify/verify.h"
 
 #include <inttypes.h>

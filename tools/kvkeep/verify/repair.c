@@ -1,5 +1,5 @@
-#include "kvkeep/verify/findings.h"
 #include "kvkeep/progress.h"
+#include "kvkeep/verify/findings.h"
 #include "kvkeep/verify/verify.h"
 
 static kvk_status repair(const invocation *call, json_t *repaired)

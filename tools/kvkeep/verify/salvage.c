@@ -1,8 +1,8 @@
+#include "common/memory.h"
+#include "common/text.h"
+#include "kvkeep/progress.h"
 #include "kvkeep/verify/findings.h"
 #include "kvkeep/verify/isolate.h"
-#include "common/memory.h"
-#include "kvkeep/progress.h"
-#include "common/text.h"
 #include "kvkeep/verify/verify.h"
 
 #include <stdio.h>

@@ -1,9 +1,9 @@
-#include "kvkeep/crash.h"
-#include "kvkeep/verify/findings.h"
+#include "kvkeep/verify/verify.h"
 #include "common/human.h"
 #include "common/output.h"
 #include "common/values.h"
-#include "kvkeep/verify/verify.h"
+#include "kvkeep/crash.h"
+#include "kvkeep/verify/findings.h"
 
 static struct {
     bool finite;
