@@ -1,8 +1,7 @@
 /* kvkeep: a durable store for the attention (KV) caches of language models.
  *
  * Where to start
- * - A store is a directory of sessions, each one conversation's cache. kvk_open() opens or makes
- * one.
+ * - kvk_open() opens or makes a store: a directory of sessions, each one conversation's cache.
  * - Say what computed the cache in a kvk_model, and what shape it has in a kvk_layout.
  * - An engine needs two calls for each prompt. kvk_resume() finds the longest stored prefix, which
  *   kvk_read() copies out. After computing the rest, kvk_save() stores it.
