@@ -136,7 +136,7 @@ static void explain_rejections(const rejections *passed, match *found)
     }
 }
 
-static kvk_status name_of(txn *in, arena *memory, match *found)
+kvk_status match_name(txn *in, arena *memory, match *found)
 {
     listing filed;
     TRY(catalog_find(in, found->session.id, &filed));
@@ -148,7 +148,7 @@ static kvk_status name_of(txn *in, arena *memory, match *found)
 static kvk_status confirm(txn *in, const kvk_prompt *prompt, arena *memory, match *proposed)
 {
     stored_session *session = &proposed->session;
-    TRY(name_of(in, memory, proposed));
+    TRY(match_name(in, memory, proposed));
     if (!proposed->name)
         return FAIL_INDEX();
     TRY(error_in_session(session_load_all(in, memory, session), proposed->name));
@@ -282,7 +282,7 @@ static kvk_status match_named(txn *in, const kvk_prompt *prompt, int64_t limit, 
         next = (match){.session.id = next.session.header.displaced};
         if (next.session.id == 0 || (best->why && best->reason == KVK_ALL_REUSED))
             break;
-        TRY(name_of(in, memory, &next));
+        TRY(match_name(in, memory, &next));
     }
     return KVK_OK;
 }

@@ -34,6 +34,9 @@ kvk_status match_reject(rejections *passed, const match *candidate, kvk_status c
 
 bool rejections_have(const rejections *passed, kvk_status cause);
 
+/* Sets the name from the session's id, unless there is no such session. */
+kvk_status match_name(txn *in, arena *memory, match *found);
+
 /* The best position up to `limit` that any session offers through the index. It reads no rows, but
  * rejects the sessions that it finds damaged otherwise. */
 kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,

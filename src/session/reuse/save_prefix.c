@@ -3,7 +3,6 @@
 
 #include "base/ranges.h"
 #include "core/model.h"
-#include "storage/index/catalog.h"
 
 static bool is_own(const kvk_prompt *prompt, const match *found)
 {
@@ -16,13 +15,11 @@ static kvk_status find_base(txn *in, const save *work, arena *memory, match *fou
     const kvk_prompt *prompt = &work->prompt;
     stored_session *session = &found->session;
     int64_t position = work->base.position;
-    listing filed = {0};
     *found = (match){.session.id = work->base.opaque[BASE_ID]};
     if (position > 0)
-        TRY(catalog_find(in, session->id, &filed));
-    if (filed.id == 0)
+        TRY(match_name(in, memory, found));
+    if (!found->name)
         return KVK_OK;
-    TRY(arena_text(memory, filed.name, strlen(filed.name), &found->name));
     TRY(error_in_session(session_load_all(in, memory, session), found->name));
     if ((uint64_t)session->header.epoch != work->base.opaque[BASE_EPOCH])
         return KVK_OK;

@@ -1,5 +1,6 @@
 #include "session/write/capture.h"
 
+#include "base/sizes.h"
 #include "core/feed.h"
 #include "core/layout.h"
 #include "core/numeric/grid.h"
@@ -151,12 +152,8 @@ static void pack(packer *to, const kvk_update *update)
 
 static kvk_status inputs_check(const kvk_update *update)
 {
-    size_t tensors = 0, states = 0;
-    for (size_t i = 0; i < update->layout->layer_count; i++) {
-        tensors += update->layout->layers[i].tensor_count;
-        states += update->layout->layers[i].state_count;
-    }
-    TRY(buffers_check(update, tensors, states, update->layout->coords));
+    TRY(buffers_check(update, kvf_tensor_count(update->layout), kvf_state_count(update->layout),
+                      update->layout->coords));
     if (update->tokens == 0)
         return KVK_OK;
     const kvk_input *input = update->inputs;
