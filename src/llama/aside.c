@@ -63,8 +63,7 @@ kvk_status kvl_aside(kvk_llama *llama, kvl_sequence *sequence, kvl_trial trial)
     if (latest == KVL_OWNERS_BATCH && !llama->may_decode && !kvl_is_alone(llama, sequence->id))
         return FAIL(KVK_BUSY, "checking what the context computes would replace the logits of the "
                               "program's own batch; take those first, and set may_decode");
-    size_t bytes = sizeof(float) * (size_t)llama_vocab_n_tokens(
-                                       llama_model_get_vocab(llama_get_model(llama->context)));
+    size_t bytes = sizeof(float) * (size_t)kvl_vocab_size(llama);
     /* Asking for logits that were not computed aborts a debug build. */
     bool has_logits =
         latest == KVL_LOGITS || (latest == KVL_OWNERS_BATCH && llama->owner_has_logits);

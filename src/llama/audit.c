@@ -9,12 +9,6 @@ enum {
     FEW_WITHOUT_GOING_BACK = 128
 };
 
-/* Whether so few tokens are computed again from nothing, all of them. */
-static bool is_whole(const kvk_llama *llama, int64_t tokens)
-{
-    return tokens <= (kvl_goes_back(llama) ? FEW : FEW_WITHOUT_GOING_BACK);
-}
-
 static kvk_status compare(const kvk_llama *llama, const kvl_blob *held, kvl_blob *fresh,
                           kvk_range tokens)
 {
@@ -68,7 +62,7 @@ kvk_status kvl_audit_run(kvk_llama *llama, llama_seq_id id, void *context)
 {
     kvl_audit *audit = context;
     kvk_range tokens = audit->tokens;
-    if (!kvl_goes_back(llama) && is_whole(llama, tokens.end))
+    if (!kvl_goes_back(llama) && tokens.end <= FEW_WITHOUT_GOING_BACK)
         return check(llama, id, audit, (kvk_range){0, tokens.end});
     if (range_size(tokens) <= FEW)
         return check(llama, id, audit, tokens);

@@ -30,7 +30,7 @@ bool kvl_mark_logits(kvk_llama *llama)
 {
     kvl_logits_mark before = llama->mark;
     const float *logits = llama_get_logits(llama->context);
-    int64_t count = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(llama->context)));
+    int64_t count = kvl_vocab_size(llama);
     if (logits)
         memcpy(&llama->mark, logits,
                (size_t)min64(count * (int64_t)sizeof *logits, sizeof llama->mark));

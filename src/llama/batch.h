@@ -22,4 +22,9 @@ bool kvl_mark_logits(kvk_llama *llama);
 /* False only if llama.cpp says so, which early builds cannot. */
 bool kvl_may_be_causal(const kvk_llama *llama);
 
+static inline int32_t kvl_vocab_size(const kvk_llama *llama)
+{
+    return llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(llama->context)));
+}
+
 #endif

@@ -28,8 +28,7 @@ static kvk_status compute(kvk_llama *llama, llama_seq_id id, int64_t count, kvl_
 {
     llama_token ids[TOKENS];
     for (size_t i = 0; i < TOKENS; i++)
-        ids[i] = tokens[i] %
-                 llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(llama->context)));
+        ids[i] = tokens[i] % kvl_vocab_size(llama);
     kvk_status status = kvl_decode_trial(llama, id, ids, count, probe_cells(llama, count).begin);
     if (status == KVK_OK)
         status = kvl_blob_take(llama, id, 0, blob);
