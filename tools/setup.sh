@@ -61,24 +61,22 @@ need_for_build() {
 }
 
 need_for_bench() {
-    need_for_build
     need librocksdb-dev pkg-config --exists rocksdb
     need libsqlite3-dev pkg-config --exists sqlite3
 }
 
 need_for_python() {
-    need_for_build
     need python3-venv python3 -c 'import ensurepip'
     need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 }
 
 need_for_quick() {
-    need_for_build
     need check pkg-config --exists check
     need ccache command -v ccache
 }
 
 need_for_test() {
+    need_for_build
     need_for_bench
     need_for_quick
     need g++ command -v c++
@@ -208,7 +206,8 @@ install_model() {
 
 case "${1-}" in
 build | bench | python | quick)
-    "need_for_$1"
+    need_for_build
+    [[ $1 == build ]] || "need_for_$1"
     install_missing
     ;;
 test | lint)
