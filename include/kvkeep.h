@@ -52,7 +52,7 @@ extern "C" {
 /* ---- Versions and limits ------------------------------------------------ */
 
 #define KVK_VERSION "0.2.0"
-#define KVK_FORMAT_VERSION 1
+#define KVK_FORMAT_VERSION 2
 
 /* The release of the library that is loaded. */
 KVK_API const char *kvk_version(void);
@@ -324,6 +324,14 @@ typedef enum kvk_access {
     KVK_SALVAGE = 3
 } kvk_access;
 
+/* Told about every 100 ms that a call still waits for another writer. `message` names that one.
+ * Returning false ends the call with KVK_CANCELLED. It runs on the thread that waits, and must not
+ * use the store. */
+typedef struct kvk_waiting {
+    bool (*report)(void *context, const char *message, int64_t waited_ms);
+    void *context;
+} kvk_waiting;
+
 typedef struct kvk_open_options {
     size_t size;
     kvk_access access;
@@ -331,6 +339,7 @@ typedef struct kvk_open_options {
     uint32_t mode;      /* of a new store's files, whatever the umask; 0600 by default */
     int64_t timeout_ms; /* how long to wait for another writer; KVK_UNSET: for ever */
     bool allow_network; /* safe only if one machine alone ever opens the store */
+    kvk_waiting waiting;
 } kvk_open_options;
 
 static inline kvk_open_options kvk_open_options_init(void)
@@ -525,7 +534,8 @@ typedef struct kvk_change {
     int64_t position;         /* of the next token */
     int64_t revision;         /* never repeats in a store; stays if nothing changed */
     int64_t dropped_sessions; /* others that went, to stay within the budget */
-    int64_t reserved[2];
+    int64_t unsaved_count;    /* of a prompt's last tokens, which kvk_save() had no room for */
+    int64_t reserved;
 } kvk_change;
 
 /* Applies an update, all or nothing, whatever its size, in under 64 MiB of heap.
@@ -571,6 +581,11 @@ KVK_API kvk_status kvk_rename(kvk_store *store, const char *from, const char *to
 /* Deletes all `count` sessions, or none if one is missing. It also deletes
  * damaged ones. Their space is reused, but only kvk_compact() shrinks the file. */
 KVK_API kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count);
+
+/* Deletes every session of a scope, pinned or not, in one transaction, and tells `drops`, which may
+ * be NULL, of each. The scope must not be empty. KVK_DAMAGED if a session's scope cannot be read.
+ */
+KVK_API kvk_status kvk_delete_scope(kvk_store *store, const char *scope, const kvk_drops *drops);
 
 /* ---- Writing in the background ------------------------------------------ */
 
@@ -657,14 +672,31 @@ KVK_API void kvk_snapshot_end(kvk_snapshot *snapshot);
 KVK_API kvk_status kvk_wait(kvk_store *store, const char *session, int64_t revision,
                             int64_t timeout_ms, int64_t *latest);
 
-/* The next three structs belong to their snapshot, and may gain fields. */
+/* The next four structs belong to their snapshot, and may gain fields. */
+
+/* What all processes have done with a store. A resume is counted with its process's next change or
+ * its close, so a kill may lose a few. This process's own are always included. */
+typedef struct kvk_counters {
+    uint64_t resumes;
+    uint64_t tokens_asked; /* the lengths of their prompts */
+    uint64_t tokens_reused;
+    uint64_t reasons[8];    /* the resumes, by kvk_reason: all but the first are misses */
+    uint64_t evictions;     /* sessions that the budget, the margin or kvk_gc() deleted */
+    uint64_t shortenings;   /* times that they took only the end of an unnamed session */
+    uint64_t evicted_bytes; /* by both */
+    uint64_t damage;        /* resumes and saves that met a damaged session */
+    uint64_t bytes_written; /* of records */
+} kvk_counters;
 
 typedef struct kvk_usage {
     uint64_t sessions;
     uint64_t live_bytes; /* of all records in use */
     uint64_t file_bytes;
     uint32_t format_version;
-    uint64_t budget; /* 0 if there is none */
+    uint64_t budget;     /* 0 if there is none */
+    uint64_t disk_bytes; /* what the file takes of its disk, which is less if it has holes */
+    uint64_t margin;     /* of the disk, that the store leaves free */
+    const kvk_counters *counters;
 } kvk_usage;
 
 /* Another process that has the store open. */
@@ -712,6 +744,10 @@ KVK_API kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process 
 
 /* The names of all sessions, in byte order. */
 KVK_API kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count);
+
+/* The same for one scope, which must not be empty. */
+KVK_API kvk_status kvk_list_scope(kvk_snapshot *snapshot, const char *scope,
+                                  const char *const **names, size_t *count);
 
 /* Describes a session. The functions below take this pointer, not a copy of the
  * struct. Errors: KVK_NOT_FOUND, KVK_DAMAGED. */
@@ -977,6 +1013,11 @@ KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base
  * same transaction. Pinned sessions and those being written are never dropped. If
  * that is not enough, the change fails with KVK_NO_SPACE and drops nothing. */
 KVK_API kvk_status kvk_set_budget(kvk_store *store, uint64_t bytes);
+
+/* Sets how much of its disk the store leaves free, for every process. KVK_UNSET is the default: 5%
+ * of the disk, and at most 1 GiB. To keep it, a change drops unnamed sessions that are not pinned.
+ * If that is not enough, it fails with KVK_NO_SPACE. */
+KVK_API kvk_status kvk_set_margin(kvk_store *store, int64_t bytes);
 
 typedef struct kvk_gc_options {
     size_t size;

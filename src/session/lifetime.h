@@ -1,10 +1,11 @@
-/* Creating, cloning, touching and deleting sessions.
+/* Creating, cloning and deleting sessions.
  *
  * A session's contents are its shape, rows, spans and checkpoints. Its name, metadata and
  * settings are its own, and stay when the contents are exchanged. */
 #ifndef KVK_SESSION_LIFETIME_H
 #define KVK_SESSION_LIFETIME_H
 
+#include "session/use.h"
 #include "storage/index/catalog.h"
 #include "storage/index/header.h"
 
@@ -20,9 +21,5 @@ kvk_status session_empty(txn *in, uint64_t id);
 
 /* Deletes the session with this name, sound or not. */
 kvk_status session_delete(txn *in, const char *name);
-
-/* Writes a session's header with a new revision, or only as used just now. */
-kvk_status session_touch(txn *in, stored_session *changed);
-kvk_status session_use(txn *in, stored_session *used);
 
 #endif

@@ -10,16 +10,11 @@ const char *format_table_name(table which)
     return names[which];
 }
 
-static uint64_t checksum_of(const store_record *record)
-{
-    return hash_bytes(record, offsetof(store_record, checksum));
-}
-
 store_record format_encode(const totals *sums)
 {
     store_record record = blank;
     record.totals = *sums;
-    record.checksum = checksum_of(&record);
+    record.checksum = hash_bytes(&record, offsetof(store_record, checksum));
     return record;
 }
 
@@ -48,8 +43,12 @@ kvk_status format_decode(slice value, const char *path, totals *sums)
                     "%s has format version %" PRIu32
                     ", but this kvkeep reads only up to version %d; upgrade kvkeep",
                     path, record.version, KVK_FORMAT_VERSION);
-    if (value.size != sizeof record || record.checksum != checksum_of(&record) ||
-        record.totals.revision < 0 || record.totals.revision > MAX_REVISION)
+    size_t size = record.version == 1 ? offsetof(store_record, totals.margin)
+                                      : offsetof(store_record, checksum);
+    memset((uint8_t *)&record + size, 0, sizeof record - size);
+    if (value.size != size + sizeof record.checksum ||
+        load_u64(value.data + size) != hash_bytes(&record, size) || record.totals.revision < 0 ||
+        record.totals.revision > MAX_REVISION)
         return FAIL_DAMAGED("the main record of %s", path);
     *sums = record.totals;
     return KVK_OK;

@@ -24,7 +24,12 @@ typedef struct totals {
     uint64_t stages;
     uint64_t staged_bytes; /* those of the live bytes that stages hold */
     uint64_t budget;       /* 0 for none */
+    /* Format 1 ends here, and the rest reads as zeros. */
+    uint64_t margin; /* 1 more than the bytes that were set; 0 for the default */
+    kvk_counters counters;
 } totals;
+
+_Static_assert(sizeof(kvk_counters) == 128, "the store's record holds these counters");
 
 /* The first three fields will stand here in every version. */
 typedef struct store_record {

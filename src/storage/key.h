@@ -27,6 +27,7 @@ enum {
     KIND_NAME = 'n',
     KIND_OWNER = 'o',
     KIND_SPAN = 'p',
+    KIND_RETURNS = 'r',
     KIND_USE = 'u',
     KIND_EDGE = 'x',
     KIND_NODE = 'y'
@@ -108,6 +109,11 @@ static inline key key_store(void)
     key name = key_empty(TABLE_HEADS);
     key_add_text(&name, "store");
     return name;
+}
+
+static inline key key_returns(void)
+{
+    return key_id(KIND_RETURNS, 0);
 }
 
 static inline key key_name(const char *name)

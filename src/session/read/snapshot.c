@@ -60,8 +60,12 @@ kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage)
     found->live_bytes = snapshot->txn.totals.live_bytes;
     found->budget = snapshot->txn.totals.budget;
     found->format_version = KVK_FORMAT_VERSION;
+    kvk_counters *counters = NULL;
+    ALLOC(&snapshot->memory, counters, 1);
+    *counters = snapshot->txn.totals.counters;
+    found->counters = counters;
     *usage = found;
-    return txn_file_bytes(&snapshot->txn, &found->file_bytes);
+    return txn_measure(&snapshot->txn, found);
 }
 
 kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count)

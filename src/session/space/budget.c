@@ -130,6 +130,21 @@ kvk_status kvk_set_budget(kvk_store *store, uint64_t bytes)
     return txn_write(store, set_budget_in, &bytes);
 }
 
+static kvk_status set_margin_in(txn *in, void *stored)
+{
+    in->changed = in->totals.margin != *(const uint64_t *)stored;
+    in->totals.margin = *(const uint64_t *)stored;
+    return KVK_OK;
+}
+
+kvk_status kvk_set_margin(kvk_store *store, int64_t bytes)
+{
+    REQUIRE(store);
+    if (bytes < KVK_UNSET)
+        return FAIL(KVK_INVALID, "the margin must be 0 or more, or KVK_UNSET");
+    return txn_write(store, set_margin_in, &(uint64_t){(uint64_t)bytes + 1});
+}
+
 typedef struct collection {
     kvk_gc_options options;
     arena memory;

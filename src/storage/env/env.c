@@ -89,6 +89,7 @@ static void env_free(env *shared)
 {
     detach(shared);
     shapes_free(&shared->shapes);
+    pending_free(&shared->pending);
     recall_free(&shared->positions);
     recall_free(&shared->lost_bases);
     if (shared->directory >= 0)
@@ -171,6 +172,7 @@ kvk_status env_open(const char *path, kvk_store *store)
                    .lock_file = -1,
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .changed = PTHREAD_COND_INITIALIZER,
+                   .pending.mutex = PTHREAD_MUTEX_INITIALIZER,
                    .positions.mutex = PTHREAD_MUTEX_INITIALIZER,
                    .lost_bases.mutex = PTHREAD_MUTEX_INITIALIZER};
     store->env = NULL;

@@ -4,7 +4,9 @@
 #define KVK_STORAGE_ENV_ENV_H
 
 #include "storage/env/pages.h"
+#include "storage/env/pending.h"
 #include "storage/env/recall.h"
+#include "storage/env/room.h"
 #include "storage/env/shapes.h"
 #include "storage/format.h"
 
@@ -47,10 +49,12 @@ typedef struct env {
     /* The writer's. */
     kvk_durability durability;
     size_t checked_at; /* the bytes in use when dead readers were last cleared */
+    room_state room;
 
     atomic_bool stages_seen; /* the store had staged blocks when last looked at */
     atomic_uint own_stages;
     shape_cache shapes;
+    pending pending;
     recall positions, lost_bases; /* session/write/continuity.c */
 } env;
 

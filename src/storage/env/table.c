@@ -48,6 +48,7 @@ kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
     if (error != 0)
         return surely_failed(txn_fail(in, error, "write to"));
     in->totals.live_bytes += name->size + size;
+    in->totals.counters.bytes_written += name->size + size;
     in->changed = true;
     *value = room.mv_data;
     return KVK_OK;

@@ -165,6 +165,8 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
                  in->totals.budget != before.budget;
     if (in->changed)
         TRY(commit(in, shows));
+    if (in->changed && in->carries_pending)
+        pending_committed(&in->env->pending);
     atomic_store(&in->env->stages_seen, in->totals.stages > 0);
     return KVK_OK;
 }
@@ -230,12 +232,14 @@ kvk_status txn_sync(const kvk_store *store)
     return KVK_OK;
 }
 
-kvk_status txn_file_bytes(const txn *in, uint64_t *bytes)
+kvk_status txn_measure(const txn *in, kvk_usage *usage)
 {
     struct stat file;
     if (fstat(in->env->file, &file) != 0)
         return env_fail(in->env, errno, "read");
-    *bytes = (uint64_t)file.st_size;
+    usage->file_bytes = (uint64_t)file.st_size;
+    usage->disk_bytes = (uint64_t)file.st_blocks * 512;
+    usage->margin = in->totals.margin > 0 ? in->totals.margin - 1 : 0;
     return KVK_OK;
 }
 

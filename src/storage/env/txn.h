@@ -12,6 +12,7 @@ typedef struct txn {
     int64_t first_revision; /* the store's, when a write began */
     bool changed;
     bool counts_in_doubt; /* an entry went without its block's count being lowered */
+    bool carries_pending; /* it has written what pending_take() gave */
     bool map_full;
     bool disk_full; /* and the commit surely did not happen */
 } txn;
@@ -29,7 +30,9 @@ kvk_status txn_read(const kvk_store *store, txn_body *body, void *context);
 kvk_status txn_write(const kvk_store *store, txn_body *body, void *context);
 
 kvk_status txn_sync(const kvk_store *store);
-kvk_status txn_file_bytes(const txn *in, uint64_t *bytes);
+
+/* Sets the sizes of the file, and the margin that is in force. */
+kvk_status txn_measure(const txn *in, kvk_usage *usage);
 
 /* Checks LMDB's own pages without mapping them. `in` only reads. */
 kvk_status txn_check_pages(const txn *in);

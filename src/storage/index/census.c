@@ -106,6 +106,7 @@ static bool census_owns(const census *taken, const scan *at)
     case KIND_BLOCK:
         return name->size == KEY_ID_END && ids_count(&taken->blocks, id) > 0;
     case KIND_OWNER:
+    case KIND_RETURNS:
     case KIND_USE:
     case KIND_EDGE:
     case KIND_NODE:

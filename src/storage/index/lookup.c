@@ -35,9 +35,9 @@ void names_sort(const char **names, size_t count)
 kvk_status session_names(txn *in, arena *memory, const char *const **names, size_t *count)
 {
     const char **found = NULL;
-    uint64_t file_bytes = 0;
-    TRY(txn_file_bytes(in, &file_bytes));
-    if (in->totals.sessions > file_bytes / sizeof *found)
+    kvk_usage usage = {0};
+    TRY(txn_measure(in, &usage));
+    if (in->totals.sessions > usage.file_bytes / sizeof *found)
         return FAIL_DAMAGED("the count of sessions");
     ALLOC(memory, found, in->totals.sessions + 1);
     key prefix = key_kind(KIND_NAME);
