@@ -263,7 +263,7 @@ END_TEST
 START_TEST(newer_format_is_refused_naming_both_versions)
 {
     edit_format_record(VERSION_AT, much_newer);
-    assert_left_alone(accesses[_i], STORE_PATH, DATA_PATH, KVK_UNSUPPORTED, " 77", " 1");
+    assert_left_alone(accesses[_i], STORE_PATH, DATA_PATH, KVK_UNSUPPORTED, " 77", " 2");
 }
 END_TEST
 
