@@ -1,6 +1,7 @@
 #include "common/values.h"
 
 #include "common/command.h"
+#include "common/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -21,6 +22,18 @@ kvk_status parse_text(const char *text, void *target)
 {
     *(const char **)target = text;
     return KVK_OK;
+}
+
+/* An unset variable must not select all the sessions that have no scope. */
+kvk_status parse_scope(const char *text, void *target)
+{
+    if (!*text)
+        return kvk_fail(KVK_INVALID, "the scope is empty; give its name");
+    if (strlen(text) > KVK_MAX_NAME || !text_is_utf8(text))
+        return kvk_fail(KVK_INVALID, "a scope is up to %d bytes of UTF-8", KVK_MAX_NAME);
+    if (*(const char **)target)
+        return kvk_fail(KVK_INVALID, "give one scope at a time");
+    return parse_text(text, target);
 }
 
 static kvk_status parse_integer(const char *text, size_t length, int64_t least, int64_t *number)

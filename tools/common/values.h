@@ -6,6 +6,7 @@
 
 kvk_status parse_switch(const char *text, void *target);   /* bool */
 kvk_status parse_text(const char *text, void *target);     /* const char * */
+kvk_status parse_scope(const char *text, void *target);    /* the same, not empty */
 kvk_status parse_natural(const char *text, void *target);  /* int64_t, 0 or more */
 kvk_status parse_positive(const char *text, void *target); /* int64_t, 1 or more */
 kvk_status parse_range(const char *text, void *target);    /* kvk_range; an end may be open */

@@ -19,7 +19,7 @@ typedef enum order {
 } order;
 
 static struct {
-    const char *name, *model;
+    const char *name, *model, *scope;
     int64_t larger_than, smaller_than, older_than_ms, newer_than_ms;
     order sort;
     bool reverse, null;
@@ -49,8 +49,9 @@ static bool matches(const char *pattern, const char *text)
 
 static bool asks_for_more_than_names(void)
 {
-    return flags.model || flags.larger_than != KVK_UNSET || flags.smaller_than != KVK_UNSET ||
-           flags.older_than_ms != KVK_UNSET || flags.newer_than_ms != KVK_UNSET;
+    return flags.model || flags.scope || flags.larger_than != KVK_UNSET ||
+           flags.smaller_than != KVK_UNSET || flags.older_than_ms != KVK_UNSET ||
+           flags.newer_than_ms != KVK_UNSET;
 }
 
 static bool has_wanted_name(const listed *entry)
@@ -64,6 +65,8 @@ static bool passes_filters(const listed *entry)
     const kvk_session *session = entry->session;
     if (!session)
         return !asks_for_more_than_names();
+    if (flags.scope && strcmp(flags.scope, session->scope) != 0)
+        return false;
     int64_t bytes = (int64_t)session->bytes;
     int64_t age = now_ms > session->used_ms ? now_ms - session->used_ms : 0;
     return matches(flags.model, session->model.name) && bytes > flags.larger_than &&
@@ -194,6 +197,7 @@ const command ls_command = {
             {"reverse", NULL, parse_switch, &flags.reverse, "the opposite order"},
             {"name", "PATTERN", parse_text, &flags.name, "only such names, with *, ? and [...]"},
             {"model", "PATTERN", parse_text, &flags.model, "only such models"},
+            {"scope", "NAME", parse_scope, &flags.scope, "only this scope, such as one tenant's"},
             {"larger-than", "SIZE", parse_size, &flags.larger_than, "such as 500M"},
             {"smaller-than", "SIZE", parse_size, &flags.smaller_than, "such as 1.5G"},
             {"older-than", "AGE", parse_age, &flags.older_than_ms, "such as 30d"},
