@@ -44,13 +44,23 @@ kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store, const kvk_p
     return KVK_OK;
 }
 
+/* A save with no name may end short of a tensor's last row, which would complete its checksum. */
+static kvk_status fetch_checked(void *context, kvk_part part, size_t index, kvk_range range,
+                                void *out)
+{
+    kvk_file *file = ((const kvf_feed *)context)->file;
+    TRY(kvf_feed_fetch(context, part, index, range, out));
+    return kvf_checksums_finish(&file->checksums, &file->input, NULL);
+}
+
 /* Saves the file's tokens after the base, with all else that `update` says. */
 static kvk_status save_rest(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
                             kvk_base base, kvk_update update, kvk_change *change)
 {
     const kvf_cache *cache = &file->cache;
     kvf_feed from = {file, NULL, base.position};
-    update.source = &(kvk_source){kvf_feed_fetch, &from, false, cache->state_position > 0};
+    update.source = &(kvk_source){prompt->session ? kvf_feed_fetch : fetch_checked, &from, false,
+                                  cache->state_position > 0};
     update.tokens = cache->position - base.position;
     update.state_position = cache->state_position > 0 ? cache->state_position : KVK_UNSET;
     update.inexact_from = cache->inexact_from;

@@ -25,6 +25,7 @@ typedef struct kvl_sequence {
 
     kvk_base base;   /* what the store has of it */
     bool gap_is_new; /* the base has more than it */
+    bool lacks_room; /* the latest save of rows kept only a prefix */
     bool replaces;   /* its session has other windows or no probe, so a save replaces that */
 } kvl_sequence;
 

@@ -58,20 +58,25 @@ static kvk_status save_rows(kvk_llama *llama, kvl_sequence *sequence,
     }
     if (status == KVK_OK)
         status = save_update(llama, sequence, prompt, &update, change);
-    if (status == KVK_OK)
-        sequence->gap_is_new = sequence->replaces = false;
+    if (status == KVK_OK) {
+        sequence->lacks_room = sequence->base.position < sequence->position;
+        sequence->gap_is_new &= sequence->lacks_room;
+        sequence->replaces = false;
+    }
     kvl_blob_free(&unsaved.blob);
     return status;
 }
 
 /* Rows are of no use without the state that goes with them, so they wait for it. Checking rows that
- * the owner decoded costs several tokens' time, so those wait too. */
-static bool can_wait(const kvk_llama *llama, const kvl_sequence *sequence, kvk_llama_moment moment)
+ * the owner decoded costs several tokens' time, so those wait too. So do rows that found no room,
+ * or each token would copy them all again. */
+static bool can_wait(const kvk_llama *llama, const kvl_sequence *sequence,
+                     const kvk_llama_prompt *prompt, kvk_llama_moment moment)
 {
     bool costly = llama->mapping.state_count > 0 || sequence->checked < sequence->position;
-    return moment == KVK_LLAMA_TOKEN && costly && !sequence->tainted &&
-           sequence->base.position > 0 &&
-           sequence->position - sequence->base.position < llama->state_interval;
+    bool recent = sequence->position - sequence->base.position < llama->state_interval;
+    return moment == KVK_LLAMA_TOKEN && !sequence->tainted && sequence->base.position > 0 &&
+           ((costly && recent) || (sequence->lacks_room && !prompt->session));
 }
 
 kvk_status kvl_save(kvk_llama *llama, kvl_sequence *sequence, const kvk_llama_prompt *prompt,
@@ -86,9 +91,11 @@ kvk_status kvl_save(kvk_llama *llama, kvl_sequence *sequence, const kvk_llama_pr
     bool had_base = sequence->base.position > 0;
     kvk_update update = also ? *also : kvk_update_init(NULL);
     update.flags |= moment == KVK_LLAMA_CHECKPOINT ? KVK_CHECKPOINT : 0U;
-    kvk_status status = can_wait(llama, sequence, moment)
+    kvk_status status = can_wait(llama, sequence, prompt, moment)
                             ? save_update(llama, sequence, prompt, &update, change)
                             : save_rows(llama, sequence, prompt, update, change);
+    if (status == KVK_OK && sequence->lacks_room && change)
+        change->unsaved_count = sequence->position - sequence->base.position;
     /* The second means that somebody has trimmed the sinks away. */
     if (!had_base || (status != KVK_BASE_GONE && status != KVK_NOT_HELD))
         return status;

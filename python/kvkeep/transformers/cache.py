@@ -122,7 +122,8 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
 
         `output`, which is what `generate` returned, must begin with the cache's ids. With
         `replace`, what the session held instead is deleted, even if another model made it.
-        Rows that are not finite, or during which the model changed, are left out.
+        Rows that are not finite, or during which the model changed, are left out. So is the end of
+        a prompt with no session that is larger than the store's budget.
         """
         self._check_whole()
         self._decoding = False
@@ -142,7 +143,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
                 return end.position
         if end.position:
             self._store(end, Update(metadata=metadata, pin=pin, replace=replace))
-        return end.position
+        return min(end.position, self._base.position)
 
     def crop(self, tokens_to_remove: int) -> None:
         self._check_can_go_back("crop")
