@@ -88,7 +88,8 @@ def test_gc_does_what_its_dry_run_lists(three):
     assert "would drop 2 sessions" in three.ok("gc", "--max-size", "100K", "--dry-run")
     assert three.contents() == before
     done = three.json("gc", "--max-size", "100K")
-    assert done == planned | {"dry_run": False}
+    assert planned["disk_bytes"] == planned["disk_bytes_before"]
+    assert done == planned | {"dry_run": False, "disk_bytes": three.json("show")["disk_bytes"]}
     assert ([entry["name"] for entry in done["dropped"]], three.names()) == (["b", "c"], ["a"])
     assert done["live_bytes"] == three.json("show")["live_bytes"] == live - done["freed_bytes"]
     assert done["freed_bytes"] == sum(entry["bytes"] for entry in done["dropped"])
@@ -108,3 +109,28 @@ def test_gc_falls_back_on_the_budget(three):
     three.ok("budget", "150K")
     three.ok("gc")
     assert three.names() == ["b", "c"]
+
+
+@pytest.mark.parametrize("words", [["budget"], ["gc", "--max-size"]])
+@pytest.mark.parametrize("size", ["1", "20", "20.0", "50000"])
+def test_size_without_its_unit_does_not_empty_the_store(three, words, size):
+    assert f"as in {int(float(size))}G" in three.refused(*words, size)
+    assert three.json("budget")["budget"] is None
+
+
+@pytest.mark.parametrize(("size", "left"), [("150000", "bc"), ("20B", ""), ("0", ""), ("1K", "")])
+def test_size_that_is_plainly_meant_is_taken(three, size, left):
+    three.ok("gc", "--max-size", size)
+    assert three.names() == list(left)
+
+
+def test_number_of_bytes_is_taken_if_it_is_large_or_would_delete_nothing(store):
+    store.ok("append", "a", stdin=ROWS * 20)
+    assert store.json("budget", 1 << 20)["budget"] == 1 << 20
+    store.ok("pin", "a")
+    assert store.json("gc", "--max-size", 1)["dropped"] == []
+
+
+@pytest.mark.parametrize("margin", ["-1", "5%", "5GB", "1,5G", "", "none"])
+def test_margin_that_is_no_size_is_wrong_usage(three, margin):
+    assert '0 for no margin, or "default"' in three.refused("budget", "--margin", margin, code=2)

@@ -121,6 +121,8 @@ def shell(request, tmp_path_factory):
         ("ls x --sort si\t", "size"),
         ("append x --dtype=bf\t", "--dtype=bf16"),
         ("append x --durability r\t", "relaxed"),
+        ("rm x --sc\t", "--scope"),
+        ("budget x --margin d\t", "default"),
         ("append x s inp\t", "input.jsonl"),
         ("report x -o inp\t", "input.jsonl"),
         ("dump --layer 3 --csv my\\ store a\t", "a b  c"),

@@ -1,4 +1,5 @@
 #include "common/command.h"
+#include "common/dropped.h"
 #include "common/memory.h"
 #include "common/output.h"
 #include "common/text.h"
@@ -92,6 +93,7 @@ static int run(const options *given, const char *argument)
         .save_ms = given->save_ms,
     };
     int code = finish(converse(given, argument, &talk));
+    json_decref(dropped_report());
     sharing_close();
     chat_close(&talk);
     engine_close(&model);

@@ -19,8 +19,9 @@ static void note(void *context, const char *session, uint64_t bytes)
         messages = json_array();
     }
     char *message = NULL;
-    int length = asprintf(&message, "dropped session \"%s\" (%s) to stay within the budget",
-                          session, human_size(bytes).text);
+    int length =
+        asprintf(&message, "dropped session \"%s\" (%s) to keep the disk's margin or the budget",
+                 session, human_size(bytes).text);
     json_array_append_new(messages, text_json(must(length < 0 ? NULL : message)));
     json_array_append_new(names, text_json(session));
     free(message);

@@ -1,4 +1,4 @@
-/* The sessions that a change dropped to stay within the store's budget. */
+/* The sessions that a change dropped to make room. */
 #ifndef TOOL_COMMON_DROPPED_H
 #define TOOL_COMMON_DROPPED_H
 

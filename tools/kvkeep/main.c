@@ -1,4 +1,5 @@
 #include "common/arguments.h"
+#include "common/dropped.h"
 #include "common/memory.h"
 #include "common/output.h"
 #include "common/text.h"
@@ -23,6 +24,8 @@ static int wrong_usage(const command *chosen)
 static int finish(kvk_status status, bool changes_store)
 {
     char *cause = status == KVK_OK ? NULL : must(strdup(kvk_error()));
+    /* Room may have been made for a change that then failed. */
+    json_decref(dropped_report());
     bool written = output_flush() == KVK_OK;
     /* `kvkeep dump | head` needs no remark. */
     bool silent = output_reader_left() && !changes_store;

@@ -29,11 +29,11 @@ static kvk_status run(const invocation *call)
 const command compact_command = {
     .name = "compact",
     .operands = {"STORE"},
-    .summary = "Give free space back to the disk",
-    .details = "Rewrites the store, repacked for reading and without the deleted and evicted\n"
-               "data that lingers in its file. It needs room for a copy of the live data. It\n"
-               "refuses a damaged store, and one that another process has open. A kill or a\n"
-               "power cut loses nothing.",
+    .summary = "Rewrite a store as a small, tightly packed file",
+    .details = "Repacks the sessions for reading, and leaves out deleted and evicted data. It\n"
+               "needs room for a copy of the live data. It refuses a damaged store, and one that\n"
+               "another process has open; kvkeep gc gives space back while a store is in use.\n"
+               "A kill or a power cut loses nothing.",
     .example = "kvkeep compact cache",
     .access = KVK_WRITE,
     .run = run,

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "common/values.h"
 #include "kvkeep/cmd/prompt_ids.h"
+#include "kvkeep/show/counters.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -30,16 +31,6 @@ static kvk_status parse_field(const char *text, void *target)
         return kvk_fail(KVK_LIMIT, "a model has at most %d fields", KVK_MAX_MODEL_FIELDS);
     fields->at[fields->count++] = text;
     return KVK_OK;
-}
-
-static const char *reason_name(kvk_reason reason)
-{
-    static const char *const names[] = {
-        [KVK_ALL_REUSED] = "all_reused",   [KVK_NEW_TOKENS] = "new_tokens",
-        [KVK_OTHER_MODEL] = "other_model", [KVK_CANNOT_GO_BACK] = "cannot_go_back",
-        [KVK_EVICTED] = "evicted",         [KVK_UNSOUND] = "unsound",
-    };
-    return (size_t)reason < COUNT(names) ? names[reason] : "unknown";
 }
 
 static void print_json(const kvk_reuse *reuse)

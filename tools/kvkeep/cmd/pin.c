@@ -54,7 +54,7 @@ static kvk_status run_unpin(const invocation *call)
 const command pin_command = {
     .name = "pin",
     .operands = {"STORE", "SESSION..."},
-    .summary = "Protect sessions from the budget and from gc",
+    .summary = "Protect sessions from the budget, the margin and gc",
     .details = "Pins all of them, or none if one is missing. kvkeep rm still deletes them.",
     .example = "kvkeep pin cache chat",
     .access = KVK_WRITE,
@@ -64,7 +64,7 @@ const command pin_command = {
 const command unpin_command = {
     .name = "unpin",
     .operands = {"STORE", "SESSION..."},
-    .summary = "Let the budget and gc delete sessions again",
+    .summary = "Let the budget, the margin and gc delete sessions again",
     .details = "Unpins all of them, or none if one is missing.",
     .example = "kvkeep unpin cache chat",
     .access = KVK_WRITE,

@@ -73,9 +73,10 @@ const command report_command = {
     .name = "report",
     .operands = {"STORE", "[SESSION]"},
     .summary = "Draw a store or a session as a web page",
-    .details = "For a store: what takes the space, what is shared and what is stale. For a\n"
-               "session: the positions that each layer holds, its checkpoints, and heat maps of\n"
-               "the norms of its keys and values. The page is one file, and uses no network.",
+    .details = "For a store: what is reused, what takes the space, what is shared and what is\n"
+               "stale. For a session: the positions that each layer holds, its checkpoints, and\n"
+               "heat maps of the norms of its keys and values. The page is one file, and uses no\n"
+               "network.",
     .example = "kvkeep report cache chat -o chat.html",
     .access = KVK_INSPECT,
     .flags =

@@ -2,7 +2,14 @@
 
 const PAGE_ROWS = 20;
 const TOP_ROWS = 10;
-const WORTH_COMPACTING = 1 << 20;
+const WORTH_GIVING_BACK = 1 << 20;
+const MISSES = {
+  new_tokens: "Had tokens that were not in the store",
+  other_model: "Found a cache of another model, layout or scope",
+  cannot_go_back: "Lacked a checkpoint where the prompt diverged",
+  evicted: "Needed tokens that a window or a trim had evicted",
+  unsound: "Found damaged rows, a NaN or an infinity",
+};
 
 const ownBytes = (session) => session.bytes - session.shared_bytes;
 const sharedBytes = (session) => session.shared_bytes;
@@ -19,25 +26,54 @@ function damagedSessions(damaged) {
     command("verify"));
 }
 
-function fileSection(sessions) {
-  const { live_bytes: live, file_bytes: file, processes } = page.store;
+function reuseSection({ resumes, tokens_asked: asked, tokens_reused: reused, hits, misses }) {
+  if (!resumes) return section("Reuse", element("p", "No prompt has been resumed from this store."));
+  const tokens = bar([["shared", reused], ["absent", asked - reused]], asked);
+  tokens.classList.add("whole");
+  const outcomes = [["Found the whole prompt", hits, "shared"],
+    ...Object.entries(misses).map(([reason, times]) => [MISSES[reason], times, "own"])];
+  const row = ([label, times, look]) => [label, whole(times), bar([[look, times]], resumes)];
+  return section("Reuse", tokens,
+    element("div.legend",
+      key("shared", `from the store: ${count(reused, "prompt token")}`),
+      key("absent", `computed: ${whole(asked - reused)}`)),
+    element("div.resumes", table("lrl", [`Of ${count(resumes, "resume")}`, "", ""],
+      outcomes.filter(([, times]) => times).map(row))),
+    note("A resume that misses still reuses the prompt up to there. ",
+      "A process reports its resumes when it next changes or closes the store."));
+}
+
+function turnover({ bytes_written: written, evicted_bytes: evicted, evictions, shortenings, damage }) {
+  return [
+    element("p", `${size(written)} has been written. `,
+      !evictions && !shortenings ? "Nothing has been evicted." : [
+        `The budget, the margin and gc have evicted ${size(evicted)}: ${count(evictions, "whole session")}`,
+        shortenings > 0 && `, and a session's last tokens ${count(shortenings, "time")}`, "."]),
+    ...(damage ? [
+      element("p", `Resumes and saves have met damage ${count(damage, "time")}. This tells whether any is left:`),
+      command("verify")] : [])];
+}
+
+function diskSection(sessions) {
+  const { live_bytes: live, disk_bytes: disk, counters, processes } = page.store;
   const own = Math.min(live, sum(sessions, ownBytes));
-  const free = Math.max(0, file - live);
+  const free = Math.max(0, disk - live);
   const parts = bar([["own", own], ["shared", live - own], ["absent", free]], live + free);
   parts.classList.add("whole");
   const lagging = (process) => element("p",
     `Process ${process.pid ?? process.own_pid} has a snapshot that is `,
     `${count(process.commits_behind, "commit")} old. Space freed since then cannot be reused.`);
-  return section("The file", parts,
+  return section("On disk", parts,
     element("div.legend",
       key("own", `in one session: ${size(own)}`),
       key("shared", `shared blocks and bookkeeping: ${size(live - own)}`),
       key("absent", `free, and LMDB's own pages: ${size(free)}`)),
+    turnover(counters),
     processes.filter((process) => process.commits_behind).map(lagging),
-    free < WORTH_COMPACTING ? element("p", "There is little free space to give back.") : [
-      element("p", `Free space is used again. This gives up to ${size(free)} back to the disk, `,
-        "while no other process has the store open:"),
-      command("compact")]);
+    free < WORTH_GIVING_BACK ? element("p", "There is little free space to give back.") : [
+      element("p", `Free space is used again. This erases deleted data, and gives up to ${size(free)} `,
+        "back to the disk, while the store is in use:"),
+      command("gc")]);
 }
 
 function modelSection(sessions) {
@@ -139,15 +175,19 @@ function sessionSection(sessions) {
 
 function storePage() {
   const { store } = page;
+  const { tokens_asked: asked, tokens_reused: reused } = store.counters;
   const sound = page.sessions.filter((session) => !session.error);
   const damaged = page.sessions.filter((session) => session.error);
   return [
     element("h1", isolated(page.path)),
-    figures([["Sessions", whole(page.sessions.length)], ["File", size(store.file_bytes)],
-      ["Live data", size(store.live_bytes)], ["Budget", store.budget ? size(store.budget) : "none"]]),
+    figures([["Sessions", whole(page.sessions.length)],
+      ["Prompt tokens reused", asked ? `${(100 * reused / asked).toFixed(1)}%` : "none yet"],
+      ["On disk", size(store.disk_bytes)], ["Live data", size(store.live_bytes)],
+      ["Budget", store.budget ? size(store.budget) : "none"], ["Disk margin", size(store.margin)]]),
     damaged.length > 0 && damagedSessions(damaged),
     page.sessions.length === 0 && element("p", "The store has no sessions."),
-    fileSection(sound),
+    reuseSection(store.counters),
+    diskSection(sound),
     ...(sound.length ? [sessionSection, sharedSection, staleSection, modelSection] : [])
       .map((part) => part(sound)),
   ];

@@ -39,9 +39,10 @@ const command show_command = {
     .name = "show",
     .operands = {"STORE", "[SESSION]"},
     .summary = "Describe a store or a session",
-    .details = "For a store, its sizes, its budget and the other processes that have it open.\n"
-               "For a session, its model, its layers and the positions that each holds, its\n"
-               "checkpoints, its spans and its metadata.",
+    .details = "For a store, its sizes, its budget and margin, how much of the prompts it has\n"
+               "saved from being computed again, why resumes missed, what it has evicted, and\n"
+               "the other processes that have it open. For a session, its model, its layers and\n"
+               "the positions that each holds, its checkpoints, its spans and its metadata.",
     .example = "kvkeep show cache chat",
     .access = KVK_INSPECT,
     .run = run,

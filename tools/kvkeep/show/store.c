@@ -1,6 +1,7 @@
 #include "common/human.h"
 #include "common/output.h"
 #include "common/table.h"
+#include "kvkeep/show/counters.h"
 #include "kvkeep/show/show.h"
 
 #include <inttypes.h>
@@ -26,11 +27,13 @@ static json_t *overview_json(const overview *about)
     json_t *processes = json_array();
     for (size_t i = 0; i < about->process_count; i++)
         json_array_append_new(processes, process_json(about->processes[i]));
-    return json_pack("{sI sI sI so sI so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
-                     (json_int_t)usage->live_bytes, "file_bytes", (json_int_t)usage->file_bytes,
-                     "budget",
-                     usage->budget ? json_integer((json_int_t)usage->budget) : json_null(),
-                     "format_version", (json_int_t)usage->format_version, "processes", processes);
+    return json_pack(
+        "{sI sI sI sI so sI sI so so}", "sessions", (json_int_t)usage->sessions, "live_bytes",
+        (json_int_t)usage->live_bytes, "file_bytes", (json_int_t)usage->file_bytes, "disk_bytes",
+        (json_int_t)usage->disk_bytes, "budget",
+        usage->budget ? json_integer((json_int_t)usage->budget) : json_null(), "margin",
+        (json_int_t)usage->margin, "format_version", (json_int_t)usage->format_version, "counters",
+        counters_json(usage->counters), "processes", processes);
 }
 
 static phrase process_text(const kvk_process *process)
@@ -61,9 +64,13 @@ static void print_text(const char *path, const overview *about)
     table_cell(&facts, "%" PRIu64, about->usage->sessions);
     table_row(&facts, (const char *[]){"live data", human_size(about->usage->live_bytes).text});
     table_row(&facts, (const char *[]){"file size", human_size(about->usage->file_bytes).text});
+    table_row(&facts, (const char *[]){"on disk", human_size(about->usage->disk_bytes).text});
     table_row(&facts, (const char *[]){"budget", human_budget(about->usage->budget).text});
+    table_cell(&facts, "margin");
+    table_cell(&facts, "%s of the disk is left free", human_size(about->usage->margin).text);
     table_cell(&facts, "format");
     table_cell(&facts, "%" PRIu32, about->usage->format_version);
+    counters_add_rows(&facts, about->usage->counters);
     for (size_t i = 0; i < about->process_count; i++)
         table_row(&facts,
                   (const char *[]){i ? "" : "open in", process_text(about->processes[i]).text});

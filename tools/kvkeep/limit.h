@@ -1,0 +1,17 @@
+/* A limit on live data, as budget and gc take it. */
+#ifndef TOOL_LIMIT_H
+#define TOOL_LIMIT_H
+
+#include <kvkeep.h>
+
+typedef struct limit {
+    int64_t bytes;
+    bool lacks_unit;
+} limit;
+
+kvk_status limit_parse(const char *text, void *target);
+
+/* Refuses a small number with no unit that would leave next to nothing of the store. */
+kvk_status limit_check(const limit *given, kvk_store *store);
+
+#endif
