@@ -1,5 +1,7 @@
-"""The exceptions. A failure changes nothing, unless its status is "unknown_outcome"."""
+"""The exceptions. A failure changes nothing, but for `dropped_sessions` and "unknown_outcome"."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 
@@ -7,6 +9,8 @@ class Error(Exception):
     """Any failure of kvkeep's. `status` is the C library's word for it, such as "no_space"."""
 
     status = "invalid"
+    dropped_sessions: Mapping[str, int] = MappingProxyType({})
+    """The sessions that the call had deleted before it failed, and the bytes that each freed."""
 
     def __str__(self) -> str:
         # KeyError would put quotes around the message.
@@ -78,7 +82,7 @@ class UnsupportedError(Error):
 
 
 class StorageError(Error, OSError):
-    """The disk, the budget, memory or the operating system failed, or this is no store."""
+    """The disk or the budget is full, memory or the system failed, or this is no store."""
 
     status = "io"
 

@@ -66,7 +66,9 @@ class Change(Mapping[str, Any]):
     dropped_count: int = 0
     """Kept tokens that a rewind took from the end."""
     dropped_sessions: dict[str, int] = field(default_factory=dict)
-    """The sessions that went to stay within the budget, and the bytes that each freed."""
+    """The sessions that were deleted for the budget or the margin, and the bytes each freed."""
+    unsaved_count: int = 0
+    """The prompt's last tokens, for which a save with no name had no room."""
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
@@ -181,14 +183,39 @@ class Problem(NamedTuple):
     message: str
 
 
+class Counters(NamedTuple):
+    """What all processes have done with a store; see kvk_counters in kvkeep.h.
+
+    Another process's resumes arrive when it next changes or closes the store.
+    """
+
+    resumes: int
+    tokens_asked: int
+    tokens_reused: int
+    hits: int
+    """The resumes that found the whole prompt."""
+    misses: dict[str, int]
+    """The others, by `Reuse.reason`. They may still have reused most of the prompt."""
+    evictions: int
+    shortenings: int
+    evicted_bytes: int
+    damage: int
+    bytes_written: int
+
+
 class Usage(NamedTuple):
-    """The size of a store. `budget` is None if there is none."""
+    """The size of a store, its limits and its counters. `budget` is None if there is none."""
 
     sessions: int
     live_bytes: int
     file_bytes: int
     format_version: int
     budget: int | None
+    disk_bytes: int
+    """What the file takes of its disk, which is less than `file_bytes` if it has holes."""
+    margin: int
+    """How much of the disk the store leaves free."""
+    counters: Counters
 
 
 class Process(NamedTuple):

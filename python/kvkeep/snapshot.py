@@ -22,6 +22,7 @@ from .records import (
     Base,
     Checkpoint,
     Conversion,
+    Counters,
     History,
     Loss,
     Process,
@@ -347,9 +348,15 @@ class Snapshot(Mapping[str, FrozenSession]):
         _native.close(self._handle)
 
     def usage(self) -> Usage:
-        """The size of the store."""
-        usage = Usage(**_native.usage(self._handle))
+        """The size of the store, its limits and its counters."""
+        sizes, (counts, (hits, *misses)) = _native.usage(self._handle)
+        by_reason = dict(zip(_REASONS[1:], misses, strict=True))
+        usage = Usage(**sizes, counters=Counters(**counts, hits=hits, misses=by_reason))
         return usage._replace(budget=usage.budget or None)
+
+    def list_scope(self, scope: str) -> list[str]:
+        """The names of a scope's sessions. DamagedError if some session's scope is unreadable."""
+        return _native.scope_names(self._handle, scope)
 
     def processes(self) -> list[Process]:
         """The other processes that have the store open now."""

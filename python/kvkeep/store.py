@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, 
 
 from . import _native
 from .errors import ClosedError, InvalidError, choose
+from .exiting import at_exit
 from .layout import Layout
 from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
 from .remote import Remote
@@ -55,7 +56,7 @@ def open(
 def compact(
     path: StrPath, *, allow_network: bool = False, progress: Progress | None = None
 ) -> None:
-    """Writes a store anew, giving free space back to the disk. Nobody may have it open."""
+    """Writes a store anew, as a small and tightly packed file. Nobody may have it open."""
     _native.compact(path, {"allow_network": allow_network}, progress)
 
 
@@ -81,9 +82,13 @@ class Store(Mapping[str, Session]):
         self._patience = patience
         self._handle = handle
         self._pid = os.getpid()
+        at_exit(self, Store._let_go)
 
     def close(self) -> None:
-        """Closes the store, once running calls end. Snapshots stay valid. It does not sync."""
+        """Closes the store, once running calls end. Snapshots stay valid. It does not sync.
+
+        This records the latest resumes, as collecting the store or ending the process also does.
+        """
         self.closed = True
         if self._handle is not None:
             _native.close(self._handle)
@@ -158,6 +163,9 @@ class Store(Mapping[str, Session]):
         `metadata` and so on, but not what the prompt says. If a named session held other
         tokens, they live on unnamed, unless `replace` is set.
 
+        With no name, a prompt that is larger than the budget keeps the prefix that fits. The new
+        base then ends there, and the change's `unsaved_count` is the rest.
+
         After BaseGoneError, call it again with no base and all the rows.
         """
         base = base or Base()
@@ -201,19 +209,40 @@ class Store(Mapping[str, Session]):
         return Writer(self, _native.writer_open(handle, options))
 
     def delete(self, *names: str) -> None:
-        """Deletes all these sessions, or none if one is missing."""
+        """Deletes all these sessions, or none if one is missing. `gc` erases their data."""
         self._call(_native.delete, names)
 
+    def list_scope(self, scope: str) -> list[str]:
+        """The names of a scope's sessions. DamagedError if some session's scope is unreadable."""
+        with self.snapshot() as snapshot:
+            return snapshot.list_scope(scope)
+
+    def delete_scope(self, scope: str) -> list[str]:
+        """Deletes all of a scope's sessions, pinned and unnamed too, and returns their names.
+
+        The scope must not be empty. If a session is too damaged to tell its scope, this deletes
+        nothing and raises DamagedError. `gc` then erases the data from the file.
+        """
+        return list(self._call(_native.delete_scope, scope))
+
     def usage(self) -> Usage:
-        """The size of the store."""
+        """The size of the store, its limits and its counters."""
         with self.snapshot() as snapshot:
             return snapshot.usage()
 
     def set_budget(self, size: int | None) -> None:
-        """Limits the live bytes, for every process, by dropping least recently used sessions."""
+        """Limits the live bytes, for every process, by evicting as `gc` does."""
         if size == 0:
             raise InvalidError("the budget is 0, but must be above 0; None lifts it")
         self._call(_native.set_budget, 0 if size is None else size)
+
+    def set_margin(self, size: int | None) -> None:
+        """Sets how many bytes of its disk the store leaves free, for every process.
+
+        None is the default: 5% of the disk, and at most 1 GiB. To keep the margin, a change evicts
+        unnamed sessions that are not pinned, and then raises StorageError.
+        """
+        self._call(_native.set_margin, size)
 
     def gc(
         self,
@@ -222,9 +251,14 @@ class Store(Mapping[str, Session]):
         older_than: float | None = None,
         dry_run: bool = False,
     ) -> Collected:
-        """Drops sessions down to `max_bytes` or the budget, and those unused for so many seconds.
+        """Erases deleted data, and gives its space back to the disk, while others use the store.
 
-        Pinned sessions stay.
+        First it drops the sessions that have been unused for `older_than` seconds. Down to
+        `max_bytes`, or else the budget, it also evicts what is least likely to be asked for again:
+        sessions, which it lists, or the last tokens of unnamed ones. Pinned sessions stay.
+
+        BusyError names the holder of a snapshot, a `Reuse` or a view that still has deleted data.
+        The error's `dropped_sessions` are gone even so. Call this again once that has ended.
         """
         age = milliseconds("older_than", older_than)
         options = {"max_bytes": max_bytes, "older_than_ms": age, "dry_run": dry_run}
@@ -284,10 +318,16 @@ class Store(Mapping[str, Session]):
 
     def _own_handle(self) -> _native.Store:
         self._check_open()
-        if self._handle is None or self._pid != os.getpid():
-            self._handle, _ = self._patience.call(_native.open, self.path, self._options)
-            self._pid = os.getpid()
-        return self._handle
+        handle = self._handle
+        if handle is None or self._pid != os.getpid():
+            handle, _ = self._patience.call(_native.open, self.path, self._options)
+            self._handle, self._pid = handle, os.getpid()
+            at_exit(self, Store._let_go)
+        return handle
+
+    def _let_go(self) -> None:
+        """The handle closes with its last user. An exit handler that comes later opens another."""
+        self._handle = None
 
     def _call(
         self,

@@ -88,5 +88,19 @@ FUNCTION(delete)
     return Py_NewRef(Py_None);
 }
 
-PyMethodDef change_functions[] = {METHOD(append), METHOD(save),   METHOD(fork),
-                                  METHOD(rename), METHOD(delete), {0}};
+FUNCTION(delete_scope)
+{
+    PyObject *object, *given, *dropped;
+    kvk_store *store;
+    const char *scope = NULL;
+    kvk_drops drops;
+    if (!PyArg_ParseTuple(args, "OO", &object, &given) || !(store = store_of(c, object)) ||
+        !text_from(c, given, "the scope", &scope) || !(dropped = collect_drops(c, &drops)) ||
+        !RUN(c, kvk_delete_scope(store, scope, &drops)))
+        return NULL;
+    return Py_NewRef(dropped);
+}
+
+PyMethodDef change_functions[] = {
+    METHOD(append), METHOD(save),         METHOD(fork), METHOD(rename),
+    METHOD(delete), METHOD(delete_scope), {0}};

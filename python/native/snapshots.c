@@ -70,17 +70,40 @@ static kvk_snapshot *only_snapshot(call *c, PyObject *args)
     return PyArg_ParseTuple(args, "O", &object) ? snapshot_of(c, object) : NULL;
 }
 
+static PyObject *counter_to_python(const void *item)
+{
+    return PyLong_FromUnsignedLongLong(*(const uint64_t *)item);
+}
+
+static PyObject *counters_to_python(const kvk_counters *counters)
+{
+    static const member table[] = {MEMBER(kvk_counters, resumes, U64),
+                                   MEMBER(kvk_counters, tokens_asked, U64),
+                                   MEMBER(kvk_counters, tokens_reused, U64),
+                                   MEMBER(kvk_counters, evictions, U64),
+                                   MEMBER(kvk_counters, shortenings, U64),
+                                   MEMBER(kvk_counters, evicted_bytes, U64),
+                                   MEMBER(kvk_counters, damage, U64),
+                                   MEMBER(kvk_counters, bytes_written, U64),
+                                   {0}};
+    return Py_BuildValue(
+        "NN", members_to_python(table, counters),
+        tuple_of(counters->reasons, KVK_UNSOUND + 1, sizeof *counters->reasons, counter_to_python));
+}
+
 FUNCTION(usage)
 {
     static const member table[] = {
         MEMBER(kvk_usage, sessions, U64),   MEMBER(kvk_usage, live_bytes, U64),
         MEMBER(kvk_usage, file_bytes, U64), MEMBER(kvk_usage, format_version, U32),
-        MEMBER(kvk_usage, budget, U64),     {0}};
+        MEMBER(kvk_usage, budget, U64),     MEMBER(kvk_usage, disk_bytes, U64),
+        MEMBER(kvk_usage, margin, U64),     {0}};
     kvk_snapshot *snapshot = only_snapshot(c, args);
     const kvk_usage *usage = NULL;
     if (!snapshot || !RUN(c, kvk_store_usage(snapshot, &usage)))
         return NULL;
-    return members_to_python(table, usage);
+    return Py_BuildValue("NN", members_to_python(table, usage),
+                         counters_to_python(usage->counters));
 }
 
 static PyObject *process_to_python(const void *item)
@@ -120,6 +143,20 @@ FUNCTION(names)
     return list_of(names, count, sizeof *names, name_to_python);
 }
 
+FUNCTION(scope_names)
+{
+    PyObject *object, *given;
+    kvk_snapshot *snapshot;
+    const char *scope = NULL;
+    const char *const *names = NULL;
+    size_t count = 0;
+    if (!PyArg_ParseTuple(args, "OO", &object, &given) || !(snapshot = snapshot_of(c, object)) ||
+        !text_from(c, given, "the scope", &scope) ||
+        !RUN(c, kvk_list_scope(snapshot, scope, &names, &count)))
+        return NULL;
+    return list_of(names, count, sizeof *names, name_to_python);
+}
+
 FUNCTION(find)
 {
     PyObject *object, *given;
@@ -132,6 +169,6 @@ FUNCTION(find)
     return session_wrap(object, session);
 }
 
-PyMethodDef snapshot_functions[] = {
-    METHOD(snapshot),  METHOD(restore), METHOD(match), METHOD(usage),
-    METHOD(processes), METHOD(names),   METHOD(find),  {0}};
+PyMethodDef snapshot_functions[] = {METHOD(snapshot),    METHOD(restore),   METHOD(match),
+                                    METHOD(usage),       METHOD(processes), METHOD(names),
+                                    METHOD(scope_names), METHOD(find),      {0}};

@@ -71,6 +71,17 @@ FUNCTION(set_budget)
     return Py_NewRef(Py_None);
 }
 
+FUNCTION(set_margin)
+{
+    PyObject *object, *given;
+    kvk_store *store;
+    int64_t bytes = 0;
+    if (!PyArg_ParseTuple(args, "OO", &object, &given) || !(store = store_of(c, object)) ||
+        !optional_count_from(given, "the margin", &bytes) || !RUN(c, kvk_set_margin(store, bytes)))
+        return NULL;
+    return Py_NewRef(Py_None);
+}
+
 FUNCTION(gc)
 {
     static const member table[] = {MEMBER(kvk_gc_options, max_bytes, I64),
@@ -118,6 +129,6 @@ FUNCTION(verify)
     return succeeded(listed ? KVK_OK : status) ? Py_NewRef(problems) : NULL;
 }
 
-PyMethodDef store_functions[] = {METHOD(open),   METHOD(compact),    METHOD(sync),
-                                 METHOD(wait),   METHOD(set_budget), METHOD(gc),
-                                 METHOD(backup), METHOD(verify),     {0}};
+PyMethodDef store_functions[] = {
+    METHOD(open),       METHOD(compact), METHOD(sync),   METHOD(wait),   METHOD(set_budget),
+    METHOD(set_margin), METHOD(gc),      METHOD(backup), METHOD(verify), {0}};

@@ -66,10 +66,13 @@ PyObject *span_to_python(const void *item)
 
 PyObject *change_to_python(const void *item)
 {
-    static const member table[] = {
-        MEMBER(kvk_change, seq_len, I64),       MEMBER(kvk_change, evicted_count, I64),
-        MEMBER(kvk_change, dropped_count, I64), MEMBER(kvk_change, position, I64),
-        MEMBER(kvk_change, revision, I64),      {0}};
+    static const member table[] = {MEMBER(kvk_change, seq_len, I64),
+                                   MEMBER(kvk_change, evicted_count, I64),
+                                   MEMBER(kvk_change, dropped_count, I64),
+                                   MEMBER(kvk_change, position, I64),
+                                   MEMBER(kvk_change, revision, I64),
+                                   MEMBER(kvk_change, unsaved_count, I64),
+                                   {0}};
     return members_to_python(table, item);
 }
 
