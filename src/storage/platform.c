@@ -148,16 +148,76 @@ int platform_reserve(int fd, size_t bytes)
 #endif
 }
 
+bool platform_disk(int fd, uint64_t *size, uint64_t *available)
+{
+    struct statvfs disk;
+    if (fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0)
+        return false;
+    *size = (uint64_t)disk.f_blocks * disk.f_frsize;
+    *available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return true;
+}
+
+uint64_t platform_next_data(int fd, uint64_t offset)
+{
+    off_t found = lseek(fd, (off_t)offset, SEEK_DATA);
+    if (found < 0)
+        return errno == ENXIO ? UINT64_MAX : offset;
+    return (uint64_t)found;
+}
+
+#ifdef __linux__
+static int allocate(int fd, unsigned mode, uint64_t offset, uint64_t bytes)
+{
+    while (fallocate(fd, (int)(mode | FALLOC_FL_KEEP_SIZE), (off_t)offset, (off_t)bytes) != 0)
+        if (errno != EINTR)
+            return errno == ENOSYS || errno == EINVAL ? ENOTSUP : errno;
+    return 0;
+}
+
+int platform_punch(int fd, uint64_t offset, uint64_t bytes)
+{
+    return allocate(fd, FALLOC_FL_PUNCH_HOLE, offset, bytes);
+}
+
+int platform_set_aside(int fd, uint64_t offset, uint64_t bytes)
+{
+    return allocate(fd, 0, offset, bytes);
+}
+#else
+int platform_punch(int fd, uint64_t offset, uint64_t bytes)
+{
+#ifdef F_PUNCHHOLE
+    struct fpunchhole hole = {.fp_offset = (off_t)offset, .fp_length = (off_t)bytes};
+    if (fcntl(fd, F_PUNCHHOLE, &hole) == 0)
+        return 0;
+    return errno == EINVAL || errno == ENOTTY ? ENOTSUP : errno;
+#else
+    (void)fd;
+    (void)offset;
+    (void)bytes;
+    return ENOTSUP;
+#endif
+}
+
+int platform_set_aside(int fd, uint64_t offset, uint64_t bytes)
+{
+    (void)fd;
+    (void)offset;
+    (void)bytes;
+    return ENOTSUP;
+}
+#endif
+
 int platform_short_write_cause(int fd)
 {
     const uint64_t little = 1U << 20U;
     struct stat file;
-    struct statvfs disk;
+    uint64_t size = 0;
+    uint64_t available = 0;
     if (fstat(fd, &file) == 0 && (uint64_t)file.st_size >= limit_of(RLIMIT_FSIZE))
         return EFBIG;
-    if (fstatvfs(fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < little)
-        return ENOSPC;
-    return EIO;
+    return platform_disk(fd, &size, &available) && available < little ? ENOSPC : EIO;
 }
 
 static sigset_t size_signal_set(void)

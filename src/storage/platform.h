@@ -44,6 +44,19 @@ const char *platform_network_kind(int fd);
  * an errno value. */
 int platform_reserve(int fd, size_t bytes);
 
+/* The size of the disk that `fd` is on, and how much of it anybody may still use. False if the
+ * system does not tell. */
+bool platform_disk(int fd, uint64_t *size, uint64_t *available);
+
+/* The first offset, from this one on, that may not be in a hole; UINT64_MAX if there is none. It
+ * moves the descriptor's position. */
+uint64_t platform_next_data(int fd, uint64_t offset);
+
+/* These two leave a file's size alone, and return 0, ENOTSUP or another errno value. The first
+ * makes a hole. The second gives blocks to a range past the end, until the file is truncated. */
+int platform_punch(int fd, uint64_t offset, uint64_t bytes);
+int platform_set_aside(int fd, uint64_t offset, uint64_t bytes);
+
 /* ENOSPC or EFBIG if that explains why a write to `fd` fell short; otherwise EIO. */
 int platform_short_write_cause(int fd);
 

@@ -124,6 +124,8 @@ static kvk_status fail_commit(txn *in, int error, bool shows)
     if (mdb_txn_begin(shared->lmdb, NULL, 0, &in->lmdb) != MDB_PANIC) {
         kvk_status status = txn_fail(in, error, "write to");
         in->disk_full = status == KVK_NO_SPACE;
+        if (error == ENOSPC && !in->adds && in->totals.live_bytes < in->room.live_before)
+            return FAIL(status, "%s, or delete less at a time", kvk_error());
         return status;
     }
     admission_mark_broken(shared);
@@ -144,12 +146,16 @@ static kvk_status commit(txn *in, bool shows)
     if (error != 0)
         return txn_fail(in, error, "write to");
     close_cursors(in);
+    TRY(room_before_commit(in));
     size_signal signal;
     platform_hold_size_signal(&signal);
     error = mdb_txn_commit(in->lmdb);
     platform_drop_size_signal(&signal);
     in->lmdb = NULL;
-    return error == 0 ? KVK_OK : fail_commit(in, error, shows);
+    if (error != 0)
+        return fail_commit(in, error, shows);
+    room_after_commit(in);
+    return KVK_OK;
 }
 
 static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, void *context)
@@ -160,6 +166,7 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
     TRY(begin(in, 0));
     totals before = in->totals;
     in->first_revision = before.revision;
+    room_begin(in);
     TRY(body(in, context));
     bool shows = in->totals.revision != before.revision || in->totals.sessions != before.sessions ||
                  in->totals.budget != before.budget;
@@ -172,11 +179,13 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
 }
 
 static kvk_status write_growing(const kvk_store *store, txn_body *body, void *context,
-                                bool *disk_full)
+                                room_attempts *attempts, bool *disk_full)
 {
     for (;;) {
+        attempts->wanted = ROOM_ENOUGH;
+        *disk_full = false;
         TRY(admission_enter_writer(store));
-        txn in = {.env = store->env};
+        txn in = {.env = store->env, .attempts = attempts};
         size_t map_size = store->env->map_size;
         kvk_status status = write_once(store, &in, body, context);
         abandon(&in);
@@ -195,16 +204,30 @@ static kvk_status change_nothing(txn *in, void *context)
     return KVK_OK;
 }
 
-/* What a commit frees can be used only after one more. Without that, deleting a session would
- * never make room on a full disk. */
+kvk_status txn_age(const kvk_store *store)
+{
+    return write_growing(store, change_nothing, NULL, &(room_attempts){0}, &(bool){false});
+}
+
+/* A commit that fails for lack of space has taken all that there was. Where the file system has no
+ * holes, or the file may not grow, only using the free pages again helps. */
 static kvk_status write_making_room(const kvk_store *store, txn_body *body, void *context)
 {
-    bool disk_full = false;
-    kvk_status status = write_growing(store, body, context, &disk_full);
-    if (!disk_full)
-        return status;
-    TRY(write_growing(store, change_nothing, NULL, &disk_full));
-    return write_growing(store, body, context, &disk_full);
+    room_attempts attempts = {0};
+    for (;;) {
+        bool disk_full = false;
+        kvk_status status = write_growing(store, body, context, &attempts, &disk_full);
+        if (disk_full) {
+            attempts.wanted = ROOM_AFTER_HOLES;
+            attempts.target = 0;
+        }
+        bool provided = attempts.wanted != ROOM_ENOUGH && room_provide(store, &attempts);
+        if (status == KVK_OK || !provided || (disk_full && attempts.disk_was_full))
+            return status;
+        if (disk_full)
+            (void)txn_age(store);
+        attempts.disk_was_full |= disk_full;
+    }
 }
 
 /* A thread that was cancelled in here would keep every other writer out for good. */
@@ -239,7 +262,7 @@ kvk_status txn_measure(const txn *in, kvk_usage *usage)
         return env_fail(in->env, errno, "read");
     usage->file_bytes = (uint64_t)file.st_size;
     usage->disk_bytes = (uint64_t)file.st_blocks * 512;
-    usage->margin = in->totals.margin > 0 ? in->totals.margin - 1 : 0;
+    usage->margin = room_margin(in);
     return KVK_OK;
 }
 

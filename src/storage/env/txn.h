@@ -13,6 +13,9 @@ typedef struct txn {
     bool changed;
     bool counts_in_doubt; /* an entry went without its block's count being lowered */
     bool carries_pending; /* it has written what pending_take() gave */
+    bool adds;            /* it is no deletion or trim, so it may be refused for lack of room */
+    room_view room;
+    room_attempts *attempts;
     bool map_full;
     bool disk_full; /* and the commit surely did not happen */
 } txn;
@@ -26,8 +29,12 @@ typedef kvk_status txn_body(txn *in, void *context);
 kvk_status txn_read(const kvk_store *store, txn_body *body, void *context);
 
 /* Runs `body`, and commits if it succeeds and has changed something. It runs again from the
- * start if the map has to grow, or the disk is full. */
+ * start if the map has to grow, or room has to be made (room.h). */
 kvk_status txn_write(const kvk_store *store, txn_body *body, void *context);
+
+/* Commits no change, so that later snapshots can be told from earlier ones, and what the last
+ * commit freed can be used. */
+kvk_status txn_age(const kvk_store *store);
 
 kvk_status txn_sync(const kvk_store *store);
 
