@@ -3,6 +3,7 @@
 #include "session/check/bookkeeping.h"
 #include "session/checkpoint.h"
 #include "storage/blocks/lane.h"
+#include "storage/index/links.h"
 #include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
 #include "storage/index/spans.h"
@@ -83,7 +84,25 @@ kvk_status session_empty(txn *in, uint64_t id)
     return header_erase(in, id);
 }
 
-kvk_status session_delete(txn *in, const char *name)
+/* In format 1, only the headers lead to displaced sessions: from a named one to the latest, and
+ * from each of those to the one before. */
+static kvk_status add_unlinked(txn *in, uint64_t id, id_list *displaced)
+{
+    stored_session at = {.id = id};
+    for (bool first = true;; first = false) {
+        kvk_status status = header_load(in, &at);
+        if (status != KVK_OK || (first && (at.header.flags & SESSION_UNNAMED)))
+            return status == KVK_DAMAGED ? KVK_OK : status;
+        if (!first)
+            TRY(ids_add(displaced, at.id));
+        if (at.header.displaced == 0 || (!first && at.header.displaced >= at.id))
+            return KVK_OK;
+        at.id = at.header.displaced;
+    }
+}
+
+/* Deletes one session, and adds those that it displaced to a list. */
+static kvk_status delete_one(txn *in, const char *name, id_list *displaced)
 {
     /* A damaged name could lead to another session's records, so those stay for a repair. */
     uint64_t id = 0;
@@ -92,10 +111,82 @@ kvk_status session_delete(txn *in, const char *name)
         return fail_no_session(name);
     if (status != KVK_DAMAGED) {
         TRY(status);
+        TRY(add_unlinked(in, id, displaced));
+        TRY(links_remove(in, id, displaced));
         TRY(session_empty(in, id));
         TRY(metadata_erase(in, id));
     }
     in->totals.sessions--;
-    TRY(catalog_remove(in, status == KVK_OK ? id : 0, name));
-    return bookkeeping_settle(in);
+    return catalog_remove(in, status == KVK_OK ? id : 0, name);
+}
+
+/* Lists a session if it exists, and has surely neither a name nor a pin. */
+static kvk_status find_unclaimed(txn *in, uint64_t id, listing *found)
+{
+    stored_session session = {.id = id};
+    uint64_t named = 0;
+    kvk_status status = catalog_find(in, id, found);
+    if (status == KVK_OK && found->id != 0)
+        status = name_find(in, found->name, &named);
+    if (status == KVK_OK && named == id)
+        status = header_load(in, &session);
+    if (status != KVK_OK ||
+        (session.header.flags & (SESSION_UNNAMED | SESSION_PINNED)) != SESSION_UNNAMED)
+        found->id = 0;
+    return status == KVK_DAMAGED ? KVK_OK : status;
+}
+
+static kvk_status delete_watched(txn *in, const char *name, const deletion *how, id_list *displaced)
+{
+    uint64_t before = in->totals.live_bytes;
+    TRY(delete_one(in, name, displaced));
+    TRY(bookkeeping_settle(in));
+    uint64_t after = in->totals.live_bytes;
+    return how->deleted ? how->deleted(how->context, name, before > after ? before - after : 0)
+                        : KVK_OK;
+}
+
+static bool is_spared(const deletion *how, uint64_t id)
+{
+    for (size_t i = 0; i < how->spared_count; i++)
+        if (how->spared[i] == id)
+            return true;
+    return false;
+}
+
+static kvk_status delete_all(txn *in, const char *name, const deletion *how, id_list *displaced)
+{
+    TRY(delete_watched(in, name, how, displaced));
+    for (size_t i = 0; i < displaced->count; i++) {
+        listing found;
+        TRY(find_unclaimed(in, displaced->at[i], &found));
+        if (found.id != 0 && !is_spared(how, found.id))
+            TRY(delete_watched(in, found.name, how, displaced));
+    }
+    return KVK_OK;
+}
+
+kvk_status session_delete_with(txn *in, const char *name, const deletion *how)
+{
+    id_list displaced = {0};
+    kvk_status status = delete_all(in, name, how, &displaced);
+    ids_free(&displaced);
+    return status;
+}
+
+static kvk_status replace(txn *in, const char *name, stored_session *session, id_list *displaced)
+{
+    TRY(delete_watched(in, name, &(deletion){0}, displaced));
+    TRY(session_create(in, name, session));
+    for (size_t i = 0; i < displaced->count; i++)
+        TRY(link_add(in, session->id, displaced->at[i]));
+    return KVK_OK;
+}
+
+kvk_status session_replace(txn *in, const char *name, stored_session *session)
+{
+    id_list displaced = {0};
+    kvk_status status = replace(in, name, session, &displaced);
+    ids_free(&displaced);
+    return status;
 }

@@ -19,7 +19,25 @@ kvk_status session_fill(txn *in, stored_session *to, const stored_session *from,
 /* Deletes a session's contents, sound or not. */
 kvk_status session_empty(txn *in, uint64_t id);
 
-/* Deletes the session with this name, sound or not. */
-kvk_status session_delete(txn *in, const char *name);
+typedef struct deletion {
+    /* If not NULL, it is called after each session has gone, with the live bytes that this freed. */
+    kvk_status (*deleted)(void *context, const char *name, uint64_t bytes);
+    void *context;
+    const uint64_t *spared; /* ids of displaced sessions that must stay */
+    size_t spared_count;
+} deletion;
+
+/* Deletes the session with this name, sound or not, and then the sessions that its saves displaced,
+ * except those that have been given a name or a pin. */
+kvk_status session_delete_with(txn *in, const char *name, const deletion *how);
+
+static inline kvk_status session_delete(txn *in, const char *name)
+{
+    return session_delete_with(in, name, &(deletion){0});
+}
+
+/* Puts a new session with no contents in the place of one, sound or not. What the old one displaced
+ * stays, and will be deleted with the new one. */
+kvk_status session_replace(txn *in, const char *name, stored_session *session);
 
 #endif

@@ -34,6 +34,9 @@ static kvk_status rename_in(txn *in, void *context)
         return fail_name_taken(to);
     TRY(error_in_session(header_load(in, &renamed), from));
     listing filed = listing_of(renamed.id, to, renamed.header.used);
+    /* What an unnamed session leads to was displaced from another. */
+    if (renamed.header.flags & SESSION_UNNAMED)
+        renamed.header.displaced = 0;
     renamed.header.flags &= ~(uint64_t)SESSION_UNNAMED;
     TRY(catalog_remove(in, renamed.id, from));
     TRY(catalog_add(in, &filed));
@@ -61,7 +64,7 @@ static kvk_status delete_in(txn *in, void *context)
             return fail_no_session(doomed->at[i]);
     }
     for (size_t i = 0; i < doomed->count; i++) {
-        /* All were there, so one that is missing now was named twice. */
+        /* All were there, so one that is missing now was named twice, or displaced. */
         kvk_status status = session_delete(in, doomed->at[i]);
         if (status != KVK_NOT_FOUND)
             TRY(status);

@@ -20,6 +20,7 @@ enum {
     KIND_HEADER = 'h',
     KIND_BLOCK = 'b',
     KIND_CHECKPOINTS = 'c',
+    KIND_LINK = 'd',
     KIND_ENTRY = 'e',
     KIND_STAGE = 'g',
     KIND_SHAPE = 'l',
@@ -146,11 +147,26 @@ static inline key key_span(uint64_t owner, int64_t last)
     return name;
 }
 
+static inline key key_link(uint64_t session, uint64_t other)
+{
+    key name = key_id(KIND_LINK, session);
+    key_add_number(&name, other, 8);
+    return name;
+}
+
 static inline key key_metadata(uint64_t owner, const char *name)
 {
     key built = key_id(KIND_METADATA, owner);
     key_add_text(&built, name);
     return built;
+}
+
+/* How many of a block's entries end at a row. The furthest end comes first. */
+static inline key key_block_end(uint64_t block, int64_t end)
+{
+    key name = key_id(KIND_BLOCK, block);
+    key_add_number(&name, (uint64_t)(INT64_MAX - end), 8);
+    return name;
 }
 
 static inline key key_block_data(uint64_t block)
@@ -160,6 +176,7 @@ static inline key key_block_data(uint64_t block)
     return name;
 }
 
+#define KEY_BLOCK_END 8
 #define KEY_GROUP_END 10
 #define KEY_RECORD_END 18
 
@@ -169,6 +186,11 @@ static inline key key_record(uint64_t block, uint16_t group_number, int64_t last
     key_add_number(&name, group_number, 2);
     key_add_number(&name, (uint64_t)last_row, 8);
     return name;
+}
+
+static inline uint16_t key_record_group(const key *name)
+{
+    return (uint16_t)(name->bytes[KEY_BLOCK_END] << 8U | name->bytes[KEY_BLOCK_END + 1]);
 }
 
 #endif

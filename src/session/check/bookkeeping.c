@@ -5,6 +5,7 @@
 #include "session/check/derived.h"
 #include "storage/blocks/block.h"
 #include "storage/index/census.h"
+#include "storage/index/links.h"
 
 static kvk_status total_check(verifier *work, const char *what, uint64_t recorded, uint64_t found)
 {
@@ -16,13 +17,16 @@ static kvk_status total_check(verifier *work, const char *what, uint64_t recorde
                               recorded, what, found));
 }
 
-static kvk_status references_check(verifier *work, const id_list *blocks)
+static kvk_status references_check(verifier *work, const census *taken)
 {
+    const id_list *blocks = &taken->blocks;
     for (size_t i = 0; i < blocks->count;) {
         uint64_t recorded = 0;
         size_t found = ids_count(blocks, blocks->at[i]);
         TRY(block_references(work->in, blocks->at[i], &recorded));
         TRY(total_check(work, "references to a block", recorded, found));
+        if (recorded == found)
+            TRY(references_check_ends(work->in, blocks->at[i], &taken->ends));
         i += found;
     }
     return KVK_OK;
@@ -56,7 +60,7 @@ static kvk_status census_check(verifier *work, const census *taken)
     TRY(total_check(work, "sessions", sums->sessions, taken->sessions.count));
     TRY(total_check(work, "appends in progress", sums->stages, taken->stage_bounds.count / 2));
     TRY(total_check(work, "staged bytes", sums->staged_bytes, taken->staged_bytes));
-    TRY(references_check(work, &taken->blocks));
+    TRY(references_check(work, taken));
     TRY(records_check(work, taken));
     return work->problems == 0 ? derived_check(work->in) : KVK_OK;
 }
@@ -71,15 +75,17 @@ kvk_status verify_bookkeeping(verifier *work)
     return status;
 }
 
-static kvk_status references_rebuild(txn *in, const id_list *blocks)
+static kvk_status references_rebuild(txn *in, const census *taken)
 {
+    const id_list *blocks = &taken->blocks;
     for (size_t i = 0; i < blocks->count;) {
         uint64_t recorded = 0;
         size_t found = ids_count(blocks, blocks->at[i]);
         kvk_status status = block_references(in, blocks->at[i], &recorded);
-        if (status == KVK_DAMAGED || (status == KVK_OK && recorded != found))
-            status = block_set_references(in, blocks->at[i], found);
-        TRY(status);
+        if (status == KVK_OK)
+            status = recorded == found ? references_check_ends(in, blocks->at[i], &taken->ends)
+                                       : KVK_DAMAGED;
+        TRY(status == KVK_DAMAGED ? references_reset(in, blocks->at[i], found) : status);
         i += found;
     }
     return KVK_OK;
@@ -118,7 +124,9 @@ kvk_status bookkeeping_rebuild(txn *in, bool whole)
     census taken;
     kvk_status status = census_take(in, &taken);
     if (status == KVK_OK)
-        status = references_rebuild(in, &taken.blocks);
+        status = references_rebuild(in, &taken);
+    if (status == KVK_OK && whole)
+        status = links_mend(in, &taken.sessions);
     if (status == KVK_OK && whole)
         status = totals_rebuild(in, &taken);
     census_free(&taken);

@@ -4,8 +4,8 @@
 
 #include "storage/env/txn.h"
 
-/* Sets the reference counts from the entries. With `whole`, it also deletes the records that have
- * no owner, and sets the totals. */
+/* Sets the reference counts from the entries. With `whole`, it also mends the links, deletes the
+ * records that have no owner, and sets the totals. */
 kvk_status bookkeeping_rebuild(txn *in, bool whole);
 
 /* For the end of any change that may have released entries, of which some may have been damaged. */

@@ -55,16 +55,56 @@ static kvk_status verify_record(verifier *work, const char *name, const lane_pla
     return KVK_OK;
 }
 
-static kvk_status verify_group(verifier *work, const char *name, lane_place *place,
-                               const lane_layer *about, kvk_range positions)
+/* What stands for a group of the entry's block among the sound rows. */
+static uint64_t series_of(const lane_place *place, const layer_group *group)
 {
-    while (range_size(positions) > 0) {
+    const uint64_t parts[] = {place->entry.block, place->entry.group_layers, group->number,
+                              place->lane->number, place->session->shape.layout_checksum};
+    return hash_bytes(parts, sizeof parts);
+}
+
+static void count_done(verifier *work, const layer_group *group, int64_t rows)
+{
+    for (size_t i = 0; i < group->count; i++)
+        work->done += group->layers[i].bytes * (uint64_t)rows;
+    work->done = work->done < work->total ? work->done : work->total;
+}
+
+/* Only sound records are remembered, so damage is reported for each session that has it. */
+static kvk_status verify_group(verifier *work, const char *name, lane_place *place,
+                               layer_group group, kvk_range positions, sound_rows *known)
+{
+    int64_t origin = place->entry.origin;
+    uint64_t series = series_of(place, &group);
+    for (;;) {
+        if (known)
+            positions.begin = sound_rows_skip(known, series, positions.begin - origin) + origin;
+        if (range_size(positions) == 0)
+            return KVK_OK;
+        uint64_t earlier = work->problems;
         block_record found;
-        kvk_status status = lane_find_record(place, positions, about, &found);
+        kvk_status status = lane_find_record(place, positions, group.layers, &found);
         TRY(status == KVK_OK ? verify_record(work, name, place, &found, positions.begin)
                              : note_rows(work, name, place, positions.begin, status));
-        positions.begin = status == KVK_OK ? found.rows.end + place->entry.origin : place->lost.end;
+        if (known && work->problems == earlier)
+            TRY(sound_rows_add(known, series, found.rows));
+        int64_t end =
+            min64(status == KVK_OK ? found.rows.end + origin : place->lost.end, positions.end);
+        if (place->session->checkpoint_owner == 0)
+            count_done(work, &group, end - positions.begin);
+        positions.begin = end;
     }
+}
+
+static kvk_status verify_piece(verifier *work, const char *name, lane_place *place, kvk_range piece)
+{
+    const index_entry *entry = &place->entry;
+    uint64_t references = 0;
+    kvk_status status = block_references(work->in, entry->block, &references);
+    TRY(status == KVK_DAMAGED ? KVK_OK : status);
+    for (size_t i = 0; i < group_count(place->lane, entry->group_layers); i++)
+        TRY(verify_group(work, name, place, group_of(place->lane, entry->group_layers, i), piece,
+                         references > 1 ? work->known : NULL));
     return KVK_OK;
 }
 
@@ -77,11 +117,8 @@ static kvk_status verify_range(verifier *work, const char *name, lane_place *pla
         TRY(note_rows(work, name, place, positions.begin, status));
         kvk_range piece =
             status == KVK_OK ? range_overlap(positions, place->entry.positions) : place->lost;
-        for (size_t i = 0; status == KVK_OK && i < lane->layer_count;
-             i += place->entry.group_layers)
-            TRY(verify_group(work, name, place, &lane->layers[i], piece));
-        work->done +=
-            place->session->checkpoint_owner == 0 ? (uint64_t)range_size(piece) * lane->bytes : 0;
+        if (status == KVK_OK)
+            TRY(verify_piece(work, name, place, piece));
         TRY(progress_report(&work->options.progress, work->done, work->total));
         positions.begin = piece.end;
     }
@@ -225,7 +262,11 @@ static kvk_status verify_in(txn *in, void *context)
         TRY(txn_check_pages(in));
     kvk_status status = for_each_session((pass){work, measure_session});
     TRY(status == KVK_DAMAGED ? KVK_OK : status);
+    /* What sessions share is checked once, so there is no more to do than the store has. */
+    work->total = work->total < in->totals.live_bytes ? work->total : in->totals.live_bytes;
     TRY(verifier_note(work, NULL, for_each_session((pass){work, verify_session})));
+    if (work->done < work->total)
+        TRY(progress_report(&work->options.progress, work->total, work->total));
     /* Damage to a session would only show again there, with less said about it. */
     if (!work->options.sessions && work->problems == 0)
         TRY(verifier_note(work, NULL, verify_bookkeeping(work)));
@@ -235,9 +276,12 @@ static kvk_status verify_in(txn *in, void *context)
 kvk_status kvk_verify(kvk_store *store, const kvk_verify_options *options)
 {
     REQUIRE(store);
-    verifier work = {.options = kvk_verify_options_init()};
+    sound_rows known = {0};
+    verifier work = {.options = kvk_verify_options_init(), .known = &known};
     TRY(options_take(&work.options, options, "kvk_verify_options"));
-    TRY(verifier_note(&work, NULL, txn_read(store, verify_in, &work)));
+    kvk_status status = txn_read(store, verify_in, &work);
+    sound_rows_free(&known);
+    TRY(verifier_note(&work, NULL, status));
     if (work.problems > 1)
         return FAIL(KVK_DAMAGED, "%" PRIu64 " problems; the first: %s", work.problems,
                     work.first.text);

@@ -2,6 +2,7 @@
 #ifndef KVK_SESSION_CHECK_VERIFY_H
 #define KVK_SESSION_CHECK_VERIFY_H
 
+#include "session/check/sound_rows.h"
 #include "storage/index/header.h"
 
 /* What is wrong with one session. */
@@ -16,6 +17,7 @@ typedef struct verifier {
     txn *in;
     kvk_verify_options options;
     uint64_t done, total;
+    sound_rows *known; /* or NULL */
     uint64_t problems;
     error_message first;
     damage damage; /* of the session that was checked last */

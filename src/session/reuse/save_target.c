@@ -5,6 +5,8 @@
 #include "session/lifetime.h"
 #include "session/prefixes.h"
 #include "session/reuse/agree.h"
+#include "storage/index/links.h"
+#include "storage/index/metadata.h"
 
 /* Loads the session that is to give up its contents. */
 static kvk_status load_former(txn *in, const save *work, uint64_t id, update_plan *plan)
@@ -53,40 +55,78 @@ static kvk_status replace_unreadable(update_plan *plan)
     return expectations_check(update, true, &plan->session);
 }
 
-/* A stateless client sends its whole conversation each turn, and should not leave a session
- * behind each time. */
-static void choose_unnamed(save *work, int64_t known, update_plan *plan)
+/* Whether the plan starts from just what this request's previous save left. */
+static bool is_own(const save *work, int64_t known, const stored_session *session)
+{
+    const kvk_base *base = &work->base;
+    return (base->opaque[BASE_FLAGS] & BASE_SAVED) && base->opaque[BASE_ID] == session->id &&
+           base->opaque[BASE_EPOCH] == (uint64_t)session->header.epoch &&
+           known == base->position && known == session->extent.position;
+}
+
+/* A request that continues a conversation takes over its metadata by setting every key anew. One
+ * that only repeats a prompt may be anybody's, and must bring the same. */
+static kvk_status may_take_metadata(txn *in, const update_plan *plan, bool *may)
+{
+    const kvk_update *update = &plan->update;
+    metadata_effect effect;
+    kvk_status status = metadata_foresee(in, &plan->session, update->metadata,
+                                         update->metadata_count, plan->memory, &effect);
+    *may = status == KVK_OK && !effect.keeps_some && (update->tokens > 0 || !effect.changes);
+    return status == KVK_DAMAGED ? KVK_OK : status;
+}
+
+/* Whether a save with no name may write to the session that it starts from. */
+static kvk_status may_continue(txn *in, const update_plan *plan, int64_t known, bool own, bool *may)
 {
     const kvk_update *update = &plan->update;
     const stored_session *session = &plan->session;
-    bool own =
-        (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && work->base.opaque[BASE_ID] == session->id;
     bool evicts = update->window != KVK_NO_WINDOW || update->inexact_from != KVK_UNSET;
-    bool plain = !evicts && !update_has_state(update) && update->metadata_count == 0 &&
+    bool grows_pinned = (session->header.flags & SESSION_PINNED) && update->tokens > 0 &&
+                        !(own && (update->flags & (KVK_PIN | KVK_UNPIN)));
+    *may = (session->header.flags & SESSION_UNNAMED) && known == session->extent.position &&
+           (own || !evicts) && !grows_pinned;
+    if (own || !*may)
+        return KVK_OK;
+    /* A displaced session is deleted with its conversation, which this request is no part of. */
+    bool displaced = false;
+    TRY(link_is_displaced(in, session->id, &displaced));
+    *may = !displaced;
+    return displaced ? KVK_OK : may_take_metadata(in, plan, may);
+}
+
+/* A stateless client sends its whole conversation each turn, and should not leave a session
+ * behind each time. */
+static kvk_status choose_unnamed(txn *in, save *work, int64_t known, update_plan *plan)
+{
+    const kvk_update *update = &plan->update;
+    const stored_session *session = &plan->session;
+    bool own = is_own(work, known, session);
+    bool plain = update->window == KVK_NO_WINDOW && update->inexact_from == KVK_UNSET &&
+                 !update_has_state(update) && update->metadata_count == 0 &&
                  !(update->flags & (KVK_CHECKPOINT | KVK_PIN));
-    plan->approach = CREATE;
-    if (session->id != 0 && update->tokens == 0 && plain) {
+    if (session->id != 0 && update->tokens == 0 && plain && session->header.metadata.count == 0) {
         plan->approach = REUSE;
-    } else if ((session->header.flags & SESSION_UNNAMED) && known == session->extent.position &&
-               (own || !evicts)) {
-        plan->approach = IN_PLACE;
-        work->keeps_former = !own;
+        return KVK_OK;
     }
+    bool continues = false;
+    TRY(may_continue(in, plan, known, own, &continues));
+    plan->approach = continues ? IN_PLACE : CREATE;
+    work->keeps_former = continues && !own;
+    return KVK_OK;
 }
 
 kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *plan)
 {
     work->keeps_former = false;
-    if (!work->prompt.session) {
-        choose_unnamed(work, known, plan);
-        return KVK_OK;
-    }
+    if (!work->prompt.session)
+        return choose_unnamed(in, work, known, plan);
     kvk_status status = choose_named(in, work, plan);
     return error_in_plan(status == KVK_DAMAGED && work->afresh ? replace_unreadable(plan) : status,
                          plan);
 }
 
-/* Makes an unnamed session of what this one holds. */
+/* Makes an unnamed session of what this one holds, to be deleted with it. */
 static kvk_status back_up(txn *in, stored_session *session, arena *memory)
 {
     stored_session copy;
@@ -96,6 +136,7 @@ static kvk_status back_up(txn *in, stored_session *session, arena *memory)
         copy.header.displaced = session->header.displaced;
         session->header.displaced = copy.id;
     }
+    TRY(link_add(in, session->id, copy.id));
     TRY(session_fill(in, &copy, session, memory));
     TRY(prefixes_update(in, &copy, 0, true));
     return session_touch(in, &copy);

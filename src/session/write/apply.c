@@ -18,9 +18,9 @@ static kvk_status establish(txn *in, update_plan *plan)
     if (plan->approach == IN_PLACE)
         return KVK_OK;
     stored_session written;
-    if (plan->approach == REPLACE)
-        TRY(session_delete(in, plan->update.session));
-    if (plan->approach == REFILL) {
+    if (plan->approach == REPLACE) {
+        TRY(session_replace(in, plan->update.session, &written));
+    } else if (plan->approach == REFILL) {
         written = *plan->former;
         TRY(session_empty(in, written.id));
     } else {

@@ -70,53 +70,32 @@ static kvk_status entry_put(txn *in, const index_entry *put)
     return KVK_OK;
 }
 
-kvk_status block_references(txn *in, uint64_t block, uint64_t *references)
-{
-    key name = key_id(KIND_BLOCK, block);
-    slice value;
-    TRY(table_get(in, &name, &value));
-    if (!unseal_into(&name, value, references, sizeof *references) || *references == 0)
-        return FAIL_DAMAGED("the reference count of block %" PRIu64, block);
-    return KVK_OK;
-}
-
-kvk_status block_set_references(txn *in, uint64_t block, uint64_t references)
-{
-    key name = key_id(KIND_BLOCK, block);
-    if (references > 0)
-        return table_put_sealed(in, &name, &references, sizeof references);
-    key records = key_block_data(block);
-    TRY(table_delete_prefix(in, &records));
-    return table_delete(in, &name);
-}
-
 kvk_status entry_add(txn *in, const index_entry *added)
 {
     TRY(entry_put(in, added));
-    return block_set_references(in, added->block, 1);
+    return references_begin(in, added->block);
 }
 
-kvk_status entry_share(txn *in, const index_entry *added)
+kvk_status entry_share(txn *in, const index_entry *shared, uint64_t owner, int64_t end)
 {
-    uint64_t references = 0;
-    TRY(block_references(in, added->block, &references));
-    TRY(entry_put(in, added));
-    return block_set_references(in, added->block, references + 1);
+    index_entry added = *shared;
+    added.owner = owner;
+    added.positions.end = end;
+    TRY(references_add(in, added.block, entry_end_row(shared), entry_end_row(&added)));
+    return entry_put(in, &added);
 }
 
-kvk_status entry_set_end(txn *in, index_entry *changed, int64_t end)
+kvk_status entry_close(txn *in, index_entry *tail, int64_t end)
 {
-    key name = entry_key(changed);
+    key name = entry_key(tail);
     TRY(table_delete(in, &name));
-    changed->positions.end = end;
-    return entry_put(in, changed);
+    tail->positions.end = end;
+    return entry_put(in, tail);
 }
 
 kvk_status entry_release(txn *in, const index_entry *released)
 {
-    uint64_t references = 0;
-    TRY(block_references(in, released->block, &references));
-    TRY(block_set_references(in, released->block, references - 1));
+    TRY(references_remove(in, released->block, entry_end_row(released)));
     key name = entry_key(released);
     return table_delete(in, &name);
 }

@@ -6,7 +6,7 @@
 #ifndef KVK_STORAGE_BLOCKS_BLOCK_H
 #define KVK_STORAGE_BLOCKS_BLOCK_H
 
-#include "storage/env/table.h"
+#include "storage/blocks/references.h"
 
 #define TAIL_END INT64_MAX
 
@@ -24,6 +24,12 @@ static inline bool entry_is_tail(const index_entry *entry)
     return entry->positions.end == TAIL_END;
 }
 
+/* Where an entry ends, counted in its block's rows. */
+static inline int64_t entry_end_row(const index_entry *entry)
+{
+    return entry->positions.end - entry->origin;
+}
+
 #define ENTRY_BYTES 40
 
 key entry_key(const index_entry *entry);
@@ -39,12 +45,13 @@ kvk_status entry_find(txn *in, uint64_t owner, uint8_t lane_number, int64_t posi
 /* Files the first entry of a new block. */
 kvk_status entry_add(txn *in, const index_entry *added);
 
-/* Files a further entry of a block. */
-kvk_status entry_share(txn *in, const index_entry *added);
+/* Files a further entry of a block: the part of `shared` before `end`, for `owner`. */
+kvk_status entry_share(txn *in, const index_entry *shared, uint64_t owner, int64_t end);
 
-kvk_status entry_set_end(txn *in, index_entry *changed, int64_t end);
+/* Gives a tail its end. */
+kvk_status entry_close(txn *in, index_entry *tail, int64_t end);
 
-/* Removes an entry, and its block if no other names that. */
+/* Removes an entry, and the records of its block that no other reaches. */
 kvk_status entry_release(txn *in, const index_entry *released);
 
 #define ALL_LANES (-1)
@@ -62,11 +69,6 @@ kvk_status entries_next(txn *in, entry_walk *walk);
 kvk_status entries_release(txn *in, uint64_t owner, int lane_number);
 
 kvk_status entries_drop_damaged(txn *in, uint64_t owner);
-
-kvk_status block_references(txn *in, uint64_t block, uint64_t *references);
-
-/* With none, the block is deleted. */
-kvk_status block_set_references(txn *in, uint64_t block, uint64_t references);
 
 /* Deletes the records of an entry's block that overlap the positions `gone` and hold none of
  * `kept`, unless the block is shared. */

@@ -122,14 +122,9 @@ kvk_status lane_cut(txn *in, uint64_t owner, const session_lane *lane, int64_t p
         TRY(entry_find(in, owner, lane->number, position, &found));
         if (found.block == 0)
             return KVK_OK;
-        if (found.positions.begin >= position) {
-            TRY(entry_release(in, &found));
-            continue;
-        }
-        kvk_ranges kept = {1, {{0, position}}};
-        TRY(entry_set_end(in, &found, position));
-        TRY(block_prune(in, &found, group_count(lane, found.group_layers),
-                        (kvk_range){position, KVK_MAX_POSITION}, &kept));
+        if (found.positions.begin < position)
+            TRY(entry_share(in, &found, owner, position));
+        TRY(entry_release(in, &found));
     }
 }
 
@@ -154,10 +149,9 @@ kvk_status lane_share(txn *in, const stored_session *from, const session_lane *l
         if (found.block == 0)
             break;
         position = found.positions.end;
-        found.owner = to;
-        found.positions.end = min64(found.positions.end, end);
-        if (ranges_touch(&held, found.positions))
-            TRY(entry_share(in, &found));
+        kvk_range shared = {found.positions.begin, min64(found.positions.end, end)};
+        if (ranges_touch(&held, shared))
+            TRY(entry_share(in, &found, to, shared.end));
     }
     return KVK_OK;
 }

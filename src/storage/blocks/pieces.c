@@ -31,12 +31,18 @@ static kvk_status collect_owner(txn *in, const stored_session *session, piece_li
         kvk_ranges held =
             retention_holds(&session->shape, &session->extent, &session->shape.lanes[user.lane]);
         held = ranges_within(&held, user.positions);
-        for (size_t i = 0; i < held.count; i++)
-            TRY(pieces_add(all,
-                           (piece){user.block, range_shift(held.at[i], -user.origin), user.origin,
-                                   session->id,
-                                   session->checkpoint_owner != 0 ? session->extent.position : 0,
-                                   user.lane, 0}));
+        piece next = {.block = user.block,
+                      .origin = user.origin,
+                      .session = session->id,
+                      .checkpoint = session->checkpoint_owner != 0 ? session->extent.position : 0,
+                      .lane = user.lane,
+                      .in_tail = entry_is_tail(&user),
+                      .group_layers = user.group_layers};
+        for (size_t i = 0; i == 0 || i < held.count; i++) {
+            next.begins_entry = i == 0;
+            next.rows = held.count > 0 ? range_shift(held.at[i], -user.origin) : (kvk_range){0};
+            TRY(pieces_add(all, next));
+        }
         TRY(entries_next(in, &walk));
     }
     return KVK_OK;
@@ -55,6 +61,12 @@ static kvk_status collect_session(txn *in, const char *name, arena *memory, void
     return KVK_OK;
 }
 
+static kvk_status collect_if_sound(txn *in, const char *name, arena *memory, void *all)
+{
+    kvk_status status = collect_session(in, name, memory, all);
+    return status == KVK_DAMAGED || status == KVK_NOT_FOUND ? KVK_OK : status;
+}
+
 static int in_order(const void *a, const void *b)
 {
     const piece *left = a;
@@ -66,9 +78,9 @@ static int in_order(const void *a, const void *b)
     return (left->rows.end < right->rows.end) - (left->rows.end > right->rows.end);
 }
 
-kvk_status pieces_collect(txn *in, piece_list *all)
+kvk_status pieces_collect(txn *in, bool past_damage, piece_list *all)
 {
-    TRY(sessions_visit(in, collect_session, all));
+    TRY(sessions_visit(in, past_damage ? collect_if_sound : collect_session, all));
     if (all->count > 0)
         qsort(all->at, all->count, sizeof *all->at, in_order);
     return KVK_OK;

@@ -12,7 +12,9 @@ typedef struct piece {
     uint64_t session;
     int64_t checkpoint; /* its position, or 0 for the session itself */
     uint8_t lane;
-    uint64_t group_layers; /* for the rewriter's use */
+    bool begins_entry; /* each entry has one such piece, with no rows if it holds none */
+    bool in_tail;
+    uint64_t group_layers; /* the entry's, until the rewriter chooses anew */
 } piece;
 
 typedef struct piece_list {
@@ -20,7 +22,8 @@ typedef struct piece_list {
     size_t count, capacity;
 } piece_list;
 
-kvk_status pieces_collect(txn *in, piece_list *all);
+/* With `past_damage`, it leaves out the entries that damage hides. */
+kvk_status pieces_collect(txn *in, bool past_damage, piece_list *all);
 
 /* The first piece of a block, or NULL. */
 const piece *pieces_find(const piece_list *all, uint64_t block);

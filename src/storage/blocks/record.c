@@ -65,6 +65,17 @@ bool record_find_damage(const block_record *record, size_t *layer_index)
     return false;
 }
 
+bool record_has_sound_layer(const block_record *record)
+{
+    const uint8_t *section = record_sections(record);
+    for (size_t i = 0; i < record->group.count; i++) {
+        if (record_layer_is_sound(record, i, section))
+            return true;
+        section = record_next_section(record, i, section);
+    }
+    return false;
+}
+
 /* Writes a section of one row and hashes it in the same pass, if its tensors allow that. */
 static bool write_row(const lane_layer *member, const feed *from, int64_t row, uint8_t *to,
                       uint64_t *hash)
@@ -116,6 +127,31 @@ kvk_status record_build(const block_record *record, const block_record *start, c
     }
     assert(at == out + record_size(record));
     return KVK_OK;
+}
+
+void record_build_part(const block_record *part, const block_record *whole, uint8_t *out)
+{
+    int64_t count = range_size(part->rows);
+    const uint8_t *old = record_sections(whole);
+    store_u64(out, (uint64_t)count);
+    uint8_t *at = out + record_prefix_bytes(&part->group);
+    for (size_t i = 0; i < part->group.count; i++) {
+        const lane_layer *member = &part->group.layers[i];
+        const uint8_t *section = at;
+        for (size_t t = 0; t < member->layer->tensor_count; t++) {
+            size_t size = tensor_section_bytes(member, t, count);
+            store_u64(at + size - sizeof(uint64_t), 0);
+            memcpy(at, record_row(whole, i, old, t, part->rows.begin),
+                   member->row_bytes[t] * (uint64_t)count);
+            at += size;
+        }
+        uint64_t flaw = layer_checksum(whole, i, section_hash(whole, i, old)) ^
+                        load_u64(whole->data + checksum_offset(i));
+        store_u64(out + checksum_offset(i),
+                  layer_checksum(part, i, section_hash(part, i, section)) ^ flaw);
+        old = record_next_section(whole, i, old);
+    }
+    assert(at == out + record_size(part));
 }
 
 kvk_status record_fail_damaged(const session_shape *whole, const session_lane *in,

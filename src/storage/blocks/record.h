@@ -62,10 +62,15 @@ bool record_layer_has_hash(const block_record *record, size_t layer_index, uint6
 /* Finds the first of the group's layers whose checksum fails. */
 bool record_find_damage(const block_record *record, size_t *layer_index);
 
+bool record_has_sound_layer(const block_record *record);
+
 /* Writes the record `record` into `out`: the rows of `start`, if that is not NULL, then the rest
  * from a feed. The feed's row 0 would be the block's row `feed_origin`. */
 kvk_status record_build(const block_record *record, const block_record *start, const feed *from,
                         int64_t feed_origin, uint8_t *out);
+
+/* Writes a record of some of another's rows. A layer whose checksum fails there fails here too. */
+void record_build_part(const block_record *part, const block_record *whole, uint8_t *out);
 
 /* Fails for the rows at these positions of a layer, naming the layer and the positions. */
 kvk_status record_fail_damaged(const session_shape *whole, const session_lane *in,

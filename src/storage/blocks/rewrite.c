@@ -159,7 +159,7 @@ static kvk_status rewrite_all(rewrite *work)
 {
     uint64_t total = work->from->totals.live_bytes;
     TRY(progress_report(work->progress, 0, total));
-    TRY(pieces_collect(work->from, &work->pieces));
+    TRY(pieces_collect(work->from, false, &work->pieces));
     if (work->pieces.count > 0)
         TRY(rewrite_blocks(work));
     for (table which = 0; which < TABLE_COUNT; which++)

@@ -18,7 +18,7 @@ static kvk_status close_tail(txn *in, index_entry *tail, int64_t end)
         memcpy(value, open.data, open.size);
     }
     TRY(table_delete(in, &open_name));
-    return entry_set_end(in, tail, end);
+    return entry_close(in, tail, end);
 }
 
 kvk_status tail_close(txn *in, uint64_t owner, uint8_t lane_number, int64_t end)

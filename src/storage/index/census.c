@@ -4,6 +4,7 @@
 #include "storage/blocks/stage.h"
 #include "storage/index/catalog.h"
 #include "storage/index/header.h"
+#include "storage/index/links.h"
 #include "storage/index/trie.h"
 
 static bool is_owner(const census *taken, uint64_t id)
@@ -37,9 +38,10 @@ static kvk_status count_record(txn *in, census *taken, const scan *at)
     case KIND_CHECKPOINTS:
         return count_checkpoints(in, taken, key_number(&at->key, 1));
     case KIND_ENTRY:
-        return entry_parse(at, &user) == KVK_OK && is_owner(taken, user.owner)
-                   ? ids_add(&taken->blocks, user.block)
-                   : KVK_OK;
+        if (entry_parse(at, &user) != KVK_OK || !is_owner(taken, user.owner))
+            return KVK_OK;
+        TRY(ids_add(&taken->ends, references_end_id(user.block, entry_end_row(&user))));
+        return ids_add(&taken->blocks, user.block);
     default:
         if (stage_parse(&at->key, at->value, &staged) != KVK_OK)
             return KVK_OK;
@@ -68,6 +70,7 @@ kvk_status census_take(txn *in, census *taken)
     TRY(count_kind(in, taken, KIND_NAME, &taken->sessions));
     TRY(count_kind(in, taken, KIND_CHECKPOINTS, &taken->checkpoints));
     TRY(count_kind(in, taken, KIND_ENTRY, &taken->blocks));
+    ids_sort(&taken->ends);
     return count_kind(in, taken, KIND_STAGE, &taken->stage_bounds);
 }
 
@@ -76,6 +79,7 @@ void census_free(census *taken)
     ids_free(&taken->sessions);
     ids_free(&taken->checkpoints);
     ids_free(&taken->blocks);
+    ids_free(&taken->ends);
     ids_free(&taken->stage_bounds);
 }
 
@@ -95,6 +99,7 @@ static bool census_owns(const census *taken, const scan *at)
     }
     uint64_t id = key_number(name, 1);
     stage staged;
+    session_link link;
     if (name->size == 0 || key_kind(name->bytes[0]).table != name->table ||
         (name->bytes[0] != KIND_NAME && name->size < KEY_ID_END))
         return false;
@@ -104,7 +109,10 @@ static bool census_owns(const census *taken, const scan *at)
     case KIND_STAGE:
         return stage_parse(name, at->value, &staged) == KVK_OK;
     case KIND_BLOCK:
-        return name->size == KEY_ID_END && ids_count(&taken->blocks, id) > 0;
+        return (name->size == KEY_ID_END || name->size == key_block_end(id, 0).size) &&
+               ids_count(&taken->blocks, id) > 0;
+    case KIND_LINK:
+        return link_parse(at, &link) && link_is_between(&link, &taken->sessions);
     case KIND_OWNER:
     case KIND_RETURNS:
     case KIND_USE:

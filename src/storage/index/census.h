@@ -10,6 +10,7 @@ typedef struct census {
     id_list checkpoints; /* the owners in their sound lists */
     uint64_t staged_bytes;
     id_list blocks;       /* once for each sound entry of those */
+    id_list ends;         /* the same entries, as references_end_id() gives them */
     id_list stage_bounds; /* the first block of each stage, and the one after its last */
 } census;
 

@@ -2,6 +2,8 @@
 
 #include "base/arguments.h"
 
+#include <stdlib.h>
+
 static kvk_status fail_too_much(void)
 {
     return FAIL(KVK_LIMIT,
@@ -78,6 +80,36 @@ kvk_status metadata_load(txn *in, const stored_session *session, arena *memory,
     if (at.value.data || !record_sums_equal(&seen, expected))
         return FAIL_DAMAGED("its metadata");
     *fields = found;
+    return KVK_OK;
+}
+
+static int by_key(const void *a, const void *b)
+{
+    return strcmp(((const kvk_field *)a)->key, ((const kvk_field *)b)->key);
+}
+
+kvk_status metadata_foresee(txn *in, const stored_session *session, const kvk_field *fields,
+                            size_t count, arena *memory, metadata_effect *effect)
+{
+    size_t untouched = session->header.metadata.count;
+    const kvk_field *stored = NULL;
+    bool *touched = NULL;
+    *effect = (metadata_effect){.keeps_some = untouched > 0};
+    if (count == 0)
+        return KVK_OK;
+    TRY(metadata_load(in, session, memory, &stored));
+    ALLOC(memory, touched, untouched);
+    for (const kvk_field *field = fields; field < fields + count; field++) {
+        const kvk_field *old =
+            bsearch(field, stored, session->header.metadata.count, sizeof *stored, by_key);
+        effect->changes |= old && field->value ? strcmp(old->value, field->value) != 0
+                                               : old || field->value;
+        if (old && !touched[old - stored]) {
+            touched[old - stored] = true;
+            untouched--;
+        }
+    }
+    effect->keeps_some = untouched > 0;
     return KVK_OK;
 }
 
