@@ -50,6 +50,7 @@ kvk_status format_decode(slice value, const char *path, totals *sums)
         load_u64(value.data + size) != hash_bytes(&record, size) || record.totals.revision < 0 ||
         record.totals.revision > MAX_REVISION)
         return FAIL_DAMAGED("the main record of %s", path);
+    record.totals.unscrubbed_ends |= record.version == 1;
     *sums = record.totals;
     return KVK_OK;
 }

@@ -27,6 +27,8 @@ typedef struct totals {
     /* Format 1 ends here, and the rest reads as zeros. */
     uint64_t margin; /* 1 more than the bytes that were set; 0 for the default */
     kvk_counters counters;
+    uint64_t scrubs;          /* how many have begun; see env/scrub.c */
+    uint64_t unscrubbed_ends; /* 1 if large values of format 1 may have old bytes behind them */
 } totals;
 
 _Static_assert(sizeof(kvk_counters) == 128, "the store's record holds these counters");
