@@ -50,6 +50,27 @@ def test_cold_rows_are_there_unless_the_files_live_in_memory(run):
     in_memory = run.report["hardware"]["file_system"] in ("tmpfs", "ramfs")
     assert ("cold restores are left out" in run.result.stderr) == in_memory
     assert len(run.find("Cold restore", "flat file")) == (0 if in_memory else 1)
+    assert len(run.find("bytes read cold", "1,000")) == (0 if in_memory else 1)
+    assert len(run.find("drop its session", "its size")) == (0 if in_memory else 1)
+
+
+@pytest.mark.parametrize(
+    ("workload", "against"),
+    [
+        ("sessions, warm", "1,000"),
+        ("Evicting save", "with none"),
+        ("share their blocks", "one"),
+        ("another writer", "the whole gc"),
+        ("size of the files", "before"),
+        ("disk taken", "before"),
+        ("Resume beside", "the write"),
+        ("between turns", "without"),
+        ("saves of mixed sizes", "budget"),
+    ],
+)
+def test_upkeep_of_a_store_is_held_to_a_target(run, workload, against):
+    (row,) = run.find(workload, against)
+    assert "at_most" in row
 
 
 def test_verdicts_follow_from_the_figures(run):

@@ -1,7 +1,9 @@
-/* The size of the store's files under a budget, after several processes have overfilled it. */
+/* The space that a store takes under a budget, when far more than that is written. */
+#include "conversation.h"
 #include "worker.h"
 #include "workloads.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define WRITERS 3
@@ -58,5 +60,37 @@ void workload_budget(void)
     results_add(exactly("files", BYTES, (double)tree_bytes(&kept.directory)),
                 exactly("budget", BYTES, (double)budget), AT_MOST, 1.25,
                 "Space after %zu budgets from %d processes", times, WRITERS);
+    instance_close(&kept);
+}
+
+/* Conversations with no name grow by turns of a few tokens up to an eighth of the budget, so the
+ * holes that evictions leave seldom fit what comes next. */
+void workload_turnover(void)
+{
+    const uint64_t budget = parameter("turnover.bytes", 128 * MIB, 32 * MIB, 8 * MIB);
+    const size_t saves = parameter("turnover.saves", 3000, 500, 100);
+    const conversation empty = {.token_bytes = (uint32_t)(budget / 4 / CONVERSATION_TOKENS)};
+    instance kept = instance_open(&KVKEEP, KVK_NO_SYNC);
+    must(kvk_set_budget(kept.self, budget));
+    conversation talks[4 * SESSIONS_AT_ONCE] = {{0}};
+    uint64_t state = 1;
+    double most = 0;
+    for (size_t i = 0; i < saves; i++) {
+        conversation *talk = &talks[random_next(&state) % COUNT(talks)];
+        uint64_t longest = (uint64_t)CONVERSATION_TOKENS / 2 >> random_next(&state) % 8;
+        int64_t added = 1 + (int64_t)(random_next(&state) % longest);
+        if (talk->tokens == 0 || talk->tokens + added > CONVERSATION_TOKENS ||
+            random_next(&state) % 8 == 0) {
+            *talk = empty;
+            talk->number = i;
+        }
+        talk->tokens += added;
+        conversation_save(kept.self, talk);
+        most = fmax(most, (double)tree_disk_bytes(&kept.directory));
+    }
+    must(kvk_verify(kept.self, NULL));
+    results_add(exactly("most on disk", BYTES, most), exactly("budget", BYTES, (double)budget),
+                AT_MOST, 1.15 + 2.0 * MIB / (double)budget, "Disk during %zu saves of mixed sizes",
+                saves);
     instance_close(&kept);
 }

@@ -26,6 +26,14 @@ static const struct {
     {"small", workload_small_tokens, "space for small tokens"},
     {"match", workload_match, "find a prefix among many sessions"},
     {"budget", workload_budget, "space under a budget"},
+    {"turnover", workload_turnover, "the most disk that saves of all sizes take under a budget"},
+    {"open", workload_open, "open a store of very many sessions"},
+    {"drop", workload_drop, "the bytes read to delete a cold session"},
+    {"pins", workload_pins, "a save that evicts, beside many pinned sessions"},
+    {"verify", workload_verify, "verify sessions that share their blocks"},
+    {"gc", workload_gc, "collect very many sessions beside another writer"},
+    {"resume", workload_resume, "the slowest resume beside a large write"},
+    {"turns", workload_turns, "a writer with a time-out, among writers with none"},
 };
 
 typedef struct command {

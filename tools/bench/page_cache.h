@@ -10,6 +10,9 @@ bool page_cache_can_drop(void);
 /* Ends the program unless every page of every file under the directory is gone. */
 void page_cache_drop(const path *directory);
 
+/* The bytes of those files that have been read, or written, since the latest drop. */
+uint64_t page_cache_bytes(const path *directory);
+
 /* Waits for the file system's pending writes, so that they do not land in the next round. */
 void page_cache_flush(const path *directory);
 

@@ -11,7 +11,7 @@
 
 static path scratch;
 static pid_t scratch_owner;
-static uint64_t counted_bytes;
+static uint64_t counted_bytes, counted_blocks;
 
 void die(const char *format, ...)
 {
@@ -135,12 +135,19 @@ static int count_one(const char *name, const struct stat *file, int kind, struct
     (void)name;
     (void)place;
     counted_bytes += kind == FTW_F ? (uint64_t)file->st_size : 0;
+    counted_blocks += kind == FTW_F ? (uint64_t)file->st_blocks : 0;
     return 0;
 }
 
 uint64_t tree_bytes(const path *directory)
 {
-    counted_bytes = 0;
+    counted_bytes = counted_blocks = 0;
     nftw(directory->text, count_one, 16, FTW_PHYS);
     return counted_bytes;
+}
+
+uint64_t tree_disk_bytes(const path *directory)
+{
+    tree_bytes(directory);
+    return counted_blocks * 512;
 }

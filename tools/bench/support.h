@@ -36,4 +36,7 @@ void remove_tree(const path *directory);
 /* The bytes of all files under a directory. */
 uint64_t tree_bytes(const path *directory);
 
+/* What they take of the disk, which is less if they have holes. */
+uint64_t tree_disk_bytes(const path *directory);
+
 #endif

@@ -1,7 +1,9 @@
 #include "worker.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -43,6 +45,29 @@ void worker_stop(const worker *of)
     shutdown(of->line, SHUT_RDWR);
     close(of->line);
     waitpid(of->pid, NULL, 0);
+}
+
+bool worker_has_answered(const worker *of)
+{
+    return poll(&(struct pollfd){.fd = of->line, .events = POLLIN}, 1, 0) > 0;
+}
+
+void worker_await(const worker *of, const atomic_bool *flag)
+{
+    while (!*flag && !worker_has_answered(of))
+        usleep(100);
+}
+
+void *shared_allocate(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    insist(memory != MAP_FAILED, "map shared memory");
+    return memory;
+}
+
+void shared_free(void *memory, size_t size)
+{
+    munmap(memory, size);
 }
 
 typedef struct task {

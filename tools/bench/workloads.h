@@ -22,5 +22,13 @@ void workload_length(void);
 void workload_small_tokens(void);
 void workload_match(void);
 void workload_budget(void);
+void workload_turnover(void);
+void workload_open(void);
+void workload_drop(void);
+void workload_pins(void);
+void workload_verify(void);
+void workload_gc(void);
+void workload_resume(void);
+void workload_turns(void);
 
 #endif
