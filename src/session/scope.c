@@ -51,26 +51,44 @@ kvk_status kvk_list_scope(kvk_snapshot *snapshot, const char *scope, const char 
     return scope_names(&snapshot->txn, scope, &snapshot->memory, names, count);
 }
 
+typedef struct removed {
+    struct removed *next;
+    const char *name;
+    uint64_t bytes;
+} removed;
+
 typedef struct removal {
     const char *scope;
+    env *shared;
     arena memory;
-    const char *const *names;
-    uint64_t *freed;
-    size_t count;
+    removed *first, **end;
 } removal;
+
+static kvk_status note_removed(void *context, const char *name, uint64_t bytes)
+{
+    removal *work = context;
+    removed *added = NULL;
+    ALLOC(&work->memory, added, 1);
+    TRY(arena_text(&work->memory, name, strlen(name), &added->name));
+    added->bytes = bytes;
+    *work->end = added;
+    work->end = &added->next;
+    return continuity_reserve(work->shared, name);
+}
 
 static kvk_status remove_in(txn *in, void *context)
 {
     removal *work = context;
-    TRY(scope_names(in, work->scope, &work->memory, &work->names, &work->count));
-    ALLOC(&work->memory, work->freed, work->count + 1);
-    for (size_t i = 0; i < work->count; i++) {
-        uint64_t before = in->totals.live_bytes;
-        TRY(continuity_reserve(in->env, work->names[i]));
+    const char *const *names = NULL;
+    size_t count = 0;
+    work->first = NULL;
+    work->end = &work->first;
+    TRY(scope_names(in, work->scope, &work->memory, &names, &count));
+    for (size_t i = 0; i < count; i++) {
         /* One that is missing went with the session whose save displaced it. */
-        kvk_status status = session_delete(in, work->names[i]);
+        kvk_status status = session_delete_with(
+            in, names[i], &(deletion){.deleted = note_removed, .context = work});
         TRY(status == KVK_NOT_FOUND ? KVK_OK : status);
-        work->freed[i] = before > in->totals.live_bytes ? before - in->totals.live_bytes : 0;
     }
     return KVK_OK;
 }
@@ -80,15 +98,15 @@ kvk_status kvk_delete_scope(kvk_store *store, const char *scope, const kvk_drops
     REQUIRE(store);
     TRY(name_check(scope, "the scope"));
     TRY(store_check_writable(store));
-    removal work = {.scope = scope};
+    removal work = {.scope = scope, .shared = store->env};
     stage_reclaim(store);
     kvk_status status = txn_write(store, remove_in, &work);
     if (status == KVK_OK) {
         stage_reclaim(store);
-        for (size_t i = 0; i < work.count; i++)
-            continuity_forget(store->env, work.names[i]);
-        for (size_t i = 0; drops && drops->report && i < work.count; i++)
-            drops->report(drops->context, work.names[i], work.freed[i]);
+        for (const removed *at = work.first; at; at = at->next)
+            continuity_forget(store->env, at->name);
+        for (const removed *at = work.first; at && drops && drops->report; at = at->next)
+            drops->report(drops->context, at->name, at->bytes);
     }
     arena_free(&work.memory);
     return status;

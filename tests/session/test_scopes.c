@@ -27,7 +27,8 @@ static void fill(void)
 {
     save_in("alice", "pinned", 1, KVK_PIN);
     save_in("alice", NULL, 2, 0);
-    talk *chat = talk_part(save_in("alice", "chat", 3, 0), 10, 4);
+    /* This name sorts before those of unnamed sessions, which then go with it. */
+    talk *chat = talk_part(save_in("alice", "1", 3, 0), 10, 4);
     talk_resume(chat);
     talk_save(chat, 20, 0);
     save_in("alice2", "longer", 1, 0);

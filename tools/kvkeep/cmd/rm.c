@@ -63,9 +63,9 @@ const command rm_command = {
     .operands = {"STORE", "[SESSION...]"},
     .summary = "Delete sessions, or all of one scope",
     .details = "Deletes all the named sessions, even damaged ones, or none if one is missing.\n"
-               "With --scope, it deletes every session of that scope, pinned and unnamed ones\n"
-               "too. Deleted data stays in the store's file until kvkeep gc erases it and gives\n"
-               "the space back to the disk.",
+               "Earlier answers that their saves left as unnamed sessions are deleted too. With\n"
+               "--scope, it deletes every session of that scope, even pinned ones. Deleted data\n"
+               "stays in the store's file until kvkeep gc erases it and gives the space back.",
     .example = "kvkeep rm cache chat",
     .access = KVK_WRITE,
     .flags = {{"scope", "NAME", parse_scope, &scope, "delete this scope, such as one tenant's"}},
