@@ -211,7 +211,8 @@ int platform_set_aside(int fd, uint64_t offset, uint64_t bytes)
 
 int platform_short_write_cause(int fd)
 {
-    const uint64_t little = 1U << 20U;
+    /* A write can take its blocks 2 MiB at a time, and leave nearly that many. */
+    const uint64_t little = 4U << 20U;
     struct stat file;
     uint64_t size = 0;
     uint64_t available = 0;

@@ -64,6 +64,15 @@ static int sync_file(long call, int fd)
     return finish(result);
 }
 
+static int allocate_range(int fd, int mode, off_t offset, off_t bytes)
+{
+    boundary();
+    long result = syscall(SYS_fallocate, fd, mode, offset, bytes);
+    if (result == 0 && (unsigned)mode & FALLOC_FL_PUNCH_HOLE)
+        TELL(punched, fd, offset, bytes);
+    return finish(result);
+}
+
 static int open_file(int directory, const char *path, int flags, va_list rest)
 {
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): every caller has started it */
@@ -92,6 +101,10 @@ static int open_file(int directory, const char *path, int flags, va_list rest)
     HOOK(ssize_t, pwritev##suffix, int fd, const struct iovec *parts, int count, off_t offset)     \
     {                                                                                              \
         return write_parts(fd, parts, count, offset);                                              \
+    }                                                                                              \
+    HOOK(int, fallocate##suffix, int fd, int mode, off_t offset, off_t bytes)                      \
+    {                                                                                              \
+        return allocate_range(fd, mode, offset, bytes);                                            \
     }                                                                                              \
     HOOK(int, ftruncate##suffix, int fd, off_t size)                                               \
     {                                                                                              \

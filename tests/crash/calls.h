@@ -11,6 +11,7 @@ typedef struct call_watcher {
     void (*boundary)(void); /* just before and just after each call */
     void (*wrote)(int fd, off_t offset, const struct iovec *parts, size_t bytes);
     void (*synced)(int fd);
+    void (*punched)(int fd, off_t offset, off_t bytes);
 } call_watcher;
 
 /* NULL stops watching. Only one thread at a time may make calls meanwhile. */

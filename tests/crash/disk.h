@@ -1,7 +1,8 @@
 /* A disk that keeps what was synced, and of the rest whatever it likes.
  *
  * A file's sync covers its bytes and its size, but not its name; that needs its directory's. Until
- * then each sector, size and entry survives or not by itself. A sector and a rename are atomic. */
+ * then each sector, size and entry survives or not by itself. A sector and a rename are atomic.
+ * A hole is a write of zeros. */
 #ifndef TESTS_CRASH_DISK_H
 #define TESTS_CRASH_DISK_H
 

@@ -154,6 +154,17 @@ static void log_write(int fd, off_t offset, const struct iovec *parts, size_t by
         log_event((event){EVENT_SYNC_WRITE, .node = made.node});
 }
 
+static void log_punch(int fd, off_t offset, off_t bytes)
+{
+    const file *punched = find_descriptor(fd);
+    if (!punched || (size_t)offset >= punched->size)
+        return;
+    size_t size =
+        (size_t)(offset + bytes) < punched->size ? (size_t)bytes : punched->size - (size_t)offset;
+    log_event((event){EVENT_WRITE, punched->entry.node, (size_t)offset, size,
+                      .data = allocate(size), .is_hole = true});
+}
+
 static void log_sync(int fd)
 {
     const file *synced = find_descriptor(fd);
@@ -173,7 +184,7 @@ void journal_begin(const char *root)
 
 void journal_resume(void)
 {
-    static const call_watcher watcher = {log_differences, log_write, log_sync};
+    static const call_watcher watcher = {log_differences, log_write, log_sync, log_punch};
     journal.events = NULL;
     journal.count = 0;
     calls_watch(&watcher);

@@ -36,6 +36,7 @@ typedef struct event {
     node node;
     size_t offset, size; /* a resize has only a size */
     uint8_t *data;
+    bool is_hole; /* a write of zeros, which stands for a punch */
     entry from, to;
 } event;
 

@@ -52,6 +52,14 @@ static void count_commit(int fd, off_t offset, const struct iovec *parts, size_t
         raise(SIGKILL);
 }
 
+static void note_punch(int fd, off_t offset, off_t bytes)
+{
+    (void)fd;
+    (void)offset;
+    (void)bytes;
+    shot.owner->punched = true;
+}
+
 void killer_aim(killer *own, action_kind kind, bool armed)
 {
     static const weapon weapons[] = {BY_TIMER, BY_TIMER, BY_TIMER, BY_CALL, BY_CALL, BY_COMMIT};
@@ -69,9 +77,11 @@ void killer_aim(killer *own, action_kind kind, bool armed)
 
 void killer_watch(bool inside)
 {
-    static const call_watcher watcher = {.boundary = count_call, .wrote = count_commit};
+    static const call_watcher watcher = {
+        .boundary = count_call, .wrote = count_commit, .punched = note_punch};
     if (inside) {
         shot.calls = shot.commits = 0;
+        shot.owner->punched = false;
         set_timer(shot.moments[BY_TIMER]);
         shot.began = now();
         calls_watch(&watcher);

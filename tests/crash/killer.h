@@ -17,7 +17,8 @@ typedef struct killer {
     rng random;
     int64_t lengths[ACTION_KINDS][WEAPONS]; /* estimates, in nanoseconds, calls and commits */
     weapon used;
-    volatile bool inside; /* the victim is in the library, or died there */
+    volatile bool inside;  /* the victim is in the library, or died there */
+    volatile bool punched; /* and has made a hole in that call */
 } killer;
 
 /* Prepares for the process's next action. Unless `armed`, that is only measured. If the process

@@ -23,11 +23,11 @@ enum {
 
 /* Some kinds come twice, for their many moments. */
 static const action_kind targets[] = {
-    ACTION_APPEND,  ACTION_STAGED, ACTION_OPEN,        ACTION_TRIM,   ACTION_EXPORT,
-    ACTION_IMPORT,  ACTION_APPEND, ACTION_APPEND_MANY, ACTION_REWIND, ACTION_STAGED,
-    ACTION_RENAME,  ACTION_IMPORT, ACTION_DELETE,      ACTION_KEEP,   ACTION_FORK,
-    ACTION_COMPACT, ACTION_SAVE,   ACTION_SQUEEZE,     ACTION_BACKUP, ACTION_GC,
-    ACTION_COMPACT,
+    ACTION_APPEND,  ACTION_STAGED,    ACTION_OPEN,        ACTION_TRIM,   ACTION_EXPORT,
+    ACTION_IMPORT,  ACTION_APPEND,    ACTION_APPEND_MANY, ACTION_REWIND, ACTION_STAGED,
+    ACTION_RENAME,  ACTION_IMPORT,    ACTION_DELETE,      ACTION_KEEP,   ACTION_FORK,
+    ACTION_COMPACT, ACTION_SAVE,      ACTION_SQUEEZE,     ACTION_BACKUP, ACTION_GC,
+    ACTION_COMPACT, ACTION_GIVE_BACK,
 };
 
 /* What a victim leaves behind in shared memory. */
@@ -39,7 +39,7 @@ typedef struct diary {
 } diary;
 
 typedef struct tally {
-    int64_t kills, by_timer, shared, applied, staged;
+    int64_t kills, by_timer, shared, applied, staged, punched;
 } tally;
 
 typedef struct campaign {
@@ -76,7 +76,10 @@ static _Noreturn void be_victim(campaign *run, action_kind target)
         end_child(false, run->diary->message);
     for (int64_t count = rng_between(&run->random, 0, 4); count > 0; count--)
         act(run, &self, action_at_random(run->writer, &run->now), false);
-    while (run->diary->begun < MOST_ACTIONS) {
+    while (run->diary->begun + 1 < MOST_ACTIONS) {
+        /* Otherwise only the first would find pages to give back. */
+        if (target == ACTION_GIVE_BACK)
+            act(run, &self, action_of_kind(run->writer, &run->now, ACTION_APPEND), false);
         action next = action_of_kind(run->writer, &run->now, target);
         act(run, &self, next, next.kind == target);
     }
@@ -114,6 +117,7 @@ static void count_kill(campaign *run, action_kind kind, recovered found)
     sum->shared += run->survivor != NULL;
     sum->applied += found.world > 0;
     sum->staged += found.had_stage;
+    sum->punched += run->diary->killer.punched;
 }
 
 static void trial(campaign *run, action_kind target)
@@ -178,9 +182,8 @@ static void wear_out_store(campaign *run, int64_t seed)
             close_or_open_survivor(run);
         trial(run, target);
     }
-    /* It comes last, because a large store makes every check slow. */
-    if (seed % 2)
-        trial(run, ACTION_LARGE);
+    /* These come last, because a large store makes every check slow. */
+    trial(run, seed % 2 ? ACTION_LARGE : ACTION_BOUNDED);
     if (run->survivor)
         close_or_open_survivor(run);
     free(run->writer);
@@ -189,7 +192,8 @@ static void wear_out_store(campaign *run, int64_t seed)
 static bool hit_everything(const campaign *run)
 {
     bool hit = run->kinds[ACTION_CREATE].kills && run->kinds[ACTION_LARGE].staged &&
-               run->kinds[ACTION_STAGED].staged && run->kinds[ACTION_IMPORT].staged;
+               run->kinds[ACTION_STAGED].staged && run->kinds[ACTION_IMPORT].staged &&
+               run->kinds[ACTION_BOUNDED].kills && run->kinds[ACTION_GIVE_BACK].punched;
     for (size_t i = 0; i < COUNT(targets); i++)
         hit = hit && run->kinds[targets[i]].kills &&
               (run->kinds[targets[i]].shared || targets[i] == ACTION_COMPACT);
@@ -198,14 +202,15 @@ static bool hit_everything(const campaign *run)
 
 static void print_counts(const campaign *run)
 {
-    printf("%-14s %7s %9s %15s %13s %11s\n", "killed inside", "kills", "by timer", "open elsewhere",
-           "change stood", "stage left");
+    printf("%-14s %7s %9s %15s %13s %11s %13s\n", "killed inside", "kills", "by timer",
+           "open elsewhere", "change stood", "stage left", "after a hole");
     for (action_kind kind = 0; kind < ACTION_KINDS; kind++) {
         const tally *sum = &run->kinds[kind];
         if (sum->kills)
-            printf("%-14s %7" PRId64 " %9" PRId64 " %15" PRId64 " %13" PRId64 " %11" PRId64 "\n",
+            printf("%-14s %7" PRId64 " %9" PRId64 " %15" PRId64 " %13" PRId64 " %11" PRId64
+                   " %13" PRId64 "\n",
                    action_name(kind), sum->kills, sum->by_timer, sum->shared, sum->applied,
-                   sum->staged);
+                   sum->staged, sum->punched);
     }
     printf("%" PRId64 " kills inside the library and %" PRId64 " outside, after %" PRId64
            " acknowledged actions\n",

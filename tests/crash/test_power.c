@@ -26,8 +26,9 @@ enum {
 };
 
 /* Chance alone would leave these out of a short run. */
-static const action_kind rare[] = {ACTION_IMPORT, ACTION_KEEP,    ACTION_SAVE,   ACTION_SQUEEZE,
-                                   ACTION_FORK,   ACTION_COMPACT, ACTION_BACKUP, ACTION_GC};
+static const action_kind rare[] = {ACTION_IMPORT,  ACTION_KEEP,      ACTION_SAVE,
+                                   ACTION_SQUEEZE, ACTION_FORK,      ACTION_COMPACT,
+                                   ACTION_BACKUP,  ACTION_GIVE_BACK, ACTION_GC};
 
 /* What the process that checks an image leaves in shared memory. */
 typedef struct verdict {
@@ -45,7 +46,8 @@ typedef struct campaign {
     world previous;      /* what was there before the last commit */
     bool commit_pending; /* that commit may not be on the disk */
     bool cuts_at_each_sync;
-    int64_t images, failed, destroyed, lost_last, staged, kinds[ACTION_KINDS];
+    bool hole_pending; /* a hole has been made since the last sync */
+    int64_t images, failed, destroyed, lost_last, staged, punched, kinds[ACTION_KINDS];
 } campaign;
 
 /* A destroyed store may crash its reader, or send it round in circles. */
@@ -86,11 +88,13 @@ static void cut_power(campaign *run, const action *taken, bool acknowledged)
         after.allowed[after.allowed_count++] = &run->before;
     after.allowed[after.allowed_count++] = &run->after;
 
-    bool may_fail = unsynced && (run->commit_pending || !acknowledged);
+    bool may_fail =
+        unsynced && (run->commit_pending || (!acknowledged && taken->kind != ACTION_GIVE_BACK));
     bool recovers = image_recovers(run, &after, may_fail);
     assert_that(recovers || may_fail, "after a power cut %s %s: %s", acknowledged ? "after" : "in",
                 action_name(taken->kind), run->verdict->message);
     run->images++;
+    run->punched += run->hole_pending;
     run->kinds[taken->kind]++;
     run->failed += !recovers;
     run->destroyed += run->verdict->status == KVK_DAMAGED;
@@ -101,7 +105,7 @@ static void note_commits(campaign *run, const action *taken, const event *events
 {
     bool wrote = false;
     for (size_t i = 0; i < count; i++)
-        wrote |= events[i].kind == EVENT_WRITE;
+        wrote |= events[i].kind == EVENT_WRITE && !events[i].is_hole;
     if (taken->kind == ACTION_EXPORT) {
         run->previous.exported = run->after.exported;
     } else if (taken->kind == ACTION_CREATE) {
@@ -109,7 +113,7 @@ static void note_commits(campaign *run, const action *taken, const event *events
         run->commit_pending = run->actor.durability == KVK_NO_SYNC;
     } else if (taken->kind == ACTION_SYNC) {
         run->commit_pending = false;
-    } else if (taken->kind == ACTION_COMPACT) {
+    } else if (taken->kind == ACTION_COMPACT || taken->kind == ACTION_GIVE_BACK) {
         run->commit_pending = run->commit_pending && run->actor.durability == KVK_NO_SYNC;
     } else if (wrote && taken->kind != ACTION_BACKUP) {
         run->previous = run->before;
@@ -130,9 +134,11 @@ static void play(campaign *run, action taken, int64_t cuts)
     /* A sync settles everything before it, so the moment just before one is the hardest. */
     for (size_t i = 0; i < count; i++) {
         bool syncs = events[i].kind == EVENT_SYNC || events[i].kind == EVENT_SYNC_WRITE;
+        bool always = run->cuts_at_each_sync || run->hole_pending;
         if (rng_between(&run->random, 1, (int64_t)count) <= cuts ||
-            (syncs && (run->cuts_at_each_sync || rng_percent(&run->random, 25))))
+            (syncs && (always || rng_percent(&run->random, 25))))
             cut_power(run, &taken, false);
+        run->hole_pending = events[i].is_hole || (run->hole_pending && !syncs);
         disk_take(run->drive, &events[i]);
     }
     note_commits(run, &taken, events, count);
@@ -213,9 +219,11 @@ static void wear_out_store(campaign *run, int64_t seed)
         play(run, action_at_random(writer, &run->after), 1);
     for (size_t i = 0; i < COUNT(rare); i++)
         play_kind(run, writer, rare[i]);
-    /* It comes last, because a large store makes every image slow. */
+    /* These come last, because a large store makes every image slow. */
     if (seed % 3 == 1)
         play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);
+    for (int i = 0; seed % 3 == 2 && i < 2; i++)
+        play(run, action_of_kind(writer, &run->after, ACTION_BOUNDED), 2 * i);
     end_store(run, writer);
 }
 
@@ -232,8 +240,8 @@ static campaign *run_campaign(const char *name, kvk_durability durability, int64
     while (run->images < wanted);
 
     printf("%s: %" PRId64 " images, %" PRId64 " failed (%" PRId64 " destroyed), %" PRId64
-           " with a stage left; cut at",
-           name, run->images, run->failed, run->destroyed, run->staged);
+           " with a stage left, %" PRId64 " with unsynced holes; cut at",
+           name, run->images, run->failed, run->destroyed, run->staged, run->punched);
     for (action_kind kind = 0; kind < ACTION_KINDS; kind++)
         printf("%s %s %" PRId64, kind ? "," : "", action_name(kind), run->kinds[kind]);
     printf("\n");
@@ -270,6 +278,25 @@ START_TEST(durable_large_append_is_whole_or_absent_at_each_of_its_syncs)
 }
 END_TEST
 
+/* A hole in what the latest commit freed destroys the commit before it. */
+START_TEST(holes_never_reach_the_disk_before_the_commit_that_freed_their_pages)
+{
+    campaign *run = allocate(sizeof *run);
+    run->verdict = share(sizeof *run->verdict);
+    run->actor.durability = _i % 2 ? KVK_RELAXED : KVK_DURABLE;
+    script *writer = begin_store(run, setting("KVKEEP_TEST_SEED", 1));
+    for (int round = 0; round < 6; round++) {
+        if (_i < 2)
+            play(run, action_of_kind(writer, &run->after, ACTION_APPEND), 0);
+        play(run, action_of_kind(writer, &run->after, _i < 2 ? ACTION_GIVE_BACK : ACTION_BOUNDED),
+             _i < 2 || round % 2 ? 6 : 0);
+    }
+    ck_assert_int_ge(run->punched, 3);
+    end_store(run, writer);
+    free(run);
+}
+END_TEST
+
 START_TEST(relaxed_loses_at_most_the_last_commit)
 {
     campaign *run = run_campaign("relaxed", KVK_RELAXED, 2);
@@ -296,6 +323,8 @@ Suite *test_suite(void)
     TCase *tests = add_trial_case(suite, "cuts", setting("KVKEEP_TEST_IMAGES", DEFAULT_IMAGES));
     tcase_add_test(tests, durable_loses_no_acknowledged_change);
     tcase_add_test(tests, durable_large_append_is_whole_or_absent_at_each_of_its_syncs);
+    tcase_add_loop_test(tests, holes_never_reach_the_disk_before_the_commit_that_freed_their_pages,
+                        0, 4);
     tcase_add_test(tests, relaxed_loses_at_most_the_last_commit);
     tcase_add_test(tests, no_sync_fails_except_just_after_a_sync);
     return suite;

@@ -1,7 +1,9 @@
 #include "workload.h"
 
+#include "storage/env/holes.h"
 #include "support/content.h"
 #include "support/model_store.h"
+#include "support/stores.h"
 #include "support/suite.h"
 
 #include <inttypes.h>
@@ -88,18 +90,17 @@ static bool choose_step(script *writer, const world *now, action *made)
     return false;
 }
 
-static bool choose_large(script *writer, const world *now, action *made)
+static void replace_with(script *writer, int session, int64_t bytes, action *made)
 {
     static const kvk_tensor tensor = {"keys", KVK_F16, 8, 2048};
     static const kvk_layer layer = {.tensors = &tensor, .tensor_count = 1};
     static const kvk_layout layout = {&layer, 1, 0};
-    (void)now;
     made->step = (step){.kind = STEP_APPEND, .count = 1};
     made->step.edits[0] = (edit){
-        .session = (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1),
+        .session = session,
         .flags = KVK_REPLACE,
         .layout = &layout,
-        .tokens = 8 * MIB / token_bytes(&layout) + rng_between(&writer->random, 1, 20),
+        .tokens = bytes / token_bytes(&layout) + rng_between(&writer->random, 1, 20),
         .salt = ++writer->salt,
         .ids = true,
         .rewind_to = KVK_UNSET,
@@ -108,6 +109,21 @@ static bool choose_large(script *writer, const world *now, action *made)
         .key = -1,
         .inexact_from = KVK_UNSET,
     };
+}
+
+static bool choose_large(script *writer, const world *now, action *made)
+{
+    (void)now;
+    replace_with(writer, (int)rng_between(&writer->random, 0, MODEL_SESSIONS - 1), 8 * MIB, made);
+    return true;
+}
+
+/* By turns it makes a session large, and leaves more free pages than a budget allows. */
+static bool choose_bounded(script *writer, const world *now, action *made)
+{
+    const model_session *first = &now->store.sessions[0];
+    bool is_large = first->layout && first->position * token_bytes(first->layout) > 2 * MIB;
+    replace_with(writer, 0, is_large ? 0 : 2 * MIB, made);
     return true;
 }
 
@@ -189,6 +205,19 @@ static kvk_status run_step(actor *self, const action *taken)
     return step_run(self->store, &taken->step, changes);
 }
 
+static kvk_status run_give_back(actor *self, const action *taken)
+{
+    (void)taken;
+    return holes_give_back(self->store);
+}
+
+static kvk_status run_bounded(actor *self, const action *taken)
+{
+    CHECKED(run_step(self, taken));
+    CHECKED(kvk_set_budget(self->store, usage_of(self->store).live_bytes));
+    return kvk_set_budget(self->store, 0);
+}
+
 static kvk_status run_export(actor *self, const action *taken)
 {
     kvk_snapshot *snapshot = NULL;
@@ -265,6 +294,8 @@ static const struct {
     [ACTION_SAVE] = {"save", 2, choose_step, apply_step, run_step},
     [ACTION_GC] = {"gc", 1, choose_step, apply_step, run_step},
     [ACTION_SQUEEZE] = {"over budget", 1, choose_step, apply_step, run_step},
+    [ACTION_GIVE_BACK] = {"give back", 6, NULL, NULL, run_give_back},
+    [ACTION_BOUNDED] = {"bounded file", 0, choose_bounded, apply_step, run_bounded},
     [ACTION_COMPACT] = {"compact", 2, NULL, apply_compact, run_compact},
     [ACTION_BACKUP] = {"backup", 1, choose_backup, NULL, run_backup},
 };

@@ -28,7 +28,9 @@ typedef enum action_kind {
     ACTION_FORK,
     ACTION_SAVE,
     ACTION_GC,
-    ACTION_SQUEEZE, /* an append that drops a session to stay within a budget */
+    ACTION_SQUEEZE,   /* an append that drops a session to stay within a budget */
+    ACTION_GIVE_BACK, /* of all free pages, as at the end of a gc */
+    ACTION_BOUNDED,   /* a replacement, and then a budget that has free pages given back */
     ACTION_COMPACT,
     ACTION_BACKUP,
     ACTION_KINDS

@@ -1,47 +1,23 @@
 /* A disk that is really full, and a limit on file size whose signal would end the process. */
+#include "space.h"
+
 #include "support/queueing.h"
 #include "system/confine.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define LOCK_PATH STORE_PATH "/lock.mdb"
-#define TOKEN_BYTES (16 * KIB)
 #define READERS 1000
 
-static shape wide;
-
-static void enter_small_disk(void)
+/* With no margin, writes really run out of space. */
+static void enter_disk_without_margin(void)
 {
-    assert_call(mkdir("disk", 0700) == 0);
-    mount_privately("tmpfs", "disk", "tmpfs", 0, "size=16m");
-    assert_call(chdir("disk") == 0);
+    enter_small_disk();
     assert_call(signal(SIGXFSZ, SIG_DFL) != SIG_ERR);
-    shape_add_bytes(&wide, TOKEN_BYTES);
-    reopen_store();
-    grow("chat", &wide.layout, 4);
-}
-
-static void leave_small_disk(void)
-{
-    assert_sound(store);
-    close_store();
-    assert_call(chdir("..") == 0);
-    unmount("disk");
-}
-
-static void fill_disk_except(int64_t room)
-{
-    static const char zeros[256 * KIB];
-    int filler = open("filler", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    while (write(filler, zeros, sizeof zeros) > 0)
-        continue;
-    assert_equal(errno, ENOSPC);
-    assert_call(ftruncate(filler, file_size("filler") - room) == 0);
-    close(filler);
+    assert_ok(kvk_set_margin(store, 0));
+    grow("chat", wide_layout(), 4);
 }
 
 enum {
@@ -79,7 +55,7 @@ START_TEST(append_without_room_changes_nothing_and_works_once_there_is)
 {
     int shortage = _i % SHORTAGES;
     int64_t bytes = appends[_i / SHORTAGES].bytes;
-    kvk_update update = next_tokens("chat", &wide.layout, bytes / TOKEN_BYTES);
+    kvk_update update = next_tokens("chat", wide_layout(), bytes / TOKEN_BYTES);
     int64_t revision = describe(store, "chat").revision;
     leave_room(shortage, file_size(DATA_PATH), appends[_i / SHORTAGES].room);
     for (int attempt = 0; attempt < 2; attempt++) {
@@ -112,9 +88,9 @@ END_TEST
 
 START_TEST(append_larger_than_the_disk_gives_its_room_back)
 {
-    kvk_update update = next_tokens("chat", &wide.layout, 17 * MIB / TOKEN_BYTES);
+    kvk_update update = next_tokens("chat", wide_layout(), 17 * MIB / TOKEN_BYTES);
     assert_refused(kvk_append(store, &update, NULL), KVK_NO_SPACE, causes[FULL_DISK]);
-    grow("chat", &wide.layout, 9 * MIB / TOKEN_BYTES);
+    grow("chat", wide_layout(), 9 * MIB / TOKEN_BYTES);
     assert_intact("chat");
 }
 END_TEST
@@ -122,13 +98,13 @@ END_TEST
 START_TEST(deleting_makes_room_on_a_disk_that_the_store_has_filled)
 {
     fill_disk_except(2 * MIB);
-    kvk_update update = next_tokens("large", &wide.layout, 4);
+    kvk_update update = next_tokens("large", wide_layout(), 4);
     kvk_status status = KVK_OK;
     while (status == KVK_OK)
         status = kvk_append(store, &update, NULL);
     assert_fails(status, KVK_NO_SPACE, causes[FULL_DISK]);
     assert_ok(kvk_delete(store, &update.session, 1));
-    grow("chat", &wide.layout, MIB / TOKEN_BYTES);
+    grow("chat", wide_layout(), MIB / TOKEN_BYTES);
     assert_intact("chat");
 }
 END_TEST
@@ -148,7 +124,7 @@ START_TEST(creation_without_room_leaves_nothing)
         }
     }
     ck_assert_int_gt(failures, 0);
-    grow("chat", &wide.layout, 1);
+    grow("chat", wide_layout(), 1);
 }
 END_TEST
 
@@ -168,7 +144,7 @@ START_TEST(missing_or_hollow_lock_file_on_a_full_disk_stops_only_writers)
     assert_intact("chat");
     make_room(FULL_DISK);
     reopen_store();
-    grow("chat", &wide.layout, 1);
+    grow("chat", wide_layout(), 1);
 }
 END_TEST
 
@@ -178,7 +154,7 @@ START_TEST(signal_mask_is_as_it_was)
     sigemptyset(&mask);
     sigaddset(&mask, SIGXFSZ);
     assert_equal(pthread_sigmask(_i ? SIG_BLOCK : SIG_UNBLOCK, &mask, NULL), 0);
-    kvk_update update = next_tokens("chat", &wide.layout, 8);
+    kvk_update update = next_tokens("chat", wide_layout(), 8);
     limit_file_size(file_size(DATA_PATH));
     assert_refused(kvk_append(store, &update, NULL), KVK_NO_SPACE, causes[SIZE_LIMIT]);
     sigset_t after;
@@ -192,7 +168,7 @@ START_TEST(background_writer_stops_at_what_does_not_fit)
 {
     kvk_writer *writer = open_writer(8 * MIB, LONGEST_DELAY_MS);
     leave_room(_i, file_size(DATA_PATH), MIB);
-    queue_each(writer, "chat", &wide.layout, 4, 200);
+    queue_each(writer, "chat", wide_layout(), 4, 200);
     assert_fails(kvk_writer_close(writer), KVK_NO_SPACE, causes[_i]);
     int64_t reached = position_of("chat");
     assert_that(reached > 4 && reached < 200, "it came to %d", (int)reached);
@@ -200,7 +176,7 @@ START_TEST(background_writer_stops_at_what_does_not_fit)
 
     make_room(_i);
     writer = open_writer(MIB, 0);
-    queue_each(writer, "chat", &wide.layout, reached, 200);
+    queue_each(writer, "chat", wide_layout(), reached, 200);
     assert_ok(kvk_writer_close(writer));
     assert_intact("chat");
 }
@@ -210,7 +186,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("full");
     TCase *tests = add_case(suite, "full");
-    tcase_add_checked_fixture(tests, enter_small_disk, leave_small_disk);
+    tcase_add_checked_fixture(tests, enter_disk_without_margin, leave_small_disk);
     tcase_add_loop_test(tests, append_without_room_changes_nothing_and_works_once_there_is, 0,
                         SHORTAGES * COUNT(appends));
     tcase_add_loop_test(tests, store_opens_and_is_read_without_room, 0, SHORTAGES);

@@ -3,6 +3,8 @@
 #include "system/intercept.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
@@ -90,6 +92,24 @@ REPLACE(fsync, int, int fd)
 {
     return (int)perform(judge(CALL_SYNC), SYS_fsync, fd, 0, 0, 0);
 }
+
+REPLACE(fallocate, int, int fd, int mode, off_t offset, off_t size)
+{
+    verdict given = (unsigned)mode & FALLOC_FL_PUNCH_HOLE ? judge(CALL_PUNCH) : (verdict){0};
+    return (int)perform(given, SYS_fallocate, fd, mode, offset, size);
+}
+REPLACE_64(fallocate);
+
+REPLACE(fstatvfs, int, int fd, struct statvfs *disk)
+{
+    struct statfs system = {0};
+    int result = (int)perform(judge(CALL_DISK_SIZE), SYS_fstatfs, fd, (long)&system, 0, 0);
+    *disk = (struct statvfs){.f_frsize = (unsigned long)system.f_frsize,
+                             .f_blocks = system.f_blocks,
+                             .f_bavail = system.f_bavail};
+    return result;
+}
+REPLACE_64(fstatvfs);
 
 REPLACE(nanosleep, int, const struct timespec *pause, struct timespec *left)
 {

@@ -11,7 +11,9 @@ typedef enum system_call {
     CALL_PAGE_WRITE, /* pwrite or writev of whole pages */
     CALL_META_WRITE, /* pwrite of the record that decides a commit */
     CALL_SYNC,       /* fdatasync or fsync */
-    CALL_SLEEP       /* nanosleep */
+    CALL_SLEEP,      /* nanosleep */
+    CALL_PUNCH,      /* fallocate that makes a hole */
+    CALL_DISK_SIZE   /* fstatvfs */
 } system_call;
 
 /* Zeros let the call through. */

@@ -199,8 +199,8 @@ static kvk_status list_free_pages(txn *in, pass *work)
     return work->free.bits ? read_lists(shared, &work->free, NULL) : FAIL_MEMORY();
 }
 
-/* A write that failed, or was killed, may have left pages past the last. Some file systems also keep
- * blocks ready past a file's end, until it is truncated. */
+/* A write that failed, or was killed, may have left pages past the last. Some file systems also
+ * keep blocks ready past a file's end, until it is truncated. */
 static kvk_status cut_end(const env *shared, pass *work)
 {
     struct stat file;

@@ -2,8 +2,10 @@
  * fill the file up to it:
  *
  * - Pages in use. Evictions keep them a gap below the ceiling: room_shortage().
- * - Free pages. They become holes when the file would pass the ceiling, and the gap makes that rare.
- * - Free pages that a snapshot holds. Only its end helps, so a change waits, and is then refused. */
+ * - Free pages. They become holes when the file would pass the ceiling, and the gap makes that
+ * rare.
+ * - Free pages that a snapshot holds. Only its end helps, so a change waits, and is then refused.
+ */
 #include "storage/env/room.h"
 
 #include "storage/env/holes.h"
@@ -160,9 +162,9 @@ static uint64_t budget_shortage(const txn *in, uint64_t incoming)
         return 0;
     /* No eviction shortens LMDB's lists of free pages, so they do not count. */
     uint64_t pages = past(holes_table_bytes(in->env, in->lmdb), sums->staged_bytes);
-    return larger(past(past(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
-                  past(pages + as_pages(incoming),
-                       budget_ceiling(sums->budget) - budget_gap(sums->budget)));
+    return larger(
+        past(past(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
+        past(pages + as_pages(incoming), budget_ceiling(sums->budget) - budget_gap(sums->budget)));
 }
 
 kvk_status room_shortage(txn *in, uint64_t incoming, shortage *lacking)
