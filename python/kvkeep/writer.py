@@ -1,14 +1,17 @@
 """Writing in the background."""
 
-import weakref
+import threading
 from typing import TYPE_CHECKING, Self, Unpack
 
 from . import _native
+from .exiting import at_exit
 from .layout import Layout
 from .update import Tensors, Update, to_wire
 
 if TYPE_CHECKING:
     from .store import Store
+
+_CLOSER = "kvkeep-closer"
 
 
 class Writer:
@@ -22,8 +25,7 @@ class Writer:
         self.store = store
         self._handle = handle
         self._layouts: dict[str, Layout] = {}
-        # This also runs at exit, where objects need not be collected.
-        weakref.finalize(self, _native.close, handle)
+        at_exit(self, Writer._close_at_exit)
 
     def extend(
         self, name: str, tensors: Tensors | None = None, /, **update: Unpack[Update]
@@ -59,3 +61,24 @@ class Writer:
     def __repr__(self) -> str:
         closed = ", closed" if _native.is_closed(self._handle) else ""
         return f"<kvkeep.Writer for {self.store.path!r}{closed}>"
+
+    def _close_at_exit(self) -> None:
+        """A worker of multiprocessing calls this before its other threads have ended."""
+        if _threads_at_work():
+            threading.Thread(target=self._close_after_threads, name=_CLOSER, daemon=False).start()
+        else:
+            _native.close(self._handle)
+
+    def _close_after_threads(self) -> None:
+        while threads := _threads_at_work():
+            threads[0].join()
+        _native.close(self._handle)
+
+
+def _threads_at_work() -> list[threading.Thread]:
+    main = threading.main_thread()
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread.is_alive() and not thread.daemon and thread is not main and thread.name != _CLOSER
+    ]

@@ -60,6 +60,25 @@ kvk_progress progress_to(call *c, PyObject *callable)
     return progress_of_call();
 }
 
+static bool report_waiting(void *context, const char *message, int64_t waited_ms)
+{
+    (void)context;
+    (void)message;
+    (void)waited_ms;
+    /* A writer's thread and a destructor wait outside any call. */
+    const call *c = call_current();
+    if (!c || !c->thread)
+        return true;
+    if (enter_python())
+        PyErr_CheckSignals();
+    return leave_python();
+}
+
+kvk_waiting waiting_of_call(void)
+{
+    return (kvk_waiting){.report = report_waiting};
+}
+
 static bool report_arrival(void *callable, uint32_t layer)
 {
     if (enter_python())
@@ -80,10 +99,22 @@ static void report_drop(void *dict, const char *session, uint64_t bytes)
     leave_python();
 }
 
+/* Drops are changes of their own, which stand even if the call then fails. */
+static void attach_drops(void *dict)
+{
+    if (!PyErr_Occurred() || PyDict_Size(dict) == 0)
+        return;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject_SetAttrString(error, "dropped_sessions", dict);
+    PyErr_Restore(type, error, traceback);
+}
+
 PyObject *collect_drops(call *c, kvk_drops *drops)
 {
     *drops = (kvk_drops){.report = report_drop, .context = call_keep(c, PyDict_New())};
-    return drops->context;
+    return drops->context && call_defer(c, attach_drops, drops->context) ? drops->context : NULL;
 }
 
 static void report_problem(void *list, const char *session, const char *message)

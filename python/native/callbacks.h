@@ -10,6 +10,9 @@ kvk_progress progress_of_call(void);
 /* Makes `callable` the call's progress, and returns the above. */
 kvk_progress progress_to(call *c, PyObject *callable);
 
+/* Runs signal handlers while a call waits for another writer. */
+kvk_waiting waiting_of_call(void);
+
 /* Calls `callable` with each layer's number. */
 kvk_arrivals arrivals_to(PyObject *callable);
 

@@ -2,10 +2,12 @@
 
 #include "storage/env/admission.h"
 #include "storage/env/env.h"
+#include "storage/env/lock.h"
 #include "support/expect.h"
 
 #include <lmdb.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 int64_t map_bytes(const kvk_store *handle)
 {
@@ -18,9 +20,17 @@ int64_t map_bytes(const kvk_store *handle)
 unsigned waiting_threads(const kvk_store *handle)
 {
     pthread_mutex_lock(&handle->env->mutex);
-    unsigned count = handle->env->waiting_writers;
+    unsigned count = 0;
+    for (const patience *wait = handle->env->waiting_writers; wait; wait = wait->next)
+        count++;
     pthread_mutex_unlock(&handle->env->mutex);
     return count;
+}
+
+void await_waiting_process(const kvk_store *handle)
+{
+    while (!lock_is_held(handle->env->file, LOCK_WAITING))
+        usleep(1000);
 }
 
 static int count_slot(const char *line, void *count)

@@ -9,6 +9,9 @@ int64_t map_bytes(const kvk_store *handle);
 /* This process's threads that wait for their turn to write. */
 unsigned waiting_threads(const kvk_store *handle);
 
+/* Returns once another process waits for its turn to write. */
+void await_waiting_process(const kvk_store *handle);
+
 /* The slots in use in LMDB's table of readers, dead processes' included. */
 int reader_slots(const kvk_store *handle);
 

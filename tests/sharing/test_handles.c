@@ -137,7 +137,7 @@ START_TEST(child_forked_during_a_commit_waits_its_turn)
     peer writer = start_thread(pause_in_commit, 0);
     hear(writer);
     peer child = start_process(append_to_other, 0);
-    await_lock_request(child, DATA_PATH);
+    await_waiting_process(store);
     tell(writer, 0);
     finish(writer);
     finish(child);
@@ -162,6 +162,84 @@ START_TEST(idle_child_does_not_keep_the_store_in_use)
     close(directory);
     tell(child, 0);
     finish(child);
+}
+END_TEST
+
+static void read_the_files(void)
+{
+    size_t size = 0;
+    free(read_file(DATA_PATH, &size));
+    free(read_file(LOCK_PATH, &size));
+}
+
+static void overwrite_beside_reader(peer parent, int64_t unused)
+{
+    (void)unused;
+    reopen_store();
+    churn(3);
+    kvk_process seen = the_other_process();
+    assert_equal(seen.pid, parent.pid);
+    assert_equal(seen.snapshots, 1);
+}
+
+START_TEST(copying_the_files_leaves_a_snapshot_whole)
+{
+    churn(1);
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_session *session = find_session(snapshot, "chat");
+    read_the_files();
+    finish(start_process(overwrite_beside_reader, 0));
+    assert_ok(compare_content(session, NULL, 0));
+    kvk_snapshot_end(snapshot);
+}
+END_TEST
+
+static void find_store_busy(peer parent, int64_t named)
+{
+    assert_ok(reopen_as(KVK_WRITE, 0));
+    assert_fails(append_one("other"), KVK_BUSY, named ? naming(parent.pid) : "is writing");
+}
+
+static void keep_child_out(void *copies)
+{
+    if (copies)
+        read_the_files();
+    finish(start_process(find_store_busy, !copies));
+}
+
+START_TEST(copying_the_files_keeps_the_turn_to_write)
+{
+    keep_writers_out(store, keep_child_out, store);
+    keep_writers_out(store, keep_child_out, NULL);
+}
+END_TEST
+
+static void leave_child_and_die(void *parent)
+{
+    if (fork() == 0)
+        ask(*(peer *)parent, 0);
+    _exit(0);
+}
+
+static void die_while_writing(peer parent, int64_t unused)
+{
+    (void)unused;
+    reopen_store();
+    begin_snapshot(store);
+    keep_writers_out(store, leave_child_and_die, &parent);
+}
+
+START_TEST(child_does_not_keep_a_dead_parents_locks)
+{
+    peer dead = start_process(die_while_writing, 0);
+    hear(dead);
+    assert_call(waitpid(dead.pid, NULL, 0) == dead.pid);
+    assert_ok(reopen_as(KVK_WRITE, 0));
+    assert_ok(append_one("chat"));
+    assert_equal(count_other_processes(), 0);
+    assert_equal(reader_slots(store), 0);
+    tell(dead, 0);
+    close(dead.socket);
 }
 END_TEST
 
@@ -193,6 +271,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, child_opens_its_own_handle_and_keeps_its_locks);
     tcase_add_test(tests, child_forked_during_a_commit_waits_its_turn);
     tcase_add_test(tests, idle_child_does_not_keep_the_store_in_use);
+    tcase_add_test(tests, copying_the_files_leaves_a_snapshot_whole);
+    tcase_add_test(tests, copying_the_files_keeps_the_turn_to_write);
+    tcase_add_test(tests, child_does_not_keep_a_dead_parents_locks);
     tcase_add_test(tests, no_descriptor_of_the_store_survives_exec);
     return suite;
 }

@@ -80,14 +80,19 @@ static bool is_open_on(int fd, const char *path)
 
 static peer listener;
 
+static bool has_open(const char *path)
+{
+    bool found = false;
+    for (int fd = 0; fd < DESCRIPTORS; fd++)
+        found |= is_open_on(fd, path);
+    return found;
+}
+
 /* LMDB reads data.mdb just after it has reset lock.mdb, and fills that in later. When told, this
  * closes data.mdb alone: a dying process loses its files one at a time. */
 static verdict pause_with_lock_file_reset(system_call call)
 {
-    bool reset = false;
-    for (int fd = 0; call == CALL_READ && fd < DESCRIPTORS; fd++)
-        reset |= is_open_on(fd, LOCK_PATH);
-    if (!reset)
+    if (call != CALL_READ || !has_open(LOCK_PATH))
         return (verdict){0};
     ask(listener, 0);
     for (int fd = 0; fd < DESCRIPTORS; fd++)
@@ -105,6 +110,22 @@ static void pause_in_open(peer parent, int64_t unused)
     reopen_store();
 }
 
+/* An opener waits for data.mdb, and then for lock.mdb. This says so once for each. */
+static verdict tell_of_waits(system_call call)
+{
+    static int told;
+    if (call == CALL_SLEEP && told < 2 && told == has_open(LOCK_PATH))
+        tell(listener, told++);
+    return (verdict){0};
+}
+
+static void append_behind_opener(peer parent, int64_t unused)
+{
+    listener = parent;
+    intercept(tell_of_waits);
+    append_to_other(parent, unused);
+}
+
 /* An opener that starts from transaction 0 takes the meta page of the even commits. */
 START_TEST(opener_killed_midway_does_not_mislead_the_next)
 {
@@ -114,11 +135,11 @@ START_TEST(opener_killed_midway_does_not_mislead_the_next)
     close_store();
     peer first = start_process(pause_in_open, 0);
     hear(first);
-    peer second = start_process(append_to_other, 0);
-    await_lock_request(second, DATA_PATH);
+    peer second = start_process(append_behind_opener, 0);
+    hear(second);
     if (_i / 2) {
         tell(first, 0);
-        await_lock_request(second, LOCK_PATH);
+        hear(second);
     }
     kill_process(first);
     finish(second);

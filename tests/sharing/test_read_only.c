@@ -103,7 +103,7 @@ START_TEST(reader_waits_for_a_commit_or_reports_the_store_busy)
     peer writer = start_thread(pause_in_commit, 0);
     hear(writer);
     ask(reader, 0);
-    await_lock_request(reader, DATA_PATH);
+    await_waiting_process(store);
     tell(writer, 0);
     finish(writer);
     finish(reader);

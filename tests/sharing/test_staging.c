@@ -1,6 +1,7 @@
 /* A long append, and the writers that arrive in the middle of it. */
 #include "roles.h"
 
+#include <signal.h>
 #include <unistd.h>
 
 enum {
@@ -19,9 +20,23 @@ static peer waiter;
 static int commits;
 static int commits_before_other;
 
+static verdict stop_in_line(system_call call)
+{
+    static bool stopped;
+    if (call == CALL_SLEEP && !stopped) {
+        stopped = true;
+        raise(SIGSTOP);
+    }
+    return (verdict){0};
+}
+
 static void append_when_told(peer parent, int64_t unused)
 {
     hear(parent);
+    /* A waiter leaves the line for a moment after each 100 ms. */
+    freeze_clock(true);
+    if (kind != A_THREAD)
+        intercept(stop_in_line);
     append_to_other(parent, unused);
 }
 
@@ -33,8 +48,7 @@ static void let_waiter_arrive(void)
             usleep(1000);
         return;
     }
-    await_lock_request(waiter, DATA_PATH);
-    stop_process(waiter);
+    await_stop(waiter);
 }
 
 static verdict count_commits(system_call call)

@@ -102,7 +102,7 @@ START_TEST(writer_killed_in_its_commit_lets_the_next_one_in)
     peer writer = start_process(pause_in_commit, 0);
     hear(writer);
     peer next = start_process(append_to_other, 0);
-    await_lock_request(next, DATA_PATH);
+    await_waiting_process(store);
     kill_process(writer);
     finish(next);
     assert_holds(store, "chat", 0, "0-2");

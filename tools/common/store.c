@@ -1,12 +1,37 @@
 #include "common/store.h"
 
 #include "common/memory.h"
+#include "common/output.h"
 #include "common/suggest.h"
 #include "common/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+
+enum {
+    SILENT_WAIT_MS = 1000
+};
+
+static bool say_whom(void *context, const char *message, int64_t waited_ms)
+{
+    (void)context;
+    static _Thread_local int64_t before_ms;
+    bool said = before_ms >= SILENT_WAIT_MS && before_ms < waited_ms;
+    before_ms = waited_ms;
+    if (waited_ms < SILENT_WAIT_MS || said)
+        return true;
+    char *line = NULL;
+    int length = asprintf(&line, "%s; waiting", message);
+    output_message(must(length < 0 ? NULL : line));
+    free(line);
+    return true;
+}
+
+kvk_waiting store_waiting(void)
+{
+    return (kvk_waiting){.report = say_whom};
+}
 
 kvk_status store_use(const invocation *call,
                      kvk_status (*work)(const invocation *call, kvk_store *store))

@@ -4,6 +4,9 @@
 
 #include "common/command.h"
 
+/* Says on standard error whom a call waits for, once it has waited for a second. */
+kvk_waiting store_waiting(void);
+
 /* Runs `work` with the store open, or with a snapshot of it. */
 kvk_status store_use(const invocation *call,
                      kvk_status (*work)(const invocation *call, kvk_store *store));

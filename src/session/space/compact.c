@@ -2,6 +2,7 @@
  * and then move its data.mdb up. */
 #include "base/arguments.h"
 #include "storage/blocks/rewrite.h"
+#include "storage/env/holes.h"
 #include "storage/env/replace.h"
 
 static kvk_status build(txn *from, const char *path, const kvk_progress *progress)
@@ -44,6 +45,8 @@ kvk_status kvk_compact(const char *path, const kvk_open_options *options,
     job work = {.progress = progress};
     kvk_status status = replacement_begin_in_place(store->env, &work.place);
     if (status == KVK_OK) {
+        /* The copy may need that room. If this fails, the copy says what is wrong. */
+        (void)holes_give_back(store);
         status = txn_read(store, build_in, &work);
         replacement_end(&work.place);
     }

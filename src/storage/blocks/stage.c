@@ -12,6 +12,7 @@
 #define SLAB_BYTES ((size_t)16 << 20U)
 #define SLAB_RECORDS 512
 #define DISCARDS_PER_TRANSACTION 256
+#define DISCARD_WAIT_MS 500
 
 kvk_status stage_parse(const key *name, slice value, stage *found)
 {
@@ -55,7 +56,7 @@ static kvk_status stage_account(txn *in, stage *changed, uint64_t before)
 
 kvk_status stage_begin(txn *in, row_run *const *runs, size_t count, stage *begun)
 {
-    *begun = (stage){.first_block = in->totals.next_id, .pid = in->env->pid};
+    *begun = (stage){.first_block = in->totals.next_id, .pid = in->env->id};
     for (size_t i = 0; i < count; i++) {
         runs[i]->first_block = txn_new_ids(in, run_block_count(runs[i]));
         begun->block_count += run_block_count(runs[i]);
@@ -70,8 +71,7 @@ static kvk_status stage_check(txn *in, const stage *own, stage *found)
     if (found->pid != own->pid)
         return FAIL(KVK_BUSY,
                     "another process took this one for dead and discarded its unfinished append; "
-                    "do not open the files of %s by other means, and try again",
-                    in->env->path);
+                    "try again");
     return KVK_OK;
 }
 
@@ -204,10 +204,15 @@ static kvk_status discard_some(txn *in, void *context)
     return stage_delete(in, &found);
 }
 
+/* The caller may have just given up waiting, and a later writer can do this as well. */
 static kvk_status discard_all(const kvk_store *store, uint64_t id)
 {
+    kvk_store brief = *store;
+    brief.options.waiting = (kvk_waiting){0};
+    if (brief.options.timeout_ms < 0 || brief.options.timeout_ms > DISCARD_WAIT_MS)
+        brief.options.timeout_ms = DISCARD_WAIT_MS;
     for (discard work = {id, false}; !work.done;) {
-        TRY(txn_write(store, discard_some, &work));
+        TRY(txn_write(&brief, discard_some, &work));
         admission_yield(store->env);
     }
     return KVK_OK;
@@ -223,9 +228,9 @@ void stage_discard(const kvk_store *store, uint64_t id)
 
 static bool is_abandoned(env *shared, const stage *found)
 {
-    if (found->pid == shared->pid)
+    if (found->pid == shared->id)
         return atomic_load(&shared->own_stages) == 0;
-    return found->pid == 0 || !lock_is_held(shared->file, lock_of_process(found->pid));
+    return found->pid == 0 || !lock_is_owned(shared->file, lock_of_process(found->pid));
 }
 
 static kvk_status find_abandoned(txn *in, void *context)

@@ -13,7 +13,7 @@
 typedef struct stage {
     uint64_t first_block; /* also its id */
     uint64_t block_count;
-    int64_t pid;    /* 0 once it is being discarded */
+    int64_t pid;    /* its process's id (identity.h); 0 once it is being discarded */
     uint64_t bytes; /* of its records so far */
 } stage;
 

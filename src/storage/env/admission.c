@@ -4,7 +4,8 @@
 #include "storage/env/lock.h"
 #include "storage/platform.h"
 
-/* The snapshot in the way may be this very thread's, so the wait cannot be for ever. */
+/* The snapshot in the way may be this very thread's, so only a time-out can make the wait longer.
+ */
 #define DRAIN_WAIT_MS 2000
 /* A stopped process may be among those that wait. */
 #define YIELD_WAIT_MS 20
@@ -23,8 +24,9 @@ static kvk_status unlock_with(env *shared, kvk_status status)
 }
 
 /* Waits, with the mutex held, until no transaction is open. */
-static kvk_status drain(env *shared, const char *purpose)
+static kvk_status drain(env *shared, patience *wait, const char *purpose)
 {
+    patience_begin(wait);
     int64_t deadline = platform_deadline(DRAIN_WAIT_MS);
     shared->draining = true;
     while (shared->transactions > 0)
@@ -32,50 +34,64 @@ static kvk_status drain(env *shared, const char *purpose)
             break;
     shared->draining = false;
     pthread_cond_broadcast(&shared->changed);
-    if (shared->transactions > 0)
-        return FAIL(KVK_BUSY,
-                    "%s has to be %s, which cannot happen under this process's open snapshots; "
-                    "end them and try again",
-                    shared->path, purpose);
+    if (shared->transactions == 0)
+        return KVK_OK;
+    wait->ran_out = wait->options->timeout_ms != KVK_UNSET;
+    return FAIL(KVK_BUSY,
+                "%s has to be %s, which cannot happen under this process's open snapshots; end "
+                "them and try again",
+                shared->path, purpose);
+}
+
+static kvk_status reattach(env *shared, patience *wait, const char *purpose)
+{
+    TRY(drain(shared, wait, purpose));
+    detach(shared);
+    return attach(shared, wait);
+}
+
+static kvk_status lock_for_writing(const env *shared, bool only_reads, patience *wait)
+{
+    TRY(lock_take(shared->file, LOCK_WRITING, only_reads, wait, "writing to it", shared->path));
+    lock_sign(shared->file, LOCK_WRITING, shared->id);
     return KVK_OK;
 }
 
-static kvk_status reattach(const kvk_store *store, const char *purpose)
+static kvk_status prepare(env *shared, patience *wait)
 {
-    TRY(drain(store->env, purpose));
-    detach(store->env);
-    return attach(store->env, &store->options);
-}
-
-static kvk_status prepare(const kvk_store *store)
-{
-    env *shared = store->env;
     if (shared->broken)
-        TRY(reattach(store, "opened again after a failure"));
-    if (!shared->registered && (options_write(&store->options) ||
+        TRY(reattach(shared, wait, "opened again after a failure"));
+    if (!shared->registered && (options_write(wait->options) ||
                                 (shared->transactions == 0 && attach_could_register(shared))))
-        TRY(reattach(store, "opened again for writing"));
+        TRY(reattach(shared, wait, "opened again for writing"));
     if (shared->transactions > 0)
         return KVK_OK;
     if (!shared->registered)
-        return lock_take(shared->file, LOCK_WRITING, true,
-                         platform_deadline(store->options.timeout_ms), "writing to it",
-                         shared->path);
+        return lock_for_writing(shared, true, wait);
     /* Growing early spares a later wait for snapshots. If it fails, there is still room. */
     if (attach_used_bytes(shared) > shared->map_size / 10 * 9 && attach_grow(shared) != KVK_OK &&
         shared->broken)
-        return reattach(store, "opened again after a failure");
+        return reattach(shared, wait, "opened again after a failure");
     return KVK_OK;
+}
+
+static kvk_status try_to_enter(env *shared, patience *wait)
+{
+    TRY(env_check_owner(shared));
+    lock_when_calm(shared);
+    kvk_status status = prepare(shared, wait);
+    shared->transactions += status == KVK_OK;
+    return unlock_with(shared, status);
 }
 
 kvk_status admission_enter(const kvk_store *store)
 {
-    env *shared = store->env;
-    TRY(env_check_owner(shared));
-    lock_when_calm(shared);
-    kvk_status status = prepare(store);
-    shared->transactions += status == KVK_OK;
-    return unlock_with(shared, status);
+    patience wait = {.options = &store->options};
+    kvk_status status = KVK_OK;
+    do
+        status = try_to_enter(store->env, &wait);
+    while (patience_again(&wait, &status));
+    return status;
 }
 
 void admission_leave(env *shared)
@@ -83,7 +99,7 @@ void admission_leave(env *shared)
     pthread_mutex_lock(&shared->mutex);
     if (--shared->transactions == 0) {
         if (!shared->registered)
-            lock_release(shared->file, LOCK_WRITING);
+            lock_release_signed(shared->file, LOCK_WRITING, shared->id);
         if (shared->draining)
             pthread_cond_broadcast(&shared->changed);
     }
@@ -97,54 +113,64 @@ kvk_status admission_register(const kvk_store *store)
     return KVK_OK;
 }
 
-static kvk_status take_turn(env *shared, int64_t deadline)
+/* As between processes, those who came in the same millisecond are equals. */
+static bool has_turn(const env *shared, const patience *wait)
+{
+    for (const patience *other = shared->waiting_writers; other; other = other->next)
+        if (other->arrival < wait->arrival)
+            return false;
+    return !shared->writing;
+}
+
+static bool await_turn(env *shared, patience *wait)
+{
+    patience_begin(wait);
+    wait->next = shared->waiting_writers;
+    shared->waiting_writers = wait;
+    while (!has_turn(shared, wait) && !patience_ran_out(wait))
+        platform_wait(&shared->changed, &shared->mutex, wait->until);
+    patience **link = &shared->waiting_writers;
+    while (*link != wait)
+        link = &(*link)->next;
+    *link = wait->next;
+    return !wait->ran_out;
+}
+
+static kvk_status take_turn(env *shared, patience *wait)
 {
     pthread_mutex_lock(&shared->mutex);
-    shared->waiting_writers++;
-    while (shared->writing)
-        if (!platform_wait(&shared->changed, &shared->mutex, deadline))
-            break;
-    shared->waiting_writers--;
-    bool taken = shared->writing;
-    shared->writing = true;
-    pthread_mutex_unlock(&shared->mutex);
-    if (taken)
-        return FAIL(KVK_BUSY,
-                    "%s is busy: another thread of process %ld is writing to it, or waits to; try "
-                    "again, or wait longer",
-                    shared->path, (long)shared->pid);
-    return KVK_OK;
+    if ((!shared->writing && !shared->waiting_writers) || await_turn(shared, wait)) {
+        shared->writing = true;
+        return unlock_with(shared, KVK_OK);
+    }
+    /* One that came later may be the first now. */
+    if (!shared->writing)
+        pthread_cond_broadcast(&shared->changed);
+    if (shared->file >= 0 && lock_is_held(shared->file, LOCK_WRITING))
+        return unlock_with(
+            shared, lock_fail_busy(shared->file, LOCK_WRITING, "writing to it", shared->path));
+    return unlock_with(shared, FAIL(KVK_BUSY,
+                                    "%s is busy: another thread of process %ld is writing to it, "
+                                    "or waits to; try again, or wait longer",
+                                    shared->path, (long)shared->pid));
 }
 
 static void end_turn(env *shared)
 {
     pthread_mutex_lock(&shared->mutex);
     shared->writing = false;
-    if (shared->waiting_writers > 0)
+    if (shared->waiting_writers)
         pthread_cond_broadcast(&shared->changed);
     pthread_mutex_unlock(&shared->mutex);
 }
 
-static kvk_status lock_for_writing(const env *shared, int64_t deadline)
+static kvk_status try_to_enter_writer(env *shared, patience *wait)
 {
-    if (lock_try(shared->file, LOCK_WRITING, false) == 0)
-        return KVK_OK;
-    lock_try(shared->file, LOCK_WAITING, true);
-    kvk_status status =
-        lock_take(shared->file, LOCK_WRITING, false, deadline, "writing to it", shared->path);
-    lock_release(shared->file, LOCK_WAITING);
-    return status;
-}
-
-kvk_status admission_enter_writer(const kvk_store *store)
-{
-    env *shared = store->env;
-    TRY(store_check_writable(store));
-    int64_t deadline = platform_deadline(store->options.timeout_ms);
-    TRY(take_turn(shared, deadline));
-    kvk_status status = admission_enter(store);
+    TRY(env_check_owner(shared));
+    TRY(take_turn(shared, wait));
+    kvk_status status = try_to_enter(shared, wait);
     if (status == KVK_OK) {
-        status = lock_for_writing(shared, deadline);
+        status = lock_for_writing(shared, false, wait);
         if (status != KVK_OK)
             admission_leave(shared);
     }
@@ -153,9 +179,24 @@ kvk_status admission_enter_writer(const kvk_store *store)
     return status;
 }
 
+kvk_status admission_enter_writer(const kvk_store *store)
+{
+    TRY(store_check_writable(store));
+    patience wait = {.options = &store->options};
+    kvk_status status = KVK_OK;
+    do
+        status = try_to_enter_writer(store->env, &wait);
+    while (patience_again(&wait, &status));
+    TRY(status);
+    status = attach_check_place(store->env);
+    if (status != KVK_OK)
+        admission_leave_writer(store->env);
+    return status;
+}
+
 void admission_leave_writer(env *shared)
 {
-    lock_release(shared->file, LOCK_WRITING);
+    lock_release_signed(shared->file, LOCK_WRITING, shared->id);
     admission_leave(shared);
     end_turn(shared);
 }
@@ -163,7 +204,7 @@ void admission_leave_writer(env *shared)
 static bool writers_wait(env *shared)
 {
     pthread_mutex_lock(&shared->mutex);
-    bool waiting = shared->waiting_writers > 0 || lock_is_held(shared->file, LOCK_WAITING);
+    bool waiting = shared->waiting_writers || lock_is_held(shared->file, LOCK_WAITING);
     pthread_mutex_unlock(&shared->mutex);
     return waiting;
 }
@@ -175,15 +216,27 @@ void admission_yield(env *shared)
         platform_sleep(100);
 }
 
-kvk_status admission_grow(env *shared, size_t map_size)
+static kvk_status try_to_grow(env *shared, size_t map_size, patience *wait)
 {
+    TRY(env_check_owner(shared));
     lock_when_calm(shared);
     if (shared->broken || shared->map_size > map_size)
         return unlock_with(shared, KVK_OK);
-    kvk_status status = drain(shared, "mapped anew to grow");
+    kvk_status status = drain(shared, wait, "mapped anew to grow");
     if (status == KVK_OK && !shared->broken)
         status = attach_grow(shared);
     return unlock_with(shared, status);
+}
+
+kvk_status admission_grow(env *shared, size_t map_size)
+{
+    kvk_open_options options = kvk_open_options_init();
+    patience wait = {.options = &options};
+    kvk_status status = KVK_OK;
+    do
+        status = try_to_grow(shared, map_size, &wait);
+    while (patience_again(&wait, &status));
+    return status;
 }
 
 void admission_mark_broken(env *shared)

@@ -9,7 +9,8 @@
 kvk_status admission_enter(const kvk_store *store);
 void admission_leave(env *shared);
 
-/* Brackets a write transaction, in place of the two above. */
+/* Brackets a write transaction, in place of the two above. Writers take turns in the order of
+ * their arrival. It fails once the store is no longer at its path. */
 kvk_status admission_enter_writer(const kvk_store *store);
 void admission_leave_writer(env *shared);
 

@@ -2,6 +2,7 @@
 
 #include "storage/env/create.h"
 #include "storage/env/datafile.h"
+#include "storage/env/identity.h"
 #include "storage/env/lock.h"
 #include "storage/platform.h"
 
@@ -15,8 +16,6 @@
 #define MIB ((size_t)1 << 20U)
 /* A map costs only address space, and growing it has to wait for this process's snapshots. */
 #define AMPLE_ROOM ((uint64_t)128 << 30U)
-/* The byte of lock.mdb that LMDB's users share, and that a lone opener holds alone at first. */
-#define LMDB_USERS 0
 
 /* A size for a map that is `mapped` bytes now and must pass `needed`; 0 if there is none. */
 static size_t map_size_past(size_t needed, size_t mapped)
@@ -105,39 +104,32 @@ static kvk_status open_tables(env *shared)
     return error == 0 ? KVK_OK : env_fail(shared, error, "open");
 }
 
-static int open_lmdb(env *shared)
+static int create_lmdb(env *shared)
 {
-    unsigned flags = MDB_NOTLS | (shared->registered ? 0U : MDB_RDONLY | MDB_NOLOCK);
-    int fd = -1;
     int error = mdb_env_create(&shared->lmdb);
     if (error == 0)
         error = mdb_env_set_maxdbs(shared->lmdb, TABLE_COUNT);
     if (error == 0)
         error = mdb_env_set_maxreaders(shared->lmdb, READER_SLOTS);
-    if (error == 0)
-        error = mdb_env_set_mapsize(shared->lmdb, shared->map_size);
-    if (error == 0)
-        error = mdb_env_open(shared->lmdb, shared->path, flags, 0600);
+    return error == 0 ? mdb_env_set_mapsize(shared->lmdb, shared->map_size) : error;
+}
+
+static kvk_status open_lmdb(env *shared, bool writes)
+{
+    int error = create_lmdb(shared);
+    if (error != 0)
+        return env_fail(shared, error, "open");
+    TRY(identity_claim(shared, writes));
+    unsigned flags = MDB_NOTLS | (shared->registered ? 0U : MDB_RDONLY | MDB_NOLOCK);
+    int fd = -1;
+    error = mdb_env_open(shared->lmdb, shared->path, flags, 0600);
     if (error == 0)
         error = mdb_env_get_fd(shared->lmdb, &fd);
     if (error == 0 && fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
         error = errno;
-    if (error == 0)
-        error = mdb_reader_check(shared->lmdb, NULL);
-    return error;
-}
-
-/* LMDB knows a reader by its process id, and would take two with one id for the same. */
-static kvk_status claim_process_id(const env *shared)
-{
-    int error = lock_try(shared->file, lock_of_process(shared->pid), false);
-    if (error == EAGAIN)
-        return FAIL(KVK_BUSY,
-                    "%s is open in another PID namespace by a process with the same id, %ld, and "
-                    "LMDB cannot tell the two apart; let the containers share a PID namespace, or "
-                    "start this program under another process id",
-                    shared->path, (long)shared->pid);
-    return error == 0 ? KVK_OK : env_fail(shared, error, "lock");
+    if (error != 0)
+        return env_fail(shared, error, "open");
+    return shared->registered ? identity_assume(shared) : KVK_OK;
 }
 
 /* Writers take the latest commit from lock.mdb, so two that used different ones would undo each
@@ -151,11 +143,11 @@ static kvk_status claim_lock_file(const env *shared)
     lock_holder other;
     if (lock_find(shared->file, LOCK_TABLES, LOCK_TABLES, &other) && other.byte != own)
         return FAIL(KVK_BUSY,
-                    "%s is busy: process %ld has it open with a lock.mdb that has since been "
+                    "%s is busy: %s has it open with a lock.mdb that has since been "
                     "deleted or replaced; end that process first",
-                    shared->path, (long)other.pid);
+                    shared->path, lock_name_of(&other).text);
     int error = lock_try(shared->file, own, true);
-    return error == 0 ? claim_process_id(shared) : env_fail(shared, error, "lock");
+    return error == 0 ? KVK_OK : env_fail(shared, error, "lock");
 }
 
 /* LMDB maps lock.mdb, where a hole raises SIGBUS on a full disk. A file in use has none, and on
@@ -177,27 +169,28 @@ static kvk_status claim_data_file(const env *shared)
     lock_holder other;
     if (lock_find(shared->lock_file, LOCK_TABLES, LOCK_TABLES, &other) && other.byte != own)
         return FAIL(KVK_BUSY,
-                    "%s is busy: process %ld has it open with a data.mdb that has since been "
+                    "%s is busy: %s has it open with a data.mdb that has since been "
                     "replaced; end that process first",
-                    shared->path, (long)other.pid);
+                    shared->path, lock_name_of(&other).text);
     int error = lock_try(shared->lock_file, own, true);
     return error == 0 ? KVK_OK : env_fail(shared, error, "lock");
 }
 
 /* An opener that dies or fails loses LOCK_OPENING a moment before its lock on lock.mdb. In that
  * moment LMDB would take the half-made file for one in use. */
-static kvk_status prepare_lock_file(env *shared, int64_t deadline)
+static kvk_status prepare_lock_file(env *shared, patience *wait)
 {
-    int fd = shared->lock_file = openat(shared->directory, LOCK_FILE, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return env_fail(shared, errno, "write to");
-    TRY(lock_take(fd, LMDB_USERS, true, deadline, "opening it", shared->path));
+    int error = lock_open(shared->directory, LOCK_FILE, O_RDWR, &shared->lock_file);
+    if (error != 0)
+        return env_fail(shared, error, "write to");
+    int fd = shared->lock_file;
+    TRY(lock_take(fd, LMDB_USERS, true, wait, "opening it", shared->path));
     TRY(fill_lock_file(shared, fd));
     lock_release(fd, LMDB_USERS);
     return claim_data_file(shared);
 }
 
-static kvk_status open_locked(env *shared, int64_t deadline)
+static kvk_status open_locked(env *shared, patience *wait)
 {
     datafile found;
     TRY(datafile_check(shared->file, shared->path, shared->salvaged, &found));
@@ -209,21 +202,40 @@ static kvk_status open_locked(env *shared, int64_t deadline)
         return env_fail(shared, MDB_MAP_FULL, "open");
     if (shared->registered) {
         TRY(claim_lock_file(shared));
-        TRY(prepare_lock_file(shared, deadline));
-    } else {
-        lock_try(shared->file, lock_of_unregistered(shared->pid), true);
+        TRY(prepare_lock_file(shared, wait));
     }
-    int error = open_lmdb(shared);
-    return error == 0 ? open_tables(shared) : env_fail(shared, error, "open");
+    TRY(open_lmdb(shared, options_write(wait->options)));
+    return open_tables(shared);
 }
 
-static kvk_status attach_as(env *shared, bool registered, int64_t deadline)
+static kvk_status fail_displaced(const env *shared)
+{
+    return FAIL(KVK_IO,
+                "%s was deleted, moved or replaced while open, so a later open would not find what "
+                "is written now; move it back, or close every handle of it and open it again",
+                shared->path);
+}
+
+kvk_status attach_check_place(const env *shared)
+{
+    dev_t device = 0;
+    ino_t inode = 0;
+    int error = platform_identify(AT_FDCWD, shared->data_path, &device, &inode);
+    /* A process that has given up its privileges may no longer reach the directory. */
+    if (error == EACCES || error == ENAMETOOLONG)
+        error = platform_identify(shared->directory, DATA_FILE, &device, &inode);
+    bool displaced = error == 0 ? device != shared->device || inode != shared->inode
+                                : error == ENOENT || error == ENOTDIR;
+    return displaced ? fail_displaced(shared) : KVK_OK;
+}
+
+static kvk_status attach_as(env *shared, bool registered, patience *wait)
 {
     shared->registered = registered;
-    shared->file =
-        openat(shared->directory, DATA_FILE, (registered ? O_RDWR : O_RDONLY) | O_CLOEXEC);
-    if (shared->file < 0)
-        return env_fail(shared, errno, registered ? "write to" : "open");
+    int error =
+        lock_open(shared->directory, DATA_FILE, registered ? O_RDWR : O_RDONLY, &shared->file);
+    if (error != 0)
+        return env_fail(shared, error, registered ? "write to" : "open");
     /* LMDB opens by path, and that must still lead to the file that is locked here. */
     struct stat file;
     struct stat held;
@@ -231,34 +243,27 @@ static kvk_status attach_as(env *shared, bool registered, int64_t deadline)
     if (fstat(shared->file, &file) != 0 || fstat(shared->directory, &held) != 0 ||
         stat(shared->path, &named) != 0 || file.st_ino != shared->inode ||
         named.st_ino != held.st_ino || named.st_dev != held.st_dev)
-        return FAIL(KVK_IO, "%s was moved or replaced while open; close it and open it again",
-                    shared->path);
+        return fail_displaced(shared);
     int64_t lock = registered ? LOCK_OPENING : LOCK_WRITING;
-    TRY(lock_take(shared->file, lock, !registered, deadline,
+    TRY(lock_take(shared->file, lock, !registered, wait,
                   registered ? "opening it" : "writing to it", shared->path));
-    kvk_status status = open_locked(shared, deadline);
+    lock_sign(shared->file, lock, shared->pid);
+    kvk_status status = open_locked(shared, wait);
     /* After a failure the lock goes when the files are closed. */
     if (status == KVK_OK)
-        lock_release(shared->file, lock);
+        lock_release_signed(shared->file, lock, shared->pid);
     return status;
 }
 
-/* LMDB gives its table of readers as lines of text, which begin with the process id. */
-static int stop_at_own_slot(const char *line, void *context)
+/* Where the id is the pid, a dead process may have left reader slots under it, which would pass for
+ * live ones. Only closing LMDB frees a process's own. */
+static kvk_status attach_registered(env *shared, patience *wait)
 {
-    const env *shared = context;
-    return strtol(line, NULL, 10) == shared->pid ? -1 : 0;
-}
-
-/* A dead process with this one's id may have left reader slots, which would pass for live ones.
- * Only closing LMDB frees a process's own. */
-static kvk_status attach_registered(env *shared, int64_t deadline)
-{
-    TRY(attach_as(shared, true, deadline));
-    if (mdb_reader_list(shared->lmdb, stop_at_own_slot, shared) >= 0)
+    TRY(attach_as(shared, true, wait));
+    if (!identity_has_slot(shared))
         return KVK_OK;
     detach(shared);
-    return attach_as(shared, true, deadline);
+    return attach_as(shared, true, wait);
 }
 
 static bool can_write(const env *shared, const char *name)
@@ -272,9 +277,9 @@ bool attach_could_register(const env *shared)
 }
 
 /* The data is looked at first, so that another program's gains no lock file. */
-static kvk_status restore_lock_file(env *shared, int64_t deadline)
+static kvk_status restore_lock_file(env *shared, patience *wait)
 {
-    TRY(attach_as(shared, false, deadline));
+    TRY(attach_as(shared, false, wait));
     if (!can_write(shared, DATA_FILE))
         return env_fail(shared, errno, "write to");
     TRY(create_lock_file(shared->directory, shared->file, shared->path));
@@ -282,29 +287,28 @@ static kvk_status restore_lock_file(env *shared, int64_t deadline)
     return KVK_OK;
 }
 
-static kvk_status attach_reader(env *shared, int64_t deadline)
+static kvk_status attach_reader(env *shared, patience *wait)
 {
     if (attach_could_register(shared)) {
-        kvk_status status = attach_registered(shared, deadline);
+        kvk_status status = attach_registered(shared, wait);
         if (status != KVK_NO_SPACE)
             return status;
         detach(shared);
     }
-    return attach_as(shared, false, deadline);
+    return attach_as(shared, false, wait);
 }
 
-kvk_status attach(env *shared, const kvk_open_options *options)
+kvk_status attach(env *shared, patience *wait)
 {
-    int64_t deadline = platform_deadline(options->timeout_ms);
-    bool writes = options_write(options);
+    bool writes = options_write(wait->options);
     kvk_status status = KVK_OK;
     size_signal signal;
     platform_hold_size_signal(&signal);
     if (writes && !can_write(shared, LOCK_FILE))
-        status = errno == ENOENT ? restore_lock_file(shared, deadline)
-                                 : env_fail(shared, errno, "write to");
+        status =
+            errno == ENOENT ? restore_lock_file(shared, wait) : env_fail(shared, errno, "write to");
     if (status == KVK_OK)
-        status = writes ? attach_registered(shared, deadline) : attach_reader(shared, deadline);
+        status = writes ? attach_registered(shared, wait) : attach_reader(shared, wait);
     platform_drop_size_signal(&signal);
     if (status != KVK_OK)
         detach(shared);
@@ -316,12 +320,10 @@ void detach(env *shared)
 {
     if (shared->lmdb)
         mdb_env_close(shared->lmdb);
-    if (shared->file >= 0)
-        close(shared->file);
+    shared->lmdb = NULL;
     free(shared->unused.bits);
     shared->unused.bits = NULL;
-    if (shared->lock_file >= 0)
-        close(shared->lock_file);
-    shared->lmdb = NULL;
-    shared->file = shared->lock_file = -1;
+    /* The next opener must find lock.mdb as this one has left it. */
+    lock_close(&shared->lock_file);
+    lock_close(&shared->file);
 }

@@ -5,8 +5,11 @@
 #include "storage/env/env.h"
 
 /* After a failure the env is detached. */
-kvk_status attach(env *shared, const kvk_open_options *options);
+kvk_status attach(env *shared, patience *wait);
 void detach(env *shared);
+
+/* Fails unless the store's path still leads to the file that is open. */
+kvk_status attach_check_place(const env *shared);
 
 /* Whether an env that is not registered with LMDB could be now. */
 bool attach_could_register(const env *shared);

@@ -1,6 +1,5 @@
 #include "storage/env/create.h"
 
-#include "base/ranges.h"
 #include "storage/format.h"
 #include "storage/platform.h"
 
@@ -17,16 +16,30 @@
 /* Creating takes milliseconds. Anybody who is in the way for longer will not leave. */
 #define CREATION_WAIT_MS 10000
 
+/* Only root can give a file away, and only root needs to. A user namespace may not know the owner.
+ */
+static bool give_to_owner_of(int fd, const struct stat *other)
+{
+    return fchown(fd, other->st_uid, other->st_gid) == 0 || errno == EPERM || errno == EINVAL;
+}
+
+/* A new store belongs to the owner of its directory, also if root makes it. */
+static bool give_to_directory_owner(int fd, int directory)
+{
+    struct stat place;
+    return fstat(directory, &place) == 0 &&
+           (place.st_uid == geteuid() || give_to_owner_of(fd, &place));
+}
+
 kvk_status create_lock_file(int directory, int data_fd, const char *path)
 {
     struct stat data;
     if (fstat(data_fd, &data) != 0)
         return error_system(errno, "read", path);
-    int fd = openat(directory, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int fd = openat(directory, LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(errno, "create the lock file in", path);
-    /* Only root can give a file away, and only root needs to. */
-    bool owned = fchown(fd, data.st_uid, data.st_gid) == 0 || errno == EPERM;
+    bool owned = give_to_owner_of(fd, &data);
     bool moded = owned && (fchmod(fd, data.st_mode & 0666U) == 0 || errno == EPERM);
     int error = moded ? platform_reserve(fd, LOCK_FILE_BYTES) : errno;
     close(fd);
@@ -85,7 +98,8 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
     char file[PATH_MAX];
     if (snprintf(file, sizeof file, "%s/" NEW_FILE, path) >= (int)sizeof file)
         return error_system(ENAMETOOLONG, "create", path);
-    int error = fchmod(fd, mode) == 0 ? write_empty_store(file) : errno;
+    bool given = give_to_directory_owner(fd, directory) && fchmod(fd, mode) == 0;
+    int error = given ? write_empty_store(file) : errno;
     /* LMDB gives either for a short write. */
     if ((error == EIO || error == ENOSPC) && platform_short_write_cause(fd) != EIO)
         error = platform_short_write_cause(fd);
@@ -104,6 +118,7 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
 static kvk_status create_files(int directory, const char *path, mode_t mode)
 {
     unlinkat(directory, NEW_FILE, 0);
+    unlinkat(directory, LOCK_FILE, 0);
     int fd = openat(directory, NEW_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(errno, "create a store in", path);
@@ -160,8 +175,9 @@ static kvk_status fail_no_store(const char *path)
 
 /* Every open store holds a shared lock on its directory, so waiting in the kernel for an
  * exclusive one could last for ever once another process has created the store. */
-static kvk_status create_in(DIR *listing, const char *path, const kvk_open_options *options)
+static kvk_status create_in(DIR *listing, const char *path, patience *wait)
 {
+    const kvk_open_options *options = wait->options;
     int directory = dirfd(listing);
     const char *network = options->allow_network ? NULL : platform_network_kind(directory);
     if (network)
@@ -177,8 +193,6 @@ static kvk_status create_in(DIR *listing, const char *path, const kvk_open_optio
     TRY(check_empty(listing, path));
     if (options->access != KVK_CREATE)
         return fail_no_store(path);
-    int64_t deadline =
-        min64(platform_deadline(options->timeout_ms), platform_deadline(CREATION_WAIT_MS));
     for (;;) {
         bool locked = flock(directory, LOCK_EX | LOCK_NB) == 0;
         if (!locked && errno != EWOULDBLOCK)
@@ -188,7 +202,7 @@ static kvk_status create_in(DIR *listing, const char *path, const kvk_open_optio
             return KVK_OK;
         if (locked)
             return create_files(directory, path, options->mode);
-        if (platform_now() >= deadline)
+        if (patience_waited_ms(wait) >= CREATION_WAIT_MS || patience_ran_out(wait))
             return FAIL(KVK_BUSY,
                         "%s is busy: another process is creating a store there, or still has a "
                         "deleted one open; try again when it has ended",
@@ -206,21 +220,23 @@ static kvk_status fail_directory(int error, const char *path)
     return error_system(error, "open", path);
 }
 
-kvk_status create_if_missing(const char *path, const kvk_open_options *options)
+kvk_status create_if_missing(const char *path, patience *wait)
 {
+    const kvk_open_options *options = wait->options;
     /* Whoever may read the files may enter the directory. */
     mode_t mode = options->mode | (options->mode & 0444U) >> 2U;
     bool created = options->access == KVK_CREATE && mkdir(path, 0700) == 0;
     if (!created && options->access == KVK_CREATE && errno != EEXIST)
         return error_system(errno, "create", path);
     DIR *listing = !created || chmod(path, mode) == 0 ? opendir(path) : NULL;
-    kvk_status status = listing ? create_in(listing, path, options) : fail_directory(errno, path);
+    kvk_status status = listing ? create_in(listing, path, wait) : fail_directory(errno, path);
     if (listing) {
         /* A child that was forked meanwhile would keep the lock alive. */
         flock(dirfd(listing), LOCK_UN);
         closedir(listing);
     }
-    if (status != KVK_OK && created)
+    /* Whoever is in the way has a use for the directory. */
+    if (status != KVK_OK && status != KVK_BUSY && created)
         rmdir(path);
     return status;
 }

@@ -2,15 +2,17 @@
 #ifndef KVK_STORAGE_ENV_CREATE_H
 #define KVK_STORAGE_ENV_CREATE_H
 
-#include "core/error.h"
+#include "storage/env/patience.h"
 
 /* Only a lone opener could enlarge LMDB's table of readers, so it starts large. */
 #define READER_SLOTS 2048
 #define LOCK_FILE_BYTES (READER_SLOTS * 64 + 4096)
+/* The byte of lock.mdb that LMDB's users share, and that a lone opener holds alone at first. */
+#define LMDB_USERS 0
 
 /* Makes sure that `path` holds a data.mdb, creating the store if the options allow. A store
  * appears whole or not at all, whenever the process or the power fails. */
-kvk_status create_if_missing(const char *path, const kvk_open_options *options);
+kvk_status create_if_missing(const char *path, patience *wait);
 
 /* Makes lock.mdb if it is missing, with the owner and the mode of the open `data_fd`. */
 kvk_status create_lock_file(int directory, int data_fd, const char *path);

@@ -3,12 +3,14 @@
 #include "storage/env/admission.h"
 #include "storage/env/attach.h"
 #include "storage/env/create.h"
+#include "storage/env/lock.h"
 #include "storage/env/replace.h"
 #include "storage/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <lmdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -29,19 +31,36 @@ static void registry_unlock(void)
     pthread_mutex_unlock(&registry_mutex);
 }
 
-/* A child never closes what it inherits of data.mdb or of LMDB: that would drop the locks that it
- * takes later, and clear the parent's reader slots. */
+static void before_fork(void)
+{
+    registry_lock();
+    lock_before_fork();
+}
+
+static void after_fork(void)
+{
+    lock_after_fork();
+    registry_unlock();
+}
+
+/* A child closes the descriptors that hold its parent's locks. It never closes LMDB, which would
+ * clear the parent's reader slots. */
 static void registry_disown(void)
 {
     while (registry) {
         env *copy = registry;
         registry = copy->next;
         copy->forked = true;
-        close(copy->directory);
+        int *holders[] = {&copy->directory, &copy->file, &copy->lock_file};
+        for (size_t i = 0; i < sizeof holders / sizeof *holders; i++) {
+            if (*holders[i] >= 0)
+                close(*holders[i]);
+            *holders[i] = -1;
+        }
         copy->next = inherited;
         inherited = copy;
     }
-    registry_unlock();
+    after_fork();
 }
 
 kvk_status env_check_owner(const env *shared)
@@ -89,6 +108,7 @@ static void env_free(env *shared)
 {
     detach(shared);
     shapes_free(&shared->shapes);
+    free(shared->ghosts);
     pending_free(&shared->pending);
     recall_free(&shared->positions);
     recall_free(&shared->lost_bases);
@@ -96,22 +116,28 @@ static void env_free(env *shared)
         close(shared->directory);
     pthread_cond_destroy(&shared->changed);
     pthread_mutex_destroy(&shared->mutex);
+    free(shared->data_path);
     free(shared->path);
     free(shared);
 }
 
 /* Nobody replaces data.mdb while a shared lock on its directory is held. */
-static kvk_status hold_directory(env *fresh, const char *path, int64_t deadline)
+static kvk_status hold_directory(env *fresh, const char *path, patience *wait)
 {
     fresh->path = realpath(path, NULL);
     if (fresh->path)
         fresh->directory = open(fresh->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fresh->directory < 0)
         return error_system(errno, "open", path);
+    size_t size = strlen(fresh->path) + sizeof "/" DATA_FILE;
+    fresh->data_path = malloc(size);
+    if (!fresh->data_path)
+        return FAIL_MEMORY();
+    (void)snprintf(fresh->data_path, size, "%s/" DATA_FILE, fresh->path);
     while (flock(fresh->directory, LOCK_SH | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
             return error_system(errno, "lock", path);
-        if (platform_now() >= deadline)
+        if (patience_ran_out(wait))
             return FAIL(KVK_BUSY, "%s is busy: another process is writing it anew; try again",
                         path);
         platform_sleep(1000);
@@ -125,9 +151,9 @@ static kvk_status hold_directory(env *fresh, const char *path, int64_t deadline)
 }
 
 /* Finds the env of the same file as `fresh`, or else attaches and files `fresh`. */
-static kvk_status registry_join(env *fresh, const kvk_store *store, env **joined)
+static kvk_status registry_join(env *fresh, patience *wait, env **joined)
 {
-    if (!fork_handlers_set && pthread_atfork(registry_lock, registry_unlock, registry_disown) != 0)
+    if (!fork_handlers_set && pthread_atfork(before_fork, after_fork, registry_disown) != 0)
         return FAIL_MEMORY();
     fork_handlers_set = true;
     for (env *other = registry; other; other = other->next)
@@ -142,7 +168,7 @@ static kvk_status registry_join(env *fresh, const kvk_store *store, env **joined
             *joined = other;
             return KVK_OK;
         }
-    TRY(attach(fresh, &store->options));
+    TRY(attach(fresh, wait));
     fresh->next = registry;
     registry = fresh;
     *joined = fresh;
@@ -158,16 +184,16 @@ static kvk_status prepare_for_writing(const kvk_store *store)
     return error == 0 ? KVK_OK : env_fail(store->env, error, "sync");
 }
 
-kvk_status env_open(const char *path, kvk_store *store)
+static kvk_status try_to_open(const char *path, patience *wait, env **opened)
 {
-    TRY(create_if_missing(path, &store->options));
+    TRY(create_if_missing(path, wait));
     env *fresh = malloc(sizeof *fresh);
     if (!fresh)
         return FAIL_MEMORY();
     *fresh = (env){.references = 1,
                    .directory = -1,
                    .pid = getpid(),
-                   .salvaged = store->options.access == KVK_SALVAGE,
+                   .salvaged = wait->options->access == KVK_SALVAGE,
                    .file = -1,
                    .lock_file = -1,
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -175,15 +201,25 @@ kvk_status env_open(const char *path, kvk_store *store)
                    .pending.mutex = PTHREAD_MUTEX_INITIALIZER,
                    .positions.mutex = PTHREAD_MUTEX_INITIALIZER,
                    .lost_bases.mutex = PTHREAD_MUTEX_INITIALIZER};
-    store->env = NULL;
-    kvk_status status = hold_directory(fresh, path, platform_deadline(store->options.timeout_ms));
+    kvk_status status = hold_directory(fresh, path, wait);
     if (status == KVK_OK) {
         registry_lock();
-        status = registry_join(fresh, store, &store->env);
+        status = registry_join(fresh, wait, opened);
         registry_unlock();
     }
-    if (store->env != fresh)
+    if (*opened != fresh)
         env_free(fresh);
+    return status;
+}
+
+kvk_status env_open(const char *path, kvk_store *store)
+{
+    patience wait = {.options = &store->options};
+    kvk_status status = KVK_OK;
+    store->env = NULL;
+    do
+        status = try_to_open(path, &wait, &store->env);
+    while (patience_again(&wait, &status));
     if (!store->env)
         return surely_failed(status);
     if (!options_write(&store->options))

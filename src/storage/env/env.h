@@ -4,6 +4,7 @@
 #define KVK_STORAGE_ENV_ENV_H
 
 #include "storage/env/pages.h"
+#include "storage/env/patience.h"
 #include "storage/env/pending.h"
 #include "storage/env/recall.h"
 #include "storage/env/room.h"
@@ -20,7 +21,7 @@ typedef struct env {
     atomic_uint references;
     dev_t device;
     ino_t inode;
-    char *path;
+    char *path, *data_path;
     int directory; /* holds a shared flock */
     pid_t pid;
     bool salvaged; /* opened with KVK_SALVAGE, and so with fewer checks */
@@ -30,18 +31,20 @@ typedef struct env {
     /* Set by attach.c, while no transaction is open. */
     int file; /* data.mdb, for the locks of lock.h */
     int lock_file;
+    int64_t id; /* see identity.h */
     struct MDB_env *lmdb;
     unsigned tables[TABLE_COUNT];
     size_t page_size;
     size_t map_size;
     bool registered;     /* in LMDB's table of readers; otherwise reading must keep writers out */
     unused_pages unused; /* known only if `salvaged` */
+    struct guard *guard; /* NULL if no pages are left to check */
 
     /* Guarded by `mutex` (admission.c). */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     unsigned transactions;
-    unsigned waiting_writers;
+    patience *waiting_writers;
     bool writing;
     bool draining; /* somebody waits for the transactions to end, so as to remap */
     bool broken;   /* LMDB must be opened again */
@@ -50,6 +53,8 @@ typedef struct env {
     kvk_durability durability;
     size_t checked_at; /* the bytes in use when dead readers were last cleared */
     room_state room;
+    uint64_t washed_at; /* totals.scrubs, when LMDB's spare buffers were last cleared */
+    struct ghost *ghosts;
 
     atomic_bool stages_seen; /* the store had staged blocks when last looked at */
     atomic_uint own_stages;

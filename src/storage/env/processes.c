@@ -34,11 +34,18 @@ typedef struct roster {
     uint64_t newest; /* LMDB's latest transaction */
 } roster;
 
-static int by_own_pid(const void *pid, const void *process)
+/* Until the end, own_pid holds the whole id. */
+static int by_id(const void *pid, const void *process)
 {
     int64_t wanted = *(const int64_t *)pid;
     int64_t found = ((const kvk_process *)process)->own_pid;
     return (wanted > found) - (wanted < found);
+}
+
+static int by_own_pid(const void *first, const void *second)
+{
+    const kvk_process *a = first, *b = second;
+    return a->own_pid != b->own_pid ? by_id(&a->own_pid, b) : (a->pid > b->pid) - (a->pid < b->pid);
 }
 
 /* LMDB gives its table as lines of text: process, thread, transaction. */
@@ -51,7 +58,7 @@ static int count_reader(const char *line, void *context)
     int64_t pid = strtoll(line, &thread, 10);
     (void)strtoull(thread, &transaction, 16);
     uint64_t read = strtoull(transaction, &end, 10);
-    kvk_process *reader = bsearch(&pid, all->at, all->count, sizeof *reader, by_own_pid);
+    kvk_process *reader = bsearch(&pid, all->at, all->count, sizeof *reader, by_id);
     if (!reader || end == transaction)
         return 0;
     reader->snapshots++;
@@ -68,18 +75,25 @@ static kvk_status describe_all(txn *in, const id_list *bytes, arena *memory, ros
     ALLOC(memory, all->at, bytes->count);
     for (size_t i = 0; i < bytes->count; i++) {
         lock_holder holder;
-        if (lock_find(shared->file, (int64_t)bytes->at[i], 1, &holder))
-            all->at[all->count++] =
-                (kvk_process){.pid = holder.pid,
-                              .own_pid = lock_process_of(holder.byte),
-                              .writing = written && holder.pid != 0 && holder.pid == writer.pid,
-                              .unregistered = holder.shared};
+        /* A shared lock on a process's byte only keeps that id from being taken. */
+        if (!lock_find(shared->file, (int64_t)bytes->at[i], 1, &holder) ||
+            (holder.shared && holder.byte == lock_of_process(holder.id)))
+            continue;
+        bool writes = writer.id ? holder.id == writer.id : holder.pid && holder.pid == writer.pid;
+        all->at[all->count++] = (kvk_process){.pid = holder.pid,
+                                              .own_pid = holder.id,
+                                              .writing = written && writes,
+                                              .unregistered = holder.shared};
     }
     MDB_envinfo info;
     int error = mdb_env_info(shared->lmdb, &info);
     all->newest = error == 0 ? info.me_last_txnid : 0;
     if (error == 0 && shared->registered)
         mdb_reader_list(shared->lmdb, count_reader, all);
+    for (size_t i = 0; i < all->count; i++)
+        all->at[i].own_pid %= PLATFORM_PIDS;
+    if (all->count > 1)
+        qsort(all->at, all->count, sizeof *all->at, by_own_pid);
     return KVK_OK;
 }
 

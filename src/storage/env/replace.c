@@ -45,12 +45,36 @@ static kvk_status lock_alone(replacement *begun)
     return KVK_OK;
 }
 
+/* Whoever can use the store must be able to remove what a killed compaction leaves. */
+static kvk_status make_inner(const replacement *begun, const struct stat *like, mode_t mode)
+{
+    int fd = -1;
+    if (mkdirat(begun->directory, REWRITE_DIRECTORY, 0700) == 0)
+        fd = openat(begun->directory, REWRITE_DIRECTORY,
+                    O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return error_system(errno, "write to", begun->path);
+    (void)file_share_like(fd, like, mode | (mode & 0444U) >> 2U);
+    close(fd);
+    return KVK_OK;
+}
+
 kvk_status replacement_begin_in_place(const env *shared, replacement *begun)
 {
     *begun = (replacement){.path = shared->path, .directory = shared->directory};
+    struct stat data;
+    if (fstatat(shared->directory, DATA_FILE, &data, AT_SYMLINK_NOFOLLOW) != 0)
+        return error_system(errno, "read", shared->path);
+    if (S_ISLNK(data.st_mode))
+        return FAIL(KVK_UNSUPPORTED,
+                    "cannot compact %s: its data.mdb is a symbolic link, and the old file would "
+                    "stay where that leads; run gc, which gives space back in place, or move the "
+                    "whole store there and link to its directory",
+                    shared->path);
     /* A lock that fails to become exclusive is lost, so it must be this handle's alone. */
     TRY(env_claim_alone(shared) ? KVK_OK : fail_in_use(shared->path));
-    return lock_alone(begun);
+    TRY(lock_alone(begun));
+    return make_inner(begun, &data, data.st_mode & 0666U);
 }
 
 static kvk_status begin_new(replacement *begun)
@@ -59,11 +83,13 @@ static kvk_status begin_new(replacement *begun)
     if (!begun->created && errno != EEXIST)
         return error_system(errno, "create", begun->path);
     begun->directory = open(begun->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (begun->directory < 0)
+    struct stat place;
+    if (begun->directory < 0 || fstat(begun->directory, &place) != 0)
         return error_system(errno, "write to", begun->path);
     TRY(create_check_unused(begun->path));
     TRY(lock_alone(begun));
-    return create_check_unused(begun->path);
+    TRY(create_check_unused(begun->path));
+    return make_inner(begun, &place, 0600);
 }
 
 kvk_status replacement_begin_new(const char *path, replacement *begun)
@@ -82,7 +108,7 @@ static kvk_status prepare_file(const replacement *begun, int fd, const env *orig
     struct stat like;
     if (fstat(original->file, &like) != 0)
         return env_fail(original, errno, "read");
-    /* A store that changed hands would lock its users out. A backup is its maker's. */
+    /* A store that changed hands would lock its users out. A backup has its directory's owner. */
     if (!begun->fresh && fchown(fd, like.st_uid, like.st_gid) != 0)
         return error_system(errno, "keep the owner of", begun->path);
     mode_t mode = (like.st_mode & 0666U) | (begun->fresh ? 0600U : 0U);
@@ -98,7 +124,7 @@ static kvk_status prepare_file(const replacement *begun, int fd, const env *orig
 
 kvk_status replacement_finish(const replacement *begun, const env *original)
 {
-    int fd = openat(begun->directory, INNER_DATA, O_RDWR | O_CLOEXEC);
+    int fd = openat(begun->directory, INNER_DATA, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return error_system(errno, "write to", begun->path);
     kvk_status status = prepare_file(begun, fd, original);

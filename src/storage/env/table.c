@@ -29,7 +29,7 @@ kvk_status table_get(txn *in, const key *name, slice *value)
 /* Takes a record out of the store's total. */
 static void discount(txn *in, const key *name, size_t size)
 {
-    uint64_t bytes = name->size + size;
+    uint64_t bytes = name->bytes[0] == KIND_RETURNS ? 0 : name->size + size;
     /* Damage can make a record seem larger than it was counted. */
     in->totals.live_bytes -= bytes < in->totals.live_bytes ? bytes : in->totals.live_bytes;
 }
@@ -47,7 +47,7 @@ kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
     }
     if (error != 0)
         return surely_failed(txn_fail(in, error, "write to"));
-    in->totals.live_bytes += name->size + size;
+    in->totals.live_bytes += name->bytes[0] == KIND_RETURNS ? 0 : name->size + size;
     in->totals.counters.bytes_written += name->size + size;
     in->changed = true;
     *value = room.mv_data;
@@ -106,6 +106,24 @@ kvk_status scan_seek(txn *in, scan *at, const key *from, size_t prefix)
     at->key.table = from->table;
     at->key.size = from->size;
     memcpy(at->key.bytes, from->bytes, from->size);
+    at->prefix = prefix;
+    return scan_move(in, at);
+}
+
+kvk_status scan_before(txn *in, scan *at, const key *below, size_t prefix)
+{
+    TRY(scan_seek(in, at, below, 0));
+    MDB_val found = {0}, value = {0};
+    int error = mdb_cursor_get(in->cursors[below->table], &found, &value,
+                               at->value.data ? MDB_PREV : MDB_LAST);
+    at->value = (slice){0};
+    if (error == 0 && (found.mv_size >= KEY_CAPACITY || !sorts_before(&found, below)))
+        error = MDB_CORRUPTED;
+    if (error != 0)
+        return error == MDB_NOTFOUND ? KVK_OK : txn_fail(in, error, "read");
+    if (found.mv_size < prefix || memcmp(found.mv_data, below->bytes, prefix) != 0)
+        return KVK_OK;
+    memcpy(at->key.bytes, found.mv_data, at->key.size = found.mv_size);
     at->prefix = prefix;
     return scan_move(in, at);
 }

@@ -25,6 +25,9 @@ typedef struct scan {
 kvk_status scan_seek(txn *in, scan *at, const key *from, size_t prefix);
 kvk_status scan_next(txn *in, scan *at);
 
+/* Goes to the last key before `below`, if that shares its first `prefix` bytes. */
+kvk_status scan_before(txn *in, scan *at, const key *below, size_t prefix);
+
 static inline kvk_status scan_begin(txn *in, scan *at, const key *prefix)
 {
     return scan_seek(in, at, prefix, prefix->size);
