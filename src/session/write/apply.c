@@ -207,5 +207,8 @@ static kvk_status apply(txn *in, update_plan *plan)
 
 kvk_status plan_apply(txn *in, update_plan *plan)
 {
+    const kvk_update *update = &plan->update;
+    in->adds |= plan->approach != IN_PLACE || update->tokens > 0 || plan->run_count > 0 ||
+                update->metadata_count > 0;
     return error_in_plan(apply(in, plan), plan);
 }
