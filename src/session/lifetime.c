@@ -120,18 +120,16 @@ static kvk_status delete_one(txn *in, const char *name, id_list *displaced)
     return catalog_remove(in, status == KVK_OK ? id : 0, name);
 }
 
-/* Lists a session if it exists, and has surely neither a name nor a pin. */
-static kvk_status find_unclaimed(txn *in, uint64_t id, listing *found)
+kvk_status session_find_unclaimed(txn *in, stored_session *session, listing *found)
 {
-    stored_session session = {.id = id};
     uint64_t named = 0;
-    kvk_status status = catalog_find(in, id, found);
+    kvk_status status = catalog_find(in, session->id, found);
     if (status == KVK_OK && found->id != 0)
         status = name_find(in, found->name, &named);
-    if (status == KVK_OK && named == id)
-        status = header_load(in, &session);
-    if (status != KVK_OK ||
-        (session.header.flags & (SESSION_UNNAMED | SESSION_PINNED)) != SESSION_UNNAMED)
+    if (status == KVK_OK && named == session->id)
+        status = header_load(in, session);
+    if (status != KVK_OK || named != session->id ||
+        (session->header.flags & (SESSION_UNNAMED | SESSION_PINNED)) != SESSION_UNNAMED)
         found->id = 0;
     return status == KVK_DAMAGED ? KVK_OK : status;
 }
@@ -159,7 +157,7 @@ static kvk_status delete_all(txn *in, const char *name, const deletion *how, id_
     TRY(delete_watched(in, name, how, displaced));
     for (size_t i = 0; i < displaced->count; i++) {
         listing found;
-        TRY(find_unclaimed(in, displaced->at[i], &found));
+        TRY(session_find_unclaimed(in, &(stored_session){.id = displaced->at[i]}, &found));
         if (found.id != 0 && !is_spared(how, found.id))
             TRY(delete_watched(in, found.name, how, displaced));
     }

@@ -19,8 +19,13 @@ kvk_status session_fill(txn *in, stored_session *to, const stored_session *from,
 /* Deletes a session's contents, sound or not. */
 kvk_status session_empty(txn *in, uint64_t id);
 
+/* Loads the header and the listing of `session->id`. The listing's id is 0 unless the session
+ * exists and surely has neither a name nor a pin. */
+kvk_status session_find_unclaimed(txn *in, stored_session *session, listing *found);
+
 typedef struct deletion {
-    /* If not NULL, it is called after each session has gone, with the live bytes that this freed. */
+    /* If not NULL, it is called after each session has gone, with the live bytes that this freed.
+     */
     kvk_status (*deleted)(void *context, const char *name, uint64_t bytes);
     void *context;
     const uint64_t *spared; /* ids of displaced sessions that must stay */

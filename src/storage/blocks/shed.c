@@ -152,7 +152,8 @@ static kvk_status survey_keep(survey *all, const shed_block *work)
 
 static kvk_status survey_block(txn *in, survey *all, const piece *first, const piece *end)
 {
-    shed_block work = {.block = first->block, .group_layers = first->group_layers, .held = all->held};
+    shed_block work = {
+        .block = first->block, .group_layers = first->group_layers, .held = all->held};
     uint64_t entries = join_pieces(first, end, &work);
     TRY(find_lane(in, all, first, &work.lane));
     if (first->in_tail)

@@ -102,8 +102,8 @@ kvk_status metadata_foresee(txn *in, const stored_session *session, const kvk_fi
     for (const kvk_field *field = fields; field < fields + count; field++) {
         const kvk_field *old =
             bsearch(field, stored, session->header.metadata.count, sizeof *stored, by_key);
-        effect->changes |= old && field->value ? strcmp(old->value, field->value) != 0
-                                               : old || field->value;
+        effect->changes |=
+            old && field->value ? strcmp(old->value, field->value) != 0 : old || field->value;
         if (old && !touched[old - stored]) {
             touched[old - stored] = true;
             untouched--;
