@@ -112,11 +112,6 @@ static inline key key_store(void)
     return name;
 }
 
-static inline key key_returns(void)
-{
-    return key_id(KIND_RETURNS, 0);
-}
-
 static inline key key_name(const char *name)
 {
     key built = key_kind(KIND_NAME);

@@ -114,7 +114,6 @@ static bool census_owns(const census *taken, const scan *at)
     case KIND_LINK:
         return link_parse(at, &link) && link_is_between(&link, &taken->sessions);
     case KIND_OWNER:
-    case KIND_RETURNS:
     case KIND_USE:
     case KIND_EDGE:
     case KIND_NODE:
@@ -142,7 +141,8 @@ kvk_status census_weigh(txn *in, const census *taken, bool sweep, uint64_t *byte
         scan at;
         TRY(scan_begin(in, &at, &all));
         while (at.value.data) {
-            bool counted = !keys_equal(&at.key, &own);
+            bool counted = !keys_equal(&at.key, &own) &&
+                           (which != TABLE_INDEX || at.key.bytes[0] != KIND_RETURNS);
             bool stray = counted && !census_owns(taken, &at);
             *strays += stray;
             if (stray && sweep)
