@@ -16,6 +16,9 @@
 #define DATA_VERSION 1
 /* A writer may reuse the pages under a walk that no snapshot protects. */
 #define WALKS 100
+#define WAY_OUT                                                                                    \
+    "do not write to it, and copy the sessions that are still sound into a new store (kvkeep "     \
+    "verify --repair --into NEW)"
 
 static kvk_status fail_unrecognised(const meta_page *first, const char *path)
 {
@@ -56,7 +59,7 @@ static ssize_t read_metas(int fd, meta_page metas[2])
     return got > 0 && pread(fd, &metas[1], sizeof *metas, metas[0].free.page_size) < 0 ? -1 : got;
 }
 
-static kvk_status newest_meta(int fd, const char *path, meta_page *newest, size_t *file_bytes)
+static kvk_status read_commits(int fd, const char *path, commit_pages *newest, commit_pages *other)
 {
     meta_page metas[2];
     meta_page again[2];
@@ -68,90 +71,122 @@ static kvk_status newest_meta(int fd, const char *path, meta_page *newest, size_
     while (got > 0 && read_metas(fd, again) > 0 && memcmp(metas, again, sizeof metas) != 0);
     if (got < 0 || fstat(fd, &file) != 0)
         return error_system(errno, "read", path);
-    *file_bytes = (size_t)file.st_size;
+    size_t file_bytes = (size_t)file.st_size;
     if (got == 0)
         return fail_truncated(path);
     if (metas[0].magic != MAGIC || metas[0].version != DATA_VERSION)
         return fail_unrecognised(&metas[0], path);
     size_t page_size = metas[0].free.page_size;
     bool plausible = page_size >= 512 && page_size <= 32768 && (page_size & (page_size - 1)) == 0;
-    if (got != sizeof *metas || (plausible && *file_bytes < 2 * page_size))
+    if (got != sizeof *metas || (plausible && file_bytes < 2 * page_size))
         return fail_truncated(path);
     size_t which = metas[1].transaction > metas[0].transaction;
-    *newest = metas[which];
     if (!plausible || !meta_is_sound(&metas[0], page_size) ||
-        !meta_is_sound(&metas[1], page_size) || newest->transaction % 2 != which)
+        !meta_is_sound(&metas[1], page_size) || metas[which].transaction % 2 != which)
         return FAIL(KVK_DAMAGED,
                     "%s is damaged: the first pages of its data.mdb make no sense; restore it "
                     "from a copy",
                     path);
+    *newest = (commit_pages){fd, metas[which], page_size, file_bytes / page_size, 0};
+    *other = *newest;
+    other->meta = metas[1 - which];
     return KVK_OK;
+}
+
+kvk_status datafile_newest(int fd, const char *path, commit_pages *newest)
+{
+    commit_pages other;
+    return read_commits(fd, path, newest, &other);
 }
 
 /* LMDB would find this out too, but only after it had rewritten the other program's lock file. */
 static kvk_status check_not_foreign(int fd, const char *path)
 {
-    meta_page before = {0};
-    meta_page after = {0};
-    size_t file_bytes = 0;
+    commit_pages before = {0};
+    commit_pages after = {0};
     bool lacking = false;
-    TRY(newest_meta(fd, path, &before, &file_bytes));
-    TRY(pages_lack_table(fd, &before, format_table_name(TABLE_HEADS), &lacking));
+    TRY(datafile_newest(fd, path, &before));
+    TRY(pages_lack_table(&before, format_table_name(TABLE_HEADS), &lacking));
     if (!lacking)
         return KVK_OK;
-    TRY(newest_meta(fd, path, &after, &file_bytes));
-    return after.transaction == before.transaction ? format_fail_foreign(path) : KVK_OK;
+    TRY(datafile_newest(fd, path, &after));
+    return after.meta.transaction == before.meta.transaction ? format_fail_foreign(path) : KVK_OK;
 }
 
 kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafile *found)
 {
     TRY(check_not_foreign(fd, path));
     for (size_t walks = 0, walked = 0;; walks++) {
-        meta_page meta = {0};
-        size_t file_bytes = 0;
-        size_t page = 0;
-        TRY(newest_meta(fd, path, &meta, &file_bytes));
-        if (walks > 0 && (meta.transaction == walked || walks == WALKS))
+        commit_pages file = {0};
+        TRY(datafile_newest(fd, path, &file));
+        if (walks > 0 && (file.meta.transaction == walked || walks == WALKS))
             return fail_truncated(path);
-        *found = (datafile){meta.free.page_size, (meta.last_page + 1) * meta.free.page_size};
-        kvk_status status =
-            allow_truncated ? KVK_OK : pages_check(fd, &meta, file_bytes, PAGES_END, &page);
+        *found = (datafile){file.page_size, (file.meta.last_page + 1) * file.page_size};
+        kvk_status status = allow_truncated ? KVK_OK : pages_check(&file, PAGES_END);
         if (status != KVK_DAMAGED)
             return status;
-        walked = meta.transaction;
+        walked = file.meta.transaction;
     }
 }
 
-static kvk_status check_pages(int fd, const char *path, pages_scope scope)
+kvk_status datafile_explain(kvk_status status, const commit_pages *file, const char *path)
 {
-    meta_page meta = {0};
-    size_t file_bytes = 0;
-    size_t page = 0;
-    TRY(newest_meta(fd, path, &meta, &file_bytes));
-    kvk_status status = pages_check(fd, &meta, file_bytes, scope, &page);
     if (status != KVK_DAMAGED)
         return status;
-    return FAIL(KVK_DAMAGED,
-                "LMDB's own tree in %s is damaged, at or below page %zu; do not write to it, and "
-                "copy the sessions that are still sound into a new store (kvkeep verify --repair "
-                "--into NEW)",
-                path, page);
+    return FAIL(KVK_DAMAGED, "LMDB's own tree in %s is damaged, at or below page %zu; " WAY_OUT,
+                path, file->looked_at);
+}
+
+/* LMDB takes the meta page with the higher number, and nothing checks those numbers. But each
+ * commit also files the pages that it frees under its own. KVK_OK if `other` is in fact later. */
+static kvk_status check_is_later(commit_pages *other, commit_pages *chosen)
+{
+    size_t commits[2] = {0};
+    TRY(pages_find_commit(chosen, &commits[0]));
+    TRY(pages_find_commit(other, &commits[1]));
+    return commits[1] > commits[0] ? KVK_OK : KVK_DAMAGED;
 }
 
 kvk_status datafile_check_pages(int fd, const char *path)
 {
-    return check_pages(fd, path, PAGES_ALL);
+    commit_pages file = {0};
+    commit_pages other = {0};
+    TRY(read_commits(fd, path, &file, &other));
+    TRY(datafile_explain(pages_check(&file, PAGES_ALL), &file, path));
+    /* The pages of an older commit may have been reused, so only whole trees count. */
+    kvk_status status = check_is_later(&other, &file);
+    if (status == KVK_OK)
+        status = pages_check(&other, PAGES_ALL);
+    if (status != KVK_OK)
+        return status == KVK_DAMAGED ? KVK_OK : status;
+    return FAIL(KVK_DAMAGED,
+                "damage to the first pages of %s hides its newest commit, so it reads as it was "
+                "before that; " WAY_OUT,
+                path);
+}
+
+void datafile_disown_failed_commit(int fd, const char *path)
+{
+    commit_pages file = {0};
+    commit_pages other = {0};
+    if (read_commits(fd, path, &file, &other) != KVK_OK || check_is_later(&other, &file) != KVK_OK)
+        return;
+    size_t offset = (file.meta.transaction + 1) % 2 * file.page_size + offsetof(meta_page, free);
+    /* If this fails too, the worst is that verify tells of a commit that was in doubt. */
+    ssize_t written = pwrite(fd, &file.meta.free, sizeof file.meta.free, (off_t)offset);
+    (void)written;
 }
 
 kvk_status datafile_check_mutable_pages(int fd, const char *path)
 {
-    return check_pages(fd, path, PAGES_MUTABLE);
+    commit_pages file = {0};
+    TRY(datafile_newest(fd, path, &file));
+    return datafile_explain(pages_check(&file, PAGES_MUTABLE), &file, path);
 }
 
 kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found)
 {
-    meta_page meta = {0};
-    size_t file_bytes = 0;
-    TRY(newest_meta(fd, path, &meta, &file_bytes));
-    return pages_find_unused(fd, &meta, file_bytes, found);
+    commit_pages file = {0};
+    TRY(datafile_newest(fd, path, &file));
+    return pages_find_unused(&file, found);
 }

@@ -1,5 +1,5 @@
 /* A look at data.mdb before LMDB maps it. LMDB trusts the file: a truncated one raises SIGBUS,
- * and a page size of zero SIGFPE. Only this and pages.h know LMDB's layout on disk. */
+ * and a page size of zero SIGFPE. descent.h has LMDB's layout on disk. */
 #ifndef KVK_STORAGE_ENV_DATAFILE_H
 #define KVK_STORAGE_ENV_DATAFILE_H
 
@@ -13,11 +13,19 @@ typedef struct datafile {
 /* `path` is the store's, for messages. Other processes may be writing. */
 kvk_status datafile_check(int fd, const char *path, bool allow_truncated, datafile *found);
 
-/* Checks all of the newest commit's pages. The caller's snapshot keeps them from being reused. */
+kvk_status datafile_newest(int fd, const char *path, commit_pages *newest);
+
+/* Gives a KVK_DAMAGED of descent.h or pages.h its message. */
+kvk_status datafile_explain(kvk_status status, const commit_pages *file, const char *path);
+
+/* Checks all of the newest commit's pages, and that it is the newest. The caller's snapshot keeps
+ * them from being reused. */
 kvk_status datafile_check_pages(int fd, const char *path);
 
-/* The same without the table of rows, which is most of them. A row is never replaced and its
- * checksum covers its address, so damage there cannot pass for other data. */
+/* When LMDB fails to write a meta page, it takes back the commit's number but not its trees, which
+ * looks like a commit that damage has hidden. The writer calls this before it unlocks. */
+void datafile_disown_failed_commit(int fd, const char *path);
+
 kvk_status datafile_check_mutable_pages(int fd, const char *path);
 
 kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found);

@@ -1,5 +1,9 @@
 #include "storage/env/table.h"
 
+#include "storage/env/datafile.h"
+#include "storage/env/guard.h"
+#include "storage/platform.h"
+
 #include <lmdb.h>
 
 static MDB_val lmdb_key(const key *name)
@@ -7,7 +11,26 @@ static MDB_val lmdb_key(const key *name)
     return (MDB_val){name->size, (void *)name->bytes};
 }
 
-/* Only a salvage meets these: any other open refuses a tree that leads to one. */
+static slice bytes_of(const key *name)
+{
+    return (slice){name->bytes, name->size};
+}
+
+/* Checks the pages from a key to `last`, or to the table's end if that is NULL. */
+static kvk_status guard_up_to(const txn *in, const key *first, const MDB_val *last)
+{
+    if (!guard_covers(in->env, first->table))
+        return KVK_OK;
+    return guard_keys(in->env, first->table, bytes_of(first),
+                      last ? (slice){last->mv_data, last->mv_size} : (slice){0});
+}
+
+static bool is_large(const txn *in, const key *name, size_t size)
+{
+    return value_is_large(in->env->page_size, name->size, size);
+}
+
+/* Only a salvage meets these: otherwise the guard refuses a tree that leads to one. */
 static bool is_stale(const txn *in, table which, const MDB_val *value)
 {
     const unused_pages *unused = &in->env->unused;
@@ -19,6 +42,8 @@ kvk_status table_get(txn *in, const key *name, slice *value)
 {
     MDB_val wanted = lmdb_key(name);
     MDB_val found = {0};
+    *value = (slice){0};
+    TRY(guard_up_to(in, name, &wanted));
     int error = mdb_get(in->lmdb, in->env->tables[name->table], &wanted, &found);
     if (error == 0 && is_stale(in, name->table, &found))
         error = MDB_CORRUPTED;
@@ -34,24 +59,60 @@ static void discount(txn *in, const key *name, size_t size)
     in->totals.live_bytes -= bytes < in->totals.live_bytes ? bytes : in->totals.live_bytes;
 }
 
+static size_t count_leaves(const txn *in, table which)
+{
+    MDB_stat numbers = {0};
+    if (guard_covers(in->env, which))
+        mdb_stat(in->lmdb, in->env->tables[which], &numbers);
+    return numbers.ms_leaf_pages;
+}
+
+static kvk_status remove_record(txn *in, const key *name)
+{
+    MDB_val wanted = lmdb_key(name);
+    size_t leaves = count_leaves(in, name->table);
+    int error = mdb_del(in->lmdb, in->env->tables[name->table], &wanted, NULL);
+    in->changed = true;
+    if (error != 0)
+        return txn_fail(in, error, "write to");
+    bool merged = count_leaves(in, name->table) < leaves;
+    return merged ? guard_merge(in->env, name->table, bytes_of(name)) : KVK_OK;
+}
+
 kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
 {
     MDB_dbi into = in->env->tables[name->table];
     MDB_val wanted = lmdb_key(name);
     MDB_val room = {size, NULL};
+    TRY(guard_up_to(in, name, &wanted));
     int error = mdb_put(in->lmdb, into, &wanted, &room, MDB_RESERVE | MDB_NOOVERWRITE);
     if (error == MDB_KEYEXIST) {
         discount(in, name, room.mv_size);
+        /* LMDB could shorten a large value in place, and keep the rest behind it. */
+        if (size < room.mv_size && is_large(in, name, room.mv_size))
+            TRY(remove_record(in, name));
         room = (MDB_val){size, NULL};
         error = mdb_put(in->lmdb, into, &wanted, &room, MDB_RESERVE);
     }
     if (error != 0)
         return surely_failed(txn_fail(in, error, "write to"));
+    /* LMDB clears the last of several pages, but a single one is a recycled buffer. */
+    size_t body = in->env->page_size - sizeof(page_header);
+    if (size < body && is_large(in, name, size))
+        memset((uint8_t *)room.mv_data + size, 0, body - size);
     in->totals.live_bytes += name->bytes[0] == KIND_RETURNS ? 0 : name->size + size;
     in->totals.counters.bytes_written += name->size + size;
     in->changed = true;
     *value = room.mv_data;
     return KVK_OK;
+}
+
+/* LMDB reads the first page of a large value to free it. If that is a fault in the map, the system
+ * reads all that lies around it too. */
+static void ask_for_first_page(const txn *in, const key *name, slice value)
+{
+    if (is_large(in, name, value.size))
+        platform_will_read(value.data, 1);
 }
 
 kvk_status table_delete(txn *in, const key *name)
@@ -60,18 +121,9 @@ kvk_status table_delete(txn *in, const key *name)
     TRY(table_get(in, name, &old));
     if (!old.data)
         return KVK_OK;
+    ask_for_first_page(in, name, old);
     discount(in, name, old.size);
-    MDB_val wanted = lmdb_key(name);
-    int error = mdb_del(in->lmdb, in->env->tables[name->table], &wanted, NULL);
-    in->changed = true;
-    return error == 0 ? KVK_OK : txn_fail(in, error, "write to");
-}
-
-static bool sorts_before(const MDB_val *found, const key *from)
-{
-    size_t shorter = found->mv_size < from->size ? found->mv_size : from->size;
-    int order = memcmp(found->mv_data, from->bytes, shorter);
-    return order < 0 || (order == 0 && found->mv_size < from->size);
+    return remove_record(in, name);
 }
 
 static kvk_status scan_move(txn *in, scan *at)
@@ -80,17 +132,20 @@ static kvk_status scan_move(txn *in, scan *at)
     MDB_val found = lmdb_key(&at->key);
     MDB_val value = {0};
     at->value = (slice){0};
+    TRY(guard_up_to(in, &at->key, &found));
     int error = *cursor ? 0 : mdb_cursor_open(in->lmdb, in->env->tables[at->key.table], cursor);
     if (error == 0)
         error =
             mdb_cursor_get(*cursor, &found, &value, at->key.size > 0 ? MDB_SET_RANGE : MDB_FIRST);
     if (error == MDB_NOTFOUND)
-        return KVK_OK;
+        return guard_up_to(in, &at->key, NULL);
     /* In a damaged tree a seek can go backwards, and a walk would never end. */
-    if (error == 0 && (found.mv_size >= KEY_CAPACITY || sorts_before(&found, &at->key)))
+    if (error == 0 && (found.mv_size >= KEY_CAPACITY ||
+                       key_order((slice){found.mv_data, found.mv_size}, bytes_of(&at->key)) < 0))
         error = MDB_CORRUPTED;
     if (error != 0)
         return txn_fail(in, error, "read");
+    TRY(guard_up_to(in, &at->key, &found));
     if (found.mv_size < at->prefix || memcmp(found.mv_data, at->key.bytes, at->prefix) != 0)
         return KVK_OK;
     if (is_stale(in, at->key.table, &value))
@@ -117,7 +172,8 @@ kvk_status scan_before(txn *in, scan *at, const key *below, size_t prefix)
     int error = mdb_cursor_get(in->cursors[below->table], &found, &value,
                                at->value.data ? MDB_PREV : MDB_LAST);
     at->value = (slice){0};
-    if (error == 0 && (found.mv_size >= KEY_CAPACITY || !sorts_before(&found, below)))
+    if (error == 0 && (found.mv_size >= KEY_CAPACITY ||
+                       key_order((slice){found.mv_data, found.mv_size}, bytes_of(below)) >= 0))
         error = MDB_CORRUPTED;
     if (error != 0)
         return error == MDB_NOTFOUND ? KVK_OK : txn_fail(in, error, "read");
@@ -134,12 +190,53 @@ kvk_status scan_next(txn *in, scan *at)
     return scan_move(in, at);
 }
 
-kvk_status table_delete_prefix(txn *in, const key *prefix)
+/* The leaves of rows lie among the rows, so they too are better read than faulted in. */
+static kvk_status read_leaves(const env *shared, const key *prefix, arena *memory)
 {
+    commit_pages file = {0};
+    tree record;
+    descent way;
+    TRY(datafile_newest(shared->file, shared->path, &file));
+    TRY(pages_find_table(&file, prefix->table, &record, memory));
+    TRY(descent_begin(&way, &file, &record, memory));
+    TRY(descent_seek(&way, bytes_of(prefix)));
+    TRY(descent_previous(&way));
+    for (bool last = way.depth == 0; !last;) {
+        slice low = descent_leaf(&way)->low;
+        last = low.data && key_order(low, bytes_of(prefix)) > 0 &&
+               (low.size < prefix->size || memcmp(low.data, prefix->bytes, prefix->size) != 0);
+        TRY(descent_next(&way));
+        last |= way.over;
+    }
+    return KVK_OK;
+}
+
+/* Asks the disk at once for what deleting these rows will read, and for no more. */
+static kvk_status prepare_to_delete(txn *in, const key *prefix)
+{
+    arena memory = {0};
+    kvk_status status = read_leaves(in->env, prefix, &memory);
+    arena_free(&memory);
+    /* Whether damage is in the way is for the deletion to find. */
+    TRY(status == KVK_DAMAGED ? KVK_OK : status);
     scan at;
     TRY(scan_begin(in, &at, prefix));
     while (at.value.data) {
-        TRY(table_delete(in, &at.key));
+        ask_for_first_page(in, &at.key, at.value);
+        TRY(scan_next(in, &at));
+    }
+    return KVK_OK;
+}
+
+kvk_status table_delete_prefix(txn *in, const key *prefix)
+{
+    scan at;
+    if (prefix->table == TABLE_DATA)
+        TRY(prepare_to_delete(in, prefix));
+    TRY(scan_begin(in, &at, prefix));
+    while (at.value.data) {
+        discount(in, &at.key, at.value.size);
+        TRY(remove_record(in, &at.key));
         TRY(scan_next(in, &at));
     }
     return KVK_OK;
@@ -176,6 +273,7 @@ kvk_status table_check_neighbours(txn *in, const key *absent, bool *sound)
     MDB_cursor *cursor = NULL;
     MDB_val name = lmdb_key(absent);
     MDB_val value = {0};
+    TRY(guard_up_to(in, absent, &name));
     int error = mdb_cursor_open(in->lmdb, in->env->tables[absent->table], &cursor);
     if (error != 0)
         return txn_fail(in, error, "read");
