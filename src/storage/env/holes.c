@@ -20,9 +20,9 @@
 
 #define FREE_LISTS 0 /* LMDB's own table */
 #define META_PAGES 2
-#define TURN_MS 10
-/* The most that one call punches or overwrites, so that a turn can end in time. */
-#define PIECE_BYTES ((size_t)8 << 20U)
+/* A turn of the writer's lock clears so many bytes, and a call counts as so many more. */
+#define TURN_BYTES ((int64_t)16 << 20U)
+#define CALL_BYTES ((int64_t)128 << 10U)
 #define ZEROS_BYTES ((size_t)64 << 10U)
 
 static uint64_t tree_bytes(const env *shared, MDB_txn *in, MDB_dbi which)
@@ -135,6 +135,7 @@ typedef struct pass {
     size_t next;    /* the pages from here on are done */
     size_t listed;  /* the commit whose pages are in `free` */
     free_pages free;
+    int64_t turn_left;
     bool changed;
     bool held; /* a snapshot is older than `durable` */
     holder_text holder;
@@ -165,16 +166,21 @@ static kvk_status clear_pages(const env *shared, pass *work, size_t first, size_
 {
     uint64_t offset = (uint64_t)first * shared->page_size;
     uint64_t bytes = (uint64_t)(end - first) * shared->page_size;
-    if (platform_next_data(shared->file, offset) >= offset + bytes)
+    bool is_hole = platform_next_data(shared->file, offset) >= offset + bytes;
+    work->turn_left -= is_hole ? CALL_BYTES / 64 : CALL_BYTES + (int64_t)bytes;
+    if (is_hole)
         return KVK_OK;
     work->changed = true;
     int error = platform_punch(shared->file, offset, bytes);
     if (error == ENOTSUP && work->erases)
         error = write_zeros(shared->file, offset, bytes);
     struct stat file;
-    if (error == 0 && !work->erases && fstat(shared->file, &file) == 0 &&
-        (uint64_t)file.st_blocks * 512 <= work->target)
+    if (!work->erases && (error == ENOTSUP || (fstat(shared->file, &file) == 0 &&
+                                               (uint64_t)file.st_blocks * 512 <= work->target)))
         work->next = 0;
+    /* A hole can take a block for the file system's own tables, so others may yet work. */
+    if (!work->erases && (error == ENOTSUP || error == ENOSPC))
+        return KVK_OK;
     return error == 0 ? KVK_OK : env_fail(shared, error, "give back the free space of");
 }
 
@@ -220,22 +226,18 @@ static kvk_status take_turn(txn *in, void *context)
     const env *shared = in->env;
     if (!work->free.bits)
         TRY(cut_end(shared, work));
-    int64_t began = platform_now();
     TRY(list_free_pages(in, work));
-    /* However long the list, at least half of the time goes into holes. */
-    int64_t deadline = platform_deadline(TURN_MS + platform_now() - began);
-    while (work->next > 0) {
+    /* A long list must not take most of every turn. */
+    work->turn_left = TURN_BYTES + (int64_t)work->free.count * 16;
+    while (work->next > 0 && work->turn_left > 0) {
         size_t end = work->next;
         size_t first = end;
         while (first > 0 && is_marked(&work->free, first - 1) &&
-               (end - first) * shared->page_size < PIECE_BYTES)
+               (int64_t)((end - first) * shared->page_size) < TURN_BYTES / 4)
             first--;
         work->next = first < end ? first : end - 1;
-        if (first == end)
-            continue;
-        TRY(clear_pages(shared, work, first, end));
-        if (platform_now() >= deadline)
-            break;
+        if (first < end)
+            TRY(clear_pages(shared, work, first, end));
     }
     return KVK_OK;
 }

@@ -331,12 +331,16 @@ static kvk_status note_last_reader(txn *in, void *is_current)
 
 /* Snapshots that begin meanwhile must not count, so they need a later commit to read. Under one
  * that is behind already, that commit would only make the file grow. */
-static bool outlast_snapshots(const kvk_store *store, uint64_t commit)
+static kvk_status outlast_snapshots(const kvk_store *store, uint64_t commit)
 {
     bool is_current = false;
-    return readers_await(store, commit) &&
-           txn_write(store, note_last_reader, &is_current) == KVK_OK &&
-           (!is_current || txn_age(store) == KVK_OK) && readers_await(store, commit + 1);
+    bool ended = readers_await(store, commit);
+    if (ended)
+        TRY(txn_write(store, note_last_reader, &is_current));
+    if (is_current)
+        TRY(txn_age(store));
+    /* The failure that asked for this has named the holder. */
+    return ended && readers_await(store, commit + 1) ? KVK_OK : KVK_NO_SPACE;
 }
 
 static kvk_status take_stock(txn *in, void *context)
@@ -352,20 +356,13 @@ static kvk_status take_stock(txn *in, void *context)
     return KVK_OK;
 }
 
-/* If holes cannot be made now, the change is no worse for it, and the next one tries again. */
-bool room_provide(const kvk_store *store, room_attempts *attempts)
+kvk_status room_provide(const kvk_store *store, room_attempts *attempts)
 {
-    error_message cause;
-    error_save(&cause);
-    bool waits = attempts->wanted == ROOM_AFTER_SNAPSHOTS;
-    bool provided = !waits || outlast_snapshots(store, attempts->commit);
-    attempts->waited |= waits;
-    attempts->shrunk = true;
-    if (provided) {
-        kvk_status status = holes_shrink_to(store, attempts->target, &attempts->commit);
-        if (status != KVK_BUSY && status != KVK_CANCELLED)
-            (void)txn_write(store, take_stock, attempts);
+    if (attempts->wanted == ROOM_AFTER_SNAPSHOTS) {
+        TRY(outlast_snapshots(store, attempts->commit));
+        attempts->waited = true;
     }
-    error_restore(&cause);
-    return provided;
+    attempts->shrunk = true;
+    TRY(holes_shrink_to(store, attempts->target, &attempts->commit));
+    return txn_write(store, take_stock, attempts);
 }

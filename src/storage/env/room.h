@@ -68,7 +68,7 @@ void room_begin(struct txn *in);
 kvk_status room_before_commit(struct txn *in);
 void room_after_commit(struct txn *in);
 
-/* Does what is wanted, outside any transaction. Returns whether another attempt is worthwhile. */
-bool room_provide(const kvk_store *store, room_attempts *attempts);
+/* Does what is wanted, outside any transaction. */
+kvk_status room_provide(const kvk_store *store, room_attempts *attempts);
 
 #endif

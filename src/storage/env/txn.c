@@ -221,8 +221,14 @@ static kvk_status write_making_room(const kvk_store *store, txn_body *body, void
             attempts.wanted = ROOM_AFTER_HOLES;
             attempts.target = 0;
         }
-        bool provided = attempts.wanted != ROOM_ENOUGH && room_provide(store, &attempts);
-        if (status == KVK_OK || !provided || (disk_full && attempts.disk_was_full))
+        if (attempts.wanted == ROOM_ENOUGH)
+            return status;
+        kvk_status provided = room_provide(store, &attempts);
+        /* A change that has committed stands, and the next one looks at the file again. */
+        if (status == KVK_OK)
+            return KVK_OK;
+        TRY(provided);
+        if (disk_full && attempts.disk_was_full)
             return status;
         if (disk_full)
             (void)txn_age(store);
