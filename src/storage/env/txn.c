@@ -3,6 +3,8 @@
 #include "storage/env/admission.h"
 #include "storage/env/attach.h"
 #include "storage/env/datafile.h"
+#include "storage/env/scrub.h"
+#include "storage/env/table.h"
 #include "storage/platform.h"
 
 #include <errno.h>
@@ -31,12 +33,11 @@ static kvk_status begin(txn *in, unsigned flags)
     if (shared->salvaged)
         return KVK_OK;
     key name = key_store();
-    MDB_val value = {0};
-    error =
-        mdb_get(in->lmdb, shared->tables[name.table], &(MDB_val){name.size, name.bytes}, &value);
-    if (error != 0)
-        return txn_fail(in, error, "read");
-    return format_decode((slice){value.mv_data, value.mv_size}, shared->path, &in->totals);
+    slice value;
+    TRY(table_get(in, &name, &value));
+    if (!value.data)
+        return txn_fail(in, MDB_NOTFOUND, "read");
+    return format_decode(value, shared->path, &in->totals);
 }
 
 static void close_cursors(txn *in)
@@ -129,6 +130,7 @@ static kvk_status fail_commit(txn *in, int error, bool shows)
         return status;
     }
     admission_mark_broken(shared);
+    datafile_disown_failed_commit(shared->file, shared->path);
     if (!shows)
         return env_fail(shared, error, "write to");
     return FAIL(KVK_UNKNOWN_OUTCOME,
@@ -164,6 +166,7 @@ static kvk_status write_once(const kvk_store *store, txn *in, txn_body *body, vo
     if (error != 0)
         return txn_fail(in, error, "write to");
     TRY(begin(in, 0));
+    TRY(scrub_spare_buffers(in));
     totals before = in->totals;
     in->first_revision = before.revision;
     room_begin(in);
