@@ -3,7 +3,6 @@
 #include "storage/env/holes.h"
 #include "support/content.h"
 #include "support/model_store.h"
-#include "support/stores.h"
 #include "support/suite.h"
 
 #include <inttypes.h>
@@ -214,7 +213,7 @@ static kvk_status run_give_back(actor *self, const action *taken)
 static kvk_status run_bounded(actor *self, const action *taken)
 {
     CHECKED(run_step(self, taken));
-    CHECKED(kvk_set_budget(self->store, usage_of(self->store).live_bytes));
+    CHECKED(kvk_set_budget(self->store, 1));
     return kvk_set_budget(self->store, 0);
 }
 
