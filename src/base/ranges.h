@@ -14,6 +14,12 @@ static inline int64_t max64(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+/* By how much a size is past a limit, or 0. */
+static inline uint64_t excess(uint64_t size, uint64_t limit)
+{
+    return size > limit ? size - limit : 0;
+}
+
 static inline int64_t range_size(kvk_range range)
 {
     return range.end > range.begin ? range.end - range.begin : 0;

@@ -1,8 +1,11 @@
 /* Opening and closing a handle. */
 #include "base/arguments.h"
-#include "storage/env/txn.h"
+#include "session/use.h"
 
 #include <stdlib.h>
+
+/* Uses and counts are hints, and not worth a long wait or a second sync. */
+#define CLOSE_WAIT_MS 1000
 
 static kvk_status options_check(const kvk_open_options *options)
 {
@@ -47,8 +50,19 @@ kvk_status kvk_open(const char *path, const kvk_open_options *options, kvk_store
 
 void kvk_close(kvk_store *store)
 {
-    if (store)
-        env_release(store->env);
+    if (!store)
+        return;
+    kvk_open_options *options = &store->options;
+    if (options->timeout_ms == KVK_UNSET || options->timeout_ms > CLOSE_WAIT_MS)
+        options->timeout_ms = CLOSE_WAIT_MS;
+    if (options->durability == KVK_DURABLE)
+        options->durability = KVK_RELAXED;
+    options->waiting = (kvk_waiting){0};
+    error_message latest;
+    error_save(&latest);
+    (void)uses_commit(store);
+    error_restore(&latest);
+    env_release(store->env);
     free(store);
 }
 
@@ -60,5 +74,6 @@ const char *kvk_store_path(const kvk_store *store)
 kvk_status kvk_sync(kvk_store *store)
 {
     REQUIRE(store);
+    (void)uses_commit(store);
     return txn_sync(store);
 }

@@ -63,6 +63,7 @@ kvk_status kvk_store_usage(kvk_snapshot *snapshot, const kvk_usage **usage)
     kvk_counters *counters = NULL;
     ALLOC(&snapshot->memory, counters, 1);
     *counters = snapshot->txn.totals.counters;
+    pending_add_counts_to(&snapshot->store.env->pending, counters);
     found->counters = counters;
     *usage = found;
     return txn_measure(&snapshot->txn, found);

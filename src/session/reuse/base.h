@@ -18,6 +18,7 @@ enum {
     BASE_WARY = 4,       /* what the store has beyond it is not to be trusted */
     BASE_FINITE = 8,     /* rows that are not finite count as damaged */
     BASE_WHOLE = 16,     /* the hash covers all its tokens, and not just the newest */
+    BASE_USES = 32,      /* it has enough of its session to count as a use of that */
     BASE_LASTING = BASE_WARY | BASE_FINITE /* these pass from one save to the next */
 };
 

@@ -45,7 +45,7 @@ static kvk_status read_prompt(void *context, kvk_range positions, uint32_t *word
     return KVK_OK;
 }
 
-static int64_t outside_spans(const kvk_prompt *prompt, int64_t position)
+int64_t outside_spans(const kvk_prompt *prompt, int64_t position)
 {
     const kvk_span *around = span_around(prompt->spans, prompt->span_count, position);
     return around ? around->positions.begin : position;

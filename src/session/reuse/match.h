@@ -27,6 +27,9 @@ typedef struct rejections {
 /* Checks a caller's prompt, and fills in its defaults. */
 kvk_status prompt_take(const kvk_prompt *given, kvk_prompt *prompt);
 
+/* The position, or the start of the span that it lies inside. */
+int64_t outside_spans(const kvk_prompt *prompt, int64_t position);
+
 /* Adds a candidate, with the thread's message, if `cause` is a fault of the candidate's. Any other
  * failure is returned. */
 kvk_status match_reject(rejections *passed, const match *candidate, kvk_status cause,

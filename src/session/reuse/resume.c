@@ -3,16 +3,15 @@
  * 1. match.c finds the longest prefix: the prompt's own session's, or one that the prefix index
  *    (storage/index/trie_search.c) proposes and agree.c confirms from the stored ids.
  * 2. The caller's loader reads it, or soundness.c checks it. If that fails, the next best is tried.
- * 3. The result gets a base for the next save (base.c), and the session is marked as used. */
+ * 3. The result gets a base for the next save (base.c), and the use is noted for a later commit
+ *    (storage/env/pending.c). A resume writes nothing, so it waits for no writer. */
 #include "base/ranges.h"
-#include "session/lifetime.h"
 #include "session/read/snapshot.h"
 #include "session/reuse/base.h"
 #include "session/reuse/match.h"
 #include "session/reuse/soundness.h"
-
-/* The order of use is a hint, and not worth holding up an answer for a writer or a second sync. */
-#define USE_WAIT_MS 100
+#include "session/use.h"
+#include "storage/platform.h"
 
 static kvk_status load(kvk_snapshot *snapshot, const match *found, const kvk_loader *loader,
                        const kvk_session **shown)
@@ -53,6 +52,8 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         result->session = shown;
         result->base = base_of(&((const found_session *)shown)->stored, found.name);
         base_sign(&result->base, &prompt, true);
+        bool own = prompt.session && strcmp(prompt.session, found.name) == 0;
+        flags |= own || use_covers(&found.session, found.position + spared) ? BASE_USES : 0U;
     }
     result->base.opaque[BASE_FLAGS] |=
         flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);
@@ -68,21 +69,16 @@ kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk
     return match_up_to(snapshot, prompt, 0, NULL, reuse);
 }
 
-static kvk_status use_in(txn *in, void *id)
+static kvk_status count_resume(env *shared, const kvk_prompt *prompt, const kvk_reuse *reuse)
 {
-    stored_session used = {.id = *(const uint64_t *)id};
-    TRY(header_load(in, &used));
-    return session_use(in, &used);
-}
-
-static void record_use(const kvk_store *store, uint64_t id)
-{
-    kvk_store hasty = *store;
-    if (hasty.options.timeout_ms == KVK_UNSET || hasty.options.timeout_ms > USE_WAIT_MS)
-        hasty.options.timeout_ms = USE_WAIT_MS;
-    if (hasty.options.durability == KVK_DURABLE)
-        hasty.options.durability = KVK_RELAXED;
-    (void)txn_write(&hasty, use_in, &id);
+    kvk_counters counts = {.resumes = 1,
+                           .tokens_asked = (uint64_t)prompt->count,
+                           .tokens_reused = (uint64_t)reuse->tokens,
+                           .damage = (reuse->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE) != 0};
+    counts.reasons[reuse->reason] = 1;
+    const pending_use use = {reuse->base.opaque[BASE_ID], platform_date()};
+    bool used = (reuse->base.opaque[BASE_FLAGS] & BASE_USES) != 0;
+    return pending_add(&shared->pending, &counts, used ? &use : NULL);
 }
 
 kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const kvk_loader *loader,
@@ -93,9 +89,11 @@ kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt, const k
     TRY(snapshot_check(snapshot));
     if (loader)
         REQUIRE(loader->load);
-    TRY(match_up_to(snapshot, prompt, 1, loader, reuse));
-    if ((*reuse)->tokens > 0 && options_write(&snapshot->store.options))
-        record_use(&snapshot->store, (*reuse)->base.opaque[BASE_ID]);
+    const kvk_reuse *found = NULL;
+    TRY(match_up_to(snapshot, prompt, 1, loader, &found));
+    if (options_write(&snapshot->store.options))
+        TRY(count_resume(snapshot->store.env, prompt, found));
+    *reuse = found;
     return KVK_OK;
 }
 

@@ -3,7 +3,8 @@
  * 1. save_prefix.c finds the longest sound prefix of the prompt in the store: the base, or better.
  * 2. update_after() leaves the tokens of that prefix out of the update.
  * 3. save_target.c chooses the session to write, and keeps what that held if the prompt diverges.
- * 4. Once the plan is applied, soundness.c withdraws any damaged sessions that were met. */
+ * 4. Once the plan is applied, save_kind.c notes what the eviction policy needs, and soundness.c
+ *    withdraws any damaged sessions that were met. */
 #include "session/reuse/save.h"
 
 #include "base/arguments.h"
@@ -42,6 +43,37 @@ static kvk_update update_after(save *work, const match *prefix)
     return rest;
 }
 
+/* A state or a window belongs to the prompt's end, and a name or a pin stands for all of it. */
+static bool can_shorten(const save *work, const session_shape *shape)
+{
+    const kvk_update *rows = &work->rows;
+    bool whole = shape->state_count == 0 && rows->window == KVK_NO_WINDOW &&
+                 !(rows->source && shape_slides(shape));
+    for (size_t i = 0; rows->inputs && i < rows->input_count; i++)
+        whole &= rows->inputs[i].rows == 0 || rows->inputs[i].rows == rows->tokens;
+    return whole && !work->prompt.session && !(rows->flags & KVK_PIN);
+}
+
+static kvk_status shorten_save(void *context, int64_t tokens)
+{
+    save *work = context;
+    kvk_prompt *prompt = &work->prompt;
+    kvk_input *inputs = NULL;
+    size_t count = work->rows.inputs ? work->rows.input_count : 0;
+    ALLOC(&work->memory, inputs, count);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = work->rows.inputs[i];
+        inputs[i].rows = 0;
+    }
+    work->rows.inputs = count > 0 ? inputs : NULL;
+    prompt->count = outside_spans(prompt, prompt->count - tokens);
+    prompt->span_count = spans_before(prompt->spans, prompt->span_count, prompt->count);
+    work->rows.tokens = prompt->count - work->base.position;
+    if (work->rows.inexact_from >= prompt->count)
+        work->rows.inexact_from = KVK_UNSET;
+    return KVK_OK;
+}
+
 static kvk_status start_save(txn *in, void *context, update_plan *plan)
 {
     save *work = context;
@@ -52,6 +84,9 @@ static kvk_status start_save(txn *in, void *context, update_plan *plan)
     plan->update = update_after(work, &prefix);
     plan->skipped = prefix.position - work->base.position;
     TRY(save_choose_target(in, work, prefix.position, plan));
+    save_find_kind(in, work, plan, prefix.position);
+    plan->yielding = can_shorten(work, &plan->session.shape) ? &work->kind : NULL;
+    plan->shorten = shorten_save;
     /* Another conversation's sinks are no part of the prefix. */
     bool whole = retention_exact_front(&plan->session.extent) >= prefix.position;
     if (plan->approach != IN_PLACE && plan->update.sinks == KVK_UNSET && whole)
@@ -62,8 +97,11 @@ static kvk_status start_save(txn *in, void *context, update_plan *plan)
 static kvk_status apply_save(txn *in, void *context, update_plan *plan)
 {
     save *work = context;
+    in->adds |= work->keeps_former;
     TRY(error_in_plan(save_keep_former(in, work, plan), plan));
     TRY(plan_apply(in, plan));
+    TRY(save_note_kind(in, work, plan));
+    in->totals.counters.damage += work->met_damage || work->afresh;
     if (work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE))
         return withdraw_damaged(in, &work->inspector, &work->prompt, plan->session.id);
     return KVK_OK;
@@ -137,6 +175,8 @@ static kvk_status save_and_remember(kvk_store *store, save *work, kvk_change *ch
         TRY(continuity_lose_base(store->env, &work->prompt, given->position, inexact));
     if (status != KVK_OK || (work->rows.flags & KVK_DRY_RUN))
         return status;
+    if (change)
+        change->unsaved_count = work->whole_count - work->prompt.count;
     if (given->position == 0)
         continuity_lost_base(store->env, &work->prompt, true);
     base->opaque[BASE_FLAGS] |= given->opaque[BASE_FLAGS] & BASE_LASTING;
@@ -155,10 +195,13 @@ kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base *base,
     TRY(prompt_take(prompt, &work.prompt));
     TRY(options_take(&work.rows, update, "kvk_update"));
     TRY(save_check(&work));
+    work.whole_count = work.prompt.count;
     work.rows.session = work.prompt.session;
     work.rows.layout = work.prompt.layout;
     work.rows.ids = work.prompt.ids + base->position;
     TRY(update_check(&work.rows));
     TRY(env_check_owner(store->env));
-    return save_and_remember(store, &work, change, base);
+    kvk_status status = save_and_remember(store, &work, change, base);
+    arena_free(&work.memory);
+    return status;
 }

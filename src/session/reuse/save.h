@@ -1,10 +1,12 @@
-/* What the three files of a save share. save.c tells the path. */
+/* What the files of a save share. save.c tells the path. */
 #ifndef KVK_SESSION_REUSE_SAVE_H
 #define KVK_SESSION_REUSE_SAVE_H
 
 #include "session/reuse/base.h"
 #include "session/reuse/soundness.h"
+#include "session/use.h"
 #include "session/write/plan.h"
+#include "storage/env/ghosts.h"
 
 typedef struct save {
     kvk_prompt prompt;
@@ -12,11 +14,16 @@ typedef struct save {
     kvk_update rows; /* the tokens after the base, and all else that the caller gave */
     bool afresh;     /* an attempt has met damage, so this one takes nothing from the store */
     inspector inspector;
+    arena memory;
+    int64_t whole_count; /* of the prompt, before it was shortened to fit */
+    ghost ghost;         /* the evicted prompt that this one continues, once it is found */
 
     /* What the latest plan found. */
     kvk_source stateless; /* the caller's, for a prefix that has the state already */
     bool met_damage;      /* among the sessions that the index offers */
     bool keeps_former;    /* what its session holds now is to stay within reach */
+    prompt_kind kind;
+    bool goes_on; /* from a save of the same request */
 } save;
 
 /* Whether a cost that grows with the prompt is small beside the new rows. */
@@ -35,5 +42,9 @@ kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *p
 
 /* Keeps what the target holds now within reach, before the plan changes it. */
 kvk_status save_keep_former(txn *in, const save *work, update_plan *plan);
+
+/* Sets the kind for a plan whose target is chosen, and records it once that is applied. */
+void save_find_kind(const txn *in, save *work, const update_plan *plan, int64_t known);
+kvk_status save_note_kind(txn *in, const save *work, update_plan *plan);
 
 #endif

@@ -1,36 +1,37 @@
-/* Dropping the least recently used sessions, for the budget and for kvk_gc(). */
+/* Evicting until the store keeps its budget and its margin. */
 #ifndef KVK_SESSION_SPACE_BUDGET_H
 #define KVK_SESSION_SPACE_BUDGET_H
 
-#include "base/arena.h"
-#include "storage/env/txn.h"
-
-/* The sessions that a transaction has dropped, oldest first. Start from zeros. */
-typedef struct drop_log {
-    struct drop *first, *last;
-    int64_t count;
-} drop_log;
+#include "base/ranges.h"
+#include "session/space/evict.h"
 
 /* What counts against the budget. Stages do not, since they may yet come to nothing. */
 static inline uint64_t budget_used(const totals *sums)
 {
-    return sums->live_bytes > sums->staged_bytes ? sums->live_bytes - sums->staged_bytes : 0;
+    return excess(sums->live_bytes, sums->staged_bytes);
 }
 
-/* Refuses at once what could never fit. */
-kvk_status budget_check(const txn *in, uint64_t new_bytes);
+/* A change that has not made the store grow since its totals were `before` is never refused. */
+static inline bool budget_applies(const txn *in, const totals *before)
+{
+    return in->adds && budget_used(&in->totals) > budget_used(before);
+}
 
-/* The ids of the sessions that a transaction writes or copies. */
-typedef struct spared {
-    const uint64_t *ids;
-    size_t count;
-} spared;
+/* What a change asks of the store. */
+typedef struct demand {
+    uint64_t incoming; /* the bytes that it has yet to write */
+    /* If it is a prompt that can do without its end: its kind. `incoming` is then lowered. */
+    const prompt_kind *yielding;
+    shortage lacking; /* after KVK_NO_SPACE */
+} demand;
 
-/* Makes room, if the transaction has made the store grow past its budget since the totals were
- * `before`. */
-kvk_status budget_enforce(txn *in, const totals *before, spared written, arena *memory,
-                          drop_log *log);
+/* After a failure, the transaction must not be committed. */
+kvk_status budget_make_room(txn *in, eviction *work, demand *asked);
 
-void drops_report(const drop_log *log, const kvk_drops *to);
+/* The bytes that a prompt may add, whatever it displaces. */
+static inline uint64_t budget_share(const totals *sums)
+{
+    return sums->budget > 0 ? sums->budget / 8 : UINT64_MAX;
+}
 
 #endif

@@ -7,7 +7,10 @@
  *    of core/retention.c, and plan_runs.c cuts the new rows into runs. Nothing is written yet.
  * 4. apply.c writes the runs (storage/blocks/tail.c for a few rows, run.c for many; record.c adds
  *    the checksums, and storage/env/table.c calls LMDB), evicts, and writes the header.
- * 5. space/budget.c makes room, and txn_write() commits.
+ * 5. space/make_room.c evicts for the budget and the margin, and txn_write() commits.
+ *
+ * A large update has its room made first, by evictions that are a commit of their own. A prompt
+ * with no name that lacks room is shortened, and planned again.
  *
  * If there is too much for one transaction, step 4 begins a stage instead (storage/blocks/stage.c).
  * The rows go into that, a few MiB to a commit, and a second attempt publishes them. */
@@ -16,6 +19,7 @@
 #include "base/ranges.h"
 #include "session/reuse/base.h"
 #include "session/space/budget.h"
+#include "session/space/make_room.h"
 #include "session/write/continuity.h"
 #include "storage/blocks/stage.h"
 #include "storage/index/lookup.h"
@@ -28,6 +32,7 @@ typedef struct attempt {
     size_t large_count;
     stage stage;
     drop_log drops;
+    int64_t left_out; /* tokens that there is no room for */
     kvk_base base;
 } attempt;
 
@@ -41,10 +46,13 @@ typedef struct append {
     attempt staged; /* the attempt whose stage has been written, if any */
     enum {
         APPLIED,
+        ROOM_MADE,
         STAGE_BEGUN,
         STAGE_OUTDATED
     } outcome;
+    bool has_room;
     bool counted; /* in the env's own_stages */
+    int64_t dropped_sessions;
 } append;
 
 static kvk_status plan_all(txn *in, void *context)
@@ -60,7 +68,7 @@ static kvk_status plan_all(txn *in, void *context)
 }
 
 /* A source may be slow, so it is never called under the writer's lock. */
-static kvk_status choose_large_runs(const txn *in, attempt *current, size_t count)
+static kvk_status choose_large_runs(attempt *current, size_t count)
 {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++)
@@ -69,16 +77,14 @@ static kvk_status choose_large_runs(const txn *in, attempt *current, size_t coun
     if (!current->large)
         return FAIL_MEMORY();
     uint64_t room = TRANSACTION_BUDGET;
-    uint64_t staged = 0;
     for (const update_plan *plan = current->plans; plan < current->plans + count; plan++)
         for (row_run *added = plan->runs; added < plan->runs + plan->run_count; added++) {
             bool fits = !added->feed.source && run_bytes(added) <= room;
             room -= fits ? run_bytes(added) : 0;
-            staged += fits ? 0 : run_bytes(added);
             if (!fits)
                 current->large[current->large_count++] = added;
         }
-    return budget_check(in, staged);
+    return KVK_OK;
 }
 
 static bool same_rows(const row_run *a, const row_run *b)
@@ -122,17 +128,10 @@ static kvk_status note_base(txn *in, attempt *current)
 static kvk_status apply_all(txn *in, append *work, const totals *before)
 {
     attempt *current = &work->current;
-    uint64_t *ids = NULL;
-    ALLOC(&current->memory, ids, work->count + 1);
-    for (size_t i = 0; i < work->count; i++) {
-        update_plan *plan = &current->plans[i];
+    for (update_plan *plan = current->plans; plan < current->plans + work->count; plan++)
         TRY(work->how.apply ? work->how.apply(in, work->how.context, plan) : plan_apply(in, plan));
-        ids[i] = current->plans[i].session.id;
-    }
-    ids[work->count] = current->plans[0].original;
-    TRY(budget_enforce(in, before, (spared){ids, work->count + 1}, &current->memory,
-                       &current->drops));
-    current->plans[0].change.dropped_sessions = current->drops.count;
+    if (budget_applies(in, before))
+        TRY(make_room_after(in, current->plans, work->count, &current->drops, &current->left_out));
     return work->wants_base ? note_base(in, current) : KVK_OK;
 }
 
@@ -141,8 +140,16 @@ static kvk_status attempt_in(txn *in, void *context)
     append *work = context;
     attempt *current = &work->current;
     const totals before = in->totals;
+    current->left_out = 0;
+    TRY(uses_flush(in));
     TRY(plan_all(in, work));
-    TRY(choose_large_runs(in, current, work->count));
+    if (!work->has_room && !work->staged.plans) {
+        TRY(make_room_before(in, current->plans, work->count, &current->drops, &current->left_out));
+        work->outcome = ROOM_MADE;
+        if (current->left_out > 0 || budget_used(&in->totals) != budget_used(&before))
+            return KVK_OK;
+    }
+    TRY(choose_large_runs(current, work->count));
     if (work->staged.plans) {
         work->outcome = STAGE_OUTDATED;
         if (!adopt_stage(work))
@@ -170,10 +177,20 @@ static void drop_stage(append *work)
 static kvk_status attempt_until_applied(append *work)
 {
     for (;;) {
-        TRY(txn_write(work->store, attempt_in, work));
-        if (work->outcome == APPLIED)
+        attempt *current = &work->current;
+        kvk_status status = txn_write(work->store, attempt_in, work);
+        if (status != KVK_OK && (status != KVK_NO_SPACE || current->left_out == 0))
+            return status;
+        if (status == KVK_OK) {
+            work->dropped_sessions += current->drops.count;
+            drops_report(&current->drops, &work->updates[0].drops);
+            work->has_room |= work->outcome == ROOM_MADE;
+        }
+        if (current->left_out > 0)
+            TRY(current->plans->shorten(work->how.context, current->left_out));
+        else if (work->outcome == APPLIED)
             return KVK_OK;
-        if (work->outcome == STAGE_OUTDATED) {
+        if (current->left_out > 0 || work->outcome != STAGE_BEGUN) {
             drop_stage(work);
             continue;
         }
@@ -211,8 +228,8 @@ kvk_status append_run(const kvk_store *store, const kvk_update *updates, size_t 
             continuity_note(store->env, updates[i].session, work.current.plans[i].change.position);
     if (status == KVK_OK && base && !dry)
         *base = work.current.base;
-    if (status == KVK_OK)
-        drops_report(&work.current.drops, &updates[0].drops);
+    if (status == KVK_OK && changes)
+        changes[0].dropped_sessions = work.dropped_sessions;
     arena_free(&work.current.memory);
     return status;
 }

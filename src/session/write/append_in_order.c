@@ -35,6 +35,7 @@ static kvk_status apply_group(txn *in, void *context)
     work->drops = (drop_log){0};
     ALLOC(&work->memory, written, work->count);
     ALLOC(&work->memory, work->positions, work->count);
+    TRY(uses_flush(in));
     for (size_t i = 0; i < work->count; i++) {
         arena memory = {0};
         kvk_status status =
@@ -42,7 +43,9 @@ static kvk_status apply_group(txn *in, void *context)
         arena_free(&memory);
         TRY(status);
     }
-    return budget_enforce(in, &before, (spared){written, work->count}, &work->memory, &work->drops);
+    eviction others = {
+        .kept = {written, work->count}, .memory = &work->memory, .log = &work->drops};
+    return budget_applies(in, &before) ? budget_make_room(in, &others, &(demand){0}) : KVK_OK;
 }
 
 kvk_status append_in_order(const kvk_store *store, const kvk_update *const *updates, size_t count,

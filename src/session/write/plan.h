@@ -2,6 +2,7 @@
 #ifndef KVK_SESSION_WRITE_PLAN_H
 #define KVK_SESSION_WRITE_PLAN_H
 
+#include "core/outlook.h"
 #include "storage/blocks/run.h"
 #include "storage/index/header.h"
 
@@ -26,6 +27,10 @@ typedef struct update_plan {
     stored_session *former; /* for REFILL, the session to write, as it is now */
     uint64_t original;      /* the id of a session that it copies, which the budget must spare */
     bool leaves_gap;        /* it adds nothing, and the session is short of where it was left */
+    /* For a prompt that can do without its end: its kind, and what leaves so many of its last
+     * tokens out of later plans. That takes the operation's context. */
+    const prompt_kind *yielding;
+    kvk_status (*shorten)(void *context, int64_t tokens);
 
     /* Worked out from that. */
     extent rewound;

@@ -1,16 +1,32 @@
 #include "storage/index/catalog.h"
 
+#include "base/ranges.h"
+
 #include <stdio.h>
 
 #define FAIL_CATALOG()                                                                             \
     FAIL(KVK_DAMAGED, "the store's list of sessions is damaged; repair the store")
 
+/* A place is stored as one number, with the list in its highest byte. */
+#define LIST_SHIFT 56U
+#define LAST_PLACE ((INT64_C(1) << LIST_SHIFT) - 1)
+
+static uint64_t place_number(uint8_t list, int64_t filed)
+{
+    return (uint64_t)list << LIST_SHIFT | (uint64_t)min64(filed, LAST_PLACE);
+}
+
 /* A key in the order of use. Its value is empty. */
+static key key_place(use_place place)
+{
+    key name = key_id(KIND_USE, place_number(place.list, place.filed));
+    key_add_number(&name, place.id, 8);
+    return name;
+}
+
 static key key_use(const listing *filed)
 {
-    key name = key_id(KIND_USE, (uint64_t)filed->filed);
-    key_add_number(&name, filed->id, 8);
-    return name;
+    return key_place((use_place){filed->list, filed->filed, filed->id});
 }
 
 listing listing_of(uint64_t id, const char *name, int64_t filed)
@@ -48,7 +64,8 @@ kvk_status catalog_find(txn *in, uint64_t id, listing *found)
         value.size <= sizeof found->filed)
         return FAIL_DAMAGED("the store's list of sessions");
     found->id = id;
-    found->filed = (int64_t)load_u64(value.data);
+    found->list = (uint8_t)(load_u64(value.data) >> LIST_SHIFT);
+    found->filed = (int64_t)(load_u64(value.data) & LAST_PLACE);
     memcpy(found->name, value.data + sizeof found->filed, value.size - sizeof found->filed);
     return KVK_OK;
 }
@@ -59,7 +76,7 @@ kvk_status catalog_put(txn *in, const listing *added)
     key by_use = key_use(added);
     uint8_t bytes[sizeof *added];
     byte_writer out = {bytes, 0};
-    write_u64(&out, (uint64_t)added->filed);
+    write_u64(&out, place_number(added->list, added->filed));
     write_bytes(&out, added->name, strlen(added->name));
     TRY(table_put_sealed(in, &by_id, bytes, out.size));
     return table_put_sealed(in, &by_use, bytes, 0);
@@ -107,29 +124,47 @@ kvk_status catalog_remove(txn *in, uint64_t id, const char *name)
     return KVK_OK;
 }
 
-static kvk_status take_use(use_walk *walk)
+kvk_status catalog_move(txn *in, listing *moved, uint8_t list, int64_t filed)
 {
-    walk->ended = !walk->at.value.data;
-    walk->id = key_number(&walk->at.key, KEY_ID_END);
+    key old = key_use(moved);
+    TRY(table_delete(in, &old));
+    moved->list = list;
+    moved->filed = filed;
+    return catalog_put(in, moved);
+}
+
+/* Only damage makes a key that is no place. */
+static bool take_place(const scan *at, use_place *place)
+{
+    uint64_t number = at->value.data ? key_number(&at->key, 1) : 0;
+    *place = (use_place){(uint8_t)(number >> LIST_SHIFT), (int64_t)(number & LAST_PLACE),
+                         at->value.data ? key_number(&at->key, KEY_ID_END) : 0};
+    return !at->value.data || (at->key.size == KEY_ID_END + 8 && place->id != 0);
+}
+
+kvk_status uses_after(txn *in, use_place *place)
+{
+    scan at = {key_place(*place), 1, {0}};
+    do
+        TRY(scan_next(in, &at));
+    while (!take_place(&at, place));
     return KVK_OK;
 }
 
-kvk_status uses_begin(txn *in, use_walk *walk)
+kvk_status uses_before(txn *in, use_place *place)
 {
-    key order = key_kind(KIND_USE);
-    TRY(scan_begin(in, &walk->at, &order));
-    return take_use(walk);
+    scan at = {key_place(*place), 1, {0}};
+    do {
+        key below = at.key;
+        TRY(scan_before(in, &at, &below, 1));
+    } while (!take_place(&at, place));
+    return KVK_OK;
 }
 
-kvk_status uses_next(txn *in, use_walk *walk)
+kvk_status uses_remove(txn *in, const use_place *place)
 {
-    TRY(scan_next(in, &walk->at));
-    return take_use(walk);
-}
-
-kvk_status uses_remove(txn *in, const use_walk *walk)
-{
-    return table_delete(in, &walk->at.key);
+    key name = key_place(*place);
+    return table_delete(in, &name);
 }
 
 kvk_status catalog_check(txn *in, uint64_t id, const char *name, int64_t used)

@@ -1,7 +1,7 @@
 /* The store's lists of sessions: by name, by id, and by their last use.
  *
- * A step only notes its use in the header. A session keeps its old place in the order of use
- * until it comes first there, and is then filed again. */
+ * The order of use is divided into lists (session/use.h). A step only notes its use in the header:
+ * the session keeps its old place until it is chosen for eviction there, and is then moved. */
 #ifndef KVK_STORAGE_INDEX_CATALOG_H
 #define KVK_STORAGE_INDEX_CATALOG_H
 
@@ -9,7 +9,8 @@
 
 typedef struct listing {
     uint64_t id;
-    int64_t filed; /* its place in the order of use; never later than its last use */
+    uint8_t list;
+    int64_t filed; /* its place in that list; never later than its last use */
     char name[KVK_MAX_NAME + 1];
 } listing;
 
@@ -31,18 +32,20 @@ kvk_status catalog_put(txn *in, const listing *added);
 /* Takes a session out of all three lists, as far as they can be read. `id` may be 0. */
 kvk_status catalog_remove(txn *in, uint64_t id, const char *name);
 
-/* Goes through the order of use, from the least recent. */
-typedef struct use_walk {
-    bool ended;
+/* Gives a listed session another place in the order of use. */
+kvk_status catalog_move(txn *in, listing *moved, uint8_t list, int64_t filed);
+
+typedef struct use_place {
+    uint8_t list;
+    int64_t filed;
     uint64_t id;
-    scan at;
-} use_walk;
+} use_place;
 
-kvk_status uses_begin(txn *in, use_walk *walk);
-kvk_status uses_next(txn *in, use_walk *walk);
+/* Go to the next and the previous place that is taken. If there is none, the id is 0. */
+kvk_status uses_after(txn *in, use_place *place);
+kvk_status uses_before(txn *in, use_place *place);
 
-/* Removes the place that a walk is at. */
-kvk_status uses_remove(txn *in, const use_walk *walk);
+kvk_status uses_remove(txn *in, const use_place *place);
 
 /* Checks that a session is filed by id and by use, and then that no others are. */
 kvk_status catalog_check(txn *in, uint64_t id, const char *name, int64_t used);

@@ -1,0 +1,133 @@
+/* kvk_gc(): evicts by age and then by size, in short transactions, and erases all that was ever
+ * deleted. */
+#include "base/arguments.h"
+#include "session/space/budget.h"
+#include "storage/blocks/shed.h"
+#include "storage/blocks/stage.h"
+#include "storage/env/admission.h"
+#include "storage/env/holes.h"
+#include "storage/env/scrub.h"
+#include "storage/platform.h"
+
+/* The most that one transaction does, beyond its last session. */
+#define BATCH_SESSIONS 256
+#define BATCH_BYTES ((uint64_t)256 << 20U)
+
+typedef struct progress {
+    use_place place; /* how far the search by age has come */
+    bool aged, done;
+    uint64_t left;
+} progress;
+
+typedef struct collection {
+    kvk_gc_options options;
+    int64_t unused_since_ms;
+    progress committed, now;
+    arena memory;
+    drop_log log;
+} collection;
+
+static kvk_status step_by_age(txn *in, collection *work, eviction *batch)
+{
+    use_place *place = &work->now.place;
+    victim found;
+    TRY(uses_after(in, place));
+    work->now.aged = place->id == 0;
+    if (work->now.aged)
+        return KVK_OK;
+    TRY(victim_at(in, place, &found));
+    /* One that was filed anew may now lie behind the search. */
+    if (found.session.id == 0 && found.filed.id != 0)
+        TRY(victim_at(in, &(use_place){found.filed.list, found.filed.filed, found.filed.id},
+                      &found));
+    bool stale = found.session.id != 0 && found.session.header.used_ms <= work->unused_since_ms;
+    return stale ? evict(in, batch, &found, UINT64_MAX) : KVK_OK;
+}
+
+static kvk_status step_by_size(txn *in, collection *work, eviction *batch)
+{
+    uint64_t limit = in->totals.budget != 0 ? in->totals.budget : UINT64_MAX;
+    if (work->options.max_bytes != KVK_UNSET)
+        limit = (uint64_t)work->options.max_bytes;
+    uint64_t bytes = excess(budget_used(&in->totals), limit);
+    victim found = {0};
+    if (bytes > 0)
+        TRY(eviction_next(in, batch, true, &found));
+    work->now.done = found.session.id == 0;
+    return work->now.done ? KVK_OK : evict(in, batch, &found, bytes);
+}
+
+/* Only doing it tells which shared blocks would go, so a dry run does it all in one transaction,
+ * and commits nothing. */
+static kvk_status collect_in(txn *in, void *context)
+{
+    collection *work = context;
+    bool dry = work->options.dry_run;
+    eviction batch = {.memory = &work->memory, .log = &work->log, .rehearsal = dry};
+    uint64_t before = in->totals.live_bytes;
+    work->now = work->committed;
+    work->log = (drop_log){0};
+    TRY(uses_flush(in));
+    for (int steps = 0; !work->now.done; steps++) {
+        if (!dry &&
+            (steps == BATCH_SESSIONS || excess(before, in->totals.live_bytes) > BATCH_BYTES))
+            break;
+        TRY((work->now.aged ? step_by_size : step_by_age)(in, work, &batch));
+    }
+    work->now.left = budget_used(&in->totals);
+    in->changed &= !dry;
+    return KVK_OK;
+}
+
+static kvk_status collect(const kvk_store *store, collection *work)
+{
+    while (!work->committed.done) {
+        TRY(txn_write(store, collect_in, work));
+        work->committed = work->now;
+        drops_report(&work->log, &work->options.drops);
+        arena_free(&work->memory);
+        admission_yield(store->env);
+    }
+    return KVK_OK;
+}
+
+/* The first two steps write, so on a full disk they need the room that the last one makes. Damage
+ * that one of them meets must not keep the others from erasing what they can. */
+static kvk_status erase(const kvk_store *store)
+{
+    static kvk_status (*const steps[])(const kvk_store *) = {shed_unheld_rows, scrub_pages,
+                                                             holes_give_back};
+    kvk_status first = KVK_OK;
+    error_message cause;
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        kvk_status status = steps[i](store);
+        if (status == KVK_NO_SPACE && holes_give_back(store) == KVK_OK)
+            status = steps[i](store);
+        if (status != KVK_OK && status != KVK_NO_SPACE && status != KVK_DAMAGED)
+            return status;
+        if (first == KVK_OK && (first = status) != KVK_OK)
+            error_save(&cause);
+    }
+    if (first != KVK_OK)
+        error_restore(&cause);
+    return first;
+}
+
+kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *live_bytes)
+{
+    REQUIRE(store);
+    collection work = {.options = kvk_gc_options_init()};
+    TRY(options_take(&work.options, options, "kvk_gc_options"));
+    if (work.options.max_bytes < KVK_UNSET || work.options.older_than_ms < KVK_UNSET)
+        return FAIL(KVK_INVALID, "the size and the age must be 0 or more, or KVK_UNSET");
+    work.unused_since_ms = platform_date() - work.options.older_than_ms;
+    work.committed.aged = work.options.older_than_ms == KVK_UNSET;
+    if (!work.options.dry_run)
+        stage_reclaim(store);
+    kvk_status status = collect(store, &work);
+    arena_free(&work.memory);
+    TRY(status);
+    if (live_bytes)
+        *live_bytes = work.committed.left;
+    return work.options.dry_run ? KVK_OK : erase(store);
+}

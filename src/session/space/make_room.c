@@ -1,0 +1,111 @@
+#include "session/space/make_room.h"
+
+#include "session/space/budget.h"
+#include "storage/index/spans.h"
+
+/* What a token takes in the prefix index, and a new session beside its rows. */
+#define INDEX_BYTES 12
+#define SESSION_BYTES 1024
+
+static uint64_t new_bytes(const update_plan *plan)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->run_count; i++)
+        bytes += run_bytes(&plan->runs[i]);
+    return bytes;
+}
+
+/* The least by which a plan makes the store grow. */
+static uint64_t least_growth(const update_plan *plan)
+{
+    const stored_session *from = &plan->session;
+    uint64_t added = new_bytes(plan);
+    switch (plan->approach) {
+    case IN_PLACE:
+        return excess(added, excess(retention_bytes(&from->shape, &from->extent) + added,
+                                    retention_bytes(&from->shape, &plan->after)));
+    case REFILL:
+        return plan->former->shape.lanes
+                   ? excess(added, retention_bytes(&plan->former->shape, &plan->former->extent))
+                   : 0;
+    case REPLACE:
+        return 0;
+    default:
+        return added;
+    }
+}
+
+/* A little more than a yielding plan takes for each token, so that it seldom yields twice. */
+static uint64_t token_bytes(const update_plan *plan)
+{
+    uint64_t bytes = new_bytes(plan) / (uint64_t)plan->update.tokens;
+    return bytes + bytes / 128 + INDEX_BYTES;
+}
+
+/* A prompt that can store nothing new is refused, unless it is itself what fills the budget. */
+static int64_t tokens_to_leave_out(const txn *in, const update_plan *plan, uint64_t bytes)
+{
+    const kvk_update *update = &plan->update;
+    int64_t tokens = min64((int64_t)((bytes - 1) / token_bytes(plan)) + 1, update->tokens);
+    int64_t end = plan->after.position - tokens;
+    const kvk_span *cut = span_around(update->spans, update->span_count, end);
+    if ((cut ? cut->positions.begin : end) > plan->rewound.position)
+        return tokens;
+    return retention_bytes(&plan->session.shape, &plan->rewound) > in->totals.budget / 2 ? tokens
+                                                                                         : 0;
+}
+
+static kvk_status make_room(txn *in, const update_plan *plans, size_t count, drop_log *log,
+                            demand *asked)
+{
+    uint64_t *ids = NULL;
+    ALLOC(plans->memory, ids, count + 2);
+    for (size_t i = 0; i < count; i++)
+        ids[i] = plans[i].session.id;
+    ids[count] = plans->original;
+    ids[count + 1] = plans->former ? plans->former->id : 0;
+    eviction work = {.kept = {ids, count + 2}, .memory = plans->memory, .log = log};
+    return budget_make_room(in, &work, asked);
+}
+
+kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, drop_log *log,
+                            int64_t *left_out)
+{
+    demand asked = {.yielding = plans->update.tokens > 0 ? plans->yielding : NULL};
+    uint64_t written = 0;
+    for (size_t i = 0; i < count; i++) {
+        asked.incoming += least_growth(&plans[i]);
+        written += new_bytes(&plans[i]);
+    }
+    if (!room_is_needed_first(in, written) && written <= budget_share(&in->totals))
+        return KVK_OK;
+    uint64_t budget = in->totals.budget;
+    if (asked.yielding)
+        asked.incoming = (uint64_t)plans->update.tokens * token_bytes(plans) + SESSION_BYTES;
+    else if (budget > 0 && written > budget)
+        return room_fail(in, written, (shortage){.budget = written - budget});
+    if (asked.incoming == 0)
+        return KVK_OK;
+    uint64_t wanted = asked.incoming;
+    TRY(room_check_snapshots(in, budget > 0 && wanted > budget ? budget : wanted));
+    kvk_status status = make_room(in, plans, count, log, &asked);
+    if (status == KVK_OK && asked.incoming < wanted) {
+        *left_out = tokens_to_leave_out(in, plans, wanted - asked.incoming);
+        if (*left_out == 0)
+            return room_fail(in, wanted, (shortage){.budget = wanted - asked.incoming});
+    } else if (status == KVK_NO_SPACE && asked.yielding && asked.lacking.budget > 0) {
+        *left_out = tokens_to_leave_out(in, plans, wanted);
+    }
+    return status;
+}
+
+kvk_status make_room_after(txn *in, const update_plan *plans, size_t count, drop_log *log,
+                           int64_t *left_out)
+{
+    demand asked = {0};
+    kvk_status status = make_room(in, plans, count, log, &asked);
+    if (status == KVK_NO_SPACE && plans->yielding && plans->update.tokens > 0 &&
+        asked.lacking.budget > 0)
+        *left_out = tokens_to_leave_out(in, plans, asked.lacking.budget);
+    return status;
+}
