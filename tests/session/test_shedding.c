@@ -2,6 +2,7 @@
 #include "session/flips.h"
 #include "session/records.h"
 #include "session/talk.h"
+#include "session/write/plan.h"
 #include "storage/blocks/shed.h"
 #include "storage/index/trie_keys.h"
 #include "support/model_store.h"
@@ -183,17 +184,67 @@ START_TEST(records_that_need_nothing_are_neither_read_nor_written)
 END_TEST
 
 typedef struct shedder {
-    atomic_bool stop;
+    kvk_store *handle;
+    pthread_t thread;
+    atomic_bool stop, waits;
     kvk_status status;
 } shedder;
 
 static void *keep_shedding(void *context)
 {
     shedder *self = context;
-    while (!self->stop && self->status == KVK_OK)
-        self->status = shed_unheld_rows(store);
+    do
+        self->status = shed_unheld_rows(self->handle);
+    while (!self->stop && self->status == KVK_OK);
     return NULL;
 }
+
+static void shedder_join(shedder *self)
+{
+    self->stop = true;
+    assert_equal(pthread_join(self->thread, NULL), 0);
+    assert_ok(self->status);
+}
+
+static bool note_waiting(void *context, const char *message, int64_t waited_ms)
+{
+    (void)message;
+    (void)waited_ms;
+    return ((shedder *)context)->waits = true;
+}
+
+/* Once the shedder waits for this transaction, it has looked at what is held. */
+static kvk_status append_after_the_look(txn *in, void *context)
+{
+    shedder *beside = context;
+    kvk_update update = next_tokens("chat", &plain_layout, 200);
+    update_plan plan;
+    arena memory = {0};
+    assert_equal(pthread_create(&beside->thread, NULL, keep_shedding, beside), 0);
+    while (!beside->waits)
+        usleep(1000);
+    assert_ok(plan_make(in, &update, (operation){.start = start_named}, &memory, &plan));
+    assert_ok(plan_apply(in, &plan));
+    arena_free(&memory);
+    return KVK_OK;
+}
+
+START_TEST(rows_that_are_appended_meanwhile_stay)
+{
+    grow("chat", &plain_layout, 100);
+    assert_ok(kvk_trim(store, "chat", 10, 2, NULL));
+    shedder beside = {.stop = true};
+    kvk_open_options options = kvk_open_options_init();
+    options.waiting = (kvk_waiting){note_waiting, &beside};
+    assert_ok(kvk_open(STORE_PATH, &options, &beside.handle));
+    assert_ok(txn_write(store, append_after_the_look, &beside));
+    shedder_join(&beside);
+    kvk_close(beside.handle);
+    assert_equal(unheld_rows(store), 0);
+    assert_holds(store, "chat", 0, "0-1 90-299");
+    assert_intact("chat");
+}
+END_TEST
 
 static void assert_as_modelled(const model *expected)
 {
@@ -209,9 +260,8 @@ START_TEST(random_steps_never_miss_a_row_that_was_shed)
     int64_t seed = setting("KVKEEP_TEST_SEED", 1) + _i;
     script *writer = script_new((uint64_t)seed, 2 * MIB);
     model *expected = allocate(sizeof *expected);
-    shedder beside = {.stop = seed % 2 == 0};
-    pthread_t thread;
-    assert_equal(pthread_create(&thread, NULL, keep_shedding, &beside), 0);
+    shedder beside = {store, .stop = seed % 2 == 0};
+    assert_equal(pthread_create(&beside.thread, NULL, keep_shedding, &beside), 0);
     for (int64_t round = 0; round < setting("KVKEEP_TEST_ROUNDS", 150); round++) {
         set_context("KVKEEP_TEST_SEED=%" PRId64 ", round %" PRId64, seed, round);
         kvk_change changes[STEP_EDITS];
@@ -225,9 +275,7 @@ START_TEST(random_steps_never_miss_a_row_that_was_shed)
         if (round % 25 == 0)
             assert_as_modelled(expected);
     }
-    beside.stop = true;
-    assert_equal(pthread_join(thread, NULL), 0);
-    assert_ok(beside.status);
+    shedder_join(&beside);
     assert_as_modelled(expected);
     free(expected);
     free(writer);
@@ -244,6 +292,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_damaged_layer_stays_damaged_and_the_others_sound);
     tcase_add_test(tests, rows_that_a_damaged_session_may_hold_stay);
     tcase_add_test(tests, records_that_need_nothing_are_neither_read_nor_written);
+    tcase_add_test(tests, rows_that_are_appended_meanwhile_stay);
     tcase_add_loop_test(tests, random_steps_never_miss_a_row_that_was_shed, 0,
                         (int)setting("KVKEEP_TEST_SEEDS", 4));
     return suite;
