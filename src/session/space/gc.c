@@ -91,26 +91,19 @@ static kvk_status collect(const kvk_store *store, collection *work)
     return KVK_OK;
 }
 
-/* The first two steps write, so on a full disk they need the room that the last one makes. Damage
- * that one of them meets must not keep the others from erasing what they can. */
+/* Rows that could not be shed keep nothing else from being erased. But a failed scrub may mean that
+ * a page in use is listed as free. */
 static kvk_status erase(const kvk_store *store)
 {
-    static kvk_status (*const steps[])(const kvk_store *) = {shed_unheld_rows, scrub_pages,
-                                                             holes_give_back};
-    kvk_status first = KVK_OK;
+    kvk_status status = shed_unheld_rows(store);
+    if (status != KVK_OK && status != KVK_NO_SPACE && status != KVK_DAMAGED)
+        return status;
     error_message cause;
-    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
-        kvk_status status = steps[i](store);
-        if (status == KVK_NO_SPACE && holes_give_back(store) == KVK_OK)
-            status = steps[i](store);
-        if (status != KVK_OK && status != KVK_NO_SPACE && status != KVK_DAMAGED)
-            return status;
-        if (first == KVK_OK && (first = status) != KVK_OK)
-            error_save(&cause);
-    }
-    if (first != KVK_OK)
-        error_restore(&cause);
-    return first;
+    error_save(&cause);
+    TRY(scrub_pages(store));
+    TRY(holes_give_back(store));
+    error_restore(&cause);
+    return status;
 }
 
 kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *live_bytes)
