@@ -2,6 +2,7 @@
 
 #include "storage/env/create.h"
 #include "storage/env/datafile.h"
+#include "storage/env/guard.h"
 #include "storage/env/identity.h"
 #include "storage/env/lock.h"
 #include "storage/platform.h"
@@ -53,12 +54,11 @@ kvk_status attach_grow(env *shared)
     return error == 0 ? KVK_OK : env_fail(shared, error, "grow");
 }
 
-/* A damaged tree can lead to an old copy of a record, whose checksum is as good as the new one's.
- * A salvage has to use such a tree, so it looks at where each value lies instead. */
+/* A salvage has to use a damaged tree, so it looks at where each value lies instead. */
 static kvk_status guard_against_old_pages(env *shared)
 {
     return shared->salvaged ? datafile_find_unused(shared->file, shared->path, &shared->unused)
-                            : datafile_check_mutable_pages(shared->file, shared->path);
+                            : guard_open(shared);
 }
 
 static kvk_status find_tables(env *shared, MDB_txn *txn)
@@ -321,6 +321,7 @@ void detach(env *shared)
     if (shared->lmdb)
         mdb_env_close(shared->lmdb);
     shared->lmdb = NULL;
+    guard_close(shared);
     free(shared->unused.bits);
     shared->unused.bits = NULL;
     /* The next opener must find lock.mdb as this one has left it. */
