@@ -4,6 +4,7 @@
 #include "storage/blocks/rewrite.h"
 #include "storage/env/holes.h"
 #include "storage/env/replace.h"
+#include "storage/platform.h"
 
 static kvk_status build(txn *from, const char *path, const kvk_progress *progress)
 {
@@ -34,6 +35,16 @@ static kvk_status build_in(txn *from, void *context)
     return status == KVK_OK ? replacement_finish(&work->place, from->env) : status;
 }
 
+/* If this fails, the copy says what is wrong. */
+static void make_room_for_copy(const kvk_store *store)
+{
+    struct stat file;
+    uint64_t size = 0, available = 0;
+    if (fstat(store->env->file, &file) == 0 && platform_disk(store->env->file, &size, &available) &&
+        available / 2 < (uint64_t)file.st_size)
+        (void)holes_give_back(store);
+}
+
 kvk_status kvk_compact(const char *path, const kvk_open_options *options,
                        const kvk_progress *progress)
 {
@@ -45,8 +56,7 @@ kvk_status kvk_compact(const char *path, const kvk_open_options *options,
     job work = {.progress = progress};
     kvk_status status = replacement_begin_in_place(store->env, &work.place);
     if (status == KVK_OK) {
-        /* The copy may need that room. If this fails, the copy says what is wrong. */
-        (void)holes_give_back(store);
+        make_room_for_copy(store);
         status = txn_read(store, build_in, &work);
         replacement_end(&work.place);
     }
