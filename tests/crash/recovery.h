@@ -7,7 +7,7 @@
 typedef struct recovery {
     const char *site;
     kvk_store *survivor; /* a handle that was open all along, or NULL */
-    const world *allowed[3];
+    const world *allowed[4];
     size_t allowed_count; /* oldest first */
     const action *last;   /* the file or the backup that it wrote is checked too */
     bool acknowledged;    /* it had returned */

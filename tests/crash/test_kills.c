@@ -46,7 +46,7 @@ typedef struct campaign {
     diary *diary;
     rng random;
     script *writer;
-    world now, next;
+    world now, midway, next;
     kvk_store *survivor;
     size_t turn;
     int64_t kills, outside, acknowledged;
@@ -125,11 +125,13 @@ static void trial(campaign *run, action_kind target)
     bool killed = run_victim(run, target);
     const diary *notes = run->diary;
     const action *last = &notes->actions[notes->begun - 1];
-    recovery after = {SITE, run->survivor, {&run->now, &run->next}, .allowed_count = 1};
+    recovery after = {SITE, run->survivor, {&run->now}, .allowed_count = 1};
     if (notes->begun > notes->acknowledged) {
-        run->next = run->now;
+        run->next = run->midway = run->now;
+        if (action_apply_first_part(&run->midway, last))
+            after.allowed[after.allowed_count++] = &run->midway;
         action_apply(&run->next, last);
-        after.allowed_count = 2;
+        after.allowed[after.allowed_count++] = &run->next;
     }
     after.last = last;
     after.acknowledged = notes->begun == notes->acknowledged;
@@ -142,7 +144,7 @@ static void trial(campaign *run, action_kind target)
     assert_that(status == KVK_OK, "after a kill in %s%s: %s", action_name(last->kind),
                 run->survivor ? ", with the store open elsewhere" : "", kvk_error());
     if (found.world > 0)
-        run->now = run->next;
+        run->now = *after.allowed[found.world];
     run->now.has_store = true;
     if (killed && notes->killer.inside)
         count_kill(run, last->kind, found);
@@ -184,6 +186,8 @@ static void wear_out_store(campaign *run, int64_t seed)
     }
     /* These come last, because a large store makes every check slow. */
     trial(run, seed % 2 ? ACTION_LARGE : ACTION_BOUNDED);
+    if (seed % 2 == 0)
+        trial(run, ACTION_MAKE_ROOM);
     if (run->survivor)
         close_or_open_survivor(run);
     free(run->writer);
@@ -193,7 +197,8 @@ static bool hit_everything(const campaign *run)
 {
     bool hit = run->kinds[ACTION_CREATE].kills && run->kinds[ACTION_LARGE].staged &&
                run->kinds[ACTION_STAGED].staged && run->kinds[ACTION_IMPORT].staged &&
-               run->kinds[ACTION_BOUNDED].kills && run->kinds[ACTION_GIVE_BACK].punched;
+               run->kinds[ACTION_BOUNDED].kills && run->kinds[ACTION_MAKE_ROOM].kills &&
+               run->kinds[ACTION_GIVE_BACK].punched;
     for (size_t i = 0; i < COUNT(targets); i++)
         hit = hit && run->kinds[targets[i]].kills &&
               (run->kinds[targets[i]].shared || targets[i] == ACTION_COMPACT);

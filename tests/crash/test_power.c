@@ -42,9 +42,10 @@ typedef struct campaign {
     rng random;
     disk *drive;
     verdict *verdict;
-    world before, after;
+    world before, midway, after;
     world previous;      /* what was there before the last commit */
     bool commit_pending; /* that commit may not be on the disk */
+    bool has_midway;
     bool cuts_at_each_sync;
     bool hole_pending; /* a hole has been made since the last sync */
     int64_t images, failed, destroyed, lost_last, staged, punched, kinds[ACTION_KINDS];
@@ -86,6 +87,8 @@ static void cut_power(campaign *run, const action *taken, bool acknowledged)
         after.allowed[after.allowed_count++] = &run->previous;
     if (!acknowledged)
         after.allowed[after.allowed_count++] = &run->before;
+    if (!acknowledged && run->has_midway)
+        after.allowed[after.allowed_count++] = &run->midway;
     after.allowed[after.allowed_count++] = &run->after;
 
     bool may_fail =
@@ -123,7 +126,8 @@ static void note_commits(campaign *run, const action *taken, const event *events
 
 static void play(campaign *run, action taken, int64_t cuts)
 {
-    run->before = run->after;
+    run->before = run->midway = run->after;
+    run->has_midway = action_apply_first_part(&run->midway, &taken);
     uint32_t refusals = action_apply(&run->after, &taken);
     size_t count = 0;
     journal_resume();
@@ -224,6 +228,8 @@ static void wear_out_store(campaign *run, int64_t seed)
         play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);
     for (int i = 0; seed % 3 == 2 && i < 2; i++)
         play(run, action_of_kind(writer, &run->after, ACTION_BOUNDED), 2 * i);
+    if (seed % 3 == 2)
+        play_kind(run, writer, ACTION_MAKE_ROOM);
     end_store(run, writer);
 }
 
@@ -297,6 +303,21 @@ START_TEST(holes_never_reach_the_disk_before_the_commit_that_freed_their_pages)
 }
 END_TEST
 
+START_TEST(an_append_that_makes_room_first_is_whole_or_absent)
+{
+    campaign *run = allocate(sizeof *run);
+    run->verdict = share(sizeof *run->verdict);
+    run->actor.durability = _i ? KVK_RELAXED : KVK_DURABLE;
+    script *writer = begin_store(run, setting("KVKEEP_TEST_SEED", 1));
+    run->cuts_at_each_sync = true;
+    for (int round = 0; round < 3; round++)
+        play_kind(run, writer, ACTION_MAKE_ROOM);
+    ck_assert_int_ge(run->kinds[ACTION_MAKE_ROOM], 12);
+    end_store(run, writer);
+    free(run);
+}
+END_TEST
+
 START_TEST(relaxed_loses_at_most_the_last_commit)
 {
     campaign *run = run_campaign("relaxed", KVK_RELAXED, 2);
@@ -325,6 +346,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, durable_large_append_is_whole_or_absent_at_each_of_its_syncs);
     tcase_add_loop_test(tests, holes_never_reach_the_disk_before_the_commit_that_freed_their_pages,
                         0, 4);
+    tcase_add_loop_test(tests, an_append_that_makes_room_first_is_whole_or_absent, 0, 2);
     tcase_add_test(tests, relaxed_loses_at_most_the_last_commit);
     tcase_add_test(tests, no_sync_fails_except_just_after_a_sync);
     return suite;

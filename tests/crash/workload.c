@@ -3,6 +3,7 @@
 #include "storage/env/holes.h"
 #include "support/content.h"
 #include "support/model_store.h"
+#include "support/stores.h"
 #include "support/suite.h"
 
 #include <inttypes.h>
@@ -89,17 +90,18 @@ static bool choose_step(script *writer, const world *now, action *made)
     return false;
 }
 
+static const kvk_tensor large_tensor = {"keys", KVK_F16, 8, 2048};
+static const kvk_layer large_layer = {.tensors = &large_tensor, .tensor_count = 1};
+static const kvk_layout large_layout = {&large_layer, 1, 0};
+
 static void replace_with(script *writer, int session, int64_t bytes, action *made)
 {
-    static const kvk_tensor tensor = {"keys", KVK_F16, 8, 2048};
-    static const kvk_layer layer = {.tensors = &tensor, .tensor_count = 1};
-    static const kvk_layout layout = {&layer, 1, 0};
     made->step = (step){.kind = STEP_APPEND, .count = 1};
     made->step.edits[0] = (edit){
         .session = session,
         .flags = KVK_REPLACE,
-        .layout = &layout,
-        .tokens = bytes / token_bytes(&layout) + rng_between(&writer->random, 1, 20),
+        .layout = &large_layout,
+        .tokens = bytes / token_bytes(&large_layout) + rng_between(&writer->random, 1, 20),
         .salt = ++writer->salt,
         .ids = true,
         .rewind_to = KVK_UNSET,
@@ -117,12 +119,41 @@ static bool choose_large(script *writer, const world *now, action *made)
     return true;
 }
 
+static bool is_large(const model_session *session)
+{
+    return session->layout == &large_layout &&
+           model_seq_len(session) * token_bytes(&large_layout) > 2 * MIB;
+}
+
 /* By turns it makes a session large, and leaves more free pages than a budget allows. */
 static bool choose_bounded(script *writer, const world *now, action *made)
 {
-    const model_session *first = &now->store.sessions[0];
-    bool is_large = first->layout && first->position * token_bytes(first->layout) > 2 * MIB;
-    replace_with(writer, 0, is_large ? 0 : 2 * MIB, made);
+    replace_with(writer, 0, is_large(&now->store.sessions[0]) ? 0 : 2 * MIB, made);
+    return true;
+}
+
+/* Whatever the policy, it has only one session to choose: the one in `made->session`. Until that is
+ * so, the action is a deletion or a replacement that leads there. */
+static bool choose_make_room(script *writer, const world *now, action *made)
+{
+    const model_session *sessions = now->store.sessions;
+    int victim = is_large(&sessions[1]) && !sessions[1].pinned;
+    step others = {.kind = STEP_DELETE};
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        if (i != victim && sessions[i].layout &&
+            (i == !victim || !sessions[i].pinned || sessions[i].layout == &large_layout))
+            others.edits[others.count++].session = i;
+    if (others.count > 0) {
+        *made = (action){.kind = ACTION_DELETE, .step = others};
+    } else if (!is_large(&sessions[victim]) || sessions[victim].pinned) {
+        made->kind = ACTION_BOUNDED;
+        replace_with(writer, victim, 2 * MIB, made);
+    } else {
+        made->session = victim;
+        replace_with(writer, !victim, 2 * MIB, made);
+        made->step.edits[0].flags = 0;
+        made->step.edits[0].from_source = rng_percent(&writer->random, 50);
+    }
     return true;
 }
 
@@ -166,6 +197,18 @@ static uint32_t apply_create(world *expected, const action *taken)
 static uint32_t apply_step(world *expected, const action *taken)
 {
     return model_apply(&expected->store, &taken->step).refusals;
+}
+
+bool action_apply_first_part(world *expected, const action *taken)
+{
+    step dropping = {.kind = STEP_DELETE, .count = 1, .edits[0].session = taken->session};
+    return taken->kind == ACTION_MAKE_ROOM && !model_apply(&expected->store, &dropping).refusals;
+}
+
+static uint32_t apply_make_room(world *expected, const action *taken)
+{
+    action_apply_first_part(expected, taken);
+    return apply_step(expected, taken);
 }
 
 static uint32_t apply_export(world *expected, const action *taken)
@@ -214,6 +257,13 @@ static kvk_status run_bounded(actor *self, const action *taken)
 {
     CHECKED(run_step(self, taken));
     CHECKED(kvk_set_budget(self->store, 1));
+    return kvk_set_budget(self->store, 0);
+}
+
+static kvk_status run_make_room(actor *self, const action *taken)
+{
+    CHECKED(kvk_set_budget(self->store, usage_of(self->store).live_bytes + 768 * KIB));
+    CHECKED(run_step(self, taken));
     return kvk_set_budget(self->store, 0);
 }
 
@@ -295,6 +345,7 @@ static const struct {
     [ACTION_SQUEEZE] = {"over budget", 1, choose_step, apply_step, run_step},
     [ACTION_GIVE_BACK] = {"give back", 6, NULL, NULL, run_give_back},
     [ACTION_BOUNDED] = {"bounded file", 0, choose_bounded, apply_step, run_bounded},
+    [ACTION_MAKE_ROOM] = {"making room", 0, choose_make_room, apply_make_room, run_make_room},
     [ACTION_COMPACT] = {"compact", 2, NULL, apply_compact, run_compact},
     [ACTION_BACKUP] = {"backup", 1, choose_backup, NULL, run_backup},
 };

@@ -31,6 +31,7 @@ typedef enum action_kind {
     ACTION_SQUEEZE,   /* an append that drops a session to stay within a budget */
     ACTION_GIVE_BACK, /* of all free pages, as at the end of a gc */
     ACTION_BOUNDED,   /* a replacement, and then a budget that has free pages given back */
+    ACTION_MAKE_ROOM, /* an append so large that a session is dropped for it beforehand */
     ACTION_COMPACT,
     ACTION_BACKUP,
     ACTION_KINDS
@@ -62,6 +63,9 @@ action action_at_random(script *writer, const world *now);
 
 /* Applies an action to the model. Returns the statuses that may refuse it, as in `outcome`. */
 uint32_t action_apply(world *expected, const action *taken);
+
+/* Applies the part of an action that is a change of its own. False if it has no such part. */
+bool action_apply_first_part(world *expected, const action *taken);
 
 /* A process's view of the site. */
 typedef struct actor {
