@@ -2,13 +2,10 @@
 
 #include "system/confine.h"
 
-#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -156,30 +153,4 @@ void await_stop(peer other)
 {
     int status = wait_for(other.pid, WUNTRACED);
     assert_that(WIFSTOPPED(status), "it ended instead of stopping");
-}
-
-/* A request that waits is listed as "1: -> POSIX ADVISORY WRITE pid major:minor:inode 0 0". */
-static bool requests_lock(pid_t pid, uint64_t inode)
-{
-    char who[32];
-    char what[32];
-    snprintf(who, sizeof who, " %d ", pid);
-    snprintf(what, sizeof what, ":%" PRIu64 " ", inode);
-    FILE *locks = fopen("/proc/locks", "re");
-    assert_call(locks);
-    bool found = false;
-    for (char line[256]; !found && fgets(line, sizeof line, locks);)
-        found = strstr(line, "->") && strstr(line, who) && strstr(line, what);
-    fclose(locks);
-    return found;
-}
-
-void await_lock_request(peer other, const char *path)
-{
-    struct stat file;
-    assert_call(stat(path, &file) == 0);
-    while (!requests_lock(other.pid, file.st_ino)) {
-        assert_that(waitpid(other.pid, NULL, WNOHANG) == 0, "it did not wait for %s", path);
-        usleep(1000);
-    }
 }

@@ -37,8 +37,7 @@ void stop_process(peer other);
 
 void continue_process(peer other);
 
-/* Wait until the process has stopped, and until it waits in the kernel for a lock on `path`. */
+/* Waits until the process has stopped. */
 void await_stop(peer other);
-void await_lock_request(peer other, const char *path);
 
 #endif

@@ -228,13 +228,12 @@ static kvk_status try_to_grow(env *shared, size_t map_size, patience *wait)
     return unlock_with(shared, status);
 }
 
-kvk_status admission_grow(env *shared, size_t map_size)
+kvk_status admission_grow(const kvk_store *store, size_t map_size)
 {
-    kvk_open_options options = kvk_open_options_init();
-    patience wait = {.options = &options};
+    patience wait = {.options = &store->options};
     kvk_status status = KVK_OK;
     do
-        status = try_to_grow(shared, map_size, &wait);
+        status = try_to_grow(store->env, map_size, &wait);
     while (patience_again(&wait, &status));
     return status;
 }

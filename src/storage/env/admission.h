@@ -18,7 +18,7 @@ void admission_leave_writer(env *shared);
 void admission_yield(env *shared);
 
 /* Grows a map that was found too small at `map_size`. The caller has left its transaction. */
-kvk_status admission_grow(env *shared, size_t map_size);
+kvk_status admission_grow(const kvk_store *store, size_t map_size);
 
 /* Makes an env fit for writing, if it was opened only to be read. */
 kvk_status admission_register(const kvk_store *store);

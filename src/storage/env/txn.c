@@ -69,7 +69,7 @@ kvk_status txn_begin_read(const kvk_store *store, txn *in)
         txn_end_read(in);
         if (!in->map_full)
             return status;
-        TRY(admission_grow(store->env, map_size));
+        TRY(admission_grow(store, map_size));
     }
 }
 
@@ -196,7 +196,7 @@ static kvk_status write_growing(const kvk_store *store, txn_body *body, void *co
         *disk_full = in.disk_full;
         if (status == KVK_OK || !in.map_full)
             return status;
-        TRY(admission_grow(store->env, map_size));
+        TRY(admission_grow(store, map_size));
     }
 }
 
