@@ -14,6 +14,7 @@ typedef struct txn {
     bool counts_in_doubt; /* an entry went without its block's count being lowered */
     bool carries_pending; /* it has written what pending_take() gave */
     bool adds;            /* it is no deletion or trim, so it may be refused for lack of room */
+    bool lengthens;       /* and it does more than move full windows on */
     room_view room;
     room_attempts *attempts;
     bool map_full;
