@@ -8,6 +8,7 @@
  */
 #include "storage/env/room.h"
 
+#include "storage/env/attach.h"
 #include "storage/env/holes.h"
 #include "storage/env/readers.h"
 #include "storage/env/reserve.h"
@@ -148,9 +149,20 @@ static bool needs_no_look(const txn *in, uint64_t incoming)
            worst_cost(in) + as_pages(incoming) <= state->allowance;
 }
 
+/* LMDB's counts of pages have no checksum, and nothing is to be evicted for a damaged one. */
+static uint64_t if_possible(const txn *in, uint64_t bytes, uint64_t otherwise)
+{
+    return bytes <= attach_used_bytes(in->env) + worst_cost(in) ? bytes : otherwise;
+}
+
+static uint64_t table_bytes(const txn *in)
+{
+    return if_possible(in, holes_table_bytes(in->env, in->lmdb), in->totals.live_bytes);
+}
+
 static uint64_t pages_in_use(const txn *in)
 {
-    return holes_table_bytes(in->env, in->lmdb) + holes_list_bytes(in->env, in->lmdb);
+    return table_bytes(in) + if_possible(in, holes_list_bytes(in->env, in->lmdb), 0);
 }
 
 /* ---- Pages in use ---- */
@@ -161,7 +173,7 @@ static uint64_t budget_shortage(const txn *in, uint64_t incoming)
     if (sums->budget == 0)
         return 0;
     /* No eviction shortens LMDB's lists of free pages, so they do not count. */
-    uint64_t pages = past(holes_table_bytes(in->env, in->lmdb), sums->staged_bytes);
+    uint64_t pages = past(table_bytes(in), sums->staged_bytes);
     return larger(
         past(past(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
         past(pages + as_pages(incoming), budget_ceiling(sums->budget) - budget_gap(sums->budget)));
@@ -293,6 +305,12 @@ kvk_status room_before_commit(txn *in)
     return FAIL(KVK_NO_SPACE, "%s has to give free pages back first; try again", in->env->path);
 }
 
+/* The file's own size keeps a damaged count from taking the whole disk. */
+static void keep_reserve(const txn *in, uint64_t in_use)
+{
+    reserve_keep(in->env, reserve_bytes(smaller(in_use, in->room.file)), in->room.available);
+}
+
 void room_after_commit(txn *in)
 {
     room_state *state = &in->env->room;
@@ -304,7 +322,7 @@ void room_after_commit(txn *in)
     seen->looked = false;
     if (look(in) != KVK_OK)
         return;
-    reserve_keep(in->env, reserve_bytes(seen->in_use), seen->available);
+    keep_reserve(in, seen->in_use);
     bounds within = bounds_of(in, seen->in_use);
     state->budget = in->totals.budget;
     state->margin = in->totals.margin;
@@ -349,7 +367,7 @@ static kvk_status take_stock(txn *in, void *context)
     page_survey pages;
     TRY(look(in));
     TRY(holes_survey(in->env, &pages));
-    reserve_keep(in->env, reserve_bytes(pages.in_use), in->room.available);
+    keep_reserve(in, pages.in_use);
     if (pages.commit == attempts->commit)
         in->env->room.stuck =
             in->room.file > attempts->target ? past(in->room.file, pages.in_use) : 0;
