@@ -60,8 +60,7 @@ static kvk_status save_rows(kvk_llama *llama, kvl_sequence *sequence,
         status = save_update(llama, sequence, prompt, &update, change);
     if (status == KVK_OK) {
         sequence->lacks_room = sequence->base.position < sequence->position;
-        sequence->gap_is_new &= sequence->lacks_room;
-        sequence->replaces = false;
+        sequence->gap_is_new = sequence->replaces = false;
     }
     kvl_blob_free(&unsaved.blob);
     return status;

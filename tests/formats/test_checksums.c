@@ -161,6 +161,47 @@ START_TEST(file_that_changes_while_it_is_open_is_checked_again)
 }
 END_TEST
 
+static kvk_status save_with_no_name(const char *path, kvk_change *change)
+{
+    kvk_file *file = NULL;
+    const kvk_prompt *prompt = NULL;
+    assert_ok(kvk_file_open(path, &file));
+    assert_ok(kvk_file_describe(file, store, &prompt));
+    kvk_status status = kvk_file_save(store, file, prompt, NULL, change);
+    kvk_file_close(file);
+    return status;
+}
+
+START_TEST(file_is_checked_though_only_a_prefix_fits_the_budget)
+{
+    static const uint8_t mark[] = "a row to change";
+    static uint8_t rows[1000][4 * KIB];
+    static shape wide;
+    memcpy(rows[3], mark, sizeof mark);
+    kvk_update update = next_tokens("long", shape_add_bytes(&wide, sizeof *rows), COUNT(rows));
+    update.model = &(kvk_model){.name = "model"};
+    update.inputs = &(kvk_input){.data = rows};
+    apply(&update);
+    assert_ok(export_to("long", "file"));
+    assert_ok(kvk_delete(store, (const char *[]){"long"}, 1));
+    assert_ok(kvk_set_budget(store, MIB));
+    size_t size = 0;
+    char *bytes = read_file("file", &size);
+    int64_t offset = (char *)memmem(bytes, size, mark, sizeof mark) - bytes;
+    free(bytes);
+
+    kvk_change change;
+    flip_bit("file", offset);
+    assert_refused(save_with_no_name("file", &change), KVK_INVALID, "checksum");
+    flip_bit("file", offset);
+    for (int turn = 0; turn < 2; turn++) {
+        assert_ok(save_with_no_name("file", &change));
+        ck_assert_int_gt(change.position, 100);
+        assert_equal(change.position + change.unsaved_count, COUNT(rows));
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("checksums");
@@ -171,5 +212,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, tensor_is_checked_though_only_some_of_it_is_needed);
     tcase_add_test(tests, ring_is_checked_though_its_last_row_is_not_needed);
     tcase_add_test(tests, file_that_changes_while_it_is_open_is_checked_again);
+    tcase_add_test(tests, file_is_checked_though_only_a_prefix_fits_the_budget);
     return suite;
 }

@@ -234,6 +234,31 @@ START_TEST(cleared_sequence_starts_afresh)
 }
 END_TEST
 
+START_TEST(prompt_past_the_budget_keeps_its_prefix_until_there_is_room)
+{
+    engine *running = engine_start((setup){LLAMA, .sequences = _i});
+    assert_ok(kvk_set_budget(store, 256 * KIB));
+    chat talk = chat_of(NULL, 400);
+    decode(running, &talk, 0);
+    kvk_change change = save(running, &talk);
+    int64_t kept = change.position;
+    ck_assert(kept > 0 && kept < 256);
+    assert_equal(change.unsaved_count, 400 - kept);
+    assert_takes(engine_start((setup){.architecture = LLAMA}), &talk, kept);
+
+    /* Each token would otherwise copy all the rows that are not stored. */
+    assert_ok(kvk_set_budget(store, 0));
+    decode(running, &talk, 1);
+    change = save_as(running, &talk, KVK_LLAMA_TOKEN);
+    assert_equal(change.position, kept);
+    assert_equal(change.unsaved_count, 401 - kept);
+    assert_equal(save(running, &talk).unsaved_count, 0);
+    decode(running, &talk, 1);
+    assert_equal(save_as(running, &talk, KVK_LLAMA_TOKEN).position, 402);
+    assert_resumes(engine_start((setup){.architecture = LLAMA}), running, &talk, ROUNDING);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("save");
@@ -250,5 +275,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, tokens_decoded_by_the_user_are_saved, 0, ARCHITECTURES);
     tcase_add_loop_test(tests, unsaved_tokens_may_be_taken_back, 0, STATELESS);
     tcase_add_loop_test(tests, cleared_sequence_starts_afresh, 0, ARCHITECTURES);
+    tcase_add_loop_test(tests, prompt_past_the_budget_keeps_its_prefix_until_there_is_room, 0,
+                        SEQUENCE_KINDS);
     return suite;
 }

@@ -3,6 +3,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
+
 import kvkeep
 from harness import command_line, counting, line
 
@@ -13,8 +15,7 @@ def paste(command):
 
 
 def advice(browser, verb):
-    (command,) = [text for text in browser.texts("code") if text.startswith(f"kvkeep {verb} ")]
-    return command
+    return [text for text in browser.texts("code") if text.startswith(f"kvkeep {verb} ")]
 
 
 def days_later(days):
@@ -28,6 +29,7 @@ def test_empty_store_says_so(store, show, browser):
     store.ok("budget", "1G")
     show()
     assert "The store has no sessions." in browser.texts("p")
+    assert "No prompt has been resumed from this store." in browser.texts("p")
     assert "1.0 GiB" in browser.texts("dd")
 
 
@@ -42,18 +44,38 @@ def test_commands_on_the_page_free_the_space(store, show, browser):
     spelled = hostile.replace("\n", r"\n").replace("\u202e", r"\u202e")
     assert browser.texts(".sessions td:first-child") == ["kept", spelled, "old", "twin"]
     assert any("of the size of 2 sessions" in text for text in browser.texts("p"))
-    assert not any(" gc " in text for text in browser.texts("code"))
+    assert not any("--older-than" in text for text in advice(browser, "gc"))
     assert browser.evaluate("document.documentElement.scrollWidth") <= 380
-    paste(advice(browser, "rm"))
+    paste(*advice(browser, "rm"))
     assert store.names() == ["kept", "old", "twin"]
 
     show(edit=days_later(10))
-    assert advice(browser, "gc").endswith("--older-than 7d --dry-run")
+    give_back, drop_stale = advice(browser, "gc")
+    assert drop_stale.endswith("--older-than 7d --dry-run")
     assert any("drops 2 sessions" in text for text in browser.texts("p"))
-    paste(advice(browser, "gc"))
-    before = store.json("show")["file_bytes"]
-    paste(advice(browser, "compact"))
-    assert store.json("show")["file_bytes"] < before - 1_000_000
+    paste(drop_stale)
+    before = store.json("show")["disk_bytes"]
+    paste(give_back)
+    assert store.json("show")["disk_bytes"] < before - 1_000_000
+
+
+def test_page_says_what_was_reused_and_evicted(store, show, browser):
+    layout = kvkeep.Layout.uniform(1, "f32", 1, 4)
+    with kvkeep.open(store.path) as opened:
+        for count in (10, 15, 15):
+            prompt = kvkeep.Prompt(range(count), "m", layout)
+            with opened.resume(prompt) as reuse:
+                base = reuse.base
+            opened.save(prompt, base, np.ones((2, 1, count - base.position, 4), "f4"))
+        opened.gc(older_than=0)
+    show(width=380)
+    assert "60.0%" in browser.texts("dd")
+    assert browser.texts(".resumes td:not(:last-child)") == [
+        *("Found the whole prompt", "1"),
+        *("Had tokens that were not in the store", "2"),
+    ]
+    assert any(text.endswith(": 1 whole session.") for text in browser.texts("p"))
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_damaged_session_is_named_beside_the_rest(store, show, browser):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 
 import pytest
 
@@ -134,3 +135,36 @@ def test_number_of_bytes_is_taken_if_it_is_large_or_would_delete_nothing(store):
 @pytest.mark.parametrize("margin", ["-1", "5%", "5GB", "1,5G", "", "none"])
 def test_margin_that_is_no_size_is_wrong_usage(three, margin):
     assert '0 for no margin, or "default"' in three.refused("budget", "--margin", margin, code=2)
+
+
+def test_margin_is_set_apart_from_the_budget(three):
+    default = three.json("budget")["margin"]
+    assert 0 < default <= 1 << 30
+    assert three.json("budget", "1G", "--margin", "3M")["margin"] == 3 << 20
+    assert "margin 3.0 MiB" in three.ok("budget")
+    assert re.search(r"^margin +3.0 MiB", three.ok("show"), re.MULTILINE)
+    assert three.json("budget", "2G")["margin"] == 3 << 20
+    for word, margin in [("0", 0), ("default", default)]:
+        shown = three.json("budget", "--margin", word)
+        assert (shown["budget"], shown["margin"]) == (2 << 30, margin)
+
+
+def test_only_a_margin_of_some_size_creates_the_store(store):
+    assert str(store.path) in store.refused("budget", "--margin", "default")
+    assert store.json("budget", "--margin", "1M")["budget"] is None
+
+
+def test_gc_alone_erases_and_says_how_much_disk_came_back(three):
+    secret = struct.pack("<d", 424242.5) * 4
+    for words in (["--json"], []):
+        three.ok("append", "secret", stdin=line([424242.5] * 100_000))
+        three.ok("rm", "secret")
+        assert secret in three.data()
+        before = three.json("show")["disk_bytes"]
+        printed = three.ok("gc", *words)
+        after = (three.path / "data.mdb").stat().st_blocks * 512
+        assert (secret in three.data(), three.names()) == (False, list("abc"))
+        if words:
+            done = json.loads(printed)
+            assert (done["disk_bytes_before"], done["disk_bytes"]) == (before, after)
+    assert f"gave {(before - after) / (1 << 20):.1f} MiB back to the disk" in printed

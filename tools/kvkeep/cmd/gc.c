@@ -77,7 +77,7 @@ static kvk_status report(const invocation *call, kvk_store *store, harvest *gone
         return status;
     gone->after = gone->before;
     kvk_status measured = measure(store, &gone->after);
-    if (gone->left == NOT_TOLD)
+    if (gone->left == NOT_TOLD || (measured == KVK_OK && !flags.dry_run))
         gone->left = gone->after.live_bytes;
     /* Sessions that were only shortened are not listed. */
     if (gone->before.live_bytes > gone->left + gone->freed)

@@ -39,7 +39,7 @@ function reuseSection({ resumes, tokens_asked: asked, tokens_reused: reused, hit
       key("absent", `computed: ${whole(asked - reused)}`)),
     element("div.resumes", table("lrl", [`Of ${count(resumes, "resume")}`, "", ""],
       outcomes.filter(([, times]) => times).map(row))),
-    note("A resume that misses still reuses the prompt up to there. ",
+    note("A resume that lacks the end of its prompt still reuses the beginning. ",
       "A process reports its resumes when it next changes or closes the store."));
 }
 
@@ -181,7 +181,7 @@ function storePage() {
   return [
     element("h1", isolated(page.path)),
     figures([["Sessions", whole(page.sessions.length)],
-      ["Prompt tokens reused", asked ? `${(100 * reused / asked).toFixed(1)}%` : "none yet"],
+      ["Tokens reused", asked ? `${(100 * reused / asked).toFixed(1)}%` : "none yet"],
       ["On disk", size(store.disk_bytes)], ["Live data", size(store.live_bytes)],
       ["Budget", store.budget ? size(store.budget) : "none"], ["Disk margin", size(store.margin)]]),
     damaged.length > 0 && damagedSessions(damaged),

@@ -67,7 +67,8 @@ static void print_text(const char *path, const overview *about)
     table_row(&facts, (const char *[]){"on disk", human_size(about->usage->disk_bytes).text});
     table_row(&facts, (const char *[]){"budget", human_budget(about->usage->budget).text});
     table_cell(&facts, "margin");
-    table_cell(&facts, "%s of the disk is left free", human_size(about->usage->margin).text);
+    table_cell(&facts, "%s, which it leaves free on its disk",
+               human_size(about->usage->margin).text);
     table_cell(&facts, "format");
     table_cell(&facts, "%" PRIu32, about->usage->format_version);
     counters_add_rows(&facts, about->usage->counters);
