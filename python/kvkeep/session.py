@@ -15,7 +15,7 @@ from .layout import Layout
 from .records import Change, Conversion, Progress
 from .snapshot import Float, Format, FrozenSession, SessionInfo, StrPath
 from .update import Tensors, Update
-from .waiting import Patience
+from .waiting import slices_of
 
 if TYPE_CHECKING:
     from .store import Store
@@ -136,9 +136,9 @@ class Session:
 
         A session that does not exist has revision 0.
         """
-        patience = Patience(timeout)
-        for _ in range(patience.slices):
-            latest = self.store._call(_native.wait, self.name, revision, patience.slice_ms)
+        count, slice_ms = slices_of(timeout)
+        for _ in range(count):
+            latest = self.store._call(_native.wait, self.name, revision, slice_ms)
             if latest != revision:
                 return latest
         return revision

@@ -14,7 +14,7 @@ from .remote import Remote
 from .session import Session
 from .snapshot import FrozenSession, Reuse, Snapshot, StrPath
 from .update import Tensors, Update, infer_layout, needs_layout, to_wire
-from .waiting import Patience, milliseconds
+from .waiting import FOR_EVER_MS, milliseconds
 from .writer import Writer
 
 Access = Literal["create", "write", "inspect", "salvage"]
@@ -39,18 +39,17 @@ def open(
     destroy the store with "none". `timeout` is the seconds to wait for whoever is in the way,
     before BusyError. None waits for ever, even for what only this thread could end.
     """
-    patience = Patience(timeout)
     options = {
         "access": choose("access", access, get_args(Access)),
         "durability": choose("durability", durability, get_args(Durability)),
         "mode": mode,
-        "timeout_ms": patience.slice_ms,
+        "timeout_ms": FOR_EVER_MS if timeout is None else milliseconds("the timeout", timeout),
         "allow_network": allow_network,
     }
-    handle, absolute = patience.call(_native.open, path, options)
+    handle, absolute = _native.open(path, options)
     # A store that is reopened in another process must not be made anew if it has gone.
     options["access"] = options["access"] or get_args(Access).index("write")
-    return Store(absolute, options, patience, handle)
+    return Store(absolute, options, handle)
 
 
 def compact(
@@ -73,13 +72,11 @@ class Store(Mapping[str, Session]):
         self,
         path: str,
         options: Mapping[str, Any],
-        patience: Patience,
         handle: _native.Store | None = None,
     ) -> None:
         self.path = path
         self.closed = False
         self._options = options
-        self._patience = patience
         self._handle = handle
         self._pid = os.getpid()
         at_exit(self, Store._let_go)
@@ -201,12 +198,8 @@ class Store(Mapping[str, Session]):
 
         Its queue takes `memory` bytes, 32 MiB by default. Updates gather for `delay` seconds, 0.05.
         """
-        self._check_open()
         options = {"memory": memory, "delay_ms": milliseconds("the delay", delay)}
-        # A time-out stops a writer for good, so it cannot wait in slices.
-        unsliced = {**self._options, "timeout_ms": self._patience.total_ms}
-        handle, _ = _native.open(self.path, unsliced)
-        return Writer(self, _native.writer_open(handle, options))
+        return Writer(self, self._call(_native.writer_open, options))
 
     def delete(self, *names: str) -> None:
         """Deletes all these sessions, or none if one is missing. `gc` erases their data."""
@@ -307,7 +300,7 @@ class Store(Mapping[str, Session]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._check_open()
-        return Store, (self.path, self._options, self._patience)
+        return Store, (self.path, self._options)
 
     def __repr__(self) -> str:
         return f"<kvkeep.Store {self.path!r}{', closed' if self.closed else ''}>"
@@ -320,7 +313,7 @@ class Store(Mapping[str, Session]):
         self._check_open()
         handle = self._handle
         if handle is None or self._pid != os.getpid():
-            handle, _ = self._patience.call(_native.open, self.path, self._options)
+            handle, _ = _native.open(self.path, self._options)
             self._handle, self._pid = handle, os.getpid()
             at_exit(self, Store._let_go)
         return handle
@@ -335,7 +328,7 @@ class Store(Mapping[str, Session]):
         *args: _P.args,
         **kwargs: _P.kwargs,
     ) -> _T:
-        return self._patience.call(function, self._own_handle(), *args, **kwargs)
+        return function(self._own_handle(), *args, **kwargs)
 
     def _layout_for(self, name: str, update: Update) -> Layout | None:
         if not needs_layout(update):

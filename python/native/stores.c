@@ -15,6 +15,7 @@ FUNCTION(open)
     PyObject *given_path, *given, *object;
     const char *path = NULL;
     kvk_open_options options = kvk_open_options_init();
+    options.waiting = waiting_of_call();
     kvk_store *store = NULL;
     if (!PyArg_ParseTuple(args, "OO", &given_path, &given) || !path_from(c, given_path, &path) ||
         !members_from(c, given, open_options, &options) ||
@@ -28,6 +29,7 @@ FUNCTION(compact)
     PyObject *given_path, *given, *callable;
     const char *path = NULL;
     kvk_open_options options = kvk_open_options_init();
+    options.waiting = waiting_of_call();
     if (!PyArg_ParseTuple(args, "OOO", &given_path, &given, &callable) ||
         !path_from(c, given_path, &path) || !members_from(c, given, open_options, &options))
         return NULL;

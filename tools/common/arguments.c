@@ -1,6 +1,7 @@
 #include "common/arguments.h"
 
 #include "common/memory.h"
+#include "common/store.h"
 #include "common/suggest.h"
 #include "common/values.h"
 
@@ -124,6 +125,7 @@ kvk_status arguments_parse(const command *chosen, int argc, char **argv, invocat
         .open = kvk_open_options_init(),
     };
     call->open.access = chosen->access;
+    call->open.waiting = store_waiting();
     TRY(read_words(chosen, argc, argv, call));
     return call->help ? KVK_OK : check_operands(chosen, call);
 }
