@@ -39,7 +39,7 @@ void save_find_kind(const txn *in, save *work, const update_plan *plan, int64_t 
 {
     const stored_session *origin = &plan->session;
     last_use before = use_of(&origin->header);
-    bool continues = origin->id != 0 && use_covers(origin, known);
+    bool continues = before.fingerprint != 0 && use_covers(origin, known);
     work->goes_on = (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && before.has_kind &&
                     work->base.opaque[BASE_ID] == origin->id;
     if (!work->goes_on && work->ghost.fingerprint == 0 && !(work->rows.flags & KVK_DRY_RUN))
@@ -61,7 +61,13 @@ kvk_status save_note_kind(txn *in, const save *work, update_plan *plan)
     const last_use before = use_of(&written->header);
     if (plan->update.tokens == 0)
         return KVK_OK;
-    uint32_t fingerprint = fingerprint_at(work, plan, round_length(work->prompt.count));
+    uint32_t fingerprint = fingerprint_at(work, plan, round_length(work->whole_count));
+    /* What did not fit is as good as evicted. */
+    if (work->prompt.count < work->whole_count) {
+        ghost whole = {fingerprint, work->kind, work->whole_count, written->header.used};
+        TRY(ghosts_add(&in->env->ghosts, whole));
+        fingerprint = 0;
+    }
     use_set(&written->header, (last_use){before.list, true, work->kind, fingerprint});
     if (work->goes_on && before.has_kind)
         return header_put(in, written);
