@@ -111,7 +111,8 @@ static kvk_status totals_rebuild(txn *in, const census *taken)
         stored_session found = {.id = taken->sessions.at[i]};
         kvk_status status = header_load(in, &found);
         TRY(status == KVK_DAMAGED ? KVK_OK : status);
-        sums.revision = max64(sums.revision, status == KVK_OK ? found.header.used : 0);
+        if (status == KVK_OK)
+            sums.revision = max64(sums.revision, max64(found.header.used, found.header.revision));
     }
     in->changed |= memcmp(&sums, &in->totals, sizeof sums) != 0;
     in->totals = sums;

@@ -2,6 +2,7 @@
 
 #include "session/prefixes.h"
 #include "storage/index/lookup.h"
+#include "storage/index/returns.h"
 
 static kvk_status check_session(txn *in, const char *name, arena *memory, void *terminals)
 {
@@ -17,6 +18,7 @@ kvk_status derived_check(txn *in)
     uint64_t terminals = 0;
     TRY(sessions_visit(in, check_session, &terminals));
     TRY(catalog_check_counts(in));
+    TRY(returns_check(in));
     return trie_check_all(in, terminals);
 }
 
@@ -43,6 +45,7 @@ static kvk_status rebuild_session(txn *in, const char *name, arena *memory, void
 kvk_status derived_rebuild(txn *in)
 {
     TRY(catalog_clear(in));
+    TRY(returns_clear(in));
     TRY(trie_clear(in));
     return sessions_visit(in, rebuild_session, NULL);
 }

@@ -67,8 +67,8 @@ static kvk_status start_from(txn *in, void *session, update_plan *plan)
     return KVK_OK;
 }
 
-/* Rows go only with their whole record, and shared ones not at all, so each further cut of one
- * session is twice as long. */
+/* Rows go only with their whole record, and shared ones not at all, so after a cut that frees
+ * little the next is twice as long. */
 static kvk_status shorten(txn *in, eviction *work, uint64_t id, uint64_t bytes, arena *memory,
                           bool *done)
 {
@@ -84,12 +84,14 @@ static kvk_status shorten(txn *in, eviction *work, uint64_t id, uint64_t bytes, 
     if (rewind.rewind_to == 0)
         return KVK_OK;
     update_plan plan;
+    uint64_t before = in->totals.live_bytes;
     TRY(plan_make(in, &rewind, (operation){.start = start_from, .context = &session}, memory,
                   &plan));
     TRY(plan_apply(in, &plan));
     in->totals.counters.shortenings += work->shortened != id;
     work->shortened = id;
-    work->shortened_by = tokens;
+    bool little = excess(before, in->totals.live_bytes) < per_token * (uint64_t)tokens / 2;
+    work->shortened_by = little ? tokens : 0;
     /* This was no use of it, and the ghost now stands for its prompt. */
     header_fields *header = &plan.session.header;
     last_use use = use_of(header);

@@ -20,7 +20,7 @@ typedef struct eviction {
     drop_log *log;
     bool rehearsal; /* it will not be committed */
     victims *search;
-    uint64_t shortened; /* the session that was shortened last, and by how many tokens */
+    uint64_t shortened; /* the session that was shortened last, and by how many tokens in vain */
     int64_t shortened_by;
 } eviction;
 

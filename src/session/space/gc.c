@@ -91,15 +91,22 @@ static kvk_status collect(const kvk_store *store, collection *work)
     return KVK_OK;
 }
 
+static kvk_status weigh_in(txn *in, void *left)
+{
+    *(uint64_t *)left = budget_used(&in->totals);
+    return KVK_OK;
+}
+
 /* Rows that could not be shed keep nothing else from being erased. But a failed scrub may mean that
  * a page in use is listed as free. */
-static kvk_status erase(const kvk_store *store)
+static kvk_status erase(const kvk_store *store, uint64_t *left)
 {
     kvk_status status = shed_unheld_rows(store);
     if (status != KVK_OK && status != KVK_NO_SPACE && status != KVK_DAMAGED)
         return status;
     error_message cause;
     error_save(&cause);
+    TRY(txn_read(store, weigh_in, left));
     TRY(scrub_pages(store));
     TRY(holes_give_back(store));
     error_restore(&cause);
@@ -120,7 +127,8 @@ kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *liv
     kvk_status status = collect(store, &work);
     arena_free(&work.memory);
     TRY(status);
+    status = work.options.dry_run ? KVK_OK : erase(store, &work.committed.left);
     if (live_bytes)
         *live_bytes = work.committed.left;
-    return work.options.dry_run ? KVK_OK : erase(store);
+    return status;
 }

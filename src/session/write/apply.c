@@ -187,7 +187,8 @@ static kvk_status apply(txn *in, update_plan *plan)
     const kvk_update *update = &plan->update;
     stored_session *session = &plan->session;
     if (plan->approach == REUSE) {
-        TRY(session_use(in, session));
+        if (use_covers(session, plan->after.position))
+            TRY(session_use(in, session));
         session->extent = plan->after;
         return KVK_OK;
     }
@@ -209,6 +210,8 @@ kvk_status plan_apply(txn *in, update_plan *plan)
 {
     const kvk_update *update = &plan->update;
     in->adds |= plan->approach != IN_PLACE || update->tokens > 0 || plan->run_count > 0 ||
-                update->metadata_count > 0;
+                update->metadata_count > 0 || (update->flags & KVK_CHECKPOINT);
+    in->lengthens |= plan->approach != IN_PLACE || update->metadata_count > 0 ||
+                     plan->change.evicted_count < update->tokens;
     return error_in_plan(apply(in, plan), plan);
 }
