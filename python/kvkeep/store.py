@@ -160,8 +160,8 @@ class Store(Mapping[str, Session]):
         `metadata` and so on, but not what the prompt says. If a named session held other
         tokens, they live on unnamed, unless `replace` is set.
 
-        With no name, a prompt that is larger than the budget keeps the prefix that fits. The new
-        base then ends there, and the change's `unsaved_count` is the rest.
+        With no name, it may keep only the prefix that the budget has room for. The new base then
+        ends there, and the change's `unsaved_count` is the rest.
 
         After BaseGoneError, call it again with no base and all the rows.
         """

@@ -123,7 +123,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         `output`, which is what `generate` returned, must begin with the cache's ids. With
         `replace`, what the session held instead is deleted, even if another model made it.
         Rows that are not finite, or during which the model changed, are left out. So is the end of
-        a prompt with no session that is larger than the store's budget.
+        a prompt with no session, if the store's budget has no room for it.
         """
         self._check_whole()
         self._decoding = False
