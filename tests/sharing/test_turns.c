@@ -30,7 +30,7 @@ static kvk_status step(kvk_store *handle, const char *name, kvk_change *change)
 static verdict commit_slowly(system_call call)
 {
     if (call == CALL_META_WRITE)
-        usleep(3000);
+        usleep(10000);
     return (verdict){0};
 }
 

@@ -113,7 +113,6 @@ kvk_status admission_register(const kvk_store *store)
     return KVK_OK;
 }
 
-/* As between processes, those who came in the same millisecond are equals. */
 static bool has_turn(const env *shared, const patience *wait)
 {
     for (const patience *other = shared->waiting_writers; other; other = other->next)

@@ -193,8 +193,7 @@ static bool others_came_first(int fd, int64_t round, int64_t arrival)
     return false;
 }
 
-/* Marks the waiter's place, and returns whether it is the first. Those who came in the same
- * millisecond are equals, which spares quick commits a change of process for each. */
+/* Marks the waiter's place, and returns whether it is the first. */
 static bool stand_in_line(int fd, patience *wait, int64_t *mark)
 {
     int64_t now = platform_date(), round = now / ROUND_MS;

@@ -4,6 +4,8 @@
 #include "storage/platform.h"
 
 #define TRY_MS 100
+/* Those who arrive so close together are equals, which spares quick commits a hand-over each. */
+#define TIE_MS 4
 
 /* False if no time is left. */
 static bool begin_try(patience *wait)
@@ -21,7 +23,7 @@ void patience_begin(patience *wait)
         return;
     wait->begun = true;
     wait->began = platform_now();
-    wait->arrival = platform_date();
+    wait->arrival = platform_date() / TIE_MS * TIE_MS;
     begin_try(wait);
 }
 
