@@ -229,7 +229,9 @@ END_TEST
 START_TEST(reader_with_a_dead_writers_pid_does_not_keep_its_stage_alive)
 {
     assert_ok(append_one("chat"));
+    disguised = _i;
     finish(start_container(die_in_a_long_append, 0, ID));
+    disguised = false;
     peer reader = start_container(hold_snapshots, 0, ID);
     hear(reader);
     assert_ok(append_one("other"));
@@ -283,7 +285,7 @@ Suite *test_suite(void)
                         0, 3);
     tcase_add_loop_test(tests, heir_of_a_dead_readers_id_clears_its_slots, 0, 4);
     tcase_add_loop_test(tests, heir_of_a_dead_writers_id_reclaims_its_stage, 0, 2);
-    tcase_add_test(tests, reader_with_a_dead_writers_pid_does_not_keep_its_stage_alive);
+    tcase_add_loop_test(tests, reader_with_a_dead_writers_pid_does_not_keep_its_stage_alive, 0, 2);
     tcase_add_test(tests, namesakes_live_stage_is_left_alone);
     return suite;
 }
