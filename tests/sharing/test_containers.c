@@ -91,8 +91,8 @@ static void open_and_close(peer parent, int64_t access)
     assert_ok(reopen_as((kvk_access)access, KVK_UNSET));
     kvk_snapshot *snapshots[] = {begin_snapshot(store), begin_snapshot(store)};
     ask(parent, 0);
-    for (size_t i = 0; i < COUNT(snapshots); i++)
-        kvk_snapshot_end(snapshots[i]);
+    kvk_snapshot_end(snapshots[0]);
+    kvk_snapshot_end(snapshots[1]);
     close_store();
 }
 

@@ -128,10 +128,11 @@ static bool await_turn(env *shared, patience *wait)
     shared->waiting_writers = wait;
     while (!has_turn(shared, wait) && !patience_ran_out(wait))
         platform_wait(&shared->changed, &shared->mutex, wait->until);
-    patience **link = &shared->waiting_writers;
-    while (*link != wait)
-        link = &(*link)->next;
-    *link = wait->next;
+    for (patience **link = &shared->waiting_writers; *link; link = &(*link)->next)
+        if (*link == wait) {
+            *link = wait->next;
+            break;
+        }
     return !wait->ran_out;
 }
 
