@@ -53,10 +53,10 @@ kvk_status kvk_compact(const char *path, const kvk_open_options *options,
     writing.access = KVK_WRITE;
     kvk_store *store = NULL;
     TRY(kvk_open(path, &writing, &store));
+    make_room_for_copy(store);
     job work = {.progress = progress};
     kvk_status status = replacement_begin_in_place(store->env, &work.place);
     if (status == KVK_OK) {
-        make_room_for_copy(store);
         status = txn_read(store, build_in, &work);
         replacement_end(&work.place);
     }
