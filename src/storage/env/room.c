@@ -183,7 +183,7 @@ kvk_status room_shortage(txn *in, uint64_t incoming, shortage *lacking)
 {
     room_view *seen = &in->room;
     *lacking = (shortage){.budget = budget_shortage(in, incoming)};
-    if (needs_no_look(in, incoming))
+    if ((incoming == 0 && !in->lengthens) || needs_no_look(in, incoming))
         return KVK_OK;
     TRY(look(in));
     uint64_t needed = pages_in_use(in) + as_pages(incoming);
