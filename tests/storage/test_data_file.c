@@ -1,6 +1,9 @@
 /* Files that LMDB would map and then crash on, or refuse without a reason. */
 #include "support/fixture.h"
 
+#include "storage/env/datafile.h"
+#include "storage/env/env.h"
+
 #include <lmdb.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -68,22 +71,22 @@ END_TEST
  * the bytes that it then takes the file to have. */
 static int64_t put_and_delete_a_large_value(void)
 {
-    MDB_env *env = NULL;
+    MDB_env *lmdb = NULL;
     MDB_txn *txn = NULL;
     MDB_dbi dbi = 0;
     MDB_val name = {7, "scratch"};
     MDB_envinfo info;
-    assert_lmdb(mdb_env_create(&env));
-    assert_lmdb(mdb_env_set_maxdbs(env, 1));
-    assert_lmdb(mdb_env_set_mapsize(env, 64 * MIB));
-    assert_lmdb(mdb_env_open(env, STORE_PATH, MDB_NOSYNC, 0600));
-    assert_lmdb(mdb_txn_begin(env, NULL, 0, &txn));
+    assert_lmdb(mdb_env_create(&lmdb));
+    assert_lmdb(mdb_env_set_maxdbs(lmdb, 1));
+    assert_lmdb(mdb_env_set_mapsize(lmdb, 64 * MIB));
+    assert_lmdb(mdb_env_open(lmdb, STORE_PATH, MDB_NOSYNC, 0600));
+    assert_lmdb(mdb_txn_begin(lmdb, NULL, 0, &txn));
     assert_lmdb(mdb_dbi_open(txn, "heads", 0, &dbi));
     assert_lmdb(mdb_put(txn, dbi, &name, &(MDB_val){4 * MIB, NULL}, MDB_RESERVE));
     assert_lmdb(mdb_del(txn, dbi, &name, NULL));
     assert_lmdb(mdb_txn_commit(txn));
-    assert_lmdb(mdb_env_info(env, &info));
-    mdb_env_close(env);
+    assert_lmdb(mdb_env_info(lmdb, &info));
+    mdb_env_close(lmdb);
     return (int64_t)((info.me_last_pgno + 1) * page_size);
 }
 
@@ -118,6 +121,54 @@ START_TEST(impossible_page_size_is_damage)
         assert_fails(open_image(image_size, KVK_WRITE), KVK_DAMAGED, STORE_PATH, "first pages");
         assert_fails(open_image(image_size, KVK_SALVAGE), KVK_DAMAGED, STORE_PATH, "first pages");
     }
+}
+END_TEST
+
+/* Whichever number a flipped bit gives either meta page, a lost commit does not go untold. */
+START_TEST(verify_tells_of_a_hidden_commit)
+{
+    assert_ok(open_image(image_size, KVK_WRITE));
+    for (int i = 0; i <= _i; i++)
+        grow("chat", &plain_layout, 1);
+    int64_t position = describe(store, "chat").position;
+    close_store();
+    free(image);
+    image = read_file(DATA_PATH, &image_size);
+    int hidden = 0;
+    for (size_t bit = 0; bit < 128; bit++) {
+        uint8_t *byte =
+            image + bit / 64 * page_size + offsetof(meta_page, transaction) + bit % 64 / 8;
+        set_context("bit %zu", bit);
+        *byte ^= (uint8_t)(1U << bit % 8);
+        kvk_status status = open_image(image_size, KVK_WRITE);
+        *byte ^= (uint8_t)(1U << bit % 8);
+        if (status != KVK_OK) {
+            assert_fails(status, KVK_DAMAGED, "first pages");
+        } else if (describe(store, "chat").position == position) {
+            assert_sound(store);
+        } else {
+            assert_fails(kvk_verify(store, NULL), KVK_DAMAGED, "hides its newest commit");
+            hidden++;
+        }
+    }
+    ck_assert_int_gt(hidden, 0);
+    close_store();
+}
+END_TEST
+
+/* This is what LMDB leaves when it cannot write a meta page. */
+START_TEST(failed_commit_is_not_taken_for_a_hidden_one)
+{
+    meta_page metas[2];
+    for (size_t i = 0; i < 2; i++)
+        memcpy(&metas[i], image + i * page_size, sizeof *metas);
+    size_t newest = metas[1].transaction > metas[0].transaction;
+    metas[newest].transaction -= 2;
+    memcpy(image + newest * page_size, &metas[newest], sizeof *metas);
+    assert_ok(open_image(image_size, KVK_WRITE));
+    assert_fails(kvk_verify(store, NULL), KVK_DAMAGED, "hides its newest commit");
+    datafile_disown_failed_commit(store->env->file, STORE_PATH);
+    assert_sound(store);
 }
 END_TEST
 
@@ -159,6 +210,8 @@ Suite *test_suite(void)
                         KVK_INSPECT + 1);
     tcase_add_test(tests, healthy_file_that_ends_before_its_last_page_opens);
     tcase_add_test(tests, wrong_flag_of_the_free_pages_is_damage);
+    tcase_add_loop_test(tests, verify_tells_of_a_hidden_commit, 0, 4);
+    tcase_add_test(tests, failed_commit_is_not_taken_for_a_hidden_one);
     tcase_add_loop_test(tests, impossible_page_size_is_damage, 0, 2);
     tcase_add_loop_test(tests, file_of_an_incompatible_lmdb_is_named_with_a_way_out, 0,
                         COUNT(others));
