@@ -7,7 +7,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "tools/bench/remote"))
 sys.path.append(str(Path(__file__).parents[1] / "tool"))
-pytest.register_assert_rewrite("harness", "bucket", "caches", "proxy")
+pytest.register_assert_rewrite("harness", "campaign", "bucket", "caches", "proxy")
 
 from seaweed import Seaweed, connect, settings  # noqa: E402
 

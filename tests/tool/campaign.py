@@ -1,12 +1,21 @@
 """Runs commands on damaged copies of one store, and judges what they print."""
 
 import json
+import os
 import shutil
 from collections import Counter
 from functools import cache
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import pytest
+from safetensors.numpy import save_file
 
 import varied
+from damages import DAMAGES
 from harness import CRASH, Store
+from lmdb_file import LmdbFile
 
 SESSIONS = ["branch", "chat", "hybrid", "model", "sliding", "window", varied.LONG_NAME]
 LAYERS = {"hybrid": ("--layer", 2), "model": ("--layer", 3, "--head", 1)}
@@ -44,23 +53,48 @@ def observe(store, words, scratch, stdin=""):
     return done
 
 
+def age(store: Store, scratch: Path) -> None:
+    """Makes the index too large to be checked at each open, and leaves holes and scrubbed pages."""
+    notes = {f"key{i:02}": f"{i} " * 100 for i in range(20)}
+    tensors, header = varied.hybrid_file(notes | {f"long{i}": "x" * 60000 for i in range(18)})
+    save_file(tensors, scratch / "long", header)
+    store.ok("import", "hybrid", scratch / "long", "--replace")
+    store.ok("checkpoint", "hybrid", "--label", "end")
+    store.ok("append", "gone", stdin=varied.steps(0, 200, 64))
+    store.ok("rm", "gone")
+    store.ok("gc")
+    store.ok("append", "window", "--stream", "--window", 20, stdin=varied.steps(51, 53, 16, True))
+
+
+def write_with_holes(path: Path, data: bytes, page_size: int = 4096) -> None:
+    with path.open("wb") as file:
+        for at in range(0, len(data), page_size):
+            if (page := data[at : at + page_size]).count(0) < len(page):
+                file.seek(at)
+                file.write(page)
+        file.truncate(len(data))
+
+
 class Campaign:
-    def __init__(self, scratch):
+    def __init__(self, scratch, aged):
         self.scratch = scratch
         (scratch / "exports").mkdir()
         self.store = Store(scratch / "store")
         self.file = self.store.path / "data.mdb"
         varied.fill(self.store, scratch)
+        if aged:
+            age(self.store, scratch)
         before = self.file.read_bytes()
         varied.last_commit(self.store)
         self.commits = [self.file.read_bytes(), before]
         self.twin = Store(shutil.copytree(self.store.path, scratch / "twin"))
         self.truths = cache(self.ask_twin)
         self.tally = Counter()
+        self.trials = [self.try_reading, self.try_writing, self.try_gc, self.try_repair, self.try_salvage]
         # Each is a command, its input, and the session that it leaves changed.
         self.writes = [
             (("append", "chat", "--json"), varied.steps(200, 230, 8), "chat"),
-            (("append", "window", "--window", 5), varied.steps(51, 52, 16, ids=True), "window"),
+            (("append", "window", "--window", 5), varied.steps(60, 61, 16, ids=True), "window"),
             (("append", "new", "--json"), varied.steps(0, 20, 64), "new"),
             (("trim", "model", "--keep", 10, "--json"), "", "model"),
             (("trim", "chat", "--rewind-to", 7, "--json"), "", "chat"),
@@ -135,8 +169,10 @@ class Campaign:
         one, other = random.sample(SESSIONS, 2)
         damaged = self.file.read_bytes()
         queries = [dump("chat"), dump(one), ("export", other), ("show", one, "--json")]
+        older = self.tally["of the commit before"]
         answered = [self.read(words) for words in [*queries, ("show", "--json")]]
         answered.append(self.match(random.choice((70, 100))))
+        answered.append(self.tally["of the commit before"] == older)
         self.verify(other)
         result, _ = self.verify()
         assert all(answered) or not (result and result["ok"]), "verify missed the damage"
@@ -144,20 +180,21 @@ class Campaign:
 
     def try_gc(self, random):
         """It passes over sessions that it cannot read, so what goes may differ from the twin's."""
-        done = self.run(("gc", "--max-size", "30K", "--json"))
-        dropped = json.loads(done.stdout)["dropped"] if done.returncode == 0 else []
+        names = ["branch", *random.sample(SESSIONS, 3)]
+        sound = {name for name in names if self.read(("export", name))}
+        done = self.run(("gc", "--json", *random.choice([(), ("--max-size", "30K")])))
+        self.tally["gcs done" if done.returncode == 0 else "gcs refused"] += 1
+        dropped = json.loads(done.stdout)["dropped"] if done.stdout else []
         gone = {entry["name"] for entry in dropped}
         assert gone <= set(SESSIONS) - {"branch"}
-        for name in ("branch", random.choice(SESSIONS)):
+        for name in names:
             if name in gone:
                 assert self.run(("export", name)).returncode == 1
-            else:
-                self.read(("export", name))
+            elif not self.read(("export", name)) and name in sound:
+                # Only one that failed can have dropped a session without saying so.
+                assert done.returncode == 1 and "--max-size" in done.args, "gc erased sound data"
 
     def try_writing(self, random):
-        if random.randrange(len(self.writes)) == 0:
-            self.try_gc(random)
-            return
         words, stdin, name = random.choice(self.writes)
         done = self.run(words, stdin)
         self.judge(words, done, self.truths(words, stdin))
@@ -214,8 +251,35 @@ class Campaign:
             assert self.run(("export", random.choice(missing))).returncode == 1
 
     def try_file(self, data, random, turn):
-        """Processes are what takes the time, so the four kinds of trial take turns."""
-        self.file.write_bytes(data)
+        """Processes are what takes the time, so the kinds of trial take turns."""
+        write_with_holes(self.file, data)
         self.read(LIST)
-        trials = [self.try_reading, self.try_writing, self.try_repair, self.try_salvage]
-        trials[turn % len(trials)](random)
+        self.trials[turn % len(self.trials)](random)
+
+    def try_seeds(self, seeds: range) -> None:
+        file = LmdbFile(self.commits[0])
+        failures = []
+        for seed in seeds:
+            random, data, damage = Random(seed), bytearray(file.data), DAMAGES[seed % len(DAMAGES)]
+            what = damage(data, file, random)
+            try:
+                self.try_file(bytes(data), random, seed)
+            except AssertionError as failure:
+                failures.append(f"seed {seed}, {damage.__name__}, {what}: {str(failure)[:300]}")
+        print(f"\n{len(seeds)} files of {len(file.data)} bytes, {len(failures)} failed")
+        print("\n".join(f"{count:8} {what}" for what, count in sorted(self.tally.items())))
+        if failures:
+            pytest.fail("\n".join(failures), pytrace=False)
+        assert self.tally["right"] + self.tally["refused"] > len(seeds)
+
+
+def seeds(usual: int) -> range:
+    """KVKEEP_TEST_DAMAGES is the number of files for each store, and KVKEEP_TEST_FIRST_DAMAGE the
+    seed of the first."""
+    first = int(os.environ.get("KVKEEP_TEST_FIRST_DAMAGE", "0"))
+    return range(first, first + int(os.environ.get("KVKEEP_TEST_DAMAGES", usual)))
+
+
+def scratch_directory() -> TemporaryDirectory[str]:
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    return TemporaryDirectory(prefix="kvkeep-damage-", dir=memory)

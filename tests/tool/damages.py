@@ -1,6 +1,9 @@
 """Ways to damage a store's file. Each changes `data` and says what it did."""
 
-from lmdb_file import META_BYTES, NODE_HEADER, PAGE_HEADER
+import struct
+from random import Random
+
+from lmdb_file import COMMIT_AT, META_BYTES, NODE_HEADER, PAGE_HEADER, LmdbFile
 
 
 def flip(data, random, begin, end):
@@ -76,7 +79,31 @@ def truncation(data, file, random):
     return f"to {size} bytes"
 
 
-# In turn, so that a short campaign has them all. An odd number, so that each meets every trial.
+def commit_number_bit(data: bytearray, file: LmdbFile, random: Random) -> str:
+    base = random.choice([0, file.page_size]) + COMMIT_AT
+    return flip(data, random, base, base + 1)
+
+
+def store_record_bit(data: bytearray, file: LmdbFile, random: Random) -> str:
+    _, node = file.find("heads", b"store")
+    return flip(data, random, node.value, node.end)
+
+
+def link_to_old_page(data: bytearray, file: LmdbFile, random: Random) -> str:
+    """What a flipped bit does once in a while, and no checksum notices."""
+    link, number = random.choice(file.links_to_old_pages())
+    struct.pack_into("=I", data, link, number)
+    return f"page {number} at byte {link}"
+
+
+def misplaced_hole(data: bytearray, file: LmdbFile, random: Random) -> str:
+    number, page = pick_page(data, file, random, random.random() < 0.5)
+    end = min(page.start + random.randint(2, 8) * file.page_size, len(data))
+    data[page.start : end] = bytes(end - page.start)
+    return f"from page {number} to byte {end}"
+
+
+# In turn, so that a short campaign has them all. A prime number, so that each meets every trial.
 DAMAGES = [
     any_bits,
     meta_bit,
@@ -91,4 +118,8 @@ DAMAGES = [
     large_header_bit,
     swapped_pages,
     leaf_bit,
+    commit_number_bit,
+    store_record_bit,
+    link_to_old_page,
+    misplaced_hole,
 ]

@@ -10,7 +10,7 @@ VERSION_AT, PAGE_SIZE_AT, FREE_ROOT_AT, MAIN_ROOT_AT, COMMIT_AT = 20, 40, 80, 12
 TREE_ROOT_AT = 40
 NO_PAGE = 2**64 - 1
 NODE_FLAGS_AT = 4
-BRANCH = 1  # a page's flag
+BRANCH, LEAF = 1, 2  # a page's flags
 LARGE, DUPLICATES = 1, 4  # a node's
 
 
@@ -71,3 +71,28 @@ class LmdbFile:
         """The first leaf, and its node, with a key that begins so."""
         leaves = [page for page in self.pages if (page.tree, page.kind) == (tree, "leaf")]
         return next((p, n) for p in leaves for n in p.nodes if n.key.startswith(prefix))
+
+    def first_key(self, number: int) -> bytes | None:
+        """Of what looks like a leaf, whether it is in use or not."""
+        base = number * self.page_size
+        if (self.number("Q", base), self.number("H", base + 10)) != (number, LEAF):
+            return None
+        start = base + self.number("H", base + PAGE_HEADER) + NODE_HEADER
+        return bytes(self.data[start : start + self.number("H", start - 2)])
+
+    def links_to_old_pages(self) -> list[tuple[int, int]]:
+        """Each is the offset of a link to a leaf, and a free page that is an old copy of that."""
+        links = [self.meta + MAIN_ROOT_AT]
+        for page in self.pages:
+            if page.kind == "branch":
+                links += [node.start for node in page.nodes]
+            elif page.tree == "main":
+                links += [node.value + TREE_ROOT_AT for node in page.nodes]
+        free = set(range(len(self.data) // self.page_size)) - {page.number for page in self.pages}
+        keys = {number: key for number in sorted(free) if (key := self.first_key(number))}
+        return [
+            (link, number)
+            for link in links
+            for number, key in keys.items()
+            if key == self.first_key(self.number("I", link))
+        ]
