@@ -8,8 +8,9 @@
 
 /* Up to this many pages take less than a millisecond. */
 #define CHECKED_AT_OPEN 256
-/* For a caller that is going through a table in order. */
+/* Leaves cost less in a run, which pays if a table is read in order, or in many places. */
 #define LEAVES_AHEAD 32
+#define MANY_RANGES 512
 
 typedef struct key_range {
     slice low, high; /* half-open; `high` may have no data, for no bound. `low` owns both */
@@ -190,10 +191,13 @@ static kvk_status check_leaves(check *work, slice name)
         TRY(copy_bound(work, lowest_of(descent_leaf(way)), &done.low));
     bool in_order = set->count > 0 && set->at[set->latest].high.data &&
                     key_order(set->at[set->latest].high, done.low) == 0;
-    for (int i = 0; !way->over && i < (in_order ? LEAVES_AHEAD : 1); i++) {
+    for (int left = in_order || set->count >= MANY_RANGES ? LEAVES_AHEAD : 1;
+         !way->over && left > 0; left--) {
         TRY(check_large_values(work));
         TRY(copy_bound(work, descent_leaf(way)->high, &done.high));
         TRY(check_move(work, descent_next(way)));
+        if (ranges_reach(set, descent_leaf(way)))
+            break;
     }
     pthread_rwlock_wrlock(&owner->looking);
     kvk_status status = ranges_add(set, done);
