@@ -39,16 +39,21 @@ bool page_parse_node(slice page, size_t index, page_node *found)
     return true;
 }
 
+size_t large_page_count(const page_header *header)
+{
+    uint32_t count = 0;
+    memcpy(&count, (const uint8_t *)header + offsetof(page_header, lower), sizeof count);
+    return count;
+}
+
 bool node_find_pages(const commit_pages *file, const page_node *large, size_t *first, size_t *count)
 {
-    uint32_t pages = 0;
     page_header header;
     memcpy(first, large->value.data, sizeof *first);
     if (*first >= file->file_pages ||
         !commit_read(file, &header, sizeof header, *first * file->page_size))
         return false;
-    memcpy(&pages, (const uint8_t *)&header + offsetof(page_header, lower), sizeof pages);
-    *count = pages;
+    *count = large_page_count(&header);
     return header.number == *first && header.flags == PAGE_LARGE &&
            *count <= file->file_pages - *first &&
            *count * file->page_size >= sizeof header + large->header.size;

@@ -79,6 +79,13 @@ static inline bool value_is_large(size_t page_size, size_t key_size, size_t size
     return sizeof(node_header) + key_size + size > largest_node;
 }
 
+static inline size_t large_pages_for(size_t page_size, size_t size)
+{
+    return (sizeof(page_header) - 1 + size) / page_size + 1;
+}
+
+size_t large_page_count(const page_header *header);
+
 /* Checks the first page of a large value. */
 bool node_find_pages(const commit_pages *file, const page_node *large, size_t *first,
                      size_t *count);

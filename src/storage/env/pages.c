@@ -66,7 +66,7 @@ static bool walk_free_list(walk *at, const page_node *list, size_t offset)
 static bool walk_large(walk *at, const page_node *found, size_t *offset)
 {
     size_t first = 0;
-    size_t count = (sizeof(page_header) - 1 + found->header.size) / at->file->page_size + 1;
+    size_t count = large_pages_for(at->file->page_size, found->header.size);
     memcpy(&first, found->value.data, sizeof first);
     if (at->scope != PAGES_TREES && !node_find_pages(at->file, found, &first, &count))
         return false;

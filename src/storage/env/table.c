@@ -67,8 +67,36 @@ static size_t count_leaves(const txn *in, table which)
     return numbers.ms_leaf_pages;
 }
 
-static kvk_status remove_record(txn *in, const key *name)
+static int move_cursor(txn *in, table which, MDB_val *name, MDB_val *value, MDB_cursor_op move)
 {
+    MDB_cursor **cursor = &in->cursors[which];
+    int error = *cursor ? 0 : mdb_cursor_open(in->lmdb, in->env->tables[which], cursor);
+    return error == 0 ? mdb_cursor_get(*cursor, name, value, move) : error;
+}
+
+/* LMDB frees the pages that a large value's header names, so a damaged one would give away those of
+ * sound records. Format 1 could leave a value more pages than it needs, which only a walk tells. */
+static kvk_status check_before_freeing(txn *in, const key *name, size_t size)
+{
+    if (!is_large(in, name, size))
+        return KVK_OK;
+    MDB_val found = lmdb_key(name);
+    MDB_val value = {0};
+    int error = move_cursor(in, name->table, &found, &value, MDB_SET_KEY);
+    if (error != 0)
+        return txn_fail(in, error, "read");
+    size_t first = 0;
+    page_header header;
+    memcpy(&first, (const uint8_t *)found.mv_data + found.mv_size, sizeof first);
+    memcpy(&header, (const uint8_t *)value.mv_data - sizeof header, sizeof header);
+    size_t count = large_page_count(&header);
+    bool own = header.number == first && count <= large_pages_for(in->env->page_size, size);
+    return own || count == 0 ? KVK_OK : txn_check_pages(in);
+}
+
+static kvk_status remove_record(txn *in, const key *name, size_t size)
+{
+    TRY(check_before_freeing(in, name, size));
     MDB_val wanted = lmdb_key(name);
     size_t leaves = count_leaves(in, name->table);
     int error = mdb_del(in->lmdb, in->env->tables[name->table], &wanted, NULL);
@@ -89,8 +117,8 @@ kvk_status table_reserve(txn *in, const key *name, size_t size, uint8_t **value)
     if (error == MDB_KEYEXIST) {
         discount(in, name, room.mv_size);
         /* LMDB could shorten a large value in place, and keep the rest behind it. */
-        if (size < room.mv_size && is_large(in, name, room.mv_size))
-            TRY(remove_record(in, name));
+        bool shortens = size < room.mv_size && is_large(in, name, room.mv_size);
+        TRY((shortens ? remove_record : check_before_freeing)(in, name, room.mv_size));
         room = (MDB_val){size, NULL};
         error = mdb_put(in->lmdb, into, &wanted, &room, MDB_RESERVE);
     }
@@ -123,20 +151,17 @@ kvk_status table_delete(txn *in, const key *name)
         return KVK_OK;
     ask_for_first_page(in, name, old);
     discount(in, name, old.size);
-    return remove_record(in, name);
+    return remove_record(in, name, old.size);
 }
 
 static kvk_status scan_move(txn *in, scan *at)
 {
-    MDB_cursor **cursor = &in->cursors[at->key.table];
     MDB_val found = lmdb_key(&at->key);
     MDB_val value = {0};
     at->value = (slice){0};
     TRY(guard_up_to(in, &at->key, &found));
-    int error = *cursor ? 0 : mdb_cursor_open(in->lmdb, in->env->tables[at->key.table], cursor);
-    if (error == 0)
-        error =
-            mdb_cursor_get(*cursor, &found, &value, at->key.size > 0 ? MDB_SET_RANGE : MDB_FIRST);
+    int error = move_cursor(in, at->key.table, &found, &value,
+                            at->key.size > 0 ? MDB_SET_RANGE : MDB_FIRST);
     if (error == MDB_NOTFOUND)
         return guard_up_to(in, &at->key, NULL);
     /* In a damaged tree a seek can go backwards, and a walk would never end. */
@@ -236,7 +261,7 @@ kvk_status table_delete_prefix(txn *in, const key *prefix)
     TRY(scan_begin(in, &at, prefix));
     while (at.value.data) {
         discount(in, &at.key, at.value.size);
-        TRY(remove_record(in, &at.key));
+        TRY(remove_record(in, &at.key, at.value.size));
         TRY(scan_next(in, &at));
     }
     return KVK_OK;
