@@ -91,6 +91,19 @@ START_TEST(dropping_a_session_reads_under_a_twentieth_of_it)
 }
 END_TEST
 
+START_TEST(gc_reads_under_a_twentieth_of_the_sessions_that_stay)
+{
+    shape built = {0};
+    const kvk_layout *layout = shape_add_attention(&built, 32, KVK_F16, 8, 128);
+    grow("chat", layout, 1024);
+    grow("gone", &plain_layout, 1);
+    assert_ok(kvk_delete(store, (const char *[]){"gone"}, 1));
+    reopen_cold();
+    assert_ok(kvk_gc(store, NULL, NULL));
+    ck_assert_int_lt(resident_bytes(store->env->file), 1024 * token_bytes(layout) / 20);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("cold");
@@ -99,5 +112,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, opening_reads_no_list_of_free_pages);
     tcase_add_loop_test(tests, dropping_a_session_reads_under_a_twentieth_of_it, 0,
                         COUNT(tokens_at_once));
+    tcase_add_test(tests, gc_reads_under_a_twentieth_of_the_sessions_that_stay);
     return suite;
 }

@@ -14,6 +14,7 @@
 
 #include "storage/env/admission.h"
 #include "storage/env/datafile.h"
+#include "storage/platform.h"
 
 #include <errno.h>
 #include <lmdb.h>
@@ -243,7 +244,10 @@ static kvk_status turn_in(txn *in, void *context)
     TRY(datafile_newest(shared->file, shared->path, &work->file));
     work->crossed |= work->file.meta.transaction != work->commit;
     arena memory = {0};
+    size_signal signal;
+    platform_hold_size_signal(&signal);
     kvk_status status = scrub_trees(work, &memory);
+    platform_drop_size_signal(&signal);
     arena_free(&memory);
     TRY(datafile_explain(status, &work->file, shared->path));
     return work->error == 0 ? KVK_OK : env_fail(shared, work->error, "erase deleted records in");
