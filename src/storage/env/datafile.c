@@ -177,13 +177,6 @@ void datafile_disown_failed_commit(int fd, const char *path)
     (void)written;
 }
 
-kvk_status datafile_check_mutable_pages(int fd, const char *path)
-{
-    commit_pages file = {0};
-    TRY(datafile_newest(fd, path, &file));
-    return datafile_explain(pages_check(&file, PAGES_MUTABLE), &file, path);
-}
-
 kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found)
 {
     commit_pages file = {0};

@@ -26,8 +26,6 @@ kvk_status datafile_check_pages(int fd, const char *path);
  * looks like a commit that damage has hidden. The writer calls this before it unlocks. */
 void datafile_disown_failed_commit(int fd, const char *path);
 
-kvk_status datafile_check_mutable_pages(int fd, const char *path);
-
 kvk_status datafile_find_unused(int fd, const char *path, unused_pages *found);
 
 #endif
