@@ -59,6 +59,6 @@ class RemoteCampaign(Campaign):
 
 def test_push_and_pull_never_spread_damage(remote: Bucket) -> None:
     with scratch_directory() as scratch:
-        campaign = RemoteCampaign(Path(scratch), remote)
+        campaign = RemoteCampaign(scratch, remote)
         campaign.try_seeds(seeds(68))
     assert all(campaign.tally[f"{what} done"] for what in ("pushes", "pulls"))

@@ -2,11 +2,15 @@
 
 import json
 import os
+import resource
 import shutil
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from random import Random
+from subprocess import TimeoutExpired
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -22,6 +26,10 @@ LAYERS = {"hybrid": ("--layer", 2), "model": ("--layer", 3, "--head", 1)}
 LIST = ("ls", "--json")
 TO_CHECKPOINT = ("trim", "sliding", "--rewind-to", 4)
 MATCH = ("match", "--model", "tiny", "--json")
+OF_THE_DISK = ("file_bytes", "disk_bytes", "margin")
+# No command may add this much to a store. The second limit stops one that tries.
+MOST_GROWTH = 4 << 20
+LARGEST_FILE = 64 << 20
 
 
 def dump(name):
@@ -45,7 +53,7 @@ def observe(store, words, scratch, stdin=""):
     if exports:
         assert not any(target.parent.iterdir())
     if words == ("show", "--json") and done.stdout:
-        done.stdout = str(json.loads(done.stdout) | {"file_bytes": None})
+        done.stdout = str(json.loads(done.stdout) | dict.fromkeys(OF_THE_DISK))
     if words == LIST and done.stdout:
         done.stdout = json.dumps([entry | {"used_ms": None} for entry in json.loads(done.stdout)])
     if words == ("compact",) and done.returncode == 0:
@@ -56,7 +64,7 @@ def observe(store, words, scratch, stdin=""):
 def age(store: Store, scratch: Path) -> None:
     """Makes the index too large to be checked at each open, and leaves holes and scrubbed pages."""
     notes = {f"key{i:02}": f"{i} " * 100 for i in range(20)}
-    tensors, header = varied.hybrid_file(notes | {f"long{i}": "x" * 60000 for i in range(18)})
+    tensors, header = varied.hybrid_file(notes | {f"long{i:02}": "x" * 8200 for i in range(90)})
     save_file(tensors, scratch / "long", header)
     store.ok("import", "hybrid", scratch / "long", "--replace")
     store.ok("checkpoint", "hybrid", "--label", "end")
@@ -64,6 +72,10 @@ def age(store: Store, scratch: Path) -> None:
     store.ok("rm", "gone")
     store.ok("gc")
     store.ok("append", "window", "--stream", "--window", 20, stdin=varied.steps(51, 53, 16, True))
+
+
+def disk_bytes(store: Store) -> int:
+    return sum(path.stat().st_blocks * 512 for path in store.path.rglob("*"))
 
 
 def write_with_holes(path: Path, data: bytes, page_size: int = 4096) -> None:
@@ -90,7 +102,13 @@ class Campaign:
         self.twin = Store(shutil.copytree(self.store.path, scratch / "twin"))
         self.truths = cache(self.ask_twin)
         self.tally = Counter()
-        self.trials = [self.try_reading, self.try_writing, self.try_gc, self.try_repair, self.try_salvage]
+        self.trials = [
+            self.try_reading,
+            self.try_writing,
+            self.try_gc,
+            self.try_repair,
+            self.try_salvage,
+        ]
         # Each is a command, its input, and the session that it leaves changed.
         self.writes = [
             (("append", "chat", "--json"), varied.steps(200, 230, 8), "chat"),
@@ -178,7 +196,7 @@ class Campaign:
         assert all(answered) or not (result and result["ok"]), "verify missed the damage"
         assert self.file.read_bytes() == damaged
 
-    def try_gc(self, random):
+    def try_gc(self, random: Random) -> None:
         """It passes over sessions that it cannot read, so what goes may differ from the twin's."""
         names = ["branch", *random.sample(SESSIONS, 3)]
         sound = {name for name in names if self.read(("export", name))}
@@ -192,7 +210,8 @@ class Campaign:
                 assert self.run(("export", name)).returncode == 1
             elif not self.read(("export", name)) and name in sound:
                 # Only one that failed can have dropped a session without saying so.
-                assert done.returncode == 1 and "--max-size" in done.args, "gc erased sound data"
+                assert done.returncode == 1, "gc erased sound data"
+                assert "--max-size" in done.args, "gc erased sound data"
 
     def try_writing(self, random):
         words, stdin, name = random.choice(self.writes)
@@ -255,6 +274,7 @@ class Campaign:
         write_with_holes(self.file, data)
         self.read(LIST)
         self.trials[turn % len(self.trials)](random)
+        assert disk_bytes(self.store) < len(self.commits[0]) + MOST_GROWTH, "the store grew"
 
     def try_seeds(self, seeds: range) -> None:
         file = LmdbFile(self.commits[0])
@@ -264,7 +284,7 @@ class Campaign:
             what = damage(data, file, random)
             try:
                 self.try_file(bytes(data), random, seed)
-            except AssertionError as failure:
+            except (AssertionError, TimeoutExpired) as failure:
                 failures.append(f"seed {seed}, {damage.__name__}, {what}: {str(failure)[:300]}")
         print(f"\n{len(seeds)} files of {len(file.data)} bytes, {len(failures)} failed")
         print("\n".join(f"{count:8} {what}" for what, count in sorted(self.tally.items())))
@@ -280,6 +300,14 @@ def seeds(usual: int) -> range:
     return range(first, first + int(os.environ.get("KVKEEP_TEST_DAMAGES", usual)))
 
 
-def scratch_directory() -> TemporaryDirectory[str]:
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """It is in memory if it can be, so meanwhile no file of any command can grow without end."""
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    return TemporaryDirectory(prefix="kvkeep-damage-", dir=memory)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_FILE, limits[1]))
+    try:
+        with TemporaryDirectory(prefix="kvkeep-damage-", dir=memory) as path:
+            yield Path(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

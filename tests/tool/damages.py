@@ -84,6 +84,11 @@ def commit_number_bit(data: bytearray, file: LmdbFile, random: Random) -> str:
     return flip(data, random, base, base + 1)
 
 
+def page_count_bit(data: bytearray, file: LmdbFile, random: Random) -> str:
+    base = random.choice(file.page_counts())
+    return flip(data, random, base, base + random.choice([3, 8]))
+
+
 def store_record_bit(data: bytearray, file: LmdbFile, random: Random) -> str:
     _, node = file.find("heads", b"store")
     return flip(data, random, node.value, node.end)
@@ -122,4 +127,6 @@ DAMAGES = [
     store_record_bit,
     link_to_old_page,
     misplaced_hole,
+    page_count_bit,
+    free_list_bit,
 ]

@@ -7,7 +7,7 @@ PAGE_HEADER = 16
 NODE_HEADER = 8
 META_BYTES = 152
 VERSION_AT, PAGE_SIZE_AT, FREE_ROOT_AT, MAIN_ROOT_AT, COMMIT_AT = 20, 40, 80, 128, 144
-TREE_ROOT_AT = 40
+TREE_COUNTS_AT, TREE_ROOT_AT = 8, 40
 NO_PAGE = 2**64 - 1
 NODE_FLAGS_AT = 4
 BRANCH, LEAF = 1, 2  # a page's flags
@@ -71,6 +71,12 @@ class LmdbFile:
         """The first leaf, and its node, with a key that begins so."""
         leaves = [page for page in self.pages if (page.tree, page.kind) == (tree, "leaf")]
         return next((p, n) for p in leaves for n in p.nodes if n.key.startswith(prefix))
+
+    def page_counts(self) -> list[int]:
+        """The offsets of every tree's counts of branches, leaves and pages of large values."""
+        trees = [self.meta + root - TREE_ROOT_AT for root in (FREE_ROOT_AT, MAIN_ROOT_AT)]
+        trees += [node.value for page in self.pages if page.tree == "main" for node in page.nodes]
+        return [tree + TREE_COUNTS_AT + 8 * i for tree in trees for i in range(3)]
 
     def first_key(self, number: int) -> bytes | None:
         """Of what looks like a leaf, whether it is in use or not."""
