@@ -26,9 +26,8 @@ enum {
 };
 
 /* Chance alone would leave these out of a short run. */
-static const action_kind rare[] = {ACTION_IMPORT,  ACTION_KEEP,      ACTION_SAVE,
-                                   ACTION_SQUEEZE, ACTION_FORK,      ACTION_COMPACT,
-                                   ACTION_BACKUP,  ACTION_GIVE_BACK, ACTION_GC};
+static const action_kind rare[] = {ACTION_IMPORT, ACTION_KEEP,    ACTION_SAVE,   ACTION_SQUEEZE,
+                                   ACTION_FORK,   ACTION_COMPACT, ACTION_BACKUP, ACTION_GC};
 
 /* What the process that checks an image leaves in shared memory. */
 typedef struct verdict {
@@ -219,14 +218,17 @@ static void end_store(campaign *run, script *writer)
 static void wear_out_store(campaign *run, int64_t seed)
 {
     script *writer = begin_store(run, seed);
-    for (int i = 0; i < ACTIONS_PER_STORE; i++)
+    for (int i = 0; i < ACTIONS_PER_STORE; i++) {
         play(run, action_at_random(writer, &run->after), 1);
+        if (i % 4 == 3)
+            play(run, (action){.kind = ACTION_GIVE_BACK}, 4);
+    }
     for (size_t i = 0; i < COUNT(rare); i++)
         play_kind(run, writer, rare[i]);
     /* These come last, because a large store makes every image slow. */
     if (seed % 3 == 1)
         play(run, action_of_kind(writer, &run->after, ACTION_LARGE), 2);
-    for (int i = 0; seed % 3 == 2 && i < 2; i++)
+    for (int64_t i = 0; seed % 3 == 2 && i < 2; i++)
         play(run, action_of_kind(writer, &run->after, ACTION_BOUNDED), 2 * i);
     if (seed % 3 == 2)
         play_kind(run, writer, ACTION_MAKE_ROOM);

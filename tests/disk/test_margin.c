@@ -86,7 +86,7 @@ START_TEST(unnamed_sessions_make_way_for_ever)
     grow_bytes("named", MIB);
     intercept(watch);
     for (uint32_t i = 1; i <= 40; i++)
-        save_unnamed(i, _i ? i % 5 * 2 * MIB + MIB : 512 * KIB);
+        save_unnamed(i, _i ? 2 * MIB * (i % 5) + MIB : 512 * KIB);
     ck_assert_int_ge(least_available, margin());
     assert_intact("named");
 }
