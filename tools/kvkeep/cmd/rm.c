@@ -1,3 +1,4 @@
+#include "common/memory.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/text.h"
@@ -7,36 +8,82 @@
 
 static const char *scope;
 
-static kvk_status remove_names(const invocation *call, kvk_store *store)
-{
-    const char *const *names = call->operands + 1;
-    size_t count = call->operand_count - 1;
-    TRY(store_explain(kvk_delete(store, names, count), store, names, count));
-    output_names("removed", names, count, call->json);
-    return KVK_OK;
-}
-
-static void note(void *names, const char *session, uint64_t bytes)
+/* `removed` is NULL unless the result is JSON. */
+static void note(void *removed, const char *session, uint64_t bytes)
 {
     (void)bytes;
-    if (names)
-        json_array_append_new(names, text_json(session));
+    if (removed)
+        json_array_append_new(removed, text_json(session));
     else
         output_names("removed", &session, 1, false);
 }
 
-static kvk_status remove_scope(const invocation *call, kvk_store *store)
+/* A deletion writes before it frees, and a full disk may have room only for that of a few sessions.
+ * One that is missing by its turn has gone with another. */
+static kvk_status remove_alone(kvk_store *store, const char *name, json_t *removed)
 {
-    json_t *names = call->json ? json_array() : NULL;
-    kvk_status status = kvk_delete_scope(store, scope, &(kvk_drops){note, names});
-    if (status == KVK_OK && names) {
-        output_json(json_pack("{sO}", "removed", names));
-    } else if (status == KVK_OK && output_pending() == 0) {
+    kvk_status status = kvk_delete(store, &name, 1);
+    TRY(status == KVK_NOT_FOUND ? KVK_OK : status);
+    note(removed, name, 0);
+    return KVK_OK;
+}
+
+static kvk_status remove_names(const invocation *call, kvk_store *store, json_t *removed)
+{
+    const char *const *names = call->operands + 1;
+    size_t count = call->operand_count - 1;
+    kvk_status status = store_explain(kvk_delete(store, names, count), store, names, count);
+    TRY(status == KVK_NO_SPACE ? KVK_OK : status);
+    for (size_t i = 0; i < count; i++) {
+        if (status == KVK_OK)
+            note(removed, names[i], 0);
+        else
+            TRY(remove_alone(store, names[i], removed));
+    }
+    return KVK_OK;
+}
+
+/* The names are copied, since the snapshot would keep what is freed. */
+static kvk_status remove_scope_singly(kvk_store *store, json_t *removed)
+{
+    kvk_snapshot *snapshot = NULL;
+    const char *const *names = NULL;
+    size_t count = 0;
+    TRY(kvk_snapshot_begin(store, NULL, &snapshot));
+    kvk_status status = kvk_list_scope(snapshot, scope, &names, &count);
+    json_t *copies = json_array();
+    for (size_t i = 0; status == KVK_OK && i < count; i++)
+        json_array_append_new(copies, must(json_string_nocheck(names[i])));
+    kvk_snapshot_end(snapshot);
+    for (size_t i = 0; status == KVK_OK && i < count; i++)
+        status = remove_alone(store, json_string_value(json_array_get(copies, i)), removed);
+    json_decref(copies);
+    return status;
+}
+
+static kvk_status remove_scope(kvk_store *store, json_t *removed)
+{
+    const kvk_drops drops = {note, removed};
+    kvk_status status = kvk_delete_scope(store, scope, &drops);
+    if (status != KVK_NO_SPACE)
+        return status;
+    TRY(remove_scope_singly(store, removed));
+    /* Others may have added to the scope meanwhile. */
+    return kvk_delete_scope(store, scope, &drops);
+}
+
+static kvk_status remove_sessions(const invocation *call, kvk_store *store)
+{
+    json_t *removed = call->json ? json_array() : NULL;
+    kvk_status status = scope ? remove_scope(store, removed) : remove_names(call, store, removed);
+    if (removed && (status == KVK_OK || json_array_size(removed) > 0)) {
+        output_json(json_pack("{sO}", "removed", removed));
+    } else if (status == KVK_OK && scope && output_pending() == 0) {
         output_text("no session has the scope \"");
         output_escaped(scope);
         output_text("\"\n");
     }
-    json_decref(names);
+    json_decref(removed);
     return status;
 }
 
@@ -51,7 +98,7 @@ static kvk_status check(const invocation *call)
 
 static kvk_status run(const invocation *call)
 {
-    TRY(store_use(call, scope ? remove_scope : remove_names));
+    TRY(store_use(call, remove_sessions));
     /* Scripts read a name from each line. */
     if (!call->json && isatty(STDOUT_FILENO))
         output_text("deleted data stays in the store's file until kvkeep gc erases it\n");
