@@ -43,7 +43,7 @@ uint8_t use_list(const header_fields *header);
  * share must not keep an abandoned session. */
 static inline bool use_covers(const stored_session *session, int64_t tokens)
 {
-    return 2 * tokens >= session->extent.position;
+    return 2 * tokens > session->extent.position;
 }
 
 /* Writes a session's header with a new revision, or only as used just now. */

@@ -53,7 +53,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         result->base = base_of(&((const found_session *)shown)->stored, found.name);
         base_sign(&result->base, &prompt, true);
         bool own = prompt.session && strcmp(prompt.session, found.name) == 0;
-        flags |= own || use_covers(&found.session, found.position + spared) ? BASE_USES : 0U;
+        flags |= own || use_covers(&found.session, found.position) ? BASE_USES : 0U;
     }
     result->base.opaque[BASE_FLAGS] |=
         flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);
