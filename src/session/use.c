@@ -4,31 +4,32 @@
 #include "storage/index/returns.h"
 #include "storage/platform.h"
 
-#define OWN_FLAGS UINT64_C(0xfff)
+#define OWN_FLAGS UINT64_C(0xff)
 
 last_use use_of(const header_fields *header)
 {
     uint64_t flags = header->flags;
-    return (last_use){.list = (uint8_t)(flags >> 12U),
+    return (last_use){.list = (flags >> 8U) & 0xfffU,
                       .has_kind = (flags >> 20U) & 1U,
-                      .kind = {(flags >> 21U) & 7U, (flags >> 24U) & 31U},
+                      .kind = {(flags >> 21U) & 7U, (flags >> 24U) & 31U, (flags >> 29U) & 7U},
                       .fingerprint = (uint32_t)(flags >> 32U)};
 }
 
 void use_set(header_fields *header, last_use use)
 {
-    header->flags = (header->flags & OWN_FLAGS) | (uint64_t)use.list << 12U |
+    header->flags = (header->flags & OWN_FLAGS) | (uint64_t)use.list << 8U |
                     (uint64_t)use.has_kind << 20U | (uint64_t)use.kind.turns << 21U |
-                    (uint64_t)use.kind.size << 24U | (uint64_t)use.fingerprint << 32U;
+                    (uint64_t)use.kind.size << 24U | (uint64_t)use.kind.wait << 29U |
+                    (uint64_t)use.fingerprint << 32U;
 }
 
-uint8_t use_list(const header_fields *header)
+uint16_t use_list(const header_fields *header)
 {
     if (header->flags & SESSION_PINNED)
         return LIST_KEPT;
     last_use use = use_of(header);
     size_t pair = use.has_kind ? LIST_KINDS + 2 * kind_number(use.kind) : LIST_NO_KIND;
-    return (uint8_t)(pair + !(header->flags & SESSION_UNNAMED));
+    return (uint16_t)(pair + !(header->flags & SESSION_UNNAMED));
 }
 
 kvk_status session_file(txn *in, stored_session *session)
@@ -51,24 +52,25 @@ static kvk_status put_used(txn *in, stored_session *session)
     return moves ? session_file(in, session) : header_put(in, session);
 }
 
-static void note_use(txn *in, header_fields *header)
+static void note_use(txn *in, header_fields *header, int64_t date)
 {
-    header->used = txn_new_revision(in);
-    header->used_ms = platform_date();
+    txn_new_revision(in);
+    header->used = use_clock(&in->totals);
+    header->used_ms = date;
 }
 
 kvk_status session_use(txn *in, stored_session *used)
 {
-    note_use(in, &used->header);
+    note_use(in, &used->header, platform_date());
     return put_used(in, used);
 }
 
 kvk_status session_touch(txn *in, stored_session *changed)
 {
     header_fields *header = &changed->header;
-    note_use(in, header);
-    assert(header->used > in->first_revision);
-    header->revision = header->used;
+    note_use(in, header, platform_date());
+    header->revision = in->totals.revision;
+    assert(header->revision > in->first_revision);
     header->changed_ms = header->used_ms;
     if (header->epoch == 0)
         header->epoch = header->revision;
@@ -86,14 +88,14 @@ static kvk_status note_resume(txn *in, pending_use resume)
     if (status != KVK_OK)
         return status == KVK_DAMAGED ? KVK_OK : status;
     last_use use = use_of(header);
+    int64_t age = use_age(&in->totals, header->used);
     if (use.fingerprint != 0)
-        TRY(returns_add_return(in, use.kind, header->used));
+        TRY(returns_add_return(in, use.kind, age));
     use.has_kind = true;
-    use.kind = kind_after_return(use.kind);
+    use.kind = kind_after_return(use.kind, age);
     TRY(returns_add_prompt(in, use.kind));
     use_set(header, use);
-    header->used = txn_new_revision(in);
-    header->used_ms = max64(header->used_ms, resume.date);
+    note_use(in, header, max64(header->used_ms, resume.date));
     return session_file(in, &session);
 }
 

@@ -6,9 +6,9 @@
 #include "storage/index/catalog.h"
 #include "storage/index/header.h"
 
-/* A header's flags hold this above their lowest 12 bits. */
+/* A header's flags hold this above their lowest 8 bits. */
 typedef struct last_use {
-    uint8_t list;  /* that it was last filed in */
+    uint16_t list; /* that it was last filed in */
     bool has_kind; /* it was saved or resumed, and not only appended to */
     prompt_kind kind;
     uint32_t fingerprint; /* of its prompt; 0 if its return is not to be counted */
@@ -37,7 +37,7 @@ static inline size_t list_kind(size_t list)
 }
 
 /* The list that a session belongs in. */
-uint8_t use_list(const header_fields *header);
+uint16_t use_list(const header_fields *header);
 
 /* Whether a prompt that has so many of a session's tokens uses it. An opening that all prompts
  * share must not keep an abandoned session. */

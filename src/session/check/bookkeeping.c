@@ -112,7 +112,7 @@ static kvk_status totals_rebuild(txn *in, const census *taken)
         kvk_status status = header_load(in, &found);
         TRY(status == KVK_DAMAGED ? KVK_OK : status);
         if (status == KVK_OK)
-            sums.revision = max64(sums.revision, max64(found.header.used, found.header.revision));
+            sums.revision = max64(sums.revision, found.header.revision);
     }
     in->changed |= memcmp(&sums, &in->totals, sizeof sums) != 0;
     in->totals = sums;

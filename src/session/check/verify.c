@@ -205,7 +205,7 @@ kvk_status verify_session(verifier *work, const char *name, arena *memory)
         TRY(verifier_note(work, name, status));
     }
     TRY(verify_checkpoints(work, name, &session, memory));
-    if (session.header.used > work->in->totals.revision && !work->in->env->salvaged)
+    if (session.header.revision > work->in->totals.revision && !work->in->env->salvaged)
         TRY(verifier_note(work, name, FAIL_DAMAGED("its revision")));
     status = metadata_load(work->in, &session, memory, &fields);
     work->damage.metadata = status != KVK_OK;

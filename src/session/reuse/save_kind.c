@@ -26,10 +26,10 @@ static uint32_t fingerprint_at(const save *work, const update_plan *plan, int64_
     return (uint32_t)hash_bytes(parts, sizeof parts) | 1U << 31U;
 }
 
-static void find_ghost(const txn *in, save *work, const update_plan *plan, int64_t known)
+static void find_ghost(const txn *in, save *work, const update_plan *plan, int64_t above)
 {
     ghost *ghosts = in->env->ghosts;
-    for (int64_t length = round_length(work->whole_count); ghosts && length > known / 2;
+    for (int64_t length = round_length(work->whole_count); ghosts && length > above;
          length = round_length(length - 1))
         if (ghosts_take(ghosts, fingerprint_at(work, plan, length), &work->ghost))
             return;
@@ -43,16 +43,13 @@ void save_find_kind(const txn *in, save *work, const update_plan *plan, int64_t 
     work->goes_on = (work->base.opaque[BASE_FLAGS] & BASE_SAVED) && before.has_kind &&
                     work->base.opaque[BASE_ID] == origin->id;
     if (!work->goes_on && work->ghost.fingerprint == 0 && !(work->rows.flags & KVK_DRY_RUN))
-        find_ghost(in, work, plan, known);
-    unsigned turns = !continues              ? 0
-                     : before.kind.size == 0 ? before.kind.turns
-                                             : kind_after_return(before.kind).turns;
+        find_ghost(in, work, plan, continues ? known : known / 2);
+    prompt_kind kind = continues ? before.kind : (prompt_kind){0};
     if (work->ghost.fingerprint != 0) {
-        turns = kind_after_return(work->ghost.kind).turns;
+        kind = kind_after_return(work->ghost.kind, use_age(&in->totals, work->ghost.used));
         known = max64(known, work->ghost.tokens);
     }
-    work->kind =
-        work->goes_on ? before.kind : kind_of_save(turns, max64(work->whole_count - known, 0));
+    work->kind = work->goes_on ? before.kind : kind_after_save(kind, work->whole_count - known);
 }
 
 kvk_status save_note_kind(txn *in, const save *work, update_plan *plan)
@@ -72,7 +69,7 @@ kvk_status save_note_kind(txn *in, const save *work, update_plan *plan)
     if (work->goes_on && before.has_kind)
         return header_put(in, written);
     if (work->ghost.fingerprint != 0)
-        TRY(returns_add_return(in, work->ghost.kind, work->ghost.used));
+        TRY(returns_add_return(in, work->ghost.kind, use_age(&in->totals, work->ghost.used)));
     /* It was counted as only resumed. */
     if (before.has_kind && before.kind.size == 0)
         TRY(returns_remove_prompt(in, before.kind));

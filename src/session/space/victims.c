@@ -36,11 +36,11 @@ kvk_status victim_at(txn *in, const use_place *place, victim *found)
     return KVK_OK;
 }
 
-static kvk_status find_end(txn *in, const victims *search, uint8_t list, bool newest,
+static kvk_status find_end(txn *in, const victims *search, uint16_t list, bool newest,
                            candidate *found)
 {
     use_place *place = &found->place;
-    *place = (use_place){.list = (uint8_t)(list + newest)};
+    *place = (use_place){.list = (uint16_t)(list + newest)};
     do
         TRY(newest ? uses_before(in, place) : uses_after(in, place));
     while (place->list == list && is_spared(search, place->id));
@@ -48,12 +48,12 @@ static kvk_status find_end(txn *in, const victims *search, uint8_t list, bool ne
     found->worth = 0;
     if (place->id != 0 && list >= LIST_KINDS)
         found->worth =
-            outlook_worth(&search->learnt, list_kind(list), in->totals.revision - place->filed);
+            outlook_worth(&search->learnt, list_kind(list), use_age(&in->totals, place->filed));
     return KVK_OK;
 }
 
 /* A user who names a session does not expect it to go before an older one of its kind. */
-static kvk_status look_at_list(txn *in, victims *search, uint8_t list)
+static kvk_status look_at_list(txn *in, victims *search, uint16_t list)
 {
     bool both = list >= LIST_KINDS && !list_is_named(list) && outlook_is_sure(&search->learnt);
     search->lists[list].known = true;
@@ -86,7 +86,7 @@ kvk_status victims_begin(txn *in, spared kept, victims *search)
         if (place.id == 0 || place.list >= LIST_COUNT)
             return KVK_OK;
         search->lists[place.list].known = false;
-        place = (use_place){.list = (uint8_t)(place.list + 1)};
+        place = (use_place){.list = (uint16_t)(place.list + 1)};
     }
 }
 
@@ -110,7 +110,7 @@ static kvk_status choose(txn *in, victims *search, bool named_too, candidate *ch
     *chosen = oldest;
     for (size_t list = LIST_NO_KIND; list < LIST_COUNT; list += named_too ? 1 : 2) {
         if (!search->lists[list].known)
-            TRY(look_at_list(in, search, (uint8_t)list));
+            TRY(look_at_list(in, search, (uint16_t)list));
         const candidate *ends[] = {&search->lists[list].oldest, &search->lists[list].newest};
         oldest = is_older(ends[0], &oldest) ? *ends[0] : oldest;
         for (size_t i = 0; i < 2 && list >= LIST_KINDS; i++)

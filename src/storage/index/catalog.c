@@ -7,11 +7,14 @@
 #define FAIL_CATALOG()                                                                             \
     FAIL(KVK_DAMAGED, "the store's list of sessions is damaged; repair the store")
 
-/* A place is stored as one number, with the list in its highest byte. */
-#define LIST_SHIFT 56U
+/* A place is stored as one number, with the list in its highest 12 bits. */
+#define LIST_SHIFT 52U
 #define LAST_PLACE ((INT64_C(1) << LIST_SHIFT) - 1)
 
-static uint64_t place_number(uint8_t list, int64_t filed)
+/* Time passes with resumes, and only a little with the revisions that put other uses in order. */
+#define TICKS_PER_RESUME 256
+
+static uint64_t place_number(uint16_t list, int64_t filed)
 {
     return (uint64_t)list << LIST_SHIFT | (uint64_t)min64(filed, LAST_PLACE);
 }
@@ -27,6 +30,17 @@ static key key_place(use_place place)
 static key key_use(const listing *filed)
 {
     return key_place((use_place){filed->list, filed->filed, filed->id});
+}
+
+int64_t use_clock(const totals *sums)
+{
+    uint64_t ticks = (uint64_t)sums->revision + sums->counters.resumes * TICKS_PER_RESUME;
+    return ticks < LAST_PLACE ? (int64_t)ticks : LAST_PLACE;
+}
+
+int64_t use_age(const totals *sums, int64_t used)
+{
+    return (max64(use_clock(sums), used) - used + TICKS_PER_RESUME / 2) / TICKS_PER_RESUME;
 }
 
 listing listing_of(uint64_t id, const char *name, int64_t filed)
@@ -64,7 +78,7 @@ kvk_status catalog_find(txn *in, uint64_t id, listing *found)
         value.size <= sizeof found->filed)
         return FAIL_DAMAGED("the store's list of sessions");
     found->id = id;
-    found->list = (uint8_t)(load_u64(value.data) >> LIST_SHIFT);
+    found->list = (uint16_t)(load_u64(value.data) >> LIST_SHIFT);
     found->filed = (int64_t)(load_u64(value.data) & LAST_PLACE);
     memcpy(found->name, value.data + sizeof found->filed, value.size - sizeof found->filed);
     return KVK_OK;
@@ -124,7 +138,7 @@ kvk_status catalog_remove(txn *in, uint64_t id, const char *name)
     return KVK_OK;
 }
 
-kvk_status catalog_move(txn *in, listing *moved, uint8_t list, int64_t filed)
+kvk_status catalog_move(txn *in, listing *moved, uint16_t list, int64_t filed)
 {
     key old = key_use(moved);
     TRY(table_delete(in, &old));
@@ -137,7 +151,7 @@ kvk_status catalog_move(txn *in, listing *moved, uint8_t list, int64_t filed)
 static bool take_place(const scan *at, use_place *place)
 {
     uint64_t number = at->value.data ? key_number(&at->key, 1) : 0;
-    *place = (use_place){(uint8_t)(number >> LIST_SHIFT), (int64_t)(number & LAST_PLACE),
+    *place = (use_place){(uint16_t)(number >> LIST_SHIFT), (int64_t)(number & LAST_PLACE),
                          at->value.data ? key_number(&at->key, KEY_ID_END) : 0};
     return !at->value.data || (at->key.size == KEY_ID_END + 8 && place->id != 0);
 }

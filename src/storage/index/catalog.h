@@ -9,10 +9,14 @@
 
 typedef struct listing {
     uint64_t id;
-    uint8_t list;
+    uint16_t list;
     int64_t filed; /* its place in that list; never later than its last use */
     char name[KVK_MAX_NAME + 1];
 } listing;
+
+/* The time of a use now, which rises with each revision; and about how many resumes ago one was. */
+int64_t use_clock(const totals *sums);
+int64_t use_age(const totals *sums, int64_t used);
 
 listing listing_of(uint64_t id, const char *name, int64_t filed);
 
@@ -33,10 +37,10 @@ kvk_status catalog_put(txn *in, const listing *added);
 kvk_status catalog_remove(txn *in, uint64_t id, const char *name);
 
 /* Gives a listed session another place in the order of use. */
-kvk_status catalog_move(txn *in, listing *moved, uint8_t list, int64_t filed);
+kvk_status catalog_move(txn *in, listing *moved, uint16_t list, int64_t filed);
 
 typedef struct use_place {
-    uint8_t list;
+    uint16_t list;
     int64_t filed;
     uint64_t id;
 } use_place;

@@ -21,8 +21,8 @@ static bool header_is_sane(const stored_session *session)
     return at->position <= KVK_MAX_POSITION && ranges_valid_history(&at->kept, at->position) &&
            at->sinks >= 0 && at->inexact_from >= KVK_UNSET && at->inexact_from <= at->position &&
            at->state_position >= 0 && at->state_position <= at->position &&
-           session->header.revision <= MAX_REVISION && session->header.digest_end >= KVK_UNSET &&
-           session->header.digest_end <= at->position &&
+           session->header.revision <= MAX_REVISION && session->header.used >= 0 &&
+           session->header.digest_end >= KVK_UNSET && session->header.digest_end <= at->position &&
            session->header.metadata.count <= KVK_MAX_METADATA_KEYS &&
            session->header.metadata.bytes <= KVK_MAX_METADATA &&
            session->header.spans.count <= KVK_MAX_SPANS && session->header.max_checkpoints >= 2 &&

@@ -39,7 +39,7 @@ typedef struct header_fields {
     int64_t epoch; /* the revision of its creation or latest rewind */
     int64_t created_ms;
     int64_t changed_ms;
-    int64_t used; /* the store's revision when it was last changed or resumed */
+    int64_t used; /* use_clock() when it was last changed or resumed */
     int64_t used_ms;
     uint64_t flags;
     uint64_t displaced; /* an unnamed session that it once was, and that no index leads to; or 0 */

@@ -17,16 +17,18 @@ static kvk_status counts_put(txn *in, size_t kind, const return_counts *counts)
 }
 
 /* Reads the sound records, and says whether there are no others. */
-static kvk_status read_all(txn *in, return_counts *kinds, bool *sound)
+static kvk_status read_all(txn *in, outlook *learnt, bool *sound)
 {
     key prefix = key_kind(KIND_RETURNS);
     scan at;
-    memset(kinds, 0, PROMPT_KINDS * sizeof *kinds);
     TRY(scan_begin(in, &at, &prefix));
     for (*sound = true; at.value.data;) {
         uint64_t kind = key_number(&at.key, 1);
-        *sound &=
-            kind < PROMPT_KINDS && unseal_into(&at.key, at.value, &kinds[kind], sizeof *kinds);
+        return_counts counts;
+        if (kind >= PROMPT_KINDS || !unseal_into(&at.key, at.value, &counts, sizeof counts))
+            *sound = false;
+        else if (learnt)
+            outlook_add(learnt, kind, &counts);
         TRY(scan_next(in, &at));
     }
     return KVK_OK;
@@ -34,9 +36,7 @@ static kvk_status read_all(txn *in, return_counts *kinds, bool *sound)
 
 kvk_status returns_load(txn *in, outlook *learnt)
 {
-    TRY(read_all(in, learnt->kinds, &(bool){true}));
-    outlook_complete(learnt);
-    return KVK_OK;
+    return read_all(in, learnt, &(bool){true});
 }
 
 kvk_status returns_add_prompt(txn *in, prompt_kind kind)
@@ -55,19 +55,18 @@ kvk_status returns_remove_prompt(txn *in, prompt_kind kind)
     return counts_put(in, kind_number(kind), &counts);
 }
 
-kvk_status returns_add_return(txn *in, prompt_kind kind, int64_t used)
+kvk_status returns_add_return(txn *in, prompt_kind kind, int64_t age)
 {
     return_counts counts;
     TRY(counts_get(in, kind_number(kind), &counts));
-    counts_add_return(&counts, in->totals.revision - used);
+    counts_add_return(&counts, age);
     return counts_put(in, kind_number(kind), &counts);
 }
 
 kvk_status returns_check(txn *in)
 {
-    return_counts kinds[PROMPT_KINDS];
     bool sound = true;
-    TRY(read_all(in, kinds, &sound));
+    TRY(read_all(in, NULL, &sound));
     return sound ? KVK_OK
                  : FAIL(KVK_DAMAGED,
                         "the store's counts of returning prompts are damaged; repair it");

@@ -6,16 +6,16 @@
 #include "core/outlook.h"
 #include "storage/env/table.h"
 
+/* `learnt` is all zeros. */
 kvk_status returns_load(txn *in, outlook *learnt);
 
 kvk_status returns_add_prompt(txn *in, prompt_kind kind);
 kvk_status returns_remove_prompt(txn *in, prompt_kind kind);
+kvk_status returns_add_return(txn *in, prompt_kind kind, int64_t age);
 
-/* A prompt that was last used at the revision `used` has been asked for again. */
-kvk_status returns_add_return(txn *in, prompt_kind kind, int64_t used);
-
-/* Fails if a record is damaged, and deletes them all. */
+/* Fails if a record is damaged. */
 kvk_status returns_check(txn *in);
+
 kvk_status returns_clear(txn *in);
 
 #endif
