@@ -25,7 +25,12 @@ function(kvkeep_add_llama_pytest suite)
     LLAMA_BIN=${LLAMA_BIN_DIR})
 endfunction()
 
-kvkeep_add_pytest(tool)
+kvkeep_add_pytest(tool --ignore=tests/tool/test_full_disk.py)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  kvkeep_add_end_to_end_test(pytest.tool_full_disk
+    ${KVKEEP_PYTHON} -m pytest -q -p no:cacheprovider tests/tool/test_full_disk.py)
+  set_property(TEST pytest.tool_full_disk APPEND PROPERTY LABELS namespaces)
+endif()
 kvkeep_add_pytest(formats)
 
 # This suite makes builds of its own, which a sanitizer here would not change.
