@@ -158,3 +158,13 @@ kvk_change set_flags(const char *name, uint32_t flags)
     update.flags = flags;
     return apply(&update);
 }
+
+kvk_counters counters(void)
+{
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const kvk_usage *usage = NULL;
+    assert_ok(kvk_store_usage(snapshot, &usage));
+    kvk_counters counts = *usage->counters;
+    kvk_snapshot_end(snapshot);
+    return counts;
+}

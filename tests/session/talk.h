@@ -50,6 +50,7 @@ void expect_checkpoints(place at, const char *name, const char *text);
 void expect_sessions(place at, const char *text);
 
 uint64_t shared_bytes_of(const char *name);
+kvk_counters counters(void);
 
 /* An update with no tokens. */
 kvk_change set_flags(const char *name, uint32_t flags);

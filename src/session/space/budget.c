@@ -30,11 +30,25 @@ static kvk_status check_possible(txn *in, const demand *asked)
     return room_fail(in, asked->incoming, (shortage){.margin = asked->lacking.margin});
 }
 
+/* Until the change is written, it needs the front of its origin. An unnamed one can lose the rest
+ * now. A named one goes afterwards, so its room is only `promised`. */
+static bool pass_over_origin(const eviction *work, const demand *asked, const victim *next,
+                             uint64_t *promised)
+{
+    const stored_session *session = &next->session;
+    bool named = !(session->header.flags & SESSION_UNNAMED);
+    if (session->id != work->origin || (!named && session->extent.position > work->origin_tokens))
+        return false;
+    *promised = named ? asked->origin_bytes : 0;
+    work->search->also_kept = session->id;
+    return true;
+}
+
 kvk_status budget_make_room(txn *in, eviction *work, demand *asked)
 {
     shortage *lacking = &asked->lacking;
-    for (;;) {
-        TRY(room_shortage(in, asked->incoming, lacking));
+    for (uint64_t promised = 0;;) {
+        TRY(room_shortage(in, excess(asked->incoming, promised), lacking));
         if (lacking->budget == 0 && lacking->margin == 0)
             return KVK_OK;
         TRY(check_possible(in, asked));
@@ -44,7 +58,7 @@ kvk_status budget_make_room(txn *in, eviction *work, demand *asked)
         asked->incoming -= yielded;
         if (yielded == 0 && next.session.id == 0)
             return room_fail(in, asked->incoming, *lacking);
-        if (yielded == 0)
+        if (yielded == 0 && !pass_over_origin(work, asked, &next, &promised))
             TRY(evict(in, work, &next, lacking->budget > 0 ? lacking->budget : lacking->margin));
     }
 }

@@ -22,7 +22,8 @@ typedef struct demand {
     uint64_t incoming; /* the bytes that it has yet to write */
     /* If it is a prompt that can do without its end: its kind. `incoming` is then lowered. */
     const prompt_kind *yielding;
-    shortage lacking; /* after KVK_NO_SPACE */
+    uint64_t origin_bytes; /* the most that its origin has beyond what the two share */
+    shortage lacking;      /* after KVK_NO_SPACE */
 } demand;
 
 /* After a failure, the transaction must not be committed. */

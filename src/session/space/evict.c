@@ -81,6 +81,7 @@ static kvk_status shorten(txn *in, eviction *work, uint64_t id, uint64_t bytes, 
                            work->shortened == id ? 2 * work->shortened_by : 0);
     kvk_update rewind = kvk_update_init(NULL);
     TRY(find_new_end(in, &session, tokens, &rewind.rewind_to));
+    rewind.rewind_to = max64(rewind.rewind_to, id == work->origin ? work->origin_tokens : 0);
     if (rewind.rewind_to == 0)
         return KVK_OK;
     update_plan plan;
@@ -106,12 +107,13 @@ static kvk_status shorten(txn *in, eviction *work, uint64_t id, uint64_t bytes, 
 static kvk_status shorten_or_delete(txn *in, eviction *work, const victim *chosen, uint64_t bytes)
 {
     const stored_session *session = &chosen->session;
-    if ((session->header.flags & SESSION_UNNAMED) && bytes < in->totals.live_bytes) {
+    bool must_stay = session->id == work->origin;
+    if (must_stay || ((session->header.flags & SESSION_UNNAMED) && bytes < in->totals.live_bytes)) {
         arena memory = {0};
         bool done = false;
         kvk_status status = shorten(in, work, session->id, bytes, &memory, &done);
         arena_free(&memory);
-        if (done || (status != KVK_OK && status != KVK_DAMAGED))
+        if (done || must_stay || (status != KVK_OK && status != KVK_DAMAGED))
             return status;
     }
     int64_t before = work->log->count;

@@ -18,6 +18,8 @@ typedef struct eviction {
     spared kept;
     arena *memory;
     drop_log *log;
+    uint64_t origin; /* a session that the change branches off, after so many tokens; or 0 */
+    int64_t origin_tokens;
     bool rehearsal; /* it will not be committed */
     victims *search;
     uint64_t shortened; /* the session that was shortened last, and by how many tokens in vain */

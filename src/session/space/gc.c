@@ -11,6 +11,7 @@
 
 /* The most that one transaction does, beyond its last session. */
 #define BATCH_SESSIONS 256
+#define FULL_DISK_SESSIONS 8 /* whose pages the reserve has room for */
 #define BATCH_BYTES ((uint64_t)256 << 20U)
 
 typedef struct progress {
@@ -65,12 +66,12 @@ static kvk_status collect_in(txn *in, void *context)
     bool dry = work->options.dry_run;
     eviction batch = {.memory = &work->memory, .log = &work->log, .rehearsal = dry};
     uint64_t before = in->totals.live_bytes;
+    int most = in->attempts->disk_was_full ? FULL_DISK_SESSIONS : BATCH_SESSIONS;
     work->now = work->committed;
     work->log = (drop_log){0};
     TRY(uses_flush(in));
     for (int steps = 0; !work->now.done; steps++) {
-        if (!dry &&
-            (steps == BATCH_SESSIONS || excess(before, in->totals.live_bytes) > BATCH_BYTES))
+        if (!dry && (steps == most || excess(before, in->totals.live_bytes) > BATCH_BYTES))
             break;
         TRY((work->now.aged ? step_by_size : step_by_age)(in, work, &batch));
     }

@@ -55,17 +55,30 @@ static int64_t tokens_to_leave_out(const txn *in, const update_plan *plan, uint6
                                                                                          : 0;
 }
 
-static kvk_status make_room(txn *in, const update_plan *plans, size_t count, drop_log *log,
-                            demand *asked)
+static kvk_status eviction_for(const update_plan *plans, size_t count, drop_log *log,
+                               eviction *work)
 {
     uint64_t *ids = NULL;
     ALLOC(plans->memory, ids, count + 2);
     for (size_t i = 0; i < count; i++)
-        ids[i] = plans[i].session.id;
-    ids[count] = plans->original;
-    ids[count + 1] = plans->former ? plans->former->id : 0;
-    eviction work = {.kept = {ids, count + 2}, .memory = plans->memory, .log = log};
-    return budget_make_room(in, &work, asked);
+        ids[i + 2] = plans[i].session.id;
+    ids[0] = plans->original;
+    ids[1] = plans->former ? plans->former->id : 0;
+    *work = (eviction){.kept = {ids, count + 2}, .memory = plans->memory, .log = log};
+    return KVK_OK;
+}
+
+/* A session must not be safe just because every new prompt shares its opening. */
+static void expose_origin(const update_plan *plan, eviction *work, demand *asked)
+{
+    const stored_session *origin = &plan->session;
+    if (origin->id == 0 || plan->approach == IN_PLACE)
+        return;
+    work->kept.count--;
+    work->origin = origin->id;
+    work->origin_tokens = plan->rewound.position;
+    asked->origin_bytes = excess(retention_bytes(&origin->shape, &origin->extent),
+                                 retention_bytes(&origin->shape, &plan->rewound));
 }
 
 kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, drop_log *log,
@@ -88,7 +101,10 @@ kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, dro
         return KVK_OK;
     uint64_t wanted = asked.incoming;
     TRY(room_check_snapshots(in, budget > 0 && wanted > budget ? budget : wanted));
-    kvk_status status = make_room(in, plans, count, log, &asked);
+    eviction work;
+    TRY(eviction_for(plans, count, log, &work));
+    expose_origin(&plans[count - 1], &work, &asked);
+    kvk_status status = budget_make_room(in, &work, &asked);
     if (status == KVK_OK && asked.incoming < wanted) {
         *left_out = tokens_to_leave_out(in, plans, wanted - asked.incoming);
         if (*left_out == 0)
@@ -103,7 +119,9 @@ kvk_status make_room_after(txn *in, const update_plan *plans, size_t count, drop
                            int64_t *left_out)
 {
     demand asked = {0};
-    kvk_status status = make_room(in, plans, count, log, &asked);
+    eviction work;
+    TRY(eviction_for(plans, count, log, &work));
+    kvk_status status = budget_make_room(in, &work, &asked);
     if (status == KVK_NO_SPACE && plans->yielding && plans->update.tokens > 0 &&
         asked.lacking.budget > 0)
         *left_out = tokens_to_leave_out(in, plans, asked.lacking.budget);

@@ -9,7 +9,7 @@ static bool is_spared(const victims *search, uint64_t id)
     for (size_t i = 0; i < search->kept.count; i++)
         if (search->kept.ids[i] == id)
             return true;
-    return false;
+    return id != 0 && id == search->also_kept;
 }
 
 kvk_status victim_at(txn *in, const use_place *place, victim *found)

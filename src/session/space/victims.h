@@ -18,6 +18,7 @@ typedef struct candidate {
 /* The search of one transaction. */
 typedef struct victims {
     spared kept;
+    uint64_t also_kept;
     outlook learnt;
     struct {
         bool known;

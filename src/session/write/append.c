@@ -139,14 +139,15 @@ static kvk_status attempt_in(txn *in, void *context)
 {
     append *work = context;
     attempt *current = &work->current;
-    const totals before = in->totals;
     current->left_out = 0;
     TRY(uses_flush(in));
+    const totals before = in->totals;
     TRY(plan_all(in, work));
     if (!work->has_room && !work->staged.plans) {
         TRY(make_room_before(in, current->plans, work->count, &current->drops, &current->left_out));
         work->outcome = ROOM_MADE;
-        if (current->left_out > 0 || budget_used(&in->totals) != budget_used(&before))
+        if (current->left_out > 0 || in->totals.revision != before.revision ||
+            in->totals.sessions != before.sessions)
             return KVK_OK;
     }
     TRY(choose_large_runs(current, work->count));

@@ -44,7 +44,9 @@ static kvk_status load_in(txn *in, void *context)
                               .next_id = out->original->next_id,
                               .live_bytes = in->totals.live_bytes,
                               .sessions = out->original->sessions,
-                              .budget = out->original->budget};
+                              .budget = out->original->budget,
+                              .margin = out->original->margin,
+                              .counters = out->original->counters};
         in->changed = true;
     }
     return KVK_OK;
