@@ -264,6 +264,11 @@ static kvk_status check_in(txn *in, void *context)
     return datafile_explain(status, &work->file, shared->path);
 }
 
+kvk_status scrub_check(const kvk_store *store)
+{
+    return txn_read(store, check_in, &(scrub){0});
+}
+
 static kvk_status begin_in(txn *in, void *context)
 {
     scrub *work = context;

@@ -9,6 +9,9 @@
  * damaged, or leads to a page that is listed as free. */
 kvk_status scrub_pages(const kvk_store *store);
 
+/* Only that check. Deleting from a damaged tree can free the pages of sound records. */
+kvk_status scrub_check(const kvk_store *store);
+
 /* A writer calls this before it changes anything. It does nothing unless a scrub has begun since
  * the last call. */
 kvk_status scrub_spare_buffers(txn *in);
