@@ -33,8 +33,8 @@ static struct {
 
 static verdict fail_nth(system_call call)
 {
-    if (call == CALL_READ || call == CALL_SLEEP ||
-        (call == CALL_SYNC && plan.how->verdict.cut_short))
+    bool writes = call == CALL_PAGE_WRITE || call == CALL_META_WRITE;
+    if (!writes && (call != CALL_SYNC || plan.how->verdict.cut_short))
         return (verdict){0};
     if (plan.nth == DECIDING_WRITE && call == CALL_META_WRITE && plan.commits + 1 == plan.deciding)
         plan.nth = plan.calls + 1;
