@@ -74,6 +74,7 @@ const char *kvk_store_path(const kvk_store *store)
 kvk_status kvk_sync(kvk_store *store)
 {
     REQUIRE(store);
-    (void)uses_commit(store);
-    return txn_sync(store);
+    /* Counts that a full disk has no room for must not keep changes from being synced. */
+    kvk_status status = uses_commit(store);
+    return status == KVK_OK || status == KVK_NO_SPACE ? txn_sync(store) : status;
 }

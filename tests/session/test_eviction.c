@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-#define TOKEN (4 * KIB)
+/* Each is a record of its own. */
+#define TOKEN INT64_C(4000)
 
 static shape wide;
 
@@ -48,6 +49,18 @@ START_TEST(unnamed_session_loses_its_end_and_keeps_its_turn)
     assert_equal(counters().evictions, 0);
     assert_equal(counters().shortenings, 2);
     ck_assert_uint_ge(counters().evicted_bytes, 18 * TOKEN);
+}
+END_TEST
+
+START_TEST(cut_takes_little_more_than_is_needed)
+{
+    shape_add_bytes(&wide, KIB);
+    ask(0, 4000);
+    kvk_gc_options options = kvk_gc_options_init();
+    options.max_bytes = 3 * MIB;
+    assert_ok(kvk_gc(store, &options, NULL));
+    ck_assert_int_ge(stored(0, 4000), 2850);
+    ck_assert_uint_le(usage_of(store).live_bytes, 3 * MIB);
 }
 END_TEST
 
@@ -253,6 +266,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("eviction");
     TCase *tests = add_store_case(suite, "eviction");
     tcase_add_test(tests, unnamed_session_loses_its_end_and_keeps_its_turn);
+    tcase_add_test(tests, cut_takes_little_more_than_is_needed);
     tcase_add_test(tests, hybrid_session_is_shortened_to_a_checkpoint);
     tcase_add_test(tests, cut_never_ends_inside_a_span);
     tcase_add_test(tests, shared_opening_is_no_use_of_a_session);

@@ -3,6 +3,7 @@
 #include "base/ranges.h"
 #include "session/lifetime.h"
 #include "session/write/plan.h"
+#include "storage/blocks/lane.h"
 #include "storage/env/ghosts.h"
 #include "storage/index/spans.h"
 
@@ -41,11 +42,28 @@ kvk_status eviction_next(txn *in, eviction *work, bool named_too, victim *found)
     return victims_next(in, work->search, named_too, found);
 }
 
+/* Rows go only with their whole record, so a cut inside one would lose more than it frees. */
+static kvk_status round_to_record(txn *in, const stored_session *session, int64_t *position)
+{
+    const session_lane *lane = &session->shape.lanes[LANE_FIRST_LAYERS];
+    if (*position <= 0 || session->shape.lane_count == LANE_FIRST_LAYERS || lane_forgets(lane))
+        return KVK_OK;
+    lane_place place = {.in = in, .session = session, .lane = lane};
+    kvk_range wanted = {*position, *position + 1};
+    block_record found;
+    TRY(lane_find_entry(&place, wanted, lane->layers));
+    TRY(lane_find_record(&place, wanted, lane->layers, &found));
+    *position = max64(found.rows.begin + place.entry.origin, place.entry.positions.begin);
+    return KVK_OK;
+}
+
 /* The highest position at least so many tokens back that other prompts could still reuse, or 0. */
 static kvk_status find_new_end(txn *in, const stored_session *session, int64_t tokens, int64_t *end)
 {
     int64_t limit =
         min64(session->extent.position - tokens, retention_exact_front(&session->extent));
+    if (limit < retention_exact_front(&session->extent))
+        TRY(round_to_record(in, session, &limit));
     for (*end = 0; limit > 0 && session->extent.has_ids;) {
         int64_t position = retention_nearest_resume(&session->shape, &session->extent,
                                                     &session->checkpoints, limit + 1);
@@ -67,8 +85,7 @@ static kvk_status start_from(txn *in, void *session, update_plan *plan)
     return KVK_OK;
 }
 
-/* Rows go only with their whole record, and shared ones not at all, so after a cut that frees
- * little the next is twice as long. */
+/* Shared rows stay, so after a cut that frees little the next is twice as long. */
 static kvk_status shorten(txn *in, eviction *work, uint64_t id, uint64_t bytes, arena *memory,
                           bool *done)
 {
