@@ -1,4 +1,5 @@
-/* Deleting a large value with a damaged header must not free the pages of other records. */
+/* Deleting a large value, or from a leaf, whose header is damaged must not free the pages of other
+ * records. */
 #include "image.h"
 #include "support/fixture.h"
 
@@ -71,11 +72,32 @@ START_TEST(value_whose_first_page_is_zeroed_can_be_deleted)
 }
 END_TEST
 
+/* Rewriting a leaf frees the page that its header names. */
+START_TEST(gc_changes_nothing_in_a_damaged_tree)
+{
+    file_image taken, after;
+    descent way;
+    store_two_sessions(&taken);
+    image_descend(&taken, TABLE_DATA, &way);
+    *image_page(&taken, descent_leaf(&way)->number) ^= 1U;
+    assert_ok(image_open(&taken));
+    kvk_gc_options options = kvk_gc_options_init();
+    options.max_bytes = (int64_t)usage_of(store).live_bytes - 1;
+    assert_fails(kvk_gc(store, &options, NULL), KVK_DAMAGED, "own tree");
+    image_take(&after);
+    ck_assert_mem_eq(after.bytes, taken.bytes, taken.size);
+    image_free(&taken);
+    image_free(&after);
+    close_store();
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("large_values");
     TCase *tests = add_store_case(suite, "large_values");
     tcase_add_test(tests, flipped_bit_in_a_header_spreads_to_no_other_session);
     tcase_add_test(tests, value_whose_first_page_is_zeroed_can_be_deleted);
+    tcase_add_test(tests, gc_changes_nothing_in_a_damaged_tree);
     return suite;
 }

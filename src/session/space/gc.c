@@ -123,8 +123,11 @@ kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *liv
         return FAIL(KVK_INVALID, "the size and the age must be 0 or more, or KVK_UNSET");
     work.unused_since_ms = platform_date() - work.options.older_than_ms;
     work.committed.aged = work.options.older_than_ms == KVK_UNSET;
-    if (!work.options.dry_run)
+    if (!work.options.dry_run) {
+        TRY(store_check_writable(store));
+        TRY(scrub_check(store));
         stage_reclaim(store);
+    }
     kvk_status status = collect(store, &work);
     arena_free(&work.memory);
     TRY(status);
