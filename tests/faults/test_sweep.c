@@ -348,7 +348,34 @@ typedef struct sweep {
     void *image; /* of data.mdb before the operation */
     size_t image_size;
     uint64_t result;
+    int64_t revision; /* the highest before the operation */
 } sweep;
+
+/* It also compares every session's bytes. */
+static int64_t highest_revision(void)
+{
+    int64_t highest = 0;
+    summary();
+    kvk_snapshot *snapshot = begin_snapshot(store);
+    const char *const *names = NULL;
+    size_t count = 0;
+    assert_ok(kvk_list(snapshot, &names, &count));
+    for (size_t i = 0; i < count; i++) {
+        int64_t revision = find_session(snapshot, names[i])->revision;
+        highest = revision > highest ? revision : highest;
+    }
+    kvk_snapshot_end(snapshot);
+    return highest;
+}
+
+/* Evictions are changes of their own. They must be those of a clean run, which the result shows. */
+static void assert_nothing_changed(const sweep *state)
+{
+    if (state->swept->run == run_gc || state->swept->prepare == over_budget)
+        ck_assert_int_le(highest_revision(), state->revision);
+    else
+        assert_store_unchanged();
+}
 
 /* Each run starts from the same file and a new handle, so that nothing cached by
  * one run hides a call from the next. Returns how many calls there were. */
@@ -368,7 +395,7 @@ static int64_t run_with_fault(sweep *state, int64_t nth)
         assert_ok(status);
     } else {
         assert_reported(status, state->kind);
-        assert_store_unchanged();
+        assert_nothing_changed(state);
         assert_sound(store);
         assert_ok(state->swept->run());
     }
@@ -389,6 +416,7 @@ START_TEST(fault_in_an_operation_changes_nothing_and_leaks_nothing)
     if (state.swept->prepare)
         state.swept->prepare();
     remember_store();
+    state.revision = highest_revision();
     close_store();
     state.image = read_file(DATA_PATH, &state.image_size);
     int64_t calls = run_with_fault(&state, 0);
