@@ -12,19 +12,17 @@
  *
  * Caveats
  * - Keep a store on a local file system. A network one is refused.
- * - While a store is open, do not open its files by other means in the same
- *   process: closing any descriptor of a file drops the process's locks on it.
  * - Handles do not survive fork(). In the child they fail with KVK_FORKED and
  *   can still be closed. The child may open the store again.
- * - End snapshots soon. Space that is freed under one cannot be reused.
+ * - End snapshots soon. Space that is freed under one cannot be reused or erased.
  * - Every record of kvkeep's is checksummed, but LMDB's own pages are not.
  *   Damage to those can crash the process that reads them.
  *
  * Conventions
  * - A function that can fail returns a kvk_status, and kvk_error() has the
  *   message. A failure changes nothing in the store, except that after
- *   KVK_UNKNOWN_OUTCOME the change may or may not have happened. After a failed
- *   read, ignore what is in the destination.
+ *   KVK_UNKNOWN_OUTCOME the change may or may not have happened, and that evictions to make
+ *   room may have. After a failed read, ignore what is in the destination.
  * - The library never prints, exits or aborts, and keeps no pointer that it was
  *   given, except a snapshot's or a writer's callback. It starts threads only when asked to, and
  *   for as long as a large read waits for the disk.
@@ -356,23 +354,24 @@ static inline kvk_open_options kvk_open_options_init(void)
  * may be NULL. A process may open a store any number of times. The store grows
  * as needed. On failure *store is NULL.
  *
- * A process's first open checks the pages that list sessions, blocks and free
- * space, so its cost grows with those. It reads no rows.
+ * Changes fail with KVK_IO once `path` no longer leads to the store.
  *
  * A user who may only read the files can use KVK_INSPECT. LMDB cannot track such
  * a reader, so its snapshots wait for the writer, and keep writers out.
  * Errors: KVK_NOT_FOUND, KVK_NOT_A_STORE, KVK_UNSUPPORTED, KVK_DAMAGED, KVK_IO,
- * KVK_BUSY (also if a process in another PID namespace has this one's id). */
+ * KVK_BUSY. */
 KVK_API kvk_status kvk_open(const char *path, const kvk_open_options *options, kvk_store **store);
 
 /* Closes a handle that no other thread is using; NULL is allowed. Its snapshots
- * stay valid until they are ended. It does not sync. */
+ * stay valid until they are ended. It commits the counts of the process's resumes, waiting up to a
+ * second for a writer, and does not sync. */
 KVK_API void kvk_close(kvk_store *store);
 
 /* The store's directory, as an absolute path that lasts as long as the handle. */
 KVK_API const char *kvk_store_path(const kvk_store *store);
 
-/* Makes every change so far survive a power cut, for the two faster modes. */
+/* Makes every change so far survive a power cut, for the two faster modes. It first commits the
+ * counts of the process's resumes. */
 KVK_API kvk_status kvk_sync(kvk_store *store);
 
 /* ---- Changing a session ------------------------------------------------- */
@@ -511,7 +510,7 @@ typedef struct kvk_update {
     size_t checkpoint_count;
 
     kvk_progress progress;
-    kvk_drops drops; /* under the store's budget */
+    kvk_drops drops; /* for the store's budget or margin */
 } kvk_update;
 
 static inline kvk_update kvk_update_init(const char *session)
@@ -533,7 +532,7 @@ typedef struct kvk_change {
     int64_t dropped_count;    /* kept tokens that a rewind took from the end */
     int64_t position;         /* of the next token */
     int64_t revision;         /* never repeats in a store; stays if nothing changed */
-    int64_t dropped_sessions; /* others that went, to stay within the budget */
+    int64_t dropped_sessions; /* others that went, for the budget or the margin */
     int64_t unsaved_count;    /* of a prompt's last tokens, which kvk_save() had no room for */
     int64_t reserved;
 } kvk_change;
@@ -579,7 +578,8 @@ KVK_API kvk_status kvk_fork(kvk_store *store, const char *from, const char *to, 
 KVK_API kvk_status kvk_rename(kvk_store *store, const char *from, const char *to);
 
 /* Deletes all `count` sessions, or none if one is missing. It also deletes
- * damaged ones. Their space is reused, but only kvk_compact() shrinks the file. */
+ * damaged ones, and the unnamed sessions that their saves displaced, unless those were pinned or
+ * renamed. Their space is reused, and kvk_gc() erases it. */
 KVK_API kvk_status kvk_delete(kvk_store *store, const char *const *sessions, size_t count);
 
 /* Deletes every session of a scope, pinned or not, in one transaction, and tells `drops`, which may
@@ -674,8 +674,9 @@ KVK_API kvk_status kvk_wait(kvk_store *store, const char *session, int64_t revis
 
 /* The next four structs belong to their snapshot, and may gain fields. */
 
-/* What all processes have done with a store. A resume is counted with its process's next change or
- * its close, so a kill may lose a few. This process's own are always included. */
+/* What all processes have done with a store. A resume is stored with its process's next change,
+ * sync or close, so a kill may lose a few. Those that this process has yet to store are included.
+ */
 typedef struct kvk_counters {
     uint64_t resumes;
     uint64_t tokens_asked; /* the lengths of their prompts */
@@ -745,7 +746,7 @@ KVK_API kvk_status kvk_list_processes(kvk_snapshot *snapshot, const kvk_process 
 /* The names of all sessions, in byte order. */
 KVK_API kvk_status kvk_list(kvk_snapshot *snapshot, const char *const **names, size_t *count);
 
-/* The same for one scope, which must not be empty. */
+/* The same for one scope, which must not be empty. It reads every session's description. */
 KVK_API kvk_status kvk_list_scope(kvk_snapshot *snapshot, const char *scope,
                                   const char *const **names, size_t *count);
 
@@ -960,8 +961,8 @@ KVK_API kvk_status kvk_match(kvk_snapshot *snapshot, const kvk_prompt *prompt,
                              const kvk_reuse **reuse);
 
 /* Begins a snapshot and matches in it, but leaves the prompt's last token for the
- * engine to compute. It destroys nothing. It marks the session as used, if that
- * takes no long wait for a writer. Read (*reuse)->session, keep (*reuse)->base even if its
+ * engine to compute. It writes nothing: its use of the session travels with
+ * a later commit. Read (*reuse)->session, keep (*reuse)->base even if its
  * position is 0, and end the snapshot. `options` may be NULL. On failure *snapshot is NULL. */
 KVK_API kvk_status kvk_resume(kvk_store *store, const kvk_prompt *prompt,
                               const kvk_read_options *options, kvk_snapshot **snapshot,
@@ -998,7 +999,11 @@ KVK_API kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt,
  * With a name, that session becomes the prompt and keeps its metadata. If it held
  * other tokens, they live on in an unnamed session, unless KVK_REPLACE is set;
  * that also lets it change its model or layout. With no name, the result is an
- * unnamed session. Only a budget, kvk_gc() or kvk_delete() removes those.
+ * unnamed session, with no metadata but this request's. A pinned session does not grow by it.
+ *
+ * With no name, the budget may leave room for only a prefix. *base then ends there, and
+ * change->unsaved_count is the rest. That needs rows for all the tokens, and no state, window or
+ * pin.
  *
  * KVK_INVALID if the prompt does not begin with the base's tokens.
  * KVK_BASE_GONE: the base was deleted, rewound or found damaged. Call it again with a zeroed base
@@ -1008,10 +1013,11 @@ KVK_API kvk_status kvk_save(kvk_store *store, const kvk_prompt *prompt, kvk_base
 
 /* ---- Space -------------------------------------------------------------- */
 
-/* Limits the store's live bytes, for every process; 0 lifts the limit. From then
- * on, a change that would pass it drops the least recently used sessions in the
- * same transaction. Pinned sessions and those being written are never dropped. If
- * that is not enough, the change fails with KVK_NO_SPACE and drops nothing. */
+/* Limits the store's live bytes, for every process, and its files to 1.15 times that and 2 MiB; 0
+ * lifts the limit. A change that would pass it evicts what is least likely to be asked for again:
+ * the ends of unnamed sessions, and whole sessions. Pinned sessions and those being written stay.
+ * If that is not enough, or a snapshot keeps the space in use, the change fails with KVK_NO_SPACE.
+ */
 KVK_API kvk_status kvk_set_budget(kvk_store *store, uint64_t bytes);
 
 /* Sets how much of its disk the store leaves free, for every process. KVK_UNSET is the default: 5%
@@ -1036,14 +1042,15 @@ static inline kvk_gc_options kvk_gc_options_init(void)
     return options;
 }
 
-/* Drops the least recently used sessions that are not pinned, in one transaction.
- * *live_bytes, unless NULL, gets what is left, which pinned sessions can keep
- * above max_bytes. `options` may be NULL. */
+/* Evicts as a budget does, in short transactions. It then erases all that was ever deleted from the
+ * store's files, and gives the space back to the disk, while others go on working. A dry run is one
+ * transaction. *live_bytes, unless NULL, gets what is left, which pinned sessions can keep
+ * above max_bytes. `options` may be NULL.
+ * KVK_BUSY: a snapshot still holds deleted data. All else is done, and *live_bytes is set. */
 KVK_API kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *live_bytes);
 
-/* Writes the store at `path` anew: free space goes back to the disk, sessions are
- * repacked for reading, and deleted and evicted data, which lingers in the file
- * until now, is left out. It needs room for a copy of the live data, and is safe
+/* Writes the store at `path` anew, with its sessions repacked for reading, and nothing that was
+ * deleted. It needs room for a copy of the live data, and is safe
  * against a kill or a power cut. KVK_BUSY if any handle has the store open.
  * `options` and `progress` may be NULL. */
 KVK_API kvk_status kvk_compact(const char *path, const kvk_open_options *options,

@@ -107,7 +107,8 @@ KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store,
 /* kvk_save(), with the file's rows, state and metadata. Unlike an import, it may have no name, may
  * diverge from its session, and takes stored rows for the same tokens in place of the file's.
  * `prompt` is a copy of the file's own, with your session, scope or model. `also` may be NULL. Its
- * flags, expectations, checkpoint_label, max_checkpoints, progress and drops apply. */
+ * flags, expectations, checkpoint_label, max_checkpoints, progress and drops apply. With no name it
+ * verifies all of the file, since only a prefix may be kept. */
 KVK_API kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
                                  const kvk_update *also, kvk_change *change);
 

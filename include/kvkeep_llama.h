@@ -217,7 +217,8 @@ typedef enum kvk_llama_moment {
  * kvk_llama_decode(); or the rows are not the model's for these ids, because the context has
  * changed, or you shifted the sequence or decoded embeddings), KVK_BUSY (a shift or a copy awaits
  * the next decode), KVK_UNSUPPORTED (the sequence has holes other than one after its sinks), and
- * those of kvk_save(). */
+ * those of kvk_save(). Once a save with no name has ended short, those for KVK_LLAMA_TOKEN wait for
+ * the next turn. */
 KVK_API kvk_status kvk_llama_save(kvk_llama *llama, llama_seq_id sequence,
                                   const kvk_llama_prompt *prompt, kvk_llama_moment moment,
                                   const kvk_update *also, kvk_change *change);

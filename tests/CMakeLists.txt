@@ -102,8 +102,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(test_sharing_map PRIVATE LINKER:--wrap=mdb_env_set_mapsize)
   target_link_options(test_sharing_read_pool PRIVATE LINKER:--wrap=pthread_create,--wrap=mincore)
 
-  set_property(TEST disk.erasing disk.full disk.network disk.shedding sharing.containers
-    sharing.read_only APPEND PROPERTY LABELS namespaces)
+  set_property(TEST disk.erasing disk.full disk.margin disk.network disk.shedding
+    sharing.containers sharing.read_only APPEND PROPERTY LABELS namespaces)
 
   # All that the tsan preset builds and runs.
   add_custom_target(threaded_tests)
