@@ -88,11 +88,11 @@ def reuse_of_kvkeep(requests: list[Request], room: int, path: Path) -> tuple[flo
                 base, tokens = reuse.base, reuse.tokens
                 found = np.empty_like(rows[:, :, :tokens])
                 if reuse.session is not None:
-                    reuse.session.read_into(found)
+                    reuse.session.read_into(list(found))
             if not np.array_equal(found, rows[:, :, :tokens]):
                 raise SystemExit("the store gave rows that were not saved")
             if tokens < len(ids):
-                store.save(kvkeep.Prompt(ids, "trace", LAYOUT), base, rows[:, :, tokens:])
+                store.save(kvkeep.Prompt(ids, "trace", LAYOUT), base, list(rows[:, :, tokens:]))
             reused += tokens
             largest = max(largest, sum(file.stat().st_blocks * 512 for file in path.iterdir()))
     return reused / STORED_TOKENS, largest / (room * BLOCK_BYTES)
