@@ -2,6 +2,7 @@
  * deleted. */
 #include "base/arguments.h"
 #include "session/space/budget.h"
+#include "session/space/remote_files.h"
 #include "storage/blocks/shed.h"
 #include "storage/blocks/stage.h"
 #include "storage/env/admission.h"
@@ -98,8 +99,8 @@ static kvk_status weigh_in(txn *in, void *left)
     return KVK_OK;
 }
 
-/* Rows that could not be shed keep nothing else from being erased. But a failed scrub may mean that
- * a page in use is listed as free. */
+/* Rows or files that could not be removed keep nothing else from being erased. But a failed scrub
+ * may mean that a page in use is listed as free. */
 static kvk_status erase(const kvk_store *store, uint64_t *left)
 {
     kvk_status status = shed_unheld_rows(store);
@@ -107,6 +108,11 @@ static kvk_status erase(const kvk_store *store, uint64_t *left)
         return status;
     error_message cause;
     error_save(&cause);
+    kvk_status removal = remote_files_erase(store);
+    if (removal != KVK_OK) {
+        status = removal;
+        error_save(&cause);
+    }
     TRY(txn_read(store, weigh_in, left));
     TRY(scrub_pages(store));
     TRY(holes_give_back(store));
