@@ -91,6 +91,20 @@ START_TEST(a_request_that_was_overtaken_does_not_inherit_either)
 }
 END_TEST
 
+START_TEST(two_requests_with_one_prompt_do_not_share_metadata_that_comes_later)
+{
+    talk *both[2];
+    for (size_t i = 0; i < COUNT(both); i++) {
+        both[i] = resumed(&sliding_layout, 20);
+        talk_save(both[i], 20, KVK_CHECKPOINT);
+    }
+    save_with(both[_i], 20, "early", NULL);
+    save_with(both[1 - _i], 25, NULL, NULL);
+    assert_left(both[1 - _i], 25, "");
+    assert_left(both[_i], 20, "user=early ");
+}
+END_TEST
+
 START_TEST(a_request_keeps_its_own_metadata_from_save_to_save)
 {
     talk *of = ask(layouts[_i], 20, "first", NULL);
@@ -192,6 +206,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, repeating_a_prompt_leaves_the_metadata_of_each_request_apart, 0, 9);
     tcase_add_test(tests, a_named_session_does_not_stand_in_with_its_metadata);
     tcase_add_test(tests, a_request_that_was_overtaken_does_not_inherit_either);
+    tcase_add_loop_test(tests, two_requests_with_one_prompt_do_not_share_metadata_that_comes_later,
+                        0, 2);
     tcase_add_loop_test(tests, a_request_keeps_its_own_metadata_from_save_to_save, 0, 3);
     tcase_add_loop_test(tests, a_conversation_that_sets_metadata_each_turn_leaves_one_session, 0,
                         6);

@@ -179,6 +179,8 @@ static kvk_status save_and_remember(kvk_store *store, save *work, kvk_change *ch
         change->unsaved_count = work->whole_count - work->prompt.count;
     if (given->position == 0)
         continuity_lost_base(store->env, &work->prompt, true);
+    if (work->only_visits)
+        base->opaque[BASE_FLAGS] &= ~(uint64_t)BASE_SAVED;
     base->opaque[BASE_FLAGS] |= given->opaque[BASE_FLAGS] & BASE_LASTING;
     base_sign(base, &work->prompt, save_is_large(work));
     return KVK_OK;

@@ -22,6 +22,7 @@ typedef struct save {
     kvk_source stateless; /* the caller's, for a prefix that has the state already */
     bool met_damage;      /* among the sessions that the index offers */
     bool keeps_former;    /* what its session holds now is to stay within reach */
+    bool only_visits;     /* it adds nothing of its own to another request's session */
     prompt_kind kind;
     bool goes_on; /* from a save of the same request */
 } save;

@@ -116,6 +116,10 @@ static kvk_status choose_unnamed(txn *in, save *work, int64_t known, update_plan
     if (work->keeps_former)
         TRY(may_take_metadata(in, work, session, plan->memory, &in_place));
     plan->approach = in_place ? IN_PLACE : CREATE;
+    /* If both requests took the session for their own, each would get the other's later metadata.
+     */
+    work->only_visits =
+        in_place && !own && update->tokens == 0 && session->header.metadata.count == 0;
     if (own && !in_place && update->sinks == KVK_UNSET)
         update->sinks = session->extent.sinks;
     return KVK_OK;
@@ -124,6 +128,7 @@ static kvk_status choose_unnamed(txn *in, save *work, int64_t known, update_plan
 kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *plan)
 {
     work->keeps_former = false;
+    work->only_visits = false;
     if (!work->prompt.session)
         return choose_unnamed(in, work, known, plan);
     kvk_status status = choose_named(in, work, plan);
