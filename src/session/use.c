@@ -18,7 +18,7 @@ last_use use_of(const header_fields *header)
 void use_set(header_fields *header, last_use use)
 {
     header->flags = (header->flags & OWN_FLAGS) | (uint64_t)use.list << 8U |
-                    (uint64_t)use.has_kind << 20U | (uint64_t)use.kind.turns << 21U |
+                    (use.has_kind ? UINT64_C(1) << 20U : 0) | (uint64_t)use.kind.turns << 21U |
                     (uint64_t)use.kind.size << 24U | (uint64_t)use.kind.wait << 29U |
                     (uint64_t)use.fingerprint << 32U;
 }

@@ -250,7 +250,7 @@ static kvk_status run_step(actor *self, const action *taken)
 static kvk_status run_give_back(actor *self, const action *taken)
 {
     (void)taken;
-    return holes_give_back(self->store);
+    return holes_give_back(self->store, SIZE_MAX);
 }
 
 static kvk_status run_bounded(actor *self, const action *taken)

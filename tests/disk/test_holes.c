@@ -61,7 +61,7 @@ START_TEST(what_the_latest_commit_freed_is_erased_and_given_back)
     delete_session("secret");
     assert_that(file_has_secret(), "the test cannot see the rows");
     remember_store();
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     assert_store_unchanged();
     assert_that(!file_has_secret(), "deleted rows are still in the file");
     ck_assert_int_lt(store_disk_bytes(), MIB + MIB / 8 + EMPTY_STORE);
@@ -77,10 +77,10 @@ START_TEST(without_holes_it_is_overwritten_once)
     delete_session("secret");
     punch_error = EOPNOTSUPP;
     intercept(count_calls);
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     assert_that(page_writes > 0 && !file_has_secret(), "deleted rows are still in the file");
     page_writes = 0;
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     assert_equal(page_writes, 0);
     assert_intact("kept");
 }
@@ -93,10 +93,10 @@ START_TEST(holes_are_not_made_twice)
     for (int i = 0; i < 20; i += 2)
         delete_session(numbered(i));
     intercept(count_calls);
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     ck_assert_int_ge(punches, 10);
     punches = 0;
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     assert_equal(punches + page_writes, 0);
 }
 END_TEST
@@ -107,7 +107,7 @@ START_TEST(a_failed_punch_is_reported)
     delete_session("secret");
     punch_error = EIO;
     intercept(count_calls);
-    assert_fails(holes_give_back(store), KVK_IO, "give back", STORE_PATH);
+    assert_fails(holes_give_back(store, SIZE_MAX), KVK_IO, "give back", STORE_PATH);
 }
 END_TEST
 
@@ -126,7 +126,7 @@ START_TEST(pages_that_a_failed_commit_left_past_the_end_go_too)
     assert_that(kvk_append(store, &secret->update, NULL) != KVK_OK, "the commit did not fail");
     intercept(NULL);
     assert_that(file_has_secret(), "the test cannot see the rows");
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     assert_that(!file_has_secret(), "rows that were never committed are still in the file");
 }
 END_TEST
@@ -155,11 +155,11 @@ START_TEST(a_snapshot_keeps_its_rows_and_is_named)
     char holder[64];
     snprintf(holder, sizeof holder, _i ? "process %d " : "this process (%d)",
              _i ? reader.pid : getpid());
-    assert_fails(holes_give_back(store), KVK_BUSY, "snapshot", holder);
+    assert_fails(holes_give_back(store, SIZE_MAX), KVK_BUSY, "snapshot", holder);
     assert_that(!file_has_secret(), "what was deleted before the snapshot is still in the file");
     tell(reader, 0);
     finish(reader);
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
     ck_assert_int_lt(store_disk_bytes(), EMPTY_STORE);
 }
 END_TEST
@@ -172,7 +172,18 @@ START_TEST(a_snapshot_from_after_the_deletion_or_of_a_dead_process_is_no_hindran
     delete_session("secret");
     kvk_snapshot *later = begin_snapshot(store);
     kill_process(reader);
-    assert_ok(holes_give_back(store));
+    assert_ok(holes_give_back(store, SIZE_MAX));
+    assert_that(!file_has_secret(), "deleted rows are still in the file");
+    kvk_snapshot_end(later);
+}
+END_TEST
+
+START_TEST(gc_erases_all_beside_a_snapshot_from_after_the_deletion)
+{
+    write_secret(MIB);
+    delete_session("secret");
+    kvk_snapshot *later = begin_snapshot(store);
+    assert_ok(kvk_gc(store, NULL, NULL));
     assert_that(!file_has_secret(), "deleted rows are still in the file");
     kvk_snapshot_end(later);
 }
@@ -202,7 +213,7 @@ START_TEST(short_snapshots_and_steady_commits_neither_stop_it_nor_suffer)
     for (int round = 0; round < 30; round++) {
         write_secret(MIB);
         delete_session("secret");
-        assert_ok(holes_give_back(store));
+        assert_ok(holes_give_back(store, SIZE_MAX));
         assert_that(!file_has_secret(), "deleted rows are still in the file");
     }
     atomic_store(stop, true);
@@ -231,7 +242,7 @@ START_TEST(a_list_of_free_pages_that_makes_no_sense_is_not_followed)
     mdb_cursor_close(cursor);
     txn_end_read(&in);
     assert_equal(pwrite(store->env->file, &(size_t){1}, sizeof(size_t), lowest), sizeof(size_t));
-    assert_fails(holes_give_back(store), KVK_DAMAGED, STORE_PATH);
+    assert_fails(holes_give_back(store, SIZE_MAX), KVK_DAMAGED, STORE_PATH);
     assert_intact("kept");
     free(contents);
     close_store();
@@ -248,6 +259,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_failed_punch_is_reported);
     tcase_add_test(tests, pages_that_a_failed_commit_left_past_the_end_go_too);
     tcase_add_loop_test(tests, a_snapshot_keeps_its_rows_and_is_named, 0, 2);
+    tcase_add_test(tests, gc_erases_all_beside_a_snapshot_from_after_the_deletion);
     tcase_add_test(tests, a_snapshot_from_after_the_deletion_or_of_a_dead_process_is_no_hindrance);
     tcase_add_test(tests, short_snapshots_and_steady_commits_neither_stop_it_nor_suffer);
     tcase_add_test(tests, a_list_of_free_pages_that_makes_no_sense_is_not_followed);

@@ -40,7 +40,9 @@ static bool pages_are_sound(int fd)
     require_ok(pages_search(fd, found.page_size, touch, &sum));
     bool whole = datafile_check(fd, STORE, false, &found) == KVK_OK;
     bool sound = datafile_check_pages(fd, STORE) == KVK_OK;
-    bool opens = datafile_check_mutable_pages(fd, STORE) == KVK_OK;
+    commit_pages newest;
+    bool opens = datafile_newest(fd, STORE, &newest) == KVK_OK &&
+                 pages_check(&newest, PAGES_TREES) == KVK_OK;
     require(!sound || (whole && opens));
     unused_pages unused = {0};
     require_ok(datafile_find_unused(fd, STORE, &unused));

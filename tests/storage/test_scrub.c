@@ -173,7 +173,7 @@ START_TEST(nothing_deleted_stays_or_comes_back)
     begin_with(_i);
     for (int round = 0; round < 3; round++) {
         uint64_t before = fingerprint(store);
-        assert_ok(scrub_pages(store));
+        assert_ok(scrub_pages(store, &(size_t){0}));
         assert_equal(count_remains(), 0);
         assert_equal(fingerprint(store), before);
         /* These deletions are not scrubbed yet, but the earlier ones must not return. */
@@ -196,7 +196,7 @@ START_TEST(any_mix_of_old_and_new_bytes_is_the_same_store)
     uint64_t sessions = fingerprint(store);
     file_image before, after;
     image_take(&before);
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     image_take(&after);
     size_t mixed = 0;
     for (size_t at = META_PAGES * after.file.page_size; at < before.size; at++) {
@@ -213,7 +213,7 @@ START_TEST(any_mix_of_old_and_new_bytes_is_the_same_store)
         assert_sound(store);
         assert_equal(fingerprint(store), sessions);
     }
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     assert_equal(count_remains(), 0);
     image_free(&before);
     image_free(&after);
@@ -228,7 +228,7 @@ START_TEST(older_snapshot_still_finds_all_its_sessions)
     memcpy(then, slots, sizeof slots);
     kvk_snapshot *snapshot = begin_snapshot(store);
     play(20, 100);
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     assert_equal(count_remains(), 0);
     for (size_t i = 0; i < SESSIONS; i++)
         if (then[i].secret != 0)
@@ -257,7 +257,7 @@ START_TEST(writer_between_the_turns_brings_nothing_back)
     pthread_t writer;
     scrubbed = false;
     assert_equal(pthread_create(&writer, NULL, append_until_scrubbed, NULL), 0);
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     scrubbed = true;
     assert_equal(pthread_join(writer, NULL), 0);
     assert_equal(count_remains(), 0);
@@ -302,7 +302,7 @@ START_TEST(ends_of_large_values_from_format_1_are_cleared)
         ck_assert_int_gt(soil_ends(&old, which, secrets), 0);
     assert_ok(image_open(&old));
     image_free(&old);
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     assert_equal(count_remains(), 0);
 }
 END_TEST
@@ -321,7 +321,7 @@ START_TEST(value_shortened_in_its_own_transaction_leaves_nothing)
     begin_with(0);
     deleted[++secrets] = true;
     assert_ok(txn_write(store, put_and_shorten, &secrets));
-    assert_ok(scrub_pages(store));
+    assert_ok(scrub_pages(store, &(size_t){0}));
     assert_equal(count_remains(), 0);
     close_store();
 }

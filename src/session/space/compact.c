@@ -42,7 +42,7 @@ static void make_room_for_copy(const kvk_store *store)
     uint64_t size = 0, available = 0;
     if (fstat(store->env->file, &file) == 0 && platform_disk(store->env->file, &size, &available) &&
         available / 2 < (uint64_t)file.st_size)
-        (void)holes_give_back(store);
+        (void)holes_give_back(store, SIZE_MAX);
 }
 
 kvk_status kvk_compact(const char *path, const kvk_open_options *options,

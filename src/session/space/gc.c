@@ -114,8 +114,9 @@ static kvk_status erase(const kvk_store *store, uint64_t *left)
         error_save(&cause);
     }
     TRY(txn_read(store, weigh_in, left));
-    TRY(scrub_pages(store));
-    TRY(holes_give_back(store));
+    size_t clean = 0;
+    TRY(scrub_pages(store, &clean));
+    TRY(holes_give_back(store, clean));
     error_restore(&cause);
     return status;
 }

@@ -132,12 +132,13 @@ typedef struct pass {
     bool erases;
     uint64_t target;
     size_t durable; /* a commit that a power cut cannot undo */
+    size_t awaited; /* the commit before which no snapshot should be */
     size_t next;    /* the pages from here on are done */
     size_t listed;  /* the commit whose pages are in `free` */
     free_pages free;
     int64_t turn_left;
     bool changed;
-    bool held; /* a snapshot is older than `durable` */
+    bool held; /* a snapshot is older than `awaited` */
     holder_text holder;
 } pass;
 
@@ -191,7 +192,7 @@ static kvk_status list_free_pages(txn *in, pass *work)
     if (work->free.bits && work->listed == latest)
         return KVK_OK;
     uint64_t oldest = readers_oldest(shared);
-    if (!work->held && oldest < work->durable) {
+    if (!work->held && oldest < work->awaited) {
         work->held = true;
         if (work->erases)
             work->holder = readers_name_oldest(in);
@@ -272,11 +273,12 @@ static kvk_status make_durable(const kvk_store *store, bool syncs, size_t *commi
     return error == 0 ? KVK_OK : env_fail(store->env, error, "sync");
 }
 
-kvk_status holes_give_back(const kvk_store *store)
+kvk_status holes_give_back(const kvk_store *store, size_t clean)
 {
     pass work = {.erases = true};
     TRY(make_durable(store, true, &work.durable));
-    (void)readers_await(store, work.durable);
+    work.awaited = clean < work.durable ? clean : work.durable;
+    (void)readers_await(store, work.awaited);
     TRY(run_pass(store, &work));
     if (work.changed)
         TRY(make_durable(store, true, &work.durable));
@@ -294,6 +296,7 @@ kvk_status holes_shrink_to(const kvk_store *store, uint64_t target, uint64_t *ti
     pass work = {.target = target};
     *tidy = 0;
     TRY(make_durable(store, store->options.durability != KVK_NO_SYNC, &work.durable));
+    work.awaited = work.durable;
     kvk_status status = run_pass(store, &work);
     *tidy = work.held ? 0 : work.durable;
     return status;

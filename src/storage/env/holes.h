@@ -6,8 +6,9 @@
 
 /* Makes a hole of every page that is free by now, durably, or where the file system has no holes,
  * zeros. If a snapshot still holds some after a short wait, it does the rest, and KVK_BUSY names
- * the holder. It commits nothing, and so needs no room. The caller is in no transaction. */
-kvk_status holes_give_back(const kvk_store *store);
+ * the holder. It commits nothing, and so needs no room. The caller is in no transaction.
+ * Snapshots from the commit `clean` on hold nothing that was deleted, and are not waited for. */
+kvk_status holes_give_back(const kvk_store *store, size_t clean);
 
 /* The same only until data.mdb takes `target` bytes of its disk, and with no zeros and no wait.
  * `tidy` is a commit of which no free page was kept from it, or 0. */

@@ -25,7 +25,7 @@ static void remove_uses(pending *waiting, size_t first, size_t count)
 
 static kvk_status add_use(pending *waiting, pending_use use)
 {
-    if (!waiting->uses && !(waiting->uses = malloc(MOST_PENDING_USES * sizeof use)))
+    if (!waiting->uses && !(waiting->uses = calloc(MOST_PENDING_USES, sizeof use)))
         return FAIL_MEMORY();
     size_t same = waiting->taken_uses;
     while (same < waiting->use_count && waiting->uses[same].session != use.session)

@@ -14,6 +14,7 @@
 
 #include "storage/env/admission.h"
 #include "storage/env/datafile.h"
+#include "storage/env/readers.h"
 #include "storage/platform.h"
 
 #include <errno.h>
@@ -278,11 +279,24 @@ static kvk_status begin_in(txn *in, void *context)
     return KVK_OK;
 }
 
+static kvk_status take_turns(const kvk_store *store, scrub *work)
+{
+    for (work->tree = 0; work->tree < TREE_COUNT; admission_yield(store->env))
+        TRY(txn_write(store, turn_in, work));
+    return KVK_OK;
+}
+
+static kvk_status note_current_reader(txn *in, void *commit)
+{
+    size_t latest = mdb_txn_id(in->lmdb) - 1;
+    *(size_t *)commit = readers_oldest(in->env) == latest ? latest : SIZE_MAX;
+    return KVK_OK;
+}
+
 static kvk_status pass(const kvk_store *store, scrub *work)
 {
     TRY(txn_write(store, begin_in, work));
-    for (work->tree = 0; work->tree < TREE_COUNT; admission_yield(store->env))
-        TRY(txn_write(store, turn_in, work));
+    TRY(take_turns(store, work));
     return store->options.durability == KVK_NO_SYNC ? KVK_OK : txn_sync(store);
 }
 
@@ -294,11 +308,18 @@ static kvk_status note_ends_in(txn *in, void *context)
     return KVK_OK;
 }
 
-kvk_status scrub_pages(const kvk_store *store)
+kvk_status scrub_pages(const kvk_store *store, size_t *clean)
 {
     scrub work = {0};
     TRY(txn_read(store, check_in, &work));
+    /* A snapshot from after the last deletion keeps the pages that the scrub's own commit replaces.
+     */
+    TRY(txn_write(store, note_current_reader, clean));
+    work.commit = *clean;
+    if (*clean != SIZE_MAX)
+        TRY(take_turns(store, &work));
     TRY(pass(store, &work));
+    *clean = !work.crossed && work.commit - 1 == *clean ? *clean : SIZE_MAX;
     if (work.ends)
         TRY(txn_write(store, note_ends_in, NULL));
     work.ends = false;
