@@ -234,6 +234,75 @@ START_TEST(room_is_made_before_a_large_append_is_written)
 }
 END_TEST
 
+/* The rows of each fit the budget, but not always with their index. */
+START_TEST(save_that_is_refused_evicts_nothing)
+{
+    shape_add_bytes(&wide, 64);
+    assert_ok(kvk_set_budget(store, 400 * KIB));
+    int refusals = 0;
+    for (int64_t count = 6000; count > 4000; count -= 25, refusals++) {
+        ask(1, 100);
+        talk *of = conversation(0, count);
+        of->prompt.session = "large";
+        kvk_update rest = talk_rest(of);
+        kvk_status status = kvk_save(store, &of->prompt, &of->base, &rest, NULL);
+        if (status == KVK_OK)
+            break;
+        assert_equal(status, KVK_NO_SPACE);
+        assert_equal(stored(1, 100), 100);
+    }
+    ck_assert_int_gt(refusals, 5);
+    ck_assert_uint_gt(usage_of(store).live_bytes, 397 * KIB);
+    ck_assert(has_session(store, "large"));
+}
+END_TEST
+
+START_TEST(base_outlasts_the_conversation_that_displaced_it)
+{
+    set_up(100);
+    talk_save(talk_part(talk_new("chat", &wide.layout, 0), 2, 1), 30, 0);
+    talk_save(talk_part(talk_new("chat", &wide.layout, 0), 2, 2), 30, 0);
+    talk *of = talk_part(conversation(0, 90), 12, 3);
+    assert_equal(talk_resume(of), 12);
+    talk_save(of, 90, 0);
+    assert_equal(talk_match(of), 90);
+    ck_assert(!has_session(store, "chat"));
+}
+END_TEST
+
+START_TEST(save_that_looks_for_no_other_prefix_keeps_its_base)
+{
+    set_up(100);
+    ask(1, 90);
+    talk *of = conversation(0, 90);
+    assert_equal(talk_resume(of), 2);
+    talk_save(of, 90, KVK_OWN_ROWS);
+    assert_equal(talk_match(of), 90);
+    ck_assert_uint_le(usage_of(store).live_bytes, usage_of(store).budget);
+}
+END_TEST
+
+static bool take_the_room(void *context, uint64_t done, uint64_t total)
+{
+    (void)total;
+    if (done == 0)
+        grow("other", &wide.layout, 1900);
+    uint64_t *most = context, used = usage_of(store).disk_bytes;
+    *most = used > *most ? used : *most;
+    return true;
+}
+
+START_TEST(room_that_another_takes_during_a_large_append_is_made_again)
+{
+    set_up(4000);
+    uint64_t most = 0;
+    kvk_update update = next_tokens("new", &wide.layout, 3800);
+    update.progress = (kvk_progress){take_the_room, &most};
+    assert_equal(apply(&update).dropped_sessions, 1);
+    ck_assert_uint_le(most, usage_of(store).budget * 115 / 100 + 2 * MIB);
+}
+END_TEST
+
 static void note_left(void *context, const char *session, uint64_t bytes)
 {
     (void)session;
@@ -281,6 +350,10 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, large_save_takes_the_room_of_the_session_whose_opening_it_shares, 0,
                         2);
     tcase_add_test(tests, room_is_made_before_a_large_append_is_written);
+    tcase_add_test(tests, save_that_is_refused_evicts_nothing);
+    tcase_add_test(tests, base_outlasts_the_conversation_that_displaced_it);
+    tcase_add_test(tests, save_that_looks_for_no_other_prefix_keeps_its_base);
+    tcase_add_test(tests, room_that_another_takes_during_a_large_append_is_made_again);
     tcase_add_loop_test(tests, gc_commits_as_it_goes, 0, 2);
     return suite;
 }

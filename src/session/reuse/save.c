@@ -87,6 +87,8 @@ static kvk_status start_save(txn *in, void *context, update_plan *plan)
     save_find_kind(in, work, plan, prefix.position);
     plan->yielding = can_shorten(work, &plan->session.shape) ? &work->kind : NULL;
     plan->shorten = shorten_save;
+    if (work->base.opaque[BASE_INEXACT] || (work->base.opaque[BASE_FLAGS] & BASE_WARY))
+        plan->update.flags |= KVK_OWN_ROWS;
     /* Another conversation's sinks are no part of the prefix. */
     bool whole = retention_exact_front(&plan->session.extent) >= prefix.position;
     if (plan->approach != IN_PLACE && plan->update.sinks == KVK_UNSET && whole)

@@ -31,24 +31,35 @@ static kvk_status check_possible(txn *in, const demand *asked)
 }
 
 /* Until the change is written, it needs the front of its origin. An unnamed one can lose the rest
- * now. A named one goes afterwards, so its room is only `promised`. */
+ * now. One that must stay whole goes afterwards, so its room is only `promised`. */
 static bool pass_over_origin(const eviction *work, const demand *asked, const victim *next,
                              uint64_t *promised)
 {
     const stored_session *session = &next->session;
-    bool named = !(session->header.flags & SESSION_UNNAMED);
-    if (session->id != work->origin || (!named && session->extent.position > work->origin_tokens))
+    bool whole = work->origin_stays_whole || !(session->header.flags & SESSION_UNNAMED);
+    if (session->id != work->origin || (!whole && session->extent.position > work->origin_tokens))
         return false;
-    *promised = named ? asked->origin_bytes : 0;
+    *promised = whole ? asked->origin_bytes : 0;
     work->search->also_kept = session->id;
     return true;
+}
+
+/* Staged rows have their pages already, so the margin has counted them. */
+static kvk_status find_shortage(txn *in, demand *asked, uint64_t promised)
+{
+    TRY(room_shortage(in, excess(asked->incoming, promised), &asked->lacking));
+    shortage with_stages = asked->lacking;
+    if (asked->staged > 0)
+        TRY(room_shortage(in, excess(asked->incoming + asked->staged, promised), &with_stages));
+    asked->lacking.budget = with_stages.budget;
+    return KVK_OK;
 }
 
 kvk_status budget_make_room(txn *in, eviction *work, demand *asked)
 {
     shortage *lacking = &asked->lacking;
     for (uint64_t promised = 0;;) {
-        TRY(room_shortage(in, excess(asked->incoming, promised), lacking));
+        TRY(find_shortage(in, asked, promised));
         if (lacking->budget == 0 && lacking->margin == 0)
             return KVK_OK;
         TRY(check_possible(in, asked));

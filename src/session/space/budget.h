@@ -20,6 +20,7 @@ static inline bool budget_applies(const txn *in, const totals *before)
 /* What a change asks of the store. */
 typedef struct demand {
     uint64_t incoming; /* the bytes that it has yet to write */
+    uint64_t staged;   /* and those in stages that the budget is to count as well */
     /* If it is a prompt that can do without its end: its kind. `incoming` is then lowered. */
     const prompt_kind *yielding;
     uint64_t origin_bytes; /* the most that its origin has beyond what the two share */

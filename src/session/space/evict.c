@@ -134,7 +134,7 @@ static kvk_status shorten_or_delete(txn *in, eviction *work, const victim *chose
             return status;
     }
     int64_t before = work->log->count;
-    const deletion how = {note_drop, work, work->kept.ids, work->kept.count};
+    const deletion how = {note_drop, work, work->kept.ids, work->kept.count + (work->origin != 0)};
     TRY(session_delete_with(in, chosen->filed.name, &how));
     in->totals.counters.evictions += (uint64_t)(work->log->count - before);
     return KVK_OK;

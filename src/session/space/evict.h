@@ -15,12 +15,13 @@ void drops_report(drop_log *log, const kvk_drops *to);
 
 /* The evictions of one transaction. Start with the rest as zeros. */
 typedef struct eviction {
-    spared kept;
+    spared kept; /* if there is an origin, its id follows these */
     arena *memory;
     drop_log *log;
     uint64_t origin; /* a session that the change branches off, after so many tokens; or 0 */
     int64_t origin_tokens;
-    bool rehearsal; /* it will not be committed */
+    bool origin_stays_whole; /* the change could not find it again if it were shortened */
+    bool rehearsal;          /* it will not be committed */
     victims *search;
     uint64_t shortened; /* the session that was shortened last, and by how many tokens in vain */
     int64_t shortened_by;

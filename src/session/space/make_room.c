@@ -1,6 +1,7 @@
 #include "session/space/make_room.h"
 
 #include "session/space/budget.h"
+#include "storage/blocks/stage.h"
 #include "storage/index/spans.h"
 
 /* What a token takes in the prefix index, and a new session beside its rows. */
@@ -42,6 +43,32 @@ static uint64_t token_bytes(const update_plan *plan)
     return bytes + bytes / 128 + INDEX_BYTES;
 }
 
+/* A little more than is written beside the rows by which a plan grows. */
+static uint64_t overhead(const update_plan *plan, uint64_t growth)
+{
+    int64_t indexed = plan->after.has_ids ? plan->update.tokens - plan->change.evicted_count : 0;
+    return growth > 0 ? growth / 128 + INDEX_BYTES * (uint64_t)max64(indexed, 0) + SESSION_BYTES
+                      : 0;
+}
+
+typedef struct estimate {
+    uint64_t written, growth, overhead;
+} estimate;
+
+/* False if the plans are small enough to make their room afterwards. */
+static bool is_large(const txn *in, const update_plan *plans, size_t count, estimate *size)
+{
+    *size = (estimate){0};
+    for (size_t i = 0; i < count; i++) {
+        uint64_t growth = least_growth(&plans[i]);
+        size->written += new_bytes(&plans[i]);
+        size->growth += growth;
+        size->overhead += overhead(&plans[i], growth);
+    }
+    return room_is_needed_first(in, size->written) ||
+           (plans->yielding && size->written > budget_share(&in->totals));
+}
+
 /* A prompt that can store nothing new is refused, unless it is itself what fills the budget. */
 static int64_t tokens_to_leave_out(const txn *in, const update_plan *plan, uint64_t bytes)
 {
@@ -77,26 +104,24 @@ static void expose_origin(const update_plan *plan, eviction *work, demand *asked
     work->kept.count--;
     work->origin = origin->id;
     work->origin_tokens = plan->rewound.position;
+    work->origin_stays_whole = (plan->update.flags & KVK_OWN_ROWS) != 0;
     asked->origin_bytes = excess(retention_bytes(&origin->shape, &origin->extent),
                                  retention_bytes(&origin->shape, &plan->rewound));
 }
 
 kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, drop_log *log,
-                            int64_t *left_out)
+                            int64_t *left_out, room_fit *fit)
 {
-    demand asked = {.yielding = plans->update.tokens > 0 ? plans->yielding : NULL};
-    uint64_t written = 0;
-    for (size_t i = 0; i < count; i++) {
-        asked.incoming += least_growth(&plans[i]);
-        written += new_bytes(&plans[i]);
-    }
-    if (!room_is_needed_first(in, written) && written <= budget_share(&in->totals))
+    estimate size;
+    if (*fit == FIT_DOUBTFUL || !is_large(in, plans, count, &size))
         return KVK_OK;
+    demand asked = {.incoming = size.growth + (*fit == FIT_UNKNOWN ? size.overhead : 0),
+                    .yielding = plans->update.tokens > 0 ? plans->yielding : NULL};
     uint64_t budget = in->totals.budget;
     if (asked.yielding)
         asked.incoming = (uint64_t)plans->update.tokens * token_bytes(plans) + SESSION_BYTES;
-    else if (budget > 0 && written > budget)
-        return room_fail(in, written, (shortage){.budget = written - budget});
+    else if (budget > 0 && size.written > budget)
+        return room_fail(in, size.written, (shortage){.budget = size.written - budget});
     if (asked.incoming == 0)
         return KVK_OK;
     uint64_t wanted = asked.incoming;
@@ -104,7 +129,14 @@ kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, dro
     eviction work;
     TRY(eviction_for(plans, count, log, &work));
     expose_origin(&plans[count - 1], &work, &asked);
+    work.rehearsal = !asked.yielding && *fit == FIT_UNKNOWN;
     kvk_status status = budget_make_room(in, &work, &asked);
+    bool close = status == KVK_NO_SPACE && asked.lacking.margin == 0 && asked.lacking.budget > 0 &&
+                 asked.lacking.budget <= size.overhead;
+    if (work.rehearsal && (status == KVK_OK || close)) {
+        *fit = close ? FIT_DOUBTFUL : FIT_SURE;
+        return KVK_OK;
+    }
     if (status == KVK_OK && asked.incoming < wanted) {
         *left_out = tokens_to_leave_out(in, plans, wanted - asked.incoming);
         if (*left_out == 0)
@@ -113,6 +145,23 @@ kvk_status make_room_before(txn *in, const update_plan *plans, size_t count, dro
         *left_out = tokens_to_leave_out(in, plans, wanted);
     }
     return status;
+}
+
+kvk_status make_room_during(txn *in, const update_plan *plans, size_t count, drop_log *log,
+                            uint64_t done)
+{
+    estimate size;
+    if (!is_large(in, plans, count, &size) || size.growth == 0)
+        return KVK_OK;
+    demand asked = {.incoming = excess(size.growth, done)};
+    asked.staged = size.growth - asked.incoming + excess(in->totals.staged_bytes, done);
+    /* Each other stage may write a slab before it looks at the room again. */
+    uint64_t slab = size.written < 2 * TRANSACTION_BUDGET ? size.written : 2 * TRANSACTION_BUDGET;
+    asked.incoming += excess(in->totals.stages, 1) * slab;
+    eviction work;
+    TRY(eviction_for(plans, count, log, &work));
+    expose_origin(&plans[count - 1], &work, &asked);
+    return budget_make_room(in, &work, &asked);
 }
 
 kvk_status make_room_after(txn *in, const update_plan *plans, size_t count, drop_log *log,

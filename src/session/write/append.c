@@ -9,13 +9,15 @@
  *    the checksums, and storage/env/table.c calls LMDB), evicts, and writes the header.
  * 5. space/make_room.c evicts for the budget and the margin, and txn_write() commits.
  *
- * A large update has its room made first, by evictions that are a commit of their own. A prompt
- * with no name that lacks room is shortened, and planned again.
+ * A large update has its room made first, by evictions that are a commit of their own, and
+ * again as it is staged, if others have taken it. A prompt with no name that lacks room is
+ * shortened, and planned again.
  *
  * If there is too much for one transaction, step 4 begins a stage instead (storage/blocks/stage.c).
  * The rows go into that, a few MiB to a commit, and a second attempt publishes them. */
 #include "session/write/append.h"
 
+#include "base/arguments.h"
 #include "base/ranges.h"
 #include "session/reuse/base.h"
 #include "session/space/budget.h"
@@ -46,10 +48,12 @@ typedef struct append {
     attempt staged; /* the attempt whose stage has been written, if any */
     enum {
         APPLIED,
+        ROOM_REHEARSED,
         ROOM_MADE,
         STAGE_BEGUN,
         STAGE_OUTDATED
     } outcome;
+    room_fit fit;
     bool has_room;
     bool counted; /* in the env's own_stages */
     int64_t dropped_sessions;
@@ -144,11 +148,15 @@ static kvk_status attempt_in(txn *in, void *context)
     const totals before = in->totals;
     TRY(plan_all(in, work));
     if (!work->has_room && !work->staged.plans) {
-        TRY(make_room_before(in, current->plans, work->count, &current->drops, &current->left_out));
-        work->outcome = ROOM_MADE;
+        room_fit known = work->fit;
+        TRY(make_room_before(in, current->plans, work->count, &current->drops, &current->left_out,
+                             &work->fit));
+        work->outcome = work->fit == known ? ROOM_MADE : ROOM_REHEARSED;
         if (current->left_out > 0 || in->totals.revision != before.revision ||
-            in->totals.sessions != before.sessions)
+            in->totals.sessions != before.sessions) {
+            in->changed &= work->outcome == ROOM_MADE;
             return KVK_OK;
+        }
     }
     TRY(choose_large_runs(current, work->count));
     if (work->staged.plans) {
@@ -175,6 +183,61 @@ static void drop_stage(append *work)
     work->staged = (attempt){0};
 }
 
+static void report_drops(append *work, drop_log *drops)
+{
+    work->dropped_sessions += drops->count;
+    drops_report(drops, &work->updates[0].drops);
+}
+
+typedef struct staging {
+    append *work;
+    uint64_t done;
+    kvk_status status;
+    error_message cause;
+} staging;
+
+static kvk_status keep_room_in(txn *in, void *context)
+{
+    const staging *at = context;
+    attempt *staged = &at->work->staged;
+    staged->drops = (drop_log){0};
+    return make_room_during(in, staged->plans, at->work->count, &staged->drops, at->done);
+}
+
+/* Whether the rows fit in the end is for their publication to find. */
+static bool between_slabs(void *context, uint64_t done, uint64_t total)
+{
+    staging *at = context;
+    append *work = at->work;
+    at->done = done;
+    at->status = progress_report(&work->updates[0].progress, done, total);
+    bool more = done < total && (done > 0 || total > TRANSACTION_BUDGET);
+    if (at->status == KVK_OK && more && work->fit != FIT_DOUBTFUL) {
+        kvk_status status = txn_write(work->store, keep_room_in, at);
+        if (status == KVK_OK)
+            report_drops(work, &work->staged.drops);
+        at->status = status == KVK_NO_SPACE ? KVK_OK : status;
+    }
+    error_save(&at->cause);
+    return at->status == KVK_OK;
+}
+
+static kvk_status write_stage(append *work)
+{
+    work->staged = work->current;
+    work->current = (attempt){0};
+    attempt *staged = &work->staged;
+    for (size_t i = 0; i < work->count; i++)
+        staged->plans[i].memory = &staged->memory;
+    staging at = {.work = work};
+    kvk_status status = stage_write(work->store, &staged->stage, staged->large, staged->large_count,
+                                    &(kvk_progress){between_slabs, &at});
+    if (at.status == KVK_OK)
+        return status;
+    error_restore(&at.cause);
+    return at.status;
+}
+
 static kvk_status attempt_until_applied(append *work)
 {
     for (;;) {
@@ -182,9 +245,8 @@ static kvk_status attempt_until_applied(append *work)
         kvk_status status = txn_write(work->store, attempt_in, work);
         if (status != KVK_OK && (status != KVK_NO_SPACE || current->left_out == 0))
             return status;
-        if (status == KVK_OK) {
-            work->dropped_sessions += current->drops.count;
-            drops_report(&current->drops, &work->updates[0].drops);
+        if (status == KVK_OK && work->outcome != ROOM_REHEARSED) {
+            report_drops(work, &current->drops);
             work->has_room |= work->outcome == ROOM_MADE;
         }
         if (current->left_out > 0)
@@ -195,10 +257,7 @@ static kvk_status attempt_until_applied(append *work)
             drop_stage(work);
             continue;
         }
-        work->staged = work->current;
-        work->current = (attempt){0};
-        TRY(stage_write(work->store, &work->staged.stage, work->staged.large,
-                        work->staged.large_count, &work->updates[0].progress));
+        TRY(write_stage(work));
     }
 }
 
