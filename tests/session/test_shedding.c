@@ -210,7 +210,8 @@ static bool note_waiting(void *context, const char *message, int64_t waited_ms)
 {
     (void)message;
     (void)waited_ms;
-    return atomic_load(&((shedder *)context)->waits = true);
+    atomic_store(&((shedder *)context)->waits, true);
+    return true;
 }
 
 /* Once the shedder waits for this transaction, it has looked at what is held. */

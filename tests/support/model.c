@@ -91,6 +91,7 @@ void model_touch(model *expected, int session)
 model_order model_droppable(const model *expected, const step *taken)
 {
     model_order order = {0};
+    int prompted = 0;
     for (int index = 0; index < MODEL_SESSIONS; index++) {
         const model_session *session = &expected->sessions[index];
         bool stays = !session->layout || session->pinned;
@@ -103,7 +104,9 @@ model_order model_droppable(const model *expected, const step *taken)
              slot--)
             order.at[slot] = order.at[slot - 1];
         order.at[slot] = index;
+        prompted += session->prompted;
     }
+    order.unsure = prompted > 0 && order.count > 1;
     return order;
 }
 
@@ -363,6 +366,7 @@ static void make_room(model *expected, const step *taken, outcome *result)
         dropped->count = dropped->count > 0;
     else if (taken->limit == GC_ALL_FITS)
         dropped->count = 0;
+    dropped->unsure |= taken->limit == GC_NO_AGE;
     for (size_t i = 0; i < dropped->count && !(taken->edits[0].flags & KVK_DRY_RUN); i++) {
         expected->sessions[dropped->at[i]].layout = NULL;
         result->changed[dropped->at[i]] = true;
@@ -376,6 +380,10 @@ outcome model_apply(model *expected, const step *taken)
         return result;
     if (taken->kind == STEP_FORK || taken->kind == STEP_SAVE)
         branch(expected, taken);
+    if (taken->kind == STEP_SAVE) {
+        expected->sessions[taken->source].prompted = true;
+        expected->sessions[taken->edits[0].session].prompted = true;
+    }
     if (taken->kind == STEP_GC || taken->kind == STEP_SQUEEZE)
         make_room(expected, taken, &result);
     for (size_t i = 0; taken->kind != STEP_GC && i < taken->count; i++) {

@@ -30,6 +30,7 @@ typedef struct model_session {
     uint32_t metadata[MODEL_KEYS]; /* each key's value as a number; 0 if it is absent */
     bool has_ids, pinned;
     int64_t changed_at, used_at; /* by the model's clock */
+    bool prompted;               /* it has been saved or resumed */
     size_t checkpoint_count, max_checkpoints;
     model_checkpoint checkpoints[KVK_MAX_CHECKPOINTS + 2]; /* ascending */
     uint32_t salts[MODEL_POSITIONS];
@@ -107,6 +108,7 @@ typedef struct step {
 typedef struct model_order {
     size_t count;
     int at[MODEL_SESSIONS];
+    bool unsure; /* the store goes by what it has learnt of prompts, which the model does not */
 } model_order;
 
 typedef struct outcome {

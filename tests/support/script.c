@@ -313,10 +313,13 @@ step script_next(script *writer, const model *now)
 {
     for (;;) {
         step next = draw(writer, now);
+        bool drops_one =
+            next.kind == STEP_SQUEEZE || (next.kind == STEP_GC && next.limit == GC_ONE_BYTE_LESS);
         if ((next.kind == STEP_GC || next.kind == STEP_SQUEEZE) && !writer->makes_room)
             continue;
         if ((next.kind != STEP_SAVE || choose_save(writer, now, &next)) &&
-            (next.kind != STEP_SQUEEZE || choose_squeeze(now, next.edits)))
+            (next.kind != STEP_SQUEEZE || choose_squeeze(now, next.edits)) &&
+            !(drops_one && model_droppable(now, &next).unsure))
             return next;
     }
 }

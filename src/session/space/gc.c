@@ -134,6 +134,8 @@ kvk_status kvk_gc(kvk_store *store, const kvk_gc_options *options, uint64_t *liv
         TRY(store_check_writable(store));
         TRY(scrub_check(store));
         stage_reclaim(store);
+        kvk_status status = uses_commit(store);
+        TRY(status == KVK_NO_SPACE ? KVK_OK : status);
     }
     kvk_status status = collect(store, &work);
     arena_free(&work.memory);
