@@ -22,10 +22,10 @@ enum {
 static input sample;
 static size_t page_size;
 
-static kvk_status touch(void *sum, slice key, slice value)
+static kvk_status touch(void *sum, slice name, slice value)
 {
-    for (size_t i = 0; i < key.size; i++)
-        *(uint8_t *)sum ^= key.data[i];
+    for (size_t i = 0; i < name.size; i++)
+        *(uint8_t *)sum ^= name.data[i];
     for (size_t i = 0; i < value.size; i++)
         *(uint8_t *)sum ^= value.data[i];
     return KVK_OK;
