@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1] / "remote"))
 from histories import MODEL, everything, grow, plain
 
 
-@pytest.mark.parametrize("release", ["0.1"])
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
 def test_released_store_opens_whole_and_goes_on(tmp_path, release):
     sample = Path(__file__).parents[1] / "released" / release / "store.tar.xz"
     with tarfile.open(sample) as archive:

@@ -30,6 +30,13 @@ def fill(store):
         rows = session.read("numpy")
     store.save(kvkeep.Prompt(range(100), MODEL, plain(16)), None, rows)
     store.session("vectors").append([0.1, 0.2], [0.5, 0.6])
+    for answer in (1, 2):
+        prompt = kvkeep.Prompt([*range(99), 1000 + answer], MODEL, plain(16), session="regenerated")
+        with store.resume(prompt):
+            store.save(prompt, None, rows)
+    store.delete(store["plain"].fork("deleted").name)
+    store.gc()
+    store.set_margin(1 << 20)
     store.set_budget(1 << 30)
 
 

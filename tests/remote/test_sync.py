@@ -503,7 +503,7 @@ def test_pull_never_extends_a_session_with_another_computations_rows(s3, a, b, t
     assert b["chat"].info().position == 10
 
 
-@pytest.mark.parametrize("release", ["0.1"])
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
 def test_released_bucket_is_pulled_whole(s3, remote, a, release):
     folder = Path(__file__).parents[1] / "released" / release
     with tarfile.open(folder / "bucket.tar.xz") as archive:

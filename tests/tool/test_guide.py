@@ -54,7 +54,7 @@ def squeezed(text):
 
 def test_guide_is_true(tmp_path):
     fill(store := Store(tmp_path / "cache"))
-    size = len(store.data())
+    size = (data := tmp_path / "cache/data.mdb").stat().st_blocks
     blocks = "".join(re.findall(r"```console\n(.*?)```", GUIDE.read_text(), re.DOTALL))
     path = f"{Path(command_line()[0]).parent}{os.pathsep}{os.environ['PATH']}"
     for step in re.split(r"^\$ ", blocks, flags=re.MULTILINE)[1:]:
@@ -73,4 +73,4 @@ def test_guide_is_true(tmp_path):
         assert re.fullmatch(pattern_of(shown), lines), f"$ {command}\n{printed}"
         assert done.returncode == (1 if "kvkeep: " in shown else 0)
     assert store.names() == ["book-small", "chat", "run-1", "run-2"]
-    assert len(store.data()) < 0.8 * size
+    assert data.stat().st_blocks < 0.8 * size
