@@ -22,6 +22,11 @@ static void digest_number(SHA2_CTX *context, uint64_t number, size_t size)
     SHA256Update(context, bytes, size);
 }
 
+uint64_t hash_key(const void *bytes, size_t size)
+{
+    return hash_bytes(bytes, size);
+}
+
 void digest_extend(uint8_t digest[KVK_DIGEST_BYTES], int32_t id, const kvk_span *span)
 {
     SHA2_CTX context;

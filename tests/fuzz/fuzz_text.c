@@ -5,6 +5,7 @@
 #include "common/arguments.h"
 #include "common/lines.h"
 #include "common/text.h"
+#include "common/values.h"
 #include "kvkeep/append/step.h"
 #include "kvkeep/number.h"
 
@@ -49,6 +50,9 @@ static bool parse_command(char *line)
     /* The tool parses one command line in its life, so getopt must be made to start again. */
     optind = 0;
     require(getopt(1, words, "-:") == -1);
+    for (const flag *own = chosen->flags; own->name; own++)
+        if (own->parse == parse_scope)
+            *(const char **)own->target = NULL;
     invocation call;
     bool parsed = passes(arguments_parse(chosen, count, words, &call));
     /* Flags keep their values from earlier inputs, so the check's verdict means nothing. */

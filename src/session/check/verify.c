@@ -60,7 +60,7 @@ static uint64_t series_of(const lane_place *place, const layer_group *group)
 {
     const uint64_t parts[] = {place->entry.block, place->entry.group_layers, group->number,
                               place->lane->number, place->session->shape.layout_checksum};
-    return hash_bytes(parts, sizeof parts);
+    return hash_key(parts, sizeof parts);
 }
 
 static void count_done(verifier *work, const layer_group *group, int64_t rows)

@@ -24,7 +24,7 @@ kvk_status references_remove(txn *in, uint64_t block, int64_t end);
 /* What stands for an entry in a list of ends. */
 static inline uint64_t references_end_id(uint64_t block, int64_t end)
 {
-    return hash_bytes((const uint64_t[]){block, (uint64_t)end}, 2 * sizeof(uint64_t));
+    return hash_key((const uint64_t[]){block, (uint64_t)end}, 2 * sizeof(uint64_t));
 }
 
 /* Checks a block's counts by end against a sorted list that has each of its entries. */
