@@ -1,0 +1,23 @@
+/* The proxy's own calls to llama-server. Any thread may make them. */
+#ifndef SERVE_HTTP_UPSTREAM_H
+#define SERVE_HTTP_UPSTREAM_H
+
+#include "base/failure.h"
+
+#include <jansson.h>
+
+/* On whose behalf a call is made. */
+typedef struct caller {
+    const char *api_key; /* as the client gave it, in whichever header; or NULL */
+    int client;          /* its socket, whose closing cancels the call; or -1 */
+} caller;
+
+/* POSTs `body`, or with NULL, GETs. `answer` may be NULL, and is the caller's to release. Errors:
+ * KVK_CANCELLED, KVK_IO (the server is not there), KVK_INVALID (it refused; the message has its
+ * status and its words). */
+kvk_status upstream_call(const caller *who, const char *path, const json_t *body, json_t **answer);
+
+/* Whether the client has closed its connection. */
+bool caller_is_gone(const caller *who);
+
+#endif
