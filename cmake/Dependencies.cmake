@@ -32,6 +32,19 @@ if(KVKEEP_REMOTE AND CURL_FOUND AND CRYPTO_FOUND AND EXPAT_FOUND AND JANSSON_FOU
 endif()
 message(STATUS "kvkeep's S3 library: ${with_remote}")
 
+set(with_serve OFF)
+if(KVKEEP_TOOL AND KVKEEP_SERVE STREQUAL AUTO AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  pkg_check_modules(MICROHTTPD QUIET IMPORTED_TARGET libmicrohttpd>=0.9.75)
+  pkg_check_modules(SERVE_CURL QUIET IMPORTED_TARGET libcurl>=7.68)
+elseif(KVKEEP_TOOL AND KVKEEP_SERVE AND NOT KVKEEP_SERVE STREQUAL AUTO)
+  kvkeep_require(MICROHTTPD libmicrohttpd>=0.9.75 libmicrohttpd-dev)
+  kvkeep_require(SERVE_CURL libcurl>=7.68 libcurl4-openssl-dev)
+endif()
+if(KVKEEP_TOOL AND KVKEEP_SERVE AND MICROHTTPD_FOUND AND SERVE_CURL_FOUND)
+  set(with_serve ON)
+endif()
+message(STATUS "kvkeep's proxy for llama-server: ${with_serve}")
+
 # Name a conda prefix in llama_ROOT. In CMAKE_PREFIX_PATH, it would supply the libraries above too.
 set(with_llama OFF)
 if(KVKEEP_LLAMA)

@@ -61,6 +61,9 @@ endif()
 # These spend their time in llama.cpp, which no sanitizer sees into.
 if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_add_llama_pytest(chat)
+  if(with_serve)
+    kvkeep_add_llama_pytest(serve)
+  endif()
   if(KVKEEP_OTHER_LLAMA)
     kvkeep_add_llama_pytest(slots)
     set_property(TEST pytest.slots APPEND PROPERTY ENVIRONMENT

@@ -56,6 +56,7 @@ need_for_build() {
     need libjansson-dev pkg-config --exists jansson
     need libedit-dev pkg-config --exists libedit
     need libcurl4-openssl-dev pkg-config --exists libcurl
+    need libmicrohttpd-dev pkg-config --exists libmicrohttpd
     need libssl-dev pkg-config --exists libcrypto
     need libexpat1-dev pkg-config --exists expat
 }

@@ -45,8 +45,8 @@ typedef struct command {
 extern const command append_command, backup_command, budget_command, checkpoint_command,
     checkpoints_command, compact_command, convert_command, diff_command, dump_command,
     export_command, fork_command, gc_command, help_command, import_command, ls_command,
-    match_command, pin_command, rename_command, report_command, rm_command, show_command,
-    stats_command, trim_command, unpin_command, verify_command;
+    match_command, pin_command, rename_command, report_command, rm_command, serve_command,
+    show_command, stats_command, trim_command, unpin_command, verify_command;
 
 extern const command pull_command, push_command, remote_gc_command, remote_ls_command,
     remote_rm_command;

@@ -26,6 +26,7 @@ const command *const commands[] = {
     &diff_command,
     &convert_command,
     &report_command,
+    &serve_command,
     &push_command,
     &pull_command,
     &remote_ls_command,

@@ -19,6 +19,18 @@ kvk_status limit_parse(const char *text, void *target)
     return parse_size(text, &parsed->bytes);
 }
 
+kvk_status limit_parse_budget(const char *text, void *target)
+{
+    limit *parsed = target;
+    *parsed = (limit){0};
+    if (strcmp(text, "none") == 0)
+        return KVK_OK;
+    TRY(limit_parse(text, parsed));
+    if (parsed->bytes == 0)
+        return kvk_fail(KVK_INVALID, "a budget must be above 0; \"none\" lifts it");
+    return KVK_OK;
+}
+
 static kvk_status has_unpinned(kvk_snapshot *snapshot, bool *has)
 {
     const char *const *names = NULL;

@@ -25,4 +25,7 @@ typedef struct turn_record {
 void journal_turn(const turn_record *record);
 void journal_save(int slot, int64_t tokens, int64_t added, double seconds);
 
+/* In Prometheus's text form, for free(). `store` may be NULL. */
+char *journal_metrics(kvk_store *store);
+
 #endif

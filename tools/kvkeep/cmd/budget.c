@@ -61,12 +61,7 @@ static kvk_status check(const invocation *call)
     const char *size = call->operands[1];
     wanted.has_budget = size != NULL;
     wanted.changes = wanted.has_budget || wanted.has_margin;
-    if (!size || strcmp(size, "none") == 0)
-        return KVK_OK;
-    TRY(limit_parse(size, &wanted.budget));
-    if (wanted.budget.bytes == 0)
-        return kvk_fail(KVK_INVALID, "a budget must be above 0; \"none\" lifts it");
-    return KVK_OK;
+    return size ? limit_parse_budget(size, &wanted.budget) : KVK_OK;
 }
 
 static kvk_status run(const invocation *call)

@@ -1,5 +1,4 @@
-/* The commands that reach S3. Loading libcurl takes several times as long as a small command
- * does, so the tool is linked twice: kvkeep with delegate.c, and kvkeep-remote with work.c. */
+/* The commands that reach S3. They run in the companion kvkeep-remote, which has work.c. */
 #ifndef TOOL_REMOTE_H
 #define TOOL_REMOTE_H
 

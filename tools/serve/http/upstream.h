@@ -20,4 +20,7 @@ kvk_status upstream_call(const caller *who, const char *path, const json_t *body
 /* Whether the client has closed its connection. */
 bool caller_is_gone(const caller *who);
 
+/* Waits for that; with -1, for ever. */
+bool caller_leaves_within(const caller *who, int milliseconds);
+
 #endif

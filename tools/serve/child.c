@@ -1,0 +1,113 @@
+#include "serve/child.h"
+
+#include "serve/folder.h"
+#include "serve/journal.h"
+#include "serve/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    EXIT_NOT_RUN = 127
+};
+
+static struct {
+    const char *name, *folder;
+    pid_t janitor, server;
+    bool ended;
+    int how;
+} child;
+
+_Noreturn static void run_janitor(pid_t proxy)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    setpgid(0, 0);
+    prctl(PR_SET_NAME, "kvkeep-janitor");
+    prctl(PR_SET_PDEATHSIG, SIGHUP);
+    while (getppid() == proxy)
+        sigwaitinfo(&signals, NULL);
+    folder_remove(child.folder);
+    kill(0, SIGKILL);
+    _exit(EXIT_FAILURE);
+}
+
+_Noreturn static void run_server(pid_t proxy, const char *const *command_line)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (setpgid(0, child.janitor) != 0 || getppid() != proxy)
+        _exit(EXIT_NOT_RUN);
+    /* A terminal stops a group in the background that reads from it, and may one that writes. */
+    signal(SIGTTOU, SIG_IGN);
+    if (isatty(STDIN_FILENO))
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    settings_clear_environment();
+    execvp(child.name, (char *const *)command_line);
+    journal_say("cannot run %s: %s; install llama.cpp, or give the path of its llama-server",
+                child.name, strerror(errno));
+    _exit(EXIT_NOT_RUN);
+}
+
+kvk_status child_start(const char *const *command_line, const char *private_folder)
+{
+    child.name = command_line[0];
+    child.folder = private_folder;
+    /* The server's own children come to this process when it dies, and can be waited for. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t proxy = getpid();
+    child.janitor = fork();
+    if (child.janitor == 0)
+        run_janitor(proxy);
+    if (child.janitor < 0 || setpgid(child.janitor, child.janitor) != 0)
+        return fail_errno("cannot start a process");
+    child.server = fork();
+    if (child.server == 0)
+        run_server(proxy, command_line);
+    if (child.server < 0)
+        return fail_errno("cannot start a process");
+    setpgid(child.server, child.janitor);
+    return KVK_OK;
+}
+
+bool child_has_ended(void)
+{
+    int how = 0;
+    for (pid_t pid; !child.ended && (pid = waitpid(-1, &how, WNOHANG)) > 0;) {
+        child.ended = pid == child.server;
+        child.how = how;
+    }
+    if (child.ended && WIFSIGNALED(child.how))
+        kvk_fail(KVK_IO, "%s was ended by signal %d (%s)", child.name, WTERMSIG(child.how),
+                 strsignal(WTERMSIG(child.how)));
+    else if (child.ended)
+        kvk_fail(KVK_IO, "%s exited with status %d", child.name, WEXITSTATUS(child.how));
+    return child.ended;
+}
+
+/* The whole group, since the server may have been started by a script. */
+void child_ask_to_stop(void)
+{
+    kill(-child.janitor, SIGTERM);
+}
+
+void child_clean_up(void)
+{
+    if (child.janitor > 0) {
+        folder_remove(child.folder);
+        kill(-child.janitor, SIGKILL);
+        while (waitpid(-child.janitor, NULL, 0) > 0)
+            continue;
+    } else {
+        rmdir(child.folder);
+    }
+}
