@@ -104,6 +104,12 @@ KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *f
 KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store,
                                      const kvk_prompt **prompt);
 
+typedef enum kvk_flash_attention {
+    KVK_FLASH_AS_SAVED = 0, /* as in the file that was last imported; otherwise on */
+    KVK_FLASH_ON = 1,
+    KVK_FLASH_OFF = 2
+} kvk_flash_attention;
+
 /* kvk_save(), with the file's rows, state and metadata. Unlike an import, it may have no name, may
  * diverge from its session, and takes stored rows for the same tokens in place of the file's.
  * `prompt` is a copy of the file's own, with your session, scope or model. `also` may be NULL. Its
@@ -112,11 +118,39 @@ KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store,
 KVK_API kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
                                  const kvk_update *also, kvk_change *change);
 
-typedef enum kvk_flash_attention {
-    KVK_FLASH_AS_SAVED = 0, /* as in the file that was last imported; otherwise on */
-    KVK_FLASH_ON = 1,
-    KVK_FLASH_OFF = 2
-} kvk_flash_attention;
+/* The same on a base, such as kvk_match() gives, so that the stored prefix is not checked while
+ * other writers wait. `also` may have metadata too. The prompt may be a shorter front of the
+ * file's: KVK_NOT_HELD if the file lacks the windows or the state of that position. */
+KVK_API kvk_status kvk_file_save_on(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
+                                    kvk_base *base, const kvk_update *also, kvk_change *change);
+
+/* What one of llama.cpp's files shows of its engine. It belongs to the file, and may gain fields.
+ */
+typedef struct kvk_slot {
+    uint32_t version, streams; /* these three are as an export for that engine needs them */
+    kvk_flash_attention flash_attention;
+    bool slides, recurs; /* some of its layers */
+    int64_t text;        /* tokens before the first image or sound */
+    int64_t in_order;    /* and before the first cell that is out of order */
+} kvk_slot;
+
+/* KVK_INVALID for a file of another format. */
+KVK_API kvk_status kvk_file_slot(kvk_file *file, const kvk_slot **slot);
+
+/* Condenses a slot of a few fixed tokens, for KVK_PROBE_NOTE. Its tolerance allows for other
+ * kernels and devices. */
+KVK_API kvk_status kvk_file_probe(kvk_file *file, kvk_probe *probe);
+
+/* For a program that runs the llama.cpp which saved `file`, and knows what happened to the slot.
+ *
+ * The file gets the model of `example`, another slot of that engine's. That has been described, and
+ * stays open meanwhile; threads may share it. Cells that are out of order no longer count as a
+ * shift, the file has no metadata, and saving a number that is not finite fails with KVK_INVALID.
+ *
+ * `window` is llama.cpp's n_swa, or KVK_UNSET if that is unknown. Sliding layers keep just the rows
+ * that the next token needs, so that all slots have one layout. With KVK_NO_WINDOW they keep all,
+ * and a file that lacks some is refused with KVK_NOT_HELD. After a failure, only close the file. */
+KVK_API kvk_status kvk_file_use_engine(kvk_file *file, const kvk_file *example, int64_t window);
 
 /* Neither series of mlx-lm's releases reads the other's files. */
 typedef enum kvk_mlx_layout {
@@ -151,6 +185,12 @@ typedef struct kvk_export_options {
     /* The model that mlx-lm's command line is to load for an MLX file. With NULL, that is the
      * session's, if its name says everything about the cache. */
     const char *model;
+
+    /* The server will be sent a prompt that begins with all of a slot's tokens, and has more. It
+     * may then reuse sliding windows that it could not take a token back in. Some builds want
+     * `masked_rows` more in a window than they read, and get zeros. */
+    bool continued;
+    uint32_t masked_rows;
 } kvk_export_options;
 
 static inline kvk_export_options kvk_export_options_init(void)

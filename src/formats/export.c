@@ -122,6 +122,8 @@ static kvk_status check_options(const kvk_export_options *options)
         return FAIL(KVK_UNSUPPORTED, "kvkeep %s writes slots of versions %d to %d, not %" PRIu32,
                     KVK_VERSION, KVK_FIRST_SLOT_VERSION, KVK_LAST_SLOT_VERSION,
                     options->slot_version);
+    if (options->masked_rows > 0 && !options->continued)
+        return FAIL(KVK_INVALID, "only a slot that will be continued takes masked rows");
     if ((unsigned)options->mlx_layout > KVK_MLX_0_32)
         return FAIL(KVK_INVALID, "mlx_layout is not a kvk_mlx_layout");
     if (options->range.begin < 0 || options->range.end < options->range.begin)

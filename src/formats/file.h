@@ -48,6 +48,8 @@ struct kvk_file {
     kvk_status (*prepare)(kvk_file *file, const kvk_store *store);
     bool (*take_shape)(kvk_file *file, const kvk_session *session);
 
+    bool finite_only; /* a save refuses other numbers */
+
     const int32_t *ids; /* all of them, once a prompt has needed them */
     size_t *layer_of;   /* the place in the layout of each per-token tensor's layer */
 };

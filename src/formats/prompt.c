@@ -3,6 +3,8 @@
 #include "base/fields.h"
 #include "formats/overlap.h"
 
+#define STATE_PIECE (INT64_C(17) * 9 << 10U) /* whole elements of every dtype */
+
 static kvk_status check_whole(const kvf_cache *cache)
 {
     if (!cache->has_ids || kvk_ranges_size(&cache->history.kept) < cache->position)
@@ -44,33 +46,119 @@ kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store, const kvk_p
     return KVK_OK;
 }
 
-/* A save with no name may end short of a tensor's last row, which would complete its checksum. */
+static kvk_status check_finite(kvk_dtype dtype, const void *data, uint64_t bytes, uint32_t layer)
+{
+    uint64_t group = kvk_dtype_bytes(dtype, 1) > 0 ? 1 : 32;
+    if (kvk_is_finite(dtype, data, bytes / kvk_dtype_bytes(dtype, group) * group))
+        return KVK_OK;
+    return FAIL(KVK_INVALID,
+                "layer %" PRIu32 " has a NaN or an infinity, so nothing was stored; the model "
+                "may need a wider cache type",
+                layer);
+}
+
+static kvk_status check_rows(const kvk_file *file, size_t index, kvk_range range, const void *rows)
+{
+    size_t first = index;
+    while (first > 0 && file->layer_of[first - 1] == file->layer_of[index])
+        first--;
+    const kvk_layer *layer = &file->cache.layout.layers[file->layer_of[index]];
+    const kvk_tensor *tensor = &layer->tensors[index - first];
+    return check_finite(tensor->dtype, rows, kvk_row_bytes(tensor) * (uint64_t)range_size(range),
+                        layer->number);
+}
+
+/* A save's own pieces of the state may end within a number. */
+static kvk_status check_state(kvk_file *file)
+{
+    const kvk_layout *layout = &file->cache.layout;
+    uint8_t *piece = NULL;
+    size_t index = 0;
+    ALLOC(&file->memory, piece, STATE_PIECE);
+    for (const kvk_layer *at = layout->layers; at < layout->layers + layout->layer_count; at++)
+        for (size_t t = 0; t < at->state_count; t++, index++) {
+            kvk_ranges all = {1, {{0, (int64_t)kvk_state_bytes(&at->states[t])}}};
+            for (kvk_range run = {0}; ranges_next_run(&all, STATE_PIECE, &run);) {
+                TRY(kvf_file_fetch(file, NULL, KVK_PART_STATE, index, run, piece));
+                TRY(check_finite(at->states[t].dtype, piece, (uint64_t)range_size(run),
+                                 at->number));
+            }
+        }
+    return KVK_OK;
+}
+
+static kvk_status fetch_sound(void *context, kvk_part part, size_t index, kvk_range range,
+                              void *out)
+{
+    const kvk_file *file = ((const kvf_feed *)context)->file;
+    TRY(kvf_feed_fetch(context, part, index, range, out));
+    return file->finite_only && part == KVK_PART_ROWS ? check_rows(file, index, range, out)
+                                                      : KVK_OK;
+}
+
+/* A save that ends short of a tensor's last row would not complete its checksum. */
 static kvk_status fetch_checked(void *context, kvk_part part, size_t index, kvk_range range,
                                 void *out)
 {
     kvk_file *file = ((const kvf_feed *)context)->file;
-    TRY(kvf_feed_fetch(context, part, index, range, out));
+    TRY(fetch_sound(context, part, index, range, out));
     return kvf_checksums_finish(&file->checksums, &file->input, NULL);
 }
 
-/* Saves the file's tokens after the base, with all else that `update` says. */
+/* Saves the prompt's tokens after the base, with all else that `update` says. */
 static kvk_status save_rest(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
-                            kvk_base base, kvk_update update, kvk_change *change)
+                            kvk_base *base, kvk_update update, kvk_change *change)
 {
     const kvf_cache *cache = &file->cache;
-    kvf_feed from = {file, NULL, base.position};
-    update.source = &(kvk_source){prompt->session ? kvf_feed_fetch : fetch_checked, &from, false,
-                                  cache->state_position > 0};
-    update.tokens = cache->position - base.position;
+    kvf_feed from = {file, NULL, base->position};
+    bool whole = prompt->session && prompt->count == cache->position;
+    update.source =
+        &(kvk_source){whole ? fetch_sound : fetch_checked, &from, false, cache->state_position > 0};
+    update.tokens = prompt->count - base->position;
     update.state_position = cache->state_position > 0 ? cache->state_position : KVK_UNSET;
-    update.inexact_from = cache->inexact_from;
-    update.metadata = cache->metadata;
-    update.metadata_count = cache->metadata_count;
-    return kvk_save(store, prompt, &base, &update, change);
+    update.inexact_from = cache->inexact_from < prompt->count ? cache->inexact_from : KVK_UNSET;
+    kvk_field *metadata = NULL;
+    ALLOC(&file->memory, metadata, cache->metadata_count + update.metadata_count);
+    for (size_t i = 0; i < cache->metadata_count; i++)
+        metadata[i] = cache->metadata[i];
+    for (size_t i = 0; i < update.metadata_count; i++)
+        metadata[cache->metadata_count + i] = update.metadata[i];
+    update.metadata = metadata;
+    update.metadata_count += cache->metadata_count;
+    return kvk_save(store, prompt, base, &update, change);
 }
 
-kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
-                         const kvk_update *also, kvk_change *change)
+static kvk_status check_front(const kvf_cache *cache, int64_t count)
+{
+    bool held = cache->state_position <= count;
+    for (size_t i = 0; held && count < cache->position && i < cache->layout.layer_count; i++) {
+        const kvk_layer *layer = &cache->layout.layers[i];
+        kvk_ranges has = kvf_cache_holds(cache, NULL, layer);
+        kvk_ranges needs = kvk_layer_holds(layer, &(kvk_ranges){1, {{0, count}}}, count);
+        for (size_t r = 0; r < needs.count; r++)
+            held &= ranges_count_within(&has, needs.at[r]) == range_size(needs.at[r]);
+    }
+    if (held)
+        return KVK_OK;
+    return FAIL(KVK_NOT_HELD, "the file lacks the windows or the state of position %" PRId64,
+                count);
+}
+
+static kvk_status check_own(const kvk_file *file, const kvk_prompt *prompt, int64_t fewest)
+{
+    const kvf_cache *cache = &file->cache;
+    if (!file->ids || prompt->ids != file->ids || prompt->count < fewest ||
+        prompt->count > cache->position || prompt->layout != &cache->layout ||
+        prompt->spans != cache->spans ||
+        prompt->span_count != spans_before(cache->spans, cache->span_count, prompt->count))
+        return FAIL(KVK_INVALID,
+                    "the prompt is not the file's; copy the one from kvk_file_describe()");
+    return check_front(cache, prompt->count);
+}
+
+/* With no base, it saves all of the file, and only the file's metadata. */
+static kvk_status save_file(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
+                            kvk_base *base, const kvk_update *also, kvk_change *change)
 {
     REQUIRE(file);
     REQUIRE(prompt);
@@ -78,12 +166,26 @@ kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *pro
     kvk_update update = kvk_update_init(NULL);
     TRY(options_take(&taken, prompt, "kvk_prompt"));
     TRY(options_take(&update, also, "kvk_update"));
-    if (!file->ids || taken.ids != file->ids || taken.count != file->cache.position ||
-        taken.layout != &file->cache.layout || taken.spans != file->cache.spans ||
-        taken.span_count != file->cache.span_count)
-        return FAIL(KVK_INVALID,
-                    "the prompt is not the file's; copy the one from kvk_file_describe()");
-    return save_rest(store, file, &taken, (kvk_base){0}, update, change);
+    TRY(check_own(file, &taken, base ? 1 : file->cache.position));
+    update.metadata_count = base ? update.metadata_count : 0;
+    if (update.metadata_count > 0)
+        REQUIRE(update.metadata);
+    if (file->finite_only && file->cache.state_position > 0)
+        TRY(check_state(file));
+    return save_rest(store, file, &taken, base ? base : &(kvk_base){0}, update, change);
+}
+
+kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
+                         const kvk_update *also, kvk_change *change)
+{
+    return save_file(store, file, prompt, NULL, also, change);
+}
+
+kvk_status kvk_file_save_on(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,
+                            kvk_base *base, const kvk_update *also, kvk_change *change)
+{
+    REQUIRE(base);
+    return save_file(store, file, prompt, base, also, change);
 }
 
 /* Comparing can be cancelled, but the progress is that of storing. */
@@ -161,6 +263,6 @@ kvk_status kvf_append_shared(kvk_store *store, kvk_file *file, const kvk_update 
     rest.progress = update->progress;
     rest.drops = update->drops;
     prompt.session = update->session;
-    kvk_status status = save_rest(store, file, &prompt, base, rest, change);
+    kvk_status status = save_rest(store, file, &prompt, &base, rest, change);
     return status == KVK_BASE_GONE ? kvk_append(store, update, change) : status;
 }

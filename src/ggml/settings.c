@@ -1,6 +1,5 @@
 #include "ggml/settings.h"
 
-#include "ggml/digest.h"
 #include "ggml/mapping.h"
 
 #include <stdarg.h>
@@ -89,6 +88,13 @@ static kvk_status add_override(kvg_fields *to, const kvg_override *given)
     }
 }
 
+kvk_status kvg_add_lora(kvg_fields *to, size_t number, const kvg_digest *digest, float scale)
+{
+    char key[32];
+    (void)snprintf(key, sizeof key, "lora.%zu", number);
+    return scale == 0 ? KVK_OK : kvg_add_field(to, key, "%s at %.9g", digest->hex, (double)scale);
+}
+
 static kvk_status add_lora(kvg_fields *to, const kvk_store *store, const kvg_lora *lora,
                            size_t number)
 {
@@ -96,11 +102,9 @@ static kvk_status add_lora(kvg_fields *to, const kvk_store *store, const kvg_lor
         return FAIL(KVK_INVALID, "LoRA %zu has no path", number);
     if (lora->scale == 0)
         return KVK_OK;
-    char key[32];
     kvg_digest digest;
-    (void)snprintf(key, sizeof key, "lora.%zu", number);
     TRY(kvg_digest_files(store, &lora->path, 1, &digest));
-    return kvg_add_field(to, key, "%s at %.9g", digest.hex, (double)lora->scale);
+    return kvg_add_lora(to, number, &digest, lora->scale);
 }
 
 kvk_status kvg_add_settings(kvg_fields *to, const kvg_settings *settings, const kvg_model *model,
@@ -108,7 +112,8 @@ kvk_status kvg_add_settings(kvg_fields *to, const kvg_settings *settings, const 
 {
     TRY(add_rope(to, &settings->rope));
     TRY(add_long_rope(to, settings, model));
-    TRY(add_rotation(to, state, settings->rotation_disabled));
+    if (state)
+        TRY(add_rotation(to, state, settings->rotation_disabled));
     for (size_t i = 0; settings->overrides && i < settings->override_count; i++)
         TRY(add_override(to, &settings->overrides[i]));
     for (size_t i = 0; i < settings->lora_count; i++)

@@ -3,6 +3,7 @@
 #ifndef KVG_SETTINGS_H
 #define KVG_SETTINGS_H
 
+#include "ggml/digest.h"
 #include "ggml/gguf.h"
 #include "ggml/state.h"
 
@@ -67,8 +68,13 @@ typedef struct kvg_settings {
     size_t lora_count;
 } kvg_settings;
 
-/* `state` is any that was computed under the settings. `store` is for kvg_digest_files(). */
+/* `state` is any that was computed under the settings; NULL leaves out the rotation. `store` is for
+ * kvg_digest_files(). */
 kvk_status kvg_add_settings(kvg_fields *to, const kvg_settings *settings, const kvg_model *model,
                             const kvg_state *state, const kvk_store *store);
+
+/* For a program whose adapters change: one that is not in the settings. A scale of 0 adds nothing.
+ */
+kvk_status kvg_add_lora(kvg_fields *to, size_t number, const kvg_digest *digest, float scale);
 
 #endif

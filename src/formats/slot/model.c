@@ -40,8 +40,10 @@ static kvk_status identify(kvk_file *file)
 /* The window that keeps just what the file holds; 0 for none. */
 static int64_t own_window(const kvk_file *file)
 {
-    const kvg_section *section = window_section_of(&((const kvf_slot *)file->reader)->state);
-    return section && section->cell_count < file->cache.position ? section->cell_count : 0;
+    const kvf_slot *slot = file->reader;
+    const kvg_section *section = window_section_of(&slot->state);
+    int64_t rows = section ? section->cell_count + slot->masked : 0;
+    return rows < file->cache.position ? rows : 0;
 }
 
 /* One model has one layout, unless a file lacks rows of its window. Later versions hold no row that
@@ -50,6 +52,8 @@ static int64_t usual_window(const kvk_file *file)
 {
     const kvf_slot *slot = file->reader;
     int64_t window = model_window(slot), own = own_window(file);
+    if (slot->has_engine)
+        return slot->window == KVK_UNSET ? own : slot->window;
     int64_t held = own > 0 ? own : file->cache.position;
     bool lacks_rows = own > 0 && own < window;
     bool needs_more = held > window && slot->version > KVG_FIRST_VERSION;
@@ -82,7 +86,8 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
     int64_t window = session ? kvf_widest_window(&session->layout) : usual_window(file);
     store_window(slot, window);
     /* What the file has in common with a session is compared, byte for byte. */
-    file->cache.inexact_from = kvf_slot_inexact_from(slot, session ? session->position : 0);
+    int64_t sound = session ? session->position : 0;
+    file->cache.inexact_from = kvf_slot_inexact_from(slot, slot->has_engine ? INT64_MAX : sound);
     if (!section || !session)
         return true;
     int64_t added = file->cache.position - session->position;
@@ -122,8 +127,9 @@ kvk_status kvf_slot_describe(kvk_file *file)
     return identify(file);
 }
 
-static kvk_status take_model(kvk_file *file, const kvg_model *model, const char *path)
+kvk_status kvf_slot_take_model(kvk_file *file, const kvg_model *model, const char *weights)
 {
+    const char *path = model->paths[0];
     kvf_slot *slot = file->reader;
     if (slot->architecture[0] != '\0' && strcmp(slot->architecture, model->architecture) != 0)
         return FAIL(KVK_WRONG_MODEL, "its architecture is \"%s\", but that of %s is \"%s\"",
@@ -135,14 +141,14 @@ static kvk_status take_model(kvk_file *file, const kvg_model *model, const char 
                     path);
     TRY(status);
     slot->model = model;
-    slot->weights = NULL;
+    slot->weights = weights;
     TRY(kvf_slot_describe(file));
     return kvf_file_index_layers(file);
 }
 
 static kvk_status use_gguf(kvk_file *file, const char *path)
 {
-    if (file->prepare != digest_weights)
+    if (!kvf_is_slot(file))
         return FAIL(KVK_INVALID, "a GGUF file describes only llama.cpp's files; leave it out");
     kvf_slot *slot = file->reader;
     kvg_model *model = arena_alloc(&file->memory, 1, sizeof *model);
@@ -151,7 +157,7 @@ static kvk_status use_gguf(kvk_file *file, const char *path)
     TRY(kvg_model_read(path, &file->memory, model));
     kvk_file file_before = *file;
     kvf_slot slot_before = *slot;
-    kvk_status status = take_model(file, model, path);
+    kvk_status status = kvf_slot_take_model(file, model, NULL);
     if (status != KVK_OK) {
         file_before.memory = file->memory;
         *file = file_before;

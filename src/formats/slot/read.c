@@ -199,6 +199,9 @@ static kvk_status read_rows(kvk_file *file, kvg_place place, kvk_range rows, uin
     const kvg_tensor *tensor = &section->tensors[place.tensor];
     const uint32_t *cell_of = slot->cell_of[place.section];
     kvf_array array = array_of(section, tensor);
+    for (rows = range_shift(rows, place.section > 0 ? -slot->masked : 0);
+         rows.begin < min64(0, rows.end); rows.begin++, out += tensor->row_bytes)
+        memset(out, 0, tensor->row_bytes);
     for (int64_t row = rows.begin; row < rows.end;) {
         kvk_range cells = {cell_of[row], cell_of[row]};
         for (; row < rows.end && cell_of[row] == cells.end; row++)
@@ -239,11 +242,17 @@ static kvk_status read_part(kvk_file *file, const kvk_checkpoint *at, kvk_part p
     return kvf_input_read(&file->input, offset + first, out, count);
 }
 
+bool kvf_is_slot(const kvk_file *file)
+{
+    return file->read == read_part;
+}
+
 kvk_status kvf_slot_open(kvk_file *file)
 {
     kvf_slot *slot = arena_alloc(&file->memory, 1, sizeof *slot);
     if (!slot)
         return FAIL_MEMORY();
+    slot->window = KVK_UNSET;
     file->reader = slot;
     file->read = read_part;
     uint64_t at = 0;

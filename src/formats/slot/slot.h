@@ -50,6 +50,10 @@ typedef struct kvf_slot {
     const char *weights;    /* its digest, once it is known */
     kvg_mapping mapping;    /* its windows are what the file holds */
     kvk_layer *layers;      /* the same, with the windows that are stored */
+
+    bool has_engine; /* kvk_file_use_engine() was called */
+    int64_t window;  /* what it chose; KVK_UNSET leaves that to the file */
+    int64_t masked;  /* rows of zeros that stand in front of the window's cells */
 } kvf_slot;
 
 /* The section of the layers that slide, or NULL. */
@@ -75,6 +79,7 @@ static inline kvf_array array_of(const kvg_section *section, const kvg_tensor *t
 
 bool kvf_slot_recognise(const uint8_t *start, size_t size);
 kvk_status kvf_slot_open(kvk_file *file);
+bool kvf_is_slot(const kvk_file *file);
 
 /* Where the file stops being exact, or KVK_UNSET, if its text is known to be up to `sound`. */
 int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound);
@@ -82,6 +87,9 @@ int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound);
 /* Each sets a part of an open file's cache: the metadata; the model and the layout. */
 kvk_status kvf_slot_annotate(kvk_file *file);
 kvk_status kvf_slot_describe(kvk_file *file);
+
+/* Describes it again, as computed by a model. `weights` may be NULL. */
+kvk_status kvf_slot_take_model(kvk_file *file, const kvg_model *model, const char *weights);
 
 kvk_status kvf_slot_write(kvf_export *job, const kvk_export_options *options);
 

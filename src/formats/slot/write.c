@@ -166,8 +166,10 @@ static kvk_status lay_out(writer *w, const kvk_export_options *options)
     for (size_t s = 0; s < w->state.section_count; s++) {
         kvg_section *section = &w->state.sections[s];
         int64_t count = section->recurrent ? 1 : w->count;
-        if (section == window_section_of(&w->state))
+        if (section == window_section_of(&w->state)) {
             TRY(count_window_cells(w, &count));
+            count = min64(count + options->masked_rows, w->count);
+        }
         section->cell_count = (uint32_t)count;
         section->cells = w->cells + (w->count - count) * w->state.coords;
         section->streams = (uint32_t)streams;
@@ -319,7 +321,8 @@ static kvk_status write_slot(writer *w, const kvk_export_options *options)
     TRY(read_ids(w));
     TRY(read_unread(w));
     TRY(lay_out(w, options));
-    guard_window(w);
+    if (!options->continued)
+        guard_window(w);
     TRY(mark_inexact(w));
     TRY(write_framing(w));
     for (size_t i = 0; i < w->mapping.tensor_count; i += w->mapping.tensors[i].layer->tensor_count)

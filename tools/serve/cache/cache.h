@@ -26,6 +26,15 @@ void cache_close(cache *kept);
 /* Whether a prompt can be continued only from where a save has ended, as with windows or state. */
 bool cache_needs_boundaries(const cache *kept);
 
+/* What the server's options say of shifting. A request may have an n_keep and an n_cache_reuse. */
+typedef struct cache_shifting {
+    bool context_shift; /* if not, no answer has shifted, whatever it says of being truncated */
+    int64_t keep;       /* --keep */
+    bool reuse;         /* --cache-reuse is not 0 */
+} cache_shifting;
+
+cache_shifting cache_shifts(const cache *kept);
+
 /* Whose tokens, computed how. Two of these give the same rows only if their parts are equal. */
 typedef struct cache_owner {
     const char *scope;
@@ -43,7 +52,7 @@ typedef struct cache_offer {
 
 /* Finds the longest stored prefix, and counts as a resume. If that is longer than the `held` tokens
  * that the slot can reuse by itself, it is written into the empty file `fd`, ready to be restored.
- */
+ * The slot must then be sent a longer prompt before one that ends where it does. */
 kvk_status cache_find(cache *kept, const cache_owner *owner, const int32_t *ids, int64_t count,
                       int64_t held, int fd, cache_offer *offer);
 
@@ -53,6 +62,9 @@ typedef struct cache_entry {
     int64_t count;
     bool may_have_shifted; /* the answer says so, or nothing rules it out */
     const char *label;     /* a few words by which a person knows the conversation, or NULL */
+    /* If it may have shifted, the tokens at its front that cannot have moved: the n_keep of a
+     * context shift, or what the slot had in common with the prompt before a cache reuse. */
+    int64_t unshifted;
 } cache_entry;
 
 typedef struct cache_saved {
@@ -60,6 +72,7 @@ typedef struct cache_saved {
         *ids; /* all that the slot has, for free(); also after a failure, if they could be read */
     int64_t count;
     bool exact;    /* the slot's rows are what its ids give */
+    int64_t front; /* how many of them are */
     int64_t added; /* tokens that were new to the store */
 } cache_saved;
 
