@@ -91,20 +91,21 @@ class Model(File):
         self.writer.add_chat_template(CHATML)
 
     def heads(self, count=HEADS, kv=KV_HEADS, key=HEAD, value=HEAD):
+        self.head = key
         self.writer.add_head_count(count)
         self.writer.add_head_count_kv(kv)
         self.writer.add_key_length(key)
         self.writer.add_value_length(value)
 
     def attention(self, block, heads=HEADS, kv_heads=KV_HEADS):
-        self.matrix(f"{block}.attn_q.weight", heads * HEAD, WIDTH)
-        self.matrix(f"{block}.attn_k.weight", kv_heads * HEAD, WIDTH)
-        self.matrix(f"{block}.attn_v.weight", kv_heads * HEAD, WIDTH)
-        self.matrix(f"{block}.attn_output.weight", WIDTH, heads * HEAD, gain=3)
+        self.matrix(f"{block}.attn_q.weight", heads * self.head, WIDTH)
+        self.matrix(f"{block}.attn_k.weight", kv_heads * self.head, WIDTH)
+        self.matrix(f"{block}.attn_v.weight", kv_heads * self.head, WIDTH)
+        self.matrix(f"{block}.attn_output.weight", WIDTH, heads * self.head, gain=3)
 
     def head_norms(self, block):
-        self.norm(f"{block}.attn_q_norm", HEAD)
-        self.norm(f"{block}.attn_k_norm", HEAD)
+        self.norm(f"{block}.attn_q_norm", self.head)
+        self.norm(f"{block}.attn_k_norm", self.head)
 
     def feed_forward(self, block):
         self.norm(f"{block}.ffn_norm")
@@ -134,11 +135,11 @@ class Model(File):
                     self.norm(f"{block}.ssm_{name}_norm", size)
 
 
-def llama(seed=1):
+def llama(seed=1, heads=HEADS, kv_heads=KV_HEADS, head=HEAD):
     model = Model("llama", 2, seed)
-    model.heads()
+    model.heads(heads, kv_heads, head, head)
     for block in model.blocks:
-        model.attention(block)
+        model.attention(block, heads, kv_heads)
         model.feed_forward(block)
     return model
 
@@ -159,13 +160,13 @@ def lora(seed):
     return adapter
 
 
-def gemma3():
+def gemma3(heads=2, head=HEAD):
     """Layer 5 sees everything, and the other six a window."""
     model = Model("gemma3", 7)
-    model.heads(count=2)
+    model.heads(heads, heads, head, head)
     model.writer.add_sliding_window(WINDOW)
     for block in model.blocks:
-        model.attention(block, heads=2)
+        model.attention(block, heads, heads)
         model.head_norms(block)
         model.feed_forward(block)
         model.norm(f"{block}.post_attention_norm")
@@ -173,11 +174,11 @@ def gemma3():
     return model
 
 
-def deepseek2():
-    """Latent attention: a token's row is 64 latent numbers and 64 that carry its position."""
-    latent, rope, plain, query = 64, 64, 32, 32
+def deepseek2(heads=HEADS, latent=64, rope=64):
+    """Latent attention: a token's row is `latent` numbers, and `rope` that carry its position."""
+    plain, query = 32, 32
     model = Model("deepseek2", 2)
-    model.heads(kv=1, key=latent + rope, value=latent)
+    model.heads(heads, kv=1, key=latent + rope, value=latent)
     model.writer.add_key_length_mla(plain + rope)
     model.writer.add_value_length_mla(plain)
     model.writer.add_rope_dimension_count(rope)
@@ -190,11 +191,11 @@ def deepseek2():
         model.norm(f"{block}.attn_q_a_norm", query)
         model.norm(f"{block}.attn_kv_a_norm", latent)
         model.matrix(f"{block}.attn_q_a.weight", query, WIDTH)
-        model.matrix(f"{block}.attn_q_b.weight", HEADS * (plain + rope), query)
+        model.matrix(f"{block}.attn_q_b.weight", heads * (plain + rope), query)
         model.matrix(f"{block}.attn_kv_a_mqa.weight", latent + rope, WIDTH)
-        model.matrix(f"{block}.attn_k_b.weight", HEADS, latent, plain)
-        model.matrix(f"{block}.attn_v_b.weight", HEADS, plain, latent)
-        model.matrix(f"{block}.attn_output.weight", WIDTH, HEADS * plain, gain=3)
+        model.matrix(f"{block}.attn_k_b.weight", heads, latent, plain)
+        model.matrix(f"{block}.attn_v_b.weight", heads, plain, latent)
+        model.matrix(f"{block}.attn_output.weight", WIDTH, heads * plain, gain=3)
         model.feed_forward(block)
     return model
 
@@ -288,6 +289,10 @@ def main(directory):
         "gpt2": gpt2(),
         "starcoder": gpt2("starcoder"),
         "long-rope": long_rope(),
+        # For prompts of thousands of tokens, where the time goes to attention.
+        "llama-narrow": llama(heads=1, kv_heads=1, head=16),
+        "gemma3-narrow": gemma3(heads=1, head=16),
+        "deepseek2-narrow": deepseek2(heads=1, latent=16, rope=16),
     }
     directory.mkdir(parents=True, exist_ok=True)
     for name, file in files.items():
