@@ -56,6 +56,13 @@ static int32_t id_at(const slot_plan *plan, int32_t position)
     return plan->image && position == plan->image ? -1 : 1000 + position;
 }
 
+static void put_byte(const slot_plan *plan, uint32_t section, uint32_t tensor, int32_t position,
+                     uint32_t byte)
+{
+    uint8_t value = slot_byte(plan->salt, section, tensor, position, byte);
+    putc(plan->finite ? value & 0xbf : value, out);
+}
+
 static void put_tensor(const slot_plan *plan, uint32_t section, uint32_t tensor, int32_t cells,
                        bool transposed)
 {
@@ -71,9 +78,7 @@ static void put_tensor(const slot_plan *plan, uint32_t section, uint32_t tensor,
     for (uint32_t first = 0; first < row; first += piece)
         for (int32_t cell = 0; cell < cells; cell++)
             for (uint32_t byte = first; byte < first + piece; byte++)
-                putc(slot_byte(plan->salt, section, tensor, position_of(plan, section, cells, cell),
-                               byte),
-                     out);
+                put_byte(plan, section, tensor, position_of(plan, section, cells, cell), byte);
 }
 
 static void put_attention(const slot_plan *plan, uint32_t section, uint32_t layers, int32_t cells)
@@ -110,7 +115,7 @@ static void put_state_row(const slot_plan *plan, uint32_t tensor, uint32_t bytes
 {
     put64(bytes);
     for (uint32_t byte = 0; byte < bytes; byte++)
-        putc(slot_byte(plan->salt, RECURRENT, tensor, plan->tokens, byte), out);
+        put_byte(plan, RECURRENT, tensor, plan->tokens, byte);
 }
 
 static void put_recurrent(const slot_plan *plan)

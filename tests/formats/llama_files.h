@@ -25,6 +25,7 @@ typedef struct slot_plan {
     int32_t image;     /* if not 0, the position of an image's token */
     int32_t unsaid;    /* so many ids of -1 end the list */
     bool packed, appended;
+    bool finite;              /* all its numbers are */
     const char *architecture; /* makes it a prompt cache */
 } slot_plan;
 

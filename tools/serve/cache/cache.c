@@ -4,6 +4,7 @@
 #include "base/ranges.h"
 #include "kvkeep_formats.h"
 #include "serve/cache/identity.h"
+#include "serve/guard.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -169,7 +170,9 @@ kvk_status cache_find(cache *kept, const cache_owner *owner, const int32_t *ids,
 {
     errand job = {kept, .held = held, .fd = fd};
     *offer = (cache_offer){.reason = KVK_UNSOUND};
-    return end(&job, find(&job, owner, ids, count, offer));
+    kvk_status status = KVK_OK;
+    GUARD(status, end(&job, find(&job, owner, ids, count, offer)));
+    return status;
 }
 
 /* Neither the ids nor the order of the cells can tell where a shift began: the tokens that moved
@@ -276,5 +279,7 @@ kvk_status cache_save(cache *kept, const char *path, const cache_entry *entry, c
 {
     errand job = {kept, .fd = -1};
     *saved = (cache_saved){0};
-    return end(&job, save(&job, path, entry, saved));
+    kvk_status status = KVK_OK;
+    GUARD(status, end(&job, save(&job, path, entry, saved)));
+    return status;
 }

@@ -112,17 +112,29 @@ static bool find_program(const char *name, char path[PATH_MAX])
     return false;
 }
 
-/* A build from an archive of the source has no number and no commit, so its code stands for it. */
+static bool is_script(const char *path)
+{
+    char start[2] = "";
+    FILE *file = fopen(path, "re");
+    bool script = file && fread(start, sizeof start, 1, file) == 1 && memcmp(start, "#!", 2) == 0;
+    if (file)
+        (void)fclose(file);
+    return script;
+}
+
+/* A build from an archive of the source has no number and no commit, so its code stands for it. A
+ * script may give the server options of its own. */
 static kvk_status add_build(identity *server, const server_facts *facts, kvg_fields *to)
 {
     static const char *const libraries[] = {"", "/../lib", "/../lib64"};
     const char *build = text_at(facts->props, "build_info");
     TRY(kvg_add_field(to, "build", "%s, slot version %" PRIu32, build, server->slot->version));
-    if (build[0] != '\0' && !strstr(build, "unknown"))
-        return KVK_OK;
     char program[PATH_MAX], library[PATH_MAX + 32];
     const char *paths[] = {program, library};
-    if (!facts->arguments[0] || !find_program(facts->arguments[0], program))
+    bool found = facts->arguments[0] && find_program(facts->arguments[0], program);
+    if (build[0] != '\0' && !strstr(build, "unknown") && !(found && is_script(program)))
+        return KVK_OK;
+    if (!found)
         return FAIL(KVK_UNSUPPORTED, "the server tells no build, and its program cannot be found");
     bool shared = false;
     for (size_t i = 0; !shared && i < sizeof libraries / sizeof *libraries; i++) {
