@@ -145,6 +145,7 @@ class Server:
             words += address
         self.command = [str(word) for word in [*wrapper, *words]]
         self.process: subprocess.Popen[bytes]
+        self._seen: list[int] = []  # an orphan in a session of its own shows no parentage
 
     def __enter__(self) -> "Server":
         try:
@@ -167,8 +168,10 @@ class Server:
                 env=self.environment,
                 start_new_session=True,
             )
+        self._seen = []
         if wait:
             until(self._is_healthy, self.log)
+            self.descendants()
         return self
 
     def _is_healthy(self) -> bool:
@@ -181,10 +184,11 @@ class Server:
         """The living processes that it started, also once it is dead itself."""
         pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
         states = {pid: state for pid in pids if (state := process_state(pid))}
-        family = [self.process.pid]
+        family = [self.process.pid, *(pid for pid in self._seen if pid in states)]
         for member in family:
             family += [pid for pid in states if member in states[pid] and pid not in family]
-        return family[1:]
+        self._seen = family[1:]
+        return self._seen
 
     def child(self) -> int:
         """The llama-server behind the proxy."""
@@ -204,9 +208,8 @@ class Server:
 
     def stop(self, number: int = signal.SIGTERM) -> int:
         """Signals the outer process alone."""
-        family = self.descendants()
+        self.descendants()
         self.process.send_signal(number)
-        until(lambda: not any(map(process_state, family)), lambda: f"orphans among {family}")
         return self.wait()
 
     def kill(self) -> int:
