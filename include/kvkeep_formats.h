@@ -132,6 +132,7 @@ typedef struct kvk_slot {
     bool slides, recurs; /* some of its layers */
     int64_t text;        /* tokens before the first image or sound */
     int64_t in_order;    /* and before the first cell that is out of order */
+    bool has_media;      /* under M-RoPE, the file is then described only as far as its text */
 } kvk_slot;
 
 /* KVK_INVALID for a file of another format. */

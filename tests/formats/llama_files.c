@@ -48,7 +48,9 @@ static int32_t position_of(const slot_plan *plan, uint32_t section, int32_t cell
     if (section != SLIDING && plan->swapped && (cell == plan->swapped || cell == plan->swapped - 1))
         cell = 2 * plan->swapped - 1 - cell;
     int32_t turn = plan->turn + (section == SLIDING ? plan->window_turn : 0);
-    return plan->tokens - cells + (cell + turn) % cells;
+    int32_t position = plan->tokens - cells + (cell + turn) % cells;
+    bool in_image = position > plan->image && position <= plan->image + plan->image_cells;
+    return in_image ? plan->image : position;
 }
 
 static int32_t id_at(const slot_plan *plan, int32_t position)

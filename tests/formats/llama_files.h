@@ -17,13 +17,14 @@ typedef struct slot_plan {
     uint32_t salt;
     bool latent, transposed, quantised, three_coords, only_conv;
 
-    uint32_t version;  /* of a slot; 0 for 2 */
-    uint32_t rotation; /* of the first section's keys */
-    uint32_t indexed;  /* an indexer's layers */
-    uint32_t embedded; /* if not 0, this recurrent layer, counted from 1, has a third row */
-    int32_t swapped;   /* if not 0, the first section has this cell before the one below it */
-    int32_t image;     /* if not 0, the position of an image's token */
-    int32_t unsaid;    /* so many ids of -1 end the list */
+    uint32_t version;    /* of a slot; 0 for 2 */
+    uint32_t rotation;   /* of the first section's keys */
+    uint32_t indexed;    /* an indexer's layers */
+    uint32_t embedded;   /* if not 0, this recurrent layer, counted from 1, has a third row */
+    int32_t swapped;     /* if not 0, the first section has this cell before the one below it */
+    int32_t image;       /* if not 0, the position of an image's token */
+    int32_t image_cells; /* under M-RoPE, so many more cells have that position */
+    int32_t unsaid;      /* so many ids of -1 end the list */
     bool packed, appended;
     bool finite;              /* all its numbers are */
     const char *architecture; /* makes it a prompt cache */

@@ -211,6 +211,26 @@ START_TEST(front_before_an_image_is_saved_if_the_file_has_all_of_it)
 }
 END_TEST
 
+START_TEST(front_is_saved_before_an_image_whose_cells_share_a_position)
+{
+    start_engine((slot_plan){.full = 2, .three_coords = true, .transposed = true, .version = 4},
+                 FULL);
+    slot_plan plan = of(30, 0);
+    plan.image = 20;
+    plan.image_cells = 3;
+    plan.turn = 5;
+    assert_ok(open_slot(plan, KVK_UNSET));
+    const kvk_slot *slot = NULL;
+    assert_ok(kvk_file_slot(file, &slot));
+    ck_assert(slot->has_media && slot->text == 20 && prompt.count == 20);
+    assert_ok(save());
+    plan = of(20, 0);
+    plan.transposed = false;
+    assert_equal(export_beside(plan, 0), 0);
+    assert_fails(import_as("chat", "slot"), KVK_UNSUPPORTED, "a gap or a repeat, found at 20");
+}
+END_TEST
+
 START_TEST(numbers_that_are_not_finite_are_not_stored)
 {
     start_engine(_i == 0 ? full : recurrent, _i == 0 ? FULL : RECURRENT);
@@ -265,6 +285,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, only_a_chunk_is_filled_up_to_the_window);
     tcase_add_test(tests, full_window_is_kept_whole_or_refused);
     tcase_add_loop_test(tests, front_before_an_image_is_saved_if_the_file_has_all_of_it, 0, 4);
+    tcase_add_test(tests, front_is_saved_before_an_image_whose_cells_share_a_position);
     tcase_add_loop_test(tests, numbers_that_are_not_finite_are_not_stored, 0, 2);
     tcase_add_loop_test(tests, slot_of_another_engine_is_refused, 0, 3);
     tcase_add_test(tests, slot_shows_its_engine_and_a_probe_its_numbers);

@@ -31,7 +31,8 @@ kvk_status kvk_file_slot(kvk_file *file, const kvk_slot **slot)
                         .slides = window_section_of(&own->state) != NULL,
                         .recurs = kvg_recurs(&own->state),
                         .text = own->first_media == KVK_UNSET ? end : own->first_media,
-                        .in_order = disorder == KVK_UNSET ? end : disorder};
+                        .in_order = disorder == KVK_UNSET ? end : disorder,
+                        .has_media = own->first_media != KVK_UNSET};
     *slot = shown;
     return KVK_OK;
 }

@@ -13,7 +13,7 @@ static kvk_status list_unread(kvk_file *file, const char **list)
 {
     const kvf_slot *slot = file->reader;
     int64_t position = file->cache.position, unread = slot->token_count - position;
-    if (unread <= 0 || slot->prompt_cache)
+    if (unread <= 0 || slot->prompt_cache || slot->only_front)
         return KVK_OK;
     if (unread > MAX_UNREAD)
         return FAIL(KVK_LIMIT, "%" PRId64 " of its tokens have no cells, past the limit of %d",

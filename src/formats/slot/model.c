@@ -100,9 +100,11 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
     return has_rows && !loses_rows;
 }
 
-static kvk_status digest_weights(kvk_file *file, const kvk_store *store)
+static kvk_status prepare(kvk_file *file, const kvk_store *store)
 {
     kvf_slot *slot = file->reader;
+    if (slot->only_front && !slot->has_engine)
+        return kvf_slot_fail_unpaired(slot->first_media);
     if (!slot->model || slot->weights)
         return KVK_OK;
     kvg_digest digest;
@@ -122,7 +124,7 @@ kvk_status kvf_slot_describe(kvk_file *file)
     memcpy(slot->layers, held->layers, held->layer_count * sizeof *slot->layers);
     file->cache.layout = (kvk_layout){slot->layers, held->layer_count, held->coords};
     file->cache.held = held;
-    file->prepare = digest_weights;
+    file->prepare = prepare;
     file->take_shape = take_shape;
     return identify(file);
 }

@@ -97,29 +97,38 @@ static kvk_status read_state(kvk_file *file, kvf_slot *slot, uint64_t at)
     return status;
 }
 
-/* The cells must be the newest positions before `end`, each once. */
+kvk_status kvf_slot_fail_unpaired(int64_t position)
+{
+    return FAIL(KVK_UNSUPPORTED,
+                "its positions have a gap or a repeat, found at %" PRId64 ", so its cells "
+                "cannot be paired with its tokens; it is damaged, or holds an image or a "
+                "sequence from which tokens were removed",
+                position);
+}
+
+/* The cells must be the newest positions before `end`, each once. Those of an image under M-RoPE
+ * and after it are passed over. */
 static kvk_status order_cells(kvk_file *file, size_t index, int64_t end)
 {
     kvf_slot *slot = file->reader;
     const kvg_section *section = &slot->state.sections[index];
+    int64_t first = slot->only_front ? 0 : end - section->cell_count, found = 0;
     uint32_t *cell_of = arena_alloc(&file->memory, section->cell_count, sizeof *cell_of);
     if (!cell_of)
         return FAIL_MEMORY();
     memset(cell_of, 0xff, section->cell_count * sizeof *cell_of);
-    int64_t first = end - section->cell_count;
     for (uint32_t cell = 0; cell < section->cell_count; cell++) {
         int64_t position = section->cells[(size_t)cell * slot->state.coords];
+        if (slot->only_front && position >= end)
+            continue;
         if (first < 0 || position < first || position >= end ||
             cell_of[position - first] != UINT32_MAX)
-            return FAIL(KVK_UNSUPPORTED,
-                        "its positions have a gap or a repeat, found at %" PRId64 ", so its cells "
-                        "cannot be paired with its tokens; it is damaged, or holds an image or a "
-                        "sequence from which tokens were removed",
-                        position);
+            return kvf_slot_fail_unpaired(position);
         cell_of[position - first] = cell;
+        found++;
     }
     slot->cell_of[index] = cell_of;
-    return KVK_OK;
+    return found == end - first ? KVK_OK : kvf_slot_fail_unpaired(end);
 }
 
 static kvk_status check_section(kvk_file *file, size_t index, int64_t end)
@@ -140,10 +149,10 @@ static kvk_status check_section(kvk_file *file, size_t index, int64_t end)
 }
 
 /* An image or a sound has the id -1, whatever it is. */
-static kvk_status find_media(const kvk_file *file, kvf_slot *slot)
+static kvk_status find_media(const kvk_file *file, kvf_slot *slot, int64_t end)
 {
     int32_t ids[1024] = {0};
-    kvk_ranges listed = {1, {{0, min64(slot->token_count, file->cache.position)}}};
+    kvk_ranges listed = {1, {{0, min64(slot->token_count, end)}}};
     slot->first_media = KVK_UNSET;
     for (kvk_range run = {0}; ranges_next_run(&listed, sizeof ids / sizeof *ids, &run);) {
         TRY(kvf_input_read(&file->input, slot->tokens_at + (uint64_t)run.begin * sizeof *ids, ids,
@@ -165,7 +174,8 @@ int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound)
     const kvg_section *first = slot->state.sections;
     int64_t found = slot->first_media;
     uint32_t lowest = UINT32_MAX;
-    for (int64_t at = first->recurrent ? -1 : (int64_t)first->cell_count - 1; at >= sound; at--)
+    int64_t end = slot->only_front ? slot->first_media : first->cell_count;
+    for (int64_t at = first->recurrent ? -1 : end - 1; at >= sound; at--)
         if (slot->cell_of[0][at] < lowest)
             lowest = slot->cell_of[0][at];
         else
@@ -173,7 +183,7 @@ int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound)
     return found;
 }
 
-static kvk_status read_extent(kvk_file *file, const kvf_slot *slot)
+static kvk_status read_extent(kvk_file *file, kvf_slot *slot)
 {
     const kvg_section *first = slot->state.sections;
     int64_t end = first->recurrent ? (int64_t)first->cells[0] + 1 : first->cell_count;
@@ -181,6 +191,10 @@ static kvk_status read_extent(kvk_file *file, const kvf_slot *slot)
         return FAIL(KVK_INVALID,
                     "it is damaged: it lists %" PRIu32 " tokens, but its cache is of %" PRId64,
                     slot->token_count, end);
+    TRY(find_media(file, slot, end));
+    slot->only_front = slot->first_media > 0 && slot->state.coords > 1 &&
+                       slot->state.section_count == 1 && order_cells(file, 0, end) != KVK_OK;
+    end = slot->only_front ? slot->first_media : end;
     for (size_t i = 0; i < slot->state.section_count; i++)
         TRY(check_section(file, i, end));
     kvf_cache *cache = &file->cache;
@@ -259,7 +273,6 @@ kvk_status kvf_slot_open(kvk_file *file)
     TRY(read_start(file, slot, &at));
     TRY(read_state(file, slot, at));
     TRY(read_extent(file, slot));
-    TRY(find_media(file, slot));
     TRY(kvf_slot_annotate(file));
     return kvf_slot_describe(file);
 }

@@ -42,6 +42,7 @@ typedef struct kvf_slot {
     uint32_t token_count;
     uint64_t tokens_at;
     int64_t first_media;   /* its position, or KVK_UNSET */
+    bool only_front;       /* no more than the tokens before that have been paired with cells */
     char architecture[64]; /* "" if the file does not say */
     kvg_state state;
     uint32_t *cell_of[KVG_MAX_SECTIONS]; /* an attention section's cells, by position */
@@ -80,6 +81,7 @@ static inline kvf_array array_of(const kvg_section *section, const kvg_tensor *t
 bool kvf_slot_recognise(const uint8_t *start, size_t size);
 kvk_status kvf_slot_open(kvk_file *file);
 bool kvf_is_slot(const kvk_file *file);
+kvk_status kvf_slot_fail_unpaired(int64_t position);
 
 /* Where the file stops being exact, or KVK_UNSET, if its text is known to be up to `sound`. */
 int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound);

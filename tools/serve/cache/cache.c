@@ -184,7 +184,7 @@ static int64_t exact_front(const kvk_slot *slot, const kvk_prompt *file, const c
     int64_t limit = entry->prompt ? min64(entry->count, file->count) : 0;
     int64_t common = common_front(entry->prompt, file->ids, limit), front = slot->text;
     if (entry->may_have_shifted)
-        front = min64(front, max64(entry->unshifted, 0));
+        front = min64(entry->prompt ? min64(front, common) : front, max64(entry->unshifted, 0));
     return common < limit && slot->in_order <= common ? min64(front, slot->in_order) : front;
 }
 
@@ -271,7 +271,7 @@ static kvk_status save(errand *job, const char *path, const cache_entry *entry, 
     memcpy(saved->ids, prompt.ids, (size_t)prompt.count * sizeof *saved->ids);
     saved->count = prompt.count;
     prompt.count = saved->front = exact_front(slot, described, entry);
-    saved->exact = saved->front == saved->count;
+    saved->exact = saved->front == saved->count && !slot->has_media;
     return prompt.count > 0 ? store_front(job, prompt, entry, saved) : KVK_OK;
 }
 
