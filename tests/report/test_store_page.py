@@ -87,6 +87,17 @@ def test_damaged_session_is_named_beside_the_rest(store, show, browser):
     assert browser.texts(".sessions td:first-child") == ["good"]
 
 
+def test_label_is_shown_as_text_and_can_be_searched(store, show, browser) -> None:
+    with kvkeep.open(store.path) as opened:
+        for name in "ab":
+            opened.session(name).update([1], [1])
+        opened.session("b").set_metadata({"label": "<b>Plan</b> a trip"})
+    show()
+    browser.evaluate("document.querySelector('input').focus()")
+    browser.call("Input.insertText", text="trip")
+    assert browser.texts(".sessions td:first-child bdi") == ["b", "<b>Plan</b> a trip"]
+
+
 def test_ten_thousand_sessions_can_be_sorted_and_searched(store, show, browser):
     with kvkeep.open(store.path, durability="none") as opened:
         for i in range(10_000):

@@ -17,6 +17,13 @@ def hybrid(store, cache_file):
     return store
 
 
+def test_ls_shows_a_label_as_text(hybrid, cache_file) -> None:
+    label = "a\x1b[2Jb" + "\u20ac" * 100
+    hybrid.ok("import", "t", cache_file(*hybrid_file({"label": label})))
+    assert [entry.get("label") for entry in hybrid.json("ls")] == [None, label]
+    assert hybrid.ok("ls").endswith('  "a\\x1b[2Jb' + "\u20ac" * 31 + '"\n')
+
+
 def test_json_description_is_complete(hybrid):
     about = hybrid.json("show", "s")
     assert (about["model_fields"], about["model_notes"]) == ({"rope": "10000"}, {"engine": "test"})

@@ -77,6 +77,14 @@ size_t text_width(const char *escaped)
     return width;
 }
 
+int text_fitting(const char *text, int most)
+{
+    size_t length = strnlen(text, (size_t)most);
+    while (length > 0 && ((unsigned char)text[length] & 0xc0) == 0x80)
+        length--;
+    return (int)length;
+}
+
 bool text_is_utf8(const char *text)
 {
     uint32_t character = 0;

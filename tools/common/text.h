@@ -15,6 +15,9 @@ char *text_escape(const char *text);
 /* The columns that escaped text takes on a terminal. */
 size_t text_width(const char *escaped);
 
+/* The length of its longest start that has at most `most` bytes and splits no character. */
+int text_fitting(const char *text, int most);
+
 bool text_is_utf8(const char *text);
 
 /* A JSON string, escaped only if it is not UTF-8. NULL gives null. */

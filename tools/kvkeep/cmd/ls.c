@@ -2,6 +2,7 @@
 #include "common/output.h"
 #include "common/store.h"
 #include "common/table.h"
+#include "common/text.h"
 #include "common/values.h"
 #include "kvkeep/show/listing.h"
 
@@ -10,6 +11,10 @@
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
+
+enum {
+    LABEL_BYTES = 100
+};
 
 typedef enum order {
     BY_NAME,
@@ -93,11 +98,14 @@ static int compare(const void *left, const void *right)
     return sign ? sign : strcmp(a->name, b->name);
 }
 
-static phrase notes_on(const kvk_session *session)
+static phrase notes_on(const listed *entry)
 {
+    const kvk_session *session = entry->session;
     phrase words = {""};
+    if (entry->label)
+        phrase_add(&words, "\"%.*s\"", text_fitting(entry->label, LABEL_BYTES), entry->label);
     if (session->pinned)
-        phrase_add(&words, "pinned");
+        phrase_add(&words, "%spinned", *words.text ? ", " : "");
     if (session->checkpoint_count)
         phrase_add(&words, "%s%s", *words.text ? ", " : "",
                    human_count((int64_t)session->checkpoint_count, "checkpoint").text);
@@ -120,7 +128,7 @@ static void add_row(table *grid, const listed *entry)
     table_cell(grid, "%s", entry->shared_bytes ? human_size(entry->shared_bytes).text : "-");
     table_cell(grid, "%s", human_age(session->used_ms).text);
     table_cell(grid, "%s", *session->model.name ? session->model.name : "-");
-    table_cell(grid, "%s", notes_on(session).text);
+    table_cell(grid, "%s", notes_on(entry).text);
 }
 
 static void print_table(const listing *found)

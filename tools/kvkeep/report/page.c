@@ -39,10 +39,8 @@ kvk_status page_add_store(json_t *page, kvk_snapshot *snapshot)
 static json_t *shortened(const json_t *value)
 {
     const char *text = json_string_value(value);
-    size_t length = strnlen(text, MAX_VALUE_BYTES);
-    while ((text[length] & 0xc0) == 0x80)
-        length--;
-    return json_sprintf("%.*s%s", (int)length, text, text[length] ? "..." : "");
+    int length = text_fitting(text, MAX_VALUE_BYTES);
+    return json_sprintf("%.*s%s", length, text, text[length] ? "..." : "");
 }
 
 /* Turns an object of strings into {"count", "first": [[key, value]]}. */

@@ -125,7 +125,8 @@ function sessionRow(session, most) {
   const notes = [session.pinned && "pinned",
     session.checkpoint_count && count(session.checkpoint_count, "checkpoint"),
     session.scope && `scope ${spelled(session.scope)}`];
-  return [isolated(session.name), modelName(session.model), whole(session.seq_len),
+  const label = session.label && element("div.faint", isolated(session.label.slice(0, 100)));
+  return [element("div", isolated(session.name), label), modelName(session.model), whole(session.seq_len),
     size(ownBytes(session)), size(session.shared_bytes), age(idleMs(session)),
     bar([["own", ownBytes(session)], ["shared", session.shared_bytes]], most),
     notes.filter(Boolean).join(", ")];
@@ -141,7 +142,7 @@ function sessionSection(sessions) {
   };
   const most = largest(sessions, (session) => session.bytes)[0].bytes;
   const search = Object.assign(element("input"),
-    { type: "search", placeholder: "Name or model", ariaLabel: "Filter by name or model" });
+    { type: "search", placeholder: "Name, label or model", ariaLabel: "Filter by name, label or model" });
   const list = element("div.sessions");
   let order = "Size", shown = PAGE_ROWS;
   const button = (label, act) =>
@@ -150,7 +151,7 @@ function sessionSection(sessions) {
   function draw() {
     const wanted = search.value.toLowerCase();
     const found = sessions
-      .filter((one) => spelled(`${one.name} ${one.model}`).toLowerCase().includes(wanted))
+      .filter((one) => spelled(`${one.name} ${one.model} ${one.label ?? ""}`).toLowerCase().includes(wanted))
       .sort(orders[order]);
     const titles = Object.keys(orders);
     const grid = table("llrrrrll",

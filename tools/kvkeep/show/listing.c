@@ -7,11 +7,24 @@
 
 #include <stdlib.h>
 
+static kvk_status find_label(listed *entry)
+{
+    const kvk_field *fields = NULL;
+    size_t count = 0;
+    kvk_status status = kvk_read_metadata(entry->session, &fields, &count);
+    for (size_t i = 0; status == KVK_OK && i < count; i++)
+        if (strcmp(fields[i].key, "label") == 0)
+            entry->label = fields[i].value;
+    return status;
+}
+
 static kvk_status describe(kvk_snapshot *snapshot, listed *entry)
 {
     kvk_status status = kvk_find(snapshot, entry->name, &entry->session);
     if (status == KVK_OK)
         status = kvk_shared_bytes(entry->session, &entry->shared_bytes);
+    if (status == KVK_OK)
+        status = find_label(entry);
     if (status != KVK_DAMAGED)
         return status;
     entry->session = NULL;
@@ -70,8 +83,12 @@ static json_t *entry_json(const listed *entry)
 json_t *listing_json(const listing *found)
 {
     json_t *entries = json_array();
-    for (size_t i = 0; i < found->count; i++)
-        json_array_append_new(entries, entry_json(&found->at[i]));
+    for (size_t i = 0; i < found->count; i++) {
+        json_t *entry = entry_json(&found->at[i]);
+        if (found->at[i].label)
+            json_object_set_new(entry, "label", text_json(found->at[i].label));
+        json_array_append_new(entries, entry);
+    }
     return entries;
 }
 

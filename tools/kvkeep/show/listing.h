@@ -5,10 +5,11 @@
 #include <jansson.h>
 #include <kvkeep.h>
 
-/* `name` and `session` belong to the snapshot. */
+/* `name`, `session` and `label` belong to the snapshot. */
 typedef struct listed {
     const char *name;
     const kvk_session *session; /* NULL if it is damaged */
+    const char *label;          /* its metadata of that name, or NULL */
     char *damage;
     uint64_t shared_bytes;
 } listed;

@@ -1,3 +1,4 @@
+#include "common/text.h"
 #include "kvkeep/show/show.h"
 
 #include "common/human.h"
@@ -148,9 +149,7 @@ static void add_value(table *grid, const char *value)
         table_cell(grid, "%s", value);
         return;
     }
-    int cut = SHOWN_VALUE_BYTES;
-    while (cut > 0 && ((unsigned char)value[cut] & 0xc0) == 0x80) /* inside a character */
-        cut--;
+    int cut = text_fitting(value, SHOWN_VALUE_BYTES);
     table_cell(grid, "%.*s... (%s)", cut, value, human_size(length).text);
 }
 
