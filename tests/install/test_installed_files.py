@@ -63,3 +63,5 @@ def test_tool_finds_its_companion_through_a_link(prefix, tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin/kvkeep")
     done = subprocess.run([tmp_path / "link", "remote-ls", "s3://"], env={}, capture_output=True)
     assert b"a bucket's name" in done.stderr
+    words = [tmp_path / "link", "serve", "s", "--", "server", "--port", "x"]
+    assert b"not a port" in subprocess.run(words, env={}, capture_output=True).stderr

@@ -67,6 +67,8 @@ def test_the_package_and_the_command_work_outside_the_checkout(route, dist, tmp_
     for words in ([command], [python, "-m", "kvkeep"]):
         done = subprocess.run([*words, "remote-ls", "s3://"], env=CLEAN, capture_output=True)
         assert b"a bucket's name" in done.stderr  # which only kvkeep-remote says
+        serve = [*words, "serve", "s", "--", "server", "--port", "x"]
+        assert b"not a port" in subprocess.run(serve, env=CLEAN, capture_output=True).stderr
 
 
 def test_the_wheel_is_typed_and_holds_only_the_package(dist):

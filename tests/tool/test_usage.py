@@ -11,7 +11,7 @@ from harness import Store, command_line, counting, ok, refused
 COMMANDS = ["append", "dump", "trim", "verify", "ls", "show", "rm", "rename", "import", "export"]
 COMMANDS += ["fork", "match", "checkpoint", "checkpoints", "budget", "pin", "unpin", "gc"]
 COMMANDS += ["compact", "backup", "stats", "diff", "convert"]
-COMMANDS += ["report", "push", "pull", "remote-ls", "remote-rm", "remote-gc"]
+COMMANDS += ["report", "serve", "push", "pull", "remote-ls", "remote-rm", "remote-gc"]
 GUIDE = Path(__file__).parents[2] / "docs" / "tool.md"
 
 
@@ -42,8 +42,8 @@ def test_examples_in_the_help_work(tmp_path):
         "append fork match checkpoint checkpoints budget pin unpin gc compact backup "
         "report stats diff convert dump trim verify ls show export import rename append rm help"
     )
-    # tests/remote runs the others, against a server of its own.
-    assert set(order.split()) == {name for name in examples if "s3://" not in examples[name]}
+    # tests/remote and tests/serve run the others, against servers of their own.
+    assert {*order.split(), "serve"} == {name for name in examples if "s3://" not in examples[name]}
     script = "\n".join(examples[name] for name in order.split())
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
     assert Store(tmp_path / "cache").names() == ["copy", "monday", "retry", "small"]

@@ -137,6 +137,10 @@ _kvkeep() {
     choice*) IFS=' ' read -ra found <<<"${kind#choice}" ;;
     store | directory) compopt -o dirnames ;;
     file) compopt -o default ;;
+    program)
+        mapfile -t found < <(compgen -c -- "${current//[![:alnum:]_.-]/}")
+        compopt -o default
+        ;;
     session)
         while IFS= read -rd '' name; do
             [[ $literal || $name != -* ]] && found+=("$name")

@@ -8,9 +8,9 @@
 
 /* What is offered for an operand or a flag's value, by its name in the help. */
 static const kvk_field kinds[] = {
-    {"STORE", "store"}, {"DIR", "directory"},   {"NEW", "directory"},
-    {"FILE", "file"},   {"SESSION", "session"}, {"FROM", "session"},
-    {"A", "session"},   {"B", "session"},       {"COMMAND", "command"},
+    {"STORE", "store"},     {"DIR", "directory"},  {"NEW", "directory"}, {"FILE", "file"},
+    {"SESSION", "session"}, {"FROM", "session"},   {"A", "session"},     {"B", "session"},
+    {"COMMAND", "command"}, {"SERVER", "program"}, {"ARGUMENT", "file"},
 };
 
 static const char *kind_of(const char *name)

@@ -74,6 +74,7 @@ _kvkeep() {
     choice*) _wanted values expl value compadd -- ${=kind#choice} ;;
     store | directory) _files -/ ;;
     file) _files ;;
+    program) _command_names -e ;;
     session)
         _kvkeep_word "$words[1]"
         found=(${(0)"$(command "$REPLY" ls --null --timeout 1 -- "$store" 2>/dev/null)"})

@@ -25,8 +25,9 @@ static phrase usage(const command *topic)
     phrase words = {""};
     phrase_add(&words, "kvkeep %s", topic->name);
     for (size_t i = 0; i < MAX_OPERAND_NAMES && topic->operands[i]; i++)
-        phrase_add(&words, " %s", topic->operands[i]);
-    phrase_add(&words, " [OPTIONS]");
+        phrase_add(&words, "%s %s", manual_before(topic->operands[i]), topic->operands[i]);
+    if (!strstr(words.text, "[OPTIONS]"))
+        phrase_add(&words, " [OPTIONS]");
     return words;
 }
 

@@ -20,12 +20,19 @@ static void print_roff(const char *before, const char *text, const char *after)
     output_text(after);
 }
 
+const char *manual_before(const char *operand)
+{
+    return strcmp(operand, "SERVER") == 0 ? " [OPTIONS] --" : "";
+}
+
 static void print_command(const command *topic)
 {
     print_roff(".SS ", topic->name, "\n");
     print_roff("\\fBkvkeep ", topic->name, "\\fR");
-    for (size_t i = 0; i < MAX_OPERAND_NAMES && topic->operands[i]; i++)
+    for (size_t i = 0; i < MAX_OPERAND_NAMES && topic->operands[i]; i++) {
+        print_roff("", manual_before(topic->operands[i]), "");
         print_roff(" \\fI", topic->operands[i], "\\fR");
+    }
     print_roff("\n.PP\n", topic->summary, ".\n");
     print_roff("", topic->details, "\n");
     flag_list flags = arguments_flags(topic, &(invocation){0});

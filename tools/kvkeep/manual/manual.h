@@ -8,4 +8,7 @@ void completion_print(const unsigned char *frame);
 /* Prints `frame`, and calls `fill` in place of that line. */
 void frame_print(const unsigned char *frame, void (*fill)(void));
 
+/* What a usage has before an operand: another program's command line goes after the options. */
+const char *manual_before(const char *operand);
+
 #endif

@@ -16,11 +16,11 @@ const command serve_command = {
     .name = "serve",
     .operands = {"STORE", "SERVER", "[ARGUMENT...]"},
     .summary = "Run llama-server, and keep its conversations",
-    .details = "Put -- before SERVER, which is llama-server with its usual arguments. kvkeep\n"
-               "answers in its place, saves what it computes, and restores the longest stored\n"
-               "prefix of each prompt. The server's own --host, --port and TLS files apply to\n"
-               "kvkeep. A new store's budget is a tenth of its disk, and at most half of what\n"
-               "is free. Ctrl-C saves what is unsaved, and a second one stops at once.",
+    .details = "SERVER is llama-server, with its usual arguments. kvkeep answers in its place,\n"
+               "saves what it computes, and restores the longest stored prefix of each prompt.\n"
+               "The server's own --host, --port and TLS files apply to kvkeep. A new store's\n"
+               "budget is a tenth of its disk, and at most half of what is free. Ctrl-C saves\n"
+               "what is unsaved, and a second one stops at once.",
     .example = "kvkeep serve cache -- llama-server -m model.gguf",
     .access = KVK_CREATE,
     .flags =
