@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote
+# Usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote|bench-serve
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   python  what `pip install .` needs
 #   llama   conda-forge's llama.cpp, in .deps/llama
@@ -10,6 +10,7 @@
 #           and the newest transformers, in .deps/transformers
 #   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
 #   bench-remote   that, and what else the benchmark of a pull uses
+#   bench-serve    what the benchmark of the proxy uses
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -250,13 +251,21 @@ bench-remote)
     install_python requirements
     install_seaweedfs
     ;;
+bench-serve)
+    need_for_build
+    need python3-venv python3 -c 'import ensurepip'
+    install_missing
+    install_python requirements
+    install_llama
+    install_model
+    ;;
 model)
     need python3-venv python3 -c 'import ensurepip'
     install_missing
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote" >&2
+    echo "usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|seaweedfs|bench-remote|bench-serve" >&2
     exit 2
     ;;
 esac
