@@ -104,9 +104,8 @@ static void print_totals(FILE *page)
     describe(page, "requests_total", "Prompts, by the reason that no more was reused.");
     const char *reason;
     json_t *count;
-    json_object_foreach(totals.requests, reason, count)
-        fprintf(page, "kvkeep_requests_total{reason=\"%s\"} %lld\n", reason,
-                json_integer_value(count));
+    json_object_foreach(totals.requests, reason, count) fprintf(
+        page, "kvkeep_requests_total{reason=\"%s\"} %lld\n", reason, json_integer_value(count));
     metric(page, "prompt_tokens_total", (double)totals.prompt_tokens, "Tokens in prompts.");
     metric(page, "reused_tokens_total", (double)totals.reused,
            "Prompt tokens that came from a slot or the store.");

@@ -4,6 +4,8 @@
 #include "kvkeep/serve/serve.h"
 #include "serve/journal.h"
 
+#include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -24,6 +26,8 @@ static const kvk_field taken_over[] = {
     [SLOT_FOLDER] = {"--slot-save-path", "LLAMA_ARG_SLOT_SAVE_PATH"},
 };
 
+static json_t *configuration; /* of the config.ini files, by option or variable */
+
 /* The server takes _ for - in an option's name. */
 static bool spells(const char *word, const char *name)
 {
@@ -34,19 +38,54 @@ static bool spells(const char *word, const char *name)
     return !*word && !*name;
 }
 
+static const char *text_or(const char *text, const char *otherwise)
+{
+    return text && *text ? text : otherwise;
+}
+
+static void read_configuration(const char *home, const char *below)
+{
+    char path[PATH_MAX], line[4096];
+    snprintf(path, sizeof path, "%s%s/llama.cpp/config.ini", home, below);
+    FILE *file = fopen(path, "re");
+    for (bool applies = true; file && fgets(line, sizeof line, file);) {
+        size_t length = strcspn(line, ";#\r\n");
+        while (length > 0 && strchr(" \t", line[length - 1]))
+            length--;
+        line[length] = '\0';
+        char *value = line;
+        const char *key = strsep(&value, " \t=");
+        if (*key == '[')
+            applies = strcmp(key, "[*]") == 0 || strcmp(key, "[default]") == 0;
+        else if (applies && value)
+            json_object_set_new(configuration, key, json_string(value + strspn(value, " \t=")));
+    }
+    if (file)
+        fclose(file);
+}
+
+static const char *configured(const char *name)
+{
+    return name ? json_string_value(json_object_get(configuration, name + strspn(name, "-")))
+                : NULL;
+}
+
+/* An option's value where the command line does not give it. */
+static const char *preset(const char *name, const char *alias, const char *variable)
+{
+    if (variable && getenv(variable))
+        return getenv(variable);
+    return text_or(configured(name), text_or(configured(alias), configured(variable)));
+}
+
 const char *server_option(char *const *arguments, const char *name, const char *alias,
                           const char *variable)
 {
-    const char *value = variable ? getenv(variable) : NULL;
+    const char *value = preset(name, alias, variable);
     for (char *const *word = arguments + 1; word[0] && word[1]; word++)
         if (spells(*word, name) || spells(*word, alias))
             value = *++word;
     return value;
-}
-
-static const char *text_or(const char *text, const char *otherwise)
-{
-    return text && *text ? text : otherwise;
 }
 
 static bool is_switched_on(char *const *arguments, const char *name, const char *alias,
@@ -57,7 +96,7 @@ static bool is_switched_on(char *const *arguments, const char *name, const char 
         if (spells(*word, name) || spells(*word, alias))
             return true;
     for (size_t i = 0; i < COUNT(yes); i++)
-        if (strcmp(text_or(getenv(variable), ""), yes[i]) == 0)
+        if (strcmp(text_or(preset(name, alias, variable), ""), yes[i]) == 0)
             return true;
     return false;
 }
@@ -134,6 +173,11 @@ kvk_status settings_read(char *const *arguments, const server_settings **setting
     *settings = &read;
     read.hosts = text_or(serve_flags.host, text_or(taken(arguments, HOST), "127.0.0.1"));
     TRY(parse_port(text_or(serve_flags.port, text_or(taken(arguments, PORT), "8080")), &read.port));
+    /* Older servers ignore these files, so an address in them must not open the proxy to others. */
+    configuration = json_object();
+    const char *folder = text_or(getenv("XDG_CONFIG_HOME"), NULL);
+    read_configuration("/etc", "");
+    read_configuration(folder ? folder : text_or(getenv("HOME"), ""), folder ? "" : "/.config");
     read.tls_key = taken(arguments, TLS_KEY);
     read.tls_certificate = taken(arguments, TLS_CERTIFICATE);
     if (!read.tls_key != !read.tls_certificate)
@@ -190,4 +234,6 @@ void settings_clear_environment(void)
 {
     for (size_t i = 0; i < COUNT(taken_over); i++)
         unsetenv(taken_over[i].value);
+    if (preset(taken_over[TLS_KEY].key, NULL, taken_over[TLS_KEY].value))
+        setenv(taken_over[TLS_KEY].value, "", 1);
 }

@@ -4,8 +4,8 @@
 
 #include "base/failure.h"
 
-/* An option's value as the server reads it: the last one given, or else the variable's, or NULL.
- * `alias` and `variable` may be NULL. */
+/* An option's value as the server reads it: the last one given, or else the variable's, or else
+ * that in a config.ini, or NULL. `alias` and `variable` may be NULL. */
 const char *server_option(char *const *arguments, const char *name, const char *alias,
                           const char *variable);
 

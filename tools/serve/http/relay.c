@@ -113,9 +113,9 @@ static enum MHD_Result refuse(const exchange *request, const refusal *why)
 /* Those that describe one connection, and not the message. */
 static bool is_for_one_hop(const char *name)
 {
-    static const char *const names[] = {
-        "Connection", "Content-Length",    "Expect",  "Keep-Alive", "Proxy-Connection",
-        "TE",         "Transfer-Encoding", "Trailer", "Upgrade"};
+    static const char *const names[] = {"Connection",        "Content-Length",   "Expect",
+                                        "Keep-Alive",        "Proxy-Connection", "TE",
+                                        "Transfer-Encoding", "Trailer",          "Upgrade"};
     for (size_t i = 0; i < COUNT(names); i++)
         if (strcasecmp(name, names[i]) == 0)
             return true;
@@ -419,7 +419,7 @@ void relay_end(void *unused, struct MHD_Connection *connection, void **context,
         return;
     end_turn(request);
     transfer_end(&request->call);
-    tunnel_free(request->tunnel);
+    tunnel_release(request->tunnel);
     drop_body(request);
     if (request->unread)
         linger(request->client);

@@ -27,13 +27,12 @@ typedef struct flow {
 struct tunnel {
     int server, client;
     struct MHD_UpgradeResponseHandle *upgrade;
-    pthread_t thread;
-    bool started;
+    atomic_int holders; /* its request, and its pump */
     flow up, down;
 };
 
 static atomic_bool closing;
-static pthread_rwlock_t pumping = PTHREAD_RWLOCK_INITIALIZER; /* each pump is a reader */
+static atomic_int tunnel_count;
 
 /* Moves what it can without waiting, and says in `next` what to wait for. */
 static bool advance(flow *waiting, int from, int to, struct pollfd *next)
@@ -59,12 +58,11 @@ static void *pump(void *context)
 {
     tunnel *open = context;
     struct pollfd next[2];
-    pthread_rwlock_rdlock(&pumping);
     while (!closing && advance(&open->up, open->client, open->server, &next[0]) &&
            advance(&open->down, open->server, open->client, &next[1]))
         poll(next, 2, CLOSING_POLL_MS);
     MHD_upgrade_action(open->upgrade, MHD_UPGRADE_ACTION_CLOSE);
-    pthread_rwlock_unlock(&pumping);
+    tunnel_release(open);
     return NULL;
 }
 
@@ -77,10 +75,15 @@ static void take_over(void *context, struct MHD_Connection *connection, void *re
     tunnel *open = context;
     open->client = client;
     open->upgrade = upgrade;
-    open->started = (early_size == 0 || send(open->server, early, early_size, 0) > 0) &&
-                    thread_start(&open->thread, pump, open) == 0;
-    if (!open->started)
-        MHD_upgrade_action(upgrade, MHD_UPGRADE_ACTION_CLOSE);
+    open->holders++;
+    pthread_t thread;
+    if ((early_size == 0 || send(open->server, early, early_size, 0) > 0) &&
+        thread_start(&thread, pump, open) == 0) {
+        pthread_detach(thread);
+        return;
+    }
+    open->holders--;
+    MHD_upgrade_action(upgrade, MHD_UPGRADE_ACTION_CLOSE);
 }
 
 static enum MHD_Result send_header(void *context, enum MHD_ValueKind kind, const char *name,
@@ -95,7 +98,9 @@ static bool read_headers(int server, int client, char *text, size_t room)
 {
     struct pollfd both[] = {{.fd = server, .events = POLLIN}, {.fd = client, .events = POLLRDHUP}};
     for (size_t size = 0; size + 1 < room; size++) {
-        if (poll(both, 2, -1) < 0 || both[1].revents || recv(server, text + size, 1, 0) != 1)
+        while (!closing && poll(both, 2, CLOSING_POLL_MS) <= 0)
+            continue;
+        if (closing || both[1].revents || recv(server, text + size, 1, 0) != 1)
             return false;
         if (size >= 3 && memcmp(text + size - 3, "\r\n\r\n", 4) == 0)
             return true;
@@ -135,27 +140,28 @@ tunnel *tunnel_open(struct MHD_Connection *connection, const char *target, int c
     tunnel *open = must(calloc(1, sizeof *open));
     open->server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     open->client = client;
+    open->holders = 1;
+    tunnel_count++;
     char headers[BUFFER_BYTES] = "";
     if (!closing && shake_hands(open, connection, target, headers) &&
         queue_agreement(open, connection, headers))
         return open;
-    tunnel_free(open);
+    tunnel_release(open);
     return NULL;
 }
 
-void tunnel_free(tunnel *open)
+void tunnel_release(tunnel *open)
 {
-    if (!open)
+    if (!open || --open->holders > 0)
         return;
-    if (open->started)
-        pthread_join(open->thread, NULL);
     close(open->server);
     free(open);
+    tunnel_count--;
 }
 
 void tunnels_close(void)
 {
     closing = true;
-    pthread_rwlock_wrlock(&pumping);
-    pthread_rwlock_unlock(&pumping);
+    while (tunnel_count > 0)
+        poll(NULL, 0, 1);
 }

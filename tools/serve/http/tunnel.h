@@ -11,8 +11,8 @@ typedef struct tunnel tunnel;
  * Otherwise it returns NULL, and the request is to pass as an ordinary one. */
 tunnel *tunnel_open(struct MHD_Connection *connection, const char *target, int client);
 
-/* Once the connection has ended. NULL is allowed. */
-void tunnel_free(tunnel *open);
+/* Once the request has ended; the bytes keep passing. NULL is allowed. */
+void tunnel_release(tunnel *open);
 
 /* Ends them all, and lets no other begin. */
 void tunnels_close(void);
