@@ -1,35 +1,306 @@
+/* A turn's path: read the request (request.c), find its model (router.c), predict its ids
+ * (prompt.c), wait for a slot (slots.c) and prepare it (prepare.c). The caller forwards the
+ * request, and shows the answer (counts.c). The slot is then free, and is saved later (saving.c).
+ */
 #include "serve/turn/turn.h"
 
+#include "common/memory.h"
+#include "serve/journal.h"
+#include "serve/turn/counts.h"
+#include "serve/turn/prepare.h"
+#include "serve/turn/prompt.h"
+#include "serve/turn/router.h"
+#include "serve/turn/saving.h"
+
+#include <sha2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct turn {
+    ticket ticket;
+    preparation done;
+    answer_scan scan;
+    char *body;
+    char path[64];
+};
+
+/* The server's own cache in memory clears idle slots behind the proxy's back. Build 9222 keeps one
+ * conversation's checkpoints when another is restored. Steering needs the choice by likeness. */
 const char *const *turn_server_arguments(char *const *arguments)
 {
+    static const char *const needed[] = {
+        "--cache-ram", "0", "--ctx-checkpoints", "0", "--slot-prompt-similarity", "0.1", NULL};
     (void)arguments;
-    static const char *const needed[] = {"--cache-ram", "0", "--ctx-checkpoints", "0", NULL};
     return needed;
 }
 
 void turns_start(const turn_options *options)
 {
-    (void)options;
+    turn_settings = *options;
+    if (options->store && saving_start() != KVK_OK) {
+        journal_fault("prompts will not be kept: %s", kvk_error());
+        turn_settings.store = NULL;
+    }
+    router_start();
 }
 
 void turns_stop(void)
 {
+    saving_stop();
+    models_lock();
+    while (models)
+        model_unlist(models);
+    models_unlock();
 }
 
-turn *turn_begin(const turn_request *request, const char **body, size_t *size)
+static long upstream_status(void)
 {
-    (void)request;
+    const char *told = strstr(kvk_error(), "with status ");
+    return told ? strtol(told + strlen("with status "), NULL, 10) : 0;
+}
+
+static bool is_refused(const caller *who)
+{
+    return turn_settings.own_key && upstream_call(who, "/props", NULL, NULL) != KVK_OK &&
+           upstream_status() == 401;
+}
+
+static void find_owner(ticket *mine)
+{
+    const char *key = mine->who.api_key;
+    char digest[SHA256_DIGEST_STRING_LENGTH];
+    if (key && *key && !turn_settings.share_keys)
+        snprintf(mine->owner.scope, sizeof mine->owner.scope, "key-%.32s",
+                 SHA256Data((const uint8_t *)key, strlen(key), digest));
+    json_t *own = json_object_get(mine->request.body, "lora");
+    bool has_own = mine->served->has_adapters && json_array_size(own) > 0;
+    models_lock();
+    json_decref(mine->owner.adapters);
+    mine->owner.adapters = json_incref(has_own ? own : mine->served->adapters);
+    models_unlock();
+}
+
+/* A request that cannot be told its slot can be drawn to it only if its ids are right. */
+static bool can_steer(const ticket *mine)
+{
+    json_t *answer = NULL;
+    bool right = mine->request.media_at < 0 &&
+                 model_call(mine->served, &mine->who, "/v1/messages/count_tokens",
+                            json_copy(mine->request.given), &answer) == KVK_OK &&
+                 json_integer_value(json_object_get(answer, "input_tokens")) == mine->prompt.count;
+    json_decref(answer);
+    return right;
+}
+
+/* False if the server is sure to refuse the request. */
+static bool predict(ticket *mine)
+{
+    request *read = &mine->request;
+    if (prompt_predict(mine->served, &mine->who, read, &mine->prompt) != KVK_OK) {
+        read->uncached = "the server did not render its prompt";
+        return !(read->route == ROUTE_CHAT && read->verbatim && upstream_status() == 400);
+    }
+    if (mine->prompt.count >= mine->served->context)
+        read->uncached = "it is longer than the context";
+    else if (mine->steered && !can_steer(mine))
+        read->uncached = "this build lets nobody choose its slot";
+    return true;
+}
+
+static bool take_all(ticket *mine)
+{
+    model *served = mine->served;
+    bool first, shareable = mine->request.route != ROUTE_ADAPTERS && !served->has_adapters &&
+                            !served->needs_boundaries;
+    if (!slots_take_all(mine, shareable, &first))
+        return false;
+    for (int i = 0; first && i < served->slot_count; i++)
+        prepare_uncached(mine, i);
+    if (first && shareable)
+        slots_share(served);
+    return true;
+}
+
+/* False if it has no slot: the server will refuse it, or the client has gone. */
+static bool take_and_prepare(turn *current)
+{
+    ticket *mine = &current->ticket;
+    const model *served = mine->served;
+    request *read = &mine->request;
+    const json_t *caching = json_object_get(read->body, "cache_prompt");
+    mine->steered = read->route == ROUTE_MESSAGES && !served->messages_obey;
+    read->slot = read->slot < 0 || mine->steered ? -1 : read->slot % served->slot_count;
+    if (!read->uncached &&
+        !(json_is_boolean(caching) ? json_is_true(caching) : served->caches_prompts))
+        read->uncached = "cache_prompt is off";
+    find_owner(mine);
+    if (!read->uncached && served->kept && !served->needs_boundaries && !mine->steered &&
+        !may_move_chunks(mine)) {
+        kinship kin = slots_take_at_once(mine);
+        if (kin != UNRELATED) {
+            prepare_sequel(mine, kin, &current->done);
+            return true;
+        }
+    }
+    if (!read->uncached && !predict(mine))
+        return false;
+    read->spreads |= read->uncached && mine->steered;
+    if (read->spreads)
+        return take_all(mine);
+    if (!slots_take(mine))
+        return false;
+    find_owner(mine); /* A request ahead of it may have set other adapters. */
+    if (read->uncached)
+        prepare_uncached(mine, mine->index);
+    else
+        prepare_prompt(mine, &current->done);
+    return true;
+}
+
+static void discard(turn *current)
+{
+    ticket *mine = &current->ticket;
+    if (mine->served) {
+        models_lock();
+        model_release(mine->served);
+        models_unlock();
+    }
+    request_release(&mine->request);
+    json_decref(mine->owner.adapters);
+    free(mine->prompt.at);
+    free(current->body);
+    free(current);
+}
+
+turn *turn_begin(const turn_request *from, const char **body, size_t *size)
+{
+    request read;
     *body = NULL;
     *size = 0;
-    return NULL;
+    if (!request_read(from, &read)) {
+        router_let_pass(from);
+        return NULL;
+    }
+    turn *current = must(calloc(1, sizeof *current));
+    ticket *mine = &current->ticket;
+    *mine = (ticket){.who = from->who, .request = read};
+    snprintf(current->path, sizeof current->path, "%s", from->path);
+    if (is_refused(&from->who) || !(mine->served = router_find(from, &read)) ||
+        !take_and_prepare(current)) {
+        discard(current);
+        return NULL;
+    }
+    if (!mine->request.spreads && mine->request.slot < 0)
+        *body = current->body = request_with_slot(from, mine->index, size);
+    return current;
 }
 
 void turn_watch(turn *current, const char *bytes, size_t size)
 {
-    (void)current, (void)bytes, (void)size;
+    if (!current->ticket.request.uncached)
+        counts_scan(&current->scan, bytes, size);
+}
+
+/* Under the lock. */
+static void note_answer(turn *current, answer_counts counts, bool complete)
+{
+    const ticket *mine = &current->ticket;
+    const preparation *done = &current->done;
+    model *served = mine->served;
+    slot *own = &served->slots[mine->index];
+    own->total = counts.known ? counts.prompt + counts.generated : 0;
+    own->asked = counts.known ? counts.prompt : own->asked;
+    own->spoiled |= served->shifting.context_shift &&
+                    !(complete && counts.known && own->total < served->context);
+    /* Reusing more than the common prefix means that rows were moved. */
+    bool chunks = may_move_chunks(mine), checkable = done->all_held && mine->request.media_at < 0;
+    bool moved = counts.known ? (chunks || checkable) && counts.cached > done->held : chunks;
+    if (moved && own->exact > done->held)
+        own->exact = done->held;
+    /* A unified cache that ran out of cells has dropped idle slots, and does not say which. */
+    int64_t cells = 0;
+    for (int i = 0; i < served->slot_count; i++)
+        cells += slot_size(&served->slots[i]);
+    for (int i = 0; served->unified && cells > served->context && i < served->slot_count; i++) {
+        slot *other = &served->slots[i];
+        if (other->state == SLOT_FREE && other->occupied && other->unsaved_since <= 0)
+            slot_forget(served, other, false);
+    }
+}
+
+static void report(turn *current, answer_counts counts, double seconds_per_token)
+{
+    const ticket *mine = &current->ticket;
+    preparation *done = &current->done;
+    int64_t prompt = mine->prompt.count > done->held ? mine->prompt.count : done->held;
+    turn_record record = {.path = current->path, .slot = mine->index, .why = done->why};
+    record.prompt_tokens = counts.known ? counts.prompt : prompt;
+    int64_t cached = counts.known ? counts.cached : done->held;
+    record.computed = record.prompt_tokens - cached + done->computed;
+    record.reused = cached > done->computed ? cached - done->computed : 0;
+    record.restored = done->restored < record.reused ? done->restored : record.reused;
+    double saved = (double)record.reused * seconds_per_token - done->restore_seconds;
+    record.seconds_saved = saved > 0 ? saved : 0;
+    record.reason = done->reason;
+    if (record.reused + 1 < done->restored) {
+        record.reason = "declined";
+        snprintf(done->why, sizeof done->why,
+                 "the server used only %" PRId64 " of the %" PRId64 " tokens that were restored",
+                 record.reused, done->restored);
+    } else if (record.reused >= record.prompt_tokens - 1 && record.reused > 0) {
+        record.reason = "all_reused";
+        snprintf(done->why, sizeof done->why, "the server always computes the last token");
+    } else if (!done->reason || cached > done->held) {
+        record.reason = mine->served->kept ? "new_tokens" : "no_store";
+        snprintf(done->why, sizeof done->why, "the prompt is new from position %" PRId64,
+                 record.reused);
+    }
+    journal_turn(&record);
+}
+
+static void end_cached(turn *current, long status, bool complete)
+{
+    model *served = current->ticket.served;
+    answer_counts counts = counts_of(&current->scan);
+    counts.known &= status == 200;
+    if (counts.known)
+        model_time_prefill(served, counts.prompt - counts.cached, counts.prefill_seconds);
+    models_lock();
+    note_answer(current, counts, complete);
+    double rate = served->prefill_tokens > 0 ? served->prefill_seconds / served->prefill_tokens : 0;
+    models_unlock();
+    if (status < 400)
+        report(current, counts, rate);
+}
+
+/* The server may have obeyed although its answer did not come. */
+static void note_adapters(model *served, json_t *asked)
+{
+    json_t *now = NULL;
+    if (model_call(served, NULL, "/lora-adapters", NULL, &now) != KVK_OK)
+        now = json_incref(asked);
+    models_lock();
+    json_decref(served->adapters);
+    served->adapters = now;
+    models_unlock();
 }
 
 void turn_end(turn *current, long status, bool complete)
 {
-    (void)current, (void)status, (void)complete;
+    ticket *mine = &current->ticket;
+    const request *read = &mine->request;
+    if (!read->uncached)
+        end_cached(current, status, complete);
+    else if (read->route == ROUTE_ADAPTERS && mine->served->has_adapters)
+        note_adapters(mine->served, read->given);
+    else if (read->route < ROUTE_ERASE && status == 200)
+        journal_say("%s: not cached: %s", current->path, read->uncached);
+    models_lock();
+    if (read->spreads)
+        slots_release_all(mine->served);
+    else
+        slots_release(mine->served, mine->index);
+    models_unlock();
+    discard(current);
 }
