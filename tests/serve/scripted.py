@@ -4,10 +4,12 @@ ever, or ignore signals. Run as a program it is that server; scripted() puts it 
 import json
 import os
 import signal
+import socket
 import socketserver
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -31,6 +33,7 @@ def scripted(store: Path, *flags: object, **settings: Any) -> "Server":
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    expired = False
 
     def setup(self) -> None:
         super().setup()
@@ -81,6 +84,12 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = True
 
     def answer(self) -> None:
+        if self.expired:
+            self.close_connection = True
+            self.connection.shutdown(socket.SHUT_RD)
+            time.sleep(0.1)  # so that the sending fails before the receiving
+            return
+        self.expired = self.path == "/last"
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/health":
             self.reply(503 if "--load" in sys.argv and not state.get("released") else 200, {})

@@ -199,6 +199,15 @@ def test_one_connection_serves_many_requests(echo: Server) -> None:
     assert len(counts) == 1
 
 
+@pytest.mark.parametrize("size", [1, 4 * MIB])
+def test_kept_connection_that_the_server_closes_costs_no_request(echo: Server, size: int) -> None:
+    with connect(echo) as link:
+        for path in b"/last", b"/next":
+            link.sendall(b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (path, size))
+            link.sendall(bytes(size))
+            assert answer_on(link).status == 418
+
+
 def test_piece_arrives_before_the_next_is_made(echo: Server) -> None:
     with closing(echo.send("GET", "/stream/wait")) as link:
         response = link.getresponse()

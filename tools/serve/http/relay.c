@@ -237,7 +237,8 @@ static bool only_looks(const char *method)
            strcmp(method, "OPTIONS") == 0;
 }
 
-static void take_turn(exchange *request)
+/* False if the client has left meanwhile: the request may then have no slot of its own. */
+static bool take_turn(exchange *request)
 {
     transfer *call = &request->call;
     const char *query = strchr(request->target, '?'), *body = NULL;
@@ -255,6 +256,7 @@ static void take_turn(exchange *request)
         call->body = body;
         call->body_size = size;
     }
+    return !caller_is_gone(&asked.who);
 }
 
 static enum MHD_Result forward(exchange *request, const char *method)
@@ -279,8 +281,8 @@ static enum MHD_Result forward(exchange *request, const char *method)
         .client = request->client,
     };
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, copy_header, request);
-    if (ready)
-        take_turn(request);
+    if (ready && !take_turn(request))
+        return MHD_NO;
     if (!took_piece(request, transfer_begin(&request->call)))
         return refuse(request, ready ? &no_server : &loading);
     if (ready && gets && strcmp(route, "/metrics") == 0 && may_see_metrics(request))
@@ -348,9 +350,9 @@ static const refusal *make_room(exchange *request, size_t size)
     if (size < request->capacity)
         return NULL;
     size_t capacity = size + size / 4 + 1;
-    size_t in_all = body_bytes += capacity - request->capacity;
+    body_bytes += capacity - request->capacity;
     request->capacity = capacity;
-    char *larger = in_all > MAX_BODIES ? NULL : realloc(request->body, capacity);
+    char *larger = body_bytes > MAX_BODIES ? NULL : realloc(request->body, capacity);
     if (!larger)
         return &crowded;
     request->body = larger;

@@ -134,6 +134,13 @@ static kvk_status perform(transfer *call, CURLM *multi)
     if (code != CURLM_OK)
         return FAIL(KVK_IO, "llama-server cannot be reached: %s", curl_multi_strerror(code));
     const CURLMsg *done = curl_multi_info_read(multi, &left);
+    /* The server closed a kept connection before it had the whole request. */
+    if (done && done->data.result == CURLE_SEND_ERROR && !call->headers && !call->repeated) {
+        call->repeated = true;
+        curl_multi_remove_handle(multi, call->handle);
+        curl_multi_add_handle(multi, call->handle);
+        return KVK_OK;
+    }
     if (done && done->data.result != CURLE_OK)
         return FAIL(KVK_IO, "llama-server does not answer: %s",
                     curl_easy_strerror(done->data.result));

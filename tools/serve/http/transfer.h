@@ -24,6 +24,7 @@ typedef struct transfer {
     bool complete;
 
     CURL *handle;
+    bool repeated;
 } transfer;
 
 /* Before any thread starts. */

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static _Thread_local long last_status;
+
 static kvk_status read_answer(transfer *call, const char *path, json_t **answer)
 {
     TRY(transfer_begin(call));
@@ -15,7 +17,7 @@ static kvk_status read_answer(transfer *call, const char *path, json_t **answer)
         TRY(transfer_continue(call));
     if (call->status == 200 && !answer)
         return KVK_OK;
-    json_t *parsed = json_loadb(call->bytes, call->size, JSON_ALLOW_NUL, NULL);
+    json_t *parsed = json_loadb(call->bytes, call->size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
     if (call->status == 200 && parsed) {
         *answer = parsed;
         return KVK_OK;
@@ -37,6 +39,7 @@ static char *joined(const char *first, const char *second)
 
 kvk_status upstream_call(const caller *who, const char *path, const json_t *body, json_t **answer)
 {
+    last_status = 0;
     if (answer)
         *answer = NULL;
     char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
@@ -58,10 +61,16 @@ kvk_status upstream_call(const caller *who, const char *path, const json_t *body
         free(credentials);
     }
     kvk_status status = read_answer(&call, path, answer);
+    last_status = call.status;
     transfer_end(&call);
     free(target);
     free(text);
     return status;
+}
+
+long upstream_status(void)
+{
+    return last_status;
 }
 
 bool caller_leaves_within(const caller *who, int milliseconds)

@@ -17,6 +17,9 @@ typedef struct caller {
  * status and its words). */
 kvk_status upstream_call(const caller *who, const char *path, const json_t *body, json_t **answer);
 
+/* The HTTP status of this thread's latest call, or 0 if none came. */
+long upstream_status(void);
+
 /* Whether the client has closed its connection. */
 bool caller_is_gone(const caller *who);
 
