@@ -271,18 +271,15 @@ static kvk_status open_cache(model *served, server_facts facts)
 }
 
 /* Slot 0 was used last, so the server would choose any other by itself. */
-static bool messages_obey(model *served)
+bool model_messages_obey(model *served)
 {
     json_t *answer = NULL;
-    if (served->slot_count == 1)
-        return true;
     json_t *body = json_pack("{sisis[{ssss}]}", "max_tokens", 1, "id_slot", 0, "messages", "role",
                              "user", "content", "?");
     bool obey = clear_by_computing(served, 0) == KVK_OK &&
-                act(served, 0, "erase", json_object(), NULL) == KVK_OK &&
                 model_call(served, NULL, "/v1/messages", json_incref(body), NULL) == KVK_OK &&
                 act(served, 0, "erase", json_object(), &answer) == KVK_OK &&
-                json_integer_value(json_object_get(answer, "n_erased")) > 0;
+                json_integer_value(json_object_get(answer, "n_erased")) > 1;
     json_decref(answer);
     json_decref(body);
     return obey;
@@ -303,8 +300,8 @@ static void probe(model *served, char *const *words, const json_t *props)
     if (served->kept)
         served->shifting = cache_shifts(served->kept);
     served->needs_boundaries = served->kept && cache_needs_boundaries(served->kept);
-    served->messages_obey = messages_obey(served);
-    /* The probes, or in a router a request that went before them, may be in any slot. */
+    served->messages_probed = served->messages_obey = served->slot_count == 1;
+    /* The probe, or in a router a request that went before them, may be in any slot. */
     for (int i = 0; i < served->slot_count; i++)
         served->slots[i].occupied = served->slots[i].spoiled =
             act(served, i, "erase", json_object(), NULL) != KVK_OK && i == 0;

@@ -54,11 +54,11 @@ typedef struct model {
     int64_t context;
     cache_shifting shifting;
     bool needs_boundaries, unified, caches_prompts, has_adapters, has_draft;
-    bool messages_obey; /* /v1/messages goes to the slot that it names */
     double sleeps_after;
 
     /* All from here on is under the lock. */
-    json_t *adapters; /* as a client has set them, or NULL */
+    json_t *adapters;                    /* as a client has set them, or NULL */
+    bool messages_probed, messages_obey; /* /v1/messages goes to the slot that it names */
     struct ticket *queue;
     int sharers; /* requests that hold all the slots together */
     bool shareable;
@@ -97,6 +97,8 @@ kvk_status model_erase(model *served, int index);
 /* `action` is "save" or "restore". The slot file is `fd`, from slot_file_open(). */
 kvk_status model_transfer(const model *served, int index, const char *action, int fd,
                           json_t **answer);
+/* Finds that out, for a caller who has all the slots. It may leave tokens in any. */
+bool model_messages_obey(model *served);
 void model_time_prefill(model *served, int64_t tokens, double seconds);
 
 /* A file in memory, which no kill can leave behind. */

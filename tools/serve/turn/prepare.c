@@ -26,19 +26,22 @@ bool may_move_chunks(const ticket *mine)
     return json_is_number(asked) ? json_number_value(asked) > 0 : mine->served->shifting.reuse;
 }
 
-/* Saves a slot that the caller has, and tells whether it could be emptied. */
-static bool vacate(model *served, int index)
+bool prepare_empty(model *served, int index)
 {
-    saving_dump(served, index);
-    models_lock();
-    bool erased = !served->slots[index].occupied;
-    models_unlock();
-    if (!erased && !(erased = model_erase(served, index) == KVK_OK))
+    bool erased = model_erase(served, index) == KVK_OK;
+    if (!erased)
         journal_fault("slot %d was not erased: %s", index, kvk_error());
     models_lock();
     slot_forget(served, &served->slots[index], erased);
     models_unlock();
     return erased;
+}
+
+/* Saves a slot that the caller has, and tells whether it could be emptied. */
+static bool vacate(model *served, int index)
+{
+    saving_dump(served, index);
+    return !served->slots[index].occupied || prepare_empty(served, index);
 }
 
 /* Under the lock. The idle slot that should give up its cells next, or -1. */

@@ -20,6 +20,8 @@ void prepare_prompt(ticket *mine, preparation *done);
 void prepare_sequel(ticket *mine, kinship kin, preparation *done);
 /* For a request whose tokens the proxy cannot follow. */
 void prepare_uncached(ticket *mine, int index);
+/* Erases a slot that has been saved, whatever it is believed to hold. */
+bool prepare_empty(model *served, int index);
 
 bool may_move_chunks(const ticket *mine);
 

@@ -92,7 +92,7 @@ typedef struct boundary {
 
 enum {
     LIKELY = 512,
-    POSSIBLE = 32
+    POSSIBLE = 128
 };
 
 static int earlier_first(const void *a, const void *b)

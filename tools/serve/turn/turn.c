@@ -122,6 +122,31 @@ static bool take_all(ticket *mine)
     return true;
 }
 
+/* Whether /v1/messages ignores id_slot. The first such request finds that out for all. */
+static bool needs_steering(ticket *mine)
+{
+    model *served = mine->served;
+    bool first;
+    models_lock();
+    bool probed = served->messages_probed, obey = served->messages_obey;
+    models_unlock();
+    if (probed || !slots_take_all(mine, false, &first))
+        return !obey;
+    if (!served->messages_probed) {
+        for (int i = 0; i < served->slot_count; i++)
+            saving_dump(served, i);
+        obey = model_messages_obey(served);
+        for (int i = 0; i < (obey ? 1 : served->slot_count); i++)
+            prepare_empty(served, i);
+    }
+    models_lock();
+    served->messages_probed = true;
+    obey = served->messages_obey |= obey;
+    slots_release_all(served);
+    models_unlock();
+    return !obey;
+}
+
 /* False if it has no slot: the server will refuse it, or the client has gone. */
 static bool take_and_prepare(turn *current)
 {
@@ -129,7 +154,7 @@ static bool take_and_prepare(turn *current)
     const model *served = mine->served;
     request *read = &mine->request;
     const json_t *caching = json_object_get(read->body, "cache_prompt");
-    mine->steered = read->route == ROUTE_MESSAGES && !served->messages_obey;
+    mine->steered = read->route == ROUTE_MESSAGES && needs_steering(mine);
     read->slot = read->slot < 0 || mine->steered ? -1 : read->slot % served->slot_count;
     if (!read->uncached &&
         !(json_is_boolean(caching) ? json_is_true(caching) : served->caches_prompts))
