@@ -54,12 +54,6 @@ void turns_stop(void)
     models_unlock();
 }
 
-static long upstream_status(void)
-{
-    const char *told = strstr(kvk_error(), "with status ");
-    return told ? strtol(told + strlen("with status "), NULL, 10) : 0;
-}
-
 static bool is_refused(const caller *who)
 {
     return turn_settings.own_key && upstream_call(who, "/props", NULL, NULL) != KVK_OK &&
