@@ -1,0 +1,92 @@
+"""A router's models each keep their prompts, through loading and unloading."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import EXACT, Server, model_path, tokens, until
+from turns import assert_as_computed, faults, last
+
+MODELS = {"one": "llama", "other one": "llama-other", "hybrid": "jamba"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    made = tmp_path_factory.mktemp("models")
+    for name, model in MODELS.items():
+        shutil.copy(model_path(model), made / f"{name}.gguf")
+    return made
+
+
+@pytest.fixture(scope="module")
+def router(folder: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    store = tmp_path_factory.mktemp("router") / "store"
+    flags = [*EXACT, "--models-dir", folder, "--models-max", "1", "--api-key", "key"]
+    with Server(None, *flags, store=store, key="key") as server:
+        assert not loaded(server)
+        yield server
+        assert faults(server) == 0
+
+
+def loaded(server: Server) -> list[str]:
+    listed = server.request("GET", "/models").json()["data"]
+    return sorted(model["id"] for model in listed if model["status"]["value"] != "unloaded")
+
+
+def test_model_is_saved_before_another_takes_its_place(router: Server) -> None:
+    prompt = tokens(100)
+    answers = {}
+    for name in MODELS:
+        answers[name] = router.complete(prompt, model=name)["tokens"]
+        assert last(router).reused == 0
+    for name, answer in answers.items():
+        assert assert_as_computed(router, prompt + answer, model=name).restored == 103
+
+
+@pytest.mark.parametrize("path", ["/models/unload", "/tokenize"])
+def test_model_is_saved_before_any_request_that_unloads_it(router: Server, path: str) -> None:
+    prompt = tokens(100, len(path))
+    router.complete(prompt, model="one")
+    router.post(path, model="one" if "unload" in path else "hybrid", content="a")
+    until(lambda: "one" not in loaded(router))
+    router.complete(prompt, model="one")
+    assert last(router).restored == 99
+
+
+def test_request_that_loads_nothing_by_itself_loads_nothing(router: Server) -> None:
+    router.complete("abc", model="one")
+    body = {"prompt": "abc", "model": "hybrid", "n_predict": 1}
+    assert router.request("POST", "/completion?autoload=false", body).status == 400
+    assert router.request("POST", "/completion", body, {}).status == 401
+    assert router.request("POST", "/completion", body | {"model": "none"}).status == 400
+    assert loaded(router) == ["one"]
+
+
+def test_new_weights_under_an_old_name_get_no_old_tokens(router: Server, folder: Path) -> None:
+    prompt = tokens(100, 3)
+    router.complete(prompt, model="one")
+    router.lines("stored slot .: 103 tokens", at_least=1)
+    router.complete("abc", model="hybrid")
+    shutil.copy(model_path("llama-one-weight"), folder / "one.gguf")
+    router.complete(prompt, model="one")
+    assert last(router).reused == 0
+
+
+def test_models_are_kept_side_by_side_and_known_by_their_aliases(
+    folder: Path, store: Path, tmp_path: Path
+) -> None:
+    presets = tmp_path / "presets.ini"
+    sections = [f"[{name}]\nmodel = {folder}/hybrid.gguf\nalias = {name}-too\n" for name in "ab"]
+    presets.write_text("".join(sections) + "cache-type-k = f32\n")
+    with Server(None, "--models-preset", presets, "--no-models-autoload", store=store) as server:
+        assert server.request("POST", "/completion", {"prompt": "a", "model": "a"}).status == 400
+        assert not loaded(server)
+        for name in "ab":
+            server.post("/completion?autoload=true", prompt=tokens(100), n_predict=1, model=name)
+            assert last(server).reused == 0
+        for name in ["a-too", "b-too"]:
+            server.complete(tokens(100), model=name)
+            assert last(server).computed == 1
+        assert server.interrupt() == 0
