@@ -273,6 +273,31 @@ def long_rope():
     return model
 
 
+def projector():
+    """A LLaVA projector that makes 4 tokens of an image."""
+    file = File("clip", 5)
+    file.writer.add_string("clip.projector_type", "mlp")
+    for name in ["has_vision_encoder", "has_llava_projector"]:
+        file.writer.add_bool(f"clip.{name}", True)
+    sizes = {"image_size": 8, "patch_size": 4, "block_count": 2, "attention.head_count": 1}
+    sizes |= dict.fromkeys(["embedding_length", "feed_forward_length", "projection_dim"], WIDTH)
+    for name, size in sizes.items():
+        file.writer.add_uint32(f"clip.vision.{name}", size)
+    file.writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-5)
+    for name in ["mean", "std"]:
+        file.writer.add_array(f"clip.vision.image_{name}", [0.5] * 3)
+    file.matrix("v.class_embd", WIDTH)
+    file.matrix("v.patch_embd.weight", WIDTH, 3, 4, 4)
+    file.matrix("v.position_embd.weight", 5, WIDTH)
+    layers = ["attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down"]
+    for name in ["mm.0", "mm.2", *(f"v.blk.{i}.{layer}" for i in range(2) for layer in layers)]:
+        file.matrix(f"{name}.weight", WIDTH, WIDTH)
+        file.matrix(f"{name}.bias", WIDTH)
+    for name in ["0.ln1", "0.ln2", "1.ln1", "1.ln2"]:
+        file.norm(f"v.blk.{name}")
+    return file
+
+
 def main(directory):
     files = {
         "llama": llama(),
@@ -289,6 +314,7 @@ def main(directory):
         "gpt2": gpt2(),
         "starcoder": gpt2("starcoder"),
         "long-rope": long_rope(),
+        "projector": projector(),
         # For prompts of thousands of tokens, where the time goes to attention.
         "llama-narrow": llama(heads=1, kv_heads=1, head=16),
         "gemma3-narrow": gemma3(heads=1, head=16),
