@@ -87,6 +87,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.expired:
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_RD)
+            self.rfile.read()
             time.sleep(0.1)  # so that the sending fails before the receiving
             return
         self.expired = self.path == "/last"

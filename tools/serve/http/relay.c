@@ -135,6 +135,8 @@ static bool took_piece(exchange *request, kvk_status status)
 {
     if (request->turn && request->call.size > 0)
         turn_watch(request->turn, request->call.bytes, request->call.size);
+    if (status == KVK_IO && is_open)
+        journal_say("%s: %s", request->path, kvk_error());
     if (status != KVK_OK || request->call.complete)
         end_turn(request);
     return status == KVK_OK;
