@@ -96,7 +96,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(503 if "--load" in sys.argv and not state.get("released") else 200, {})
         elif (self.path == "/props" and "--stall" in sys.argv) or self.path == "/silence":
             self.stay_silent()
-        elif self.path == "/state":
+        elif self.path in ("/state", "/last"):
             self.reply(200, state | {"arguments": sys.argv[1:], "environment": dict(os.environ)})
         elif self.path == "/release":
             state["released"] = True

@@ -202,10 +202,10 @@ def test_one_connection_serves_many_requests(echo: Server) -> None:
 @pytest.mark.parametrize("size", [1, 4 * MIB])
 def test_kept_connection_that_the_server_closes_costs_no_request(echo: Server, size: int) -> None:
     with connect(echo) as link:
-        for path in b"/last", b"/next":
+        for path, status in (b"/last", 200), (b"/next", 418):
             link.sendall(b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (path, size))
             link.sendall(bytes(size))
-            assert answer_on(link).status == 418
+            assert answer_on(link).status == status
 
 
 def test_piece_arrives_before_the_next_is_made(echo: Server) -> None:
