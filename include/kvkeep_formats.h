@@ -189,7 +189,9 @@ typedef struct kvk_export_options {
 
     /* The server will be sent a prompt that begins with all of a slot's tokens, and has more. It
      * may then reuse sliding windows that it could not take a token back in. Some builds want
-     * `masked_rows` more in a window than they read, and get zeros. */
+     * `masked_rows` more in a window than they read, and get zeros. With none, a slot of version 4
+     * that is no longer than its window gets the checkpoint without which release 1.0.0 would not
+     * reuse it. */
     bool continued;
     uint32_t masked_rows;
 } kvk_export_options;

@@ -31,6 +31,9 @@ enum {
     KVG_LAST_VERSION = 4
 };
 
+#define KVG_STATE_MAGIC 0xaf143cd8U       /* a state in memory begins with it, and a sequence */
+#define KVG_CHECKPOINTS_MAGIC 0x504b4353U /* "SCKP", of what llama-server appends to a slot */
+
 /* One layer's K or V; or in a recurrent section, its R, its S or its P. */
 typedef struct kvg_tensor {
     int32_t type;           /* ggml's number */

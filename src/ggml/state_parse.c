@@ -11,9 +11,8 @@ enum {
 };
 
 enum {
-    COMPRESSED_MAGIC = 0x34565344,  /* "DSV4" */
-    CHECKPOINTS_MAGIC = 0x504b4353, /* "SCKP" */
-    DRAFT_MAGIC = 0x54464453        /* "SDFT" */
+    COMPRESSED_MAGIC = 0x34565344, /* "DSV4" */
+    DRAFT_MAGIC = 0x54464453       /* "SDFT" */
 };
 
 typedef struct parser {
@@ -72,7 +71,7 @@ static kvk_status peek(const parser *p, uint32_t *word)
 static kvk_status look_ahead(const parser *p, uint32_t *word, bool *state_goes_on)
 {
     TRY(peek(p, word));
-    *state_goes_on = p->at < p->from->end && *word != CHECKPOINTS_MAGIC && *word != DRAFT_MAGIC;
+    *state_goes_on = p->at < p->from->end && *word != KVG_CHECKPOINTS_MAGIC && *word != DRAFT_MAGIC;
     return KVK_OK;
 }
 
@@ -356,7 +355,7 @@ static kvk_status skip_appendices(parser *p)
 {
     bool present = false;
     uint32_t checkpoints = 0;
-    TRY(take_appendix(p, CHECKPOINTS_MAGIC, &present));
+    TRY(take_appendix(p, KVG_CHECKPOINTS_MAGIC, &present));
     if (present)
         TRY(take(p, &checkpoints, sizeof checkpoints));
     TRY(expect(p, checkpoints <= MAX_CHECKPOINTS, "it has more than 65536 checkpoints"));

@@ -179,6 +179,30 @@ START_TEST(only_a_chunk_is_filled_up_to_the_window)
 }
 END_TEST
 
+START_TEST(slot_within_its_window_has_that_again_as_a_checkpoint)
+{
+    slot_plan later = sliding;
+    later.version = 4;
+    start_engine(later, SLIDING);
+    assert_ok(open_slot(of(5, 0), 8));
+    assert_ok(save());
+    kvk_export_options options = kvk_export_options_init();
+    options.format = KVK_FORMAT_LLAMA_SLOT;
+    options.slot_version = 4;
+    options.continued = true;
+    assert_ok(export_with(base.session, "out", &options));
+    size_t size = 0, plain = 0, head = 44, tail = 16;
+    uint8_t *exported = read_file("out", &size), *slot = read_file("slot", &plain);
+    size_t window = size - plain - head - tail;
+    assert_equal(window, (plain - 12 - 5 * sizeof(int32_t)) / 2);
+    assert_bytes(exported, slot, plain);
+    assert_bytes(exported + plain + head, slot + plain - window, window);
+    assert_ok(import_as("again", "out"));
+    free(exported);
+    free(slot);
+}
+END_TEST
+
 START_TEST(full_window_is_kept_whole_or_refused)
 {
     start_engine(sliding, SLIDING);
@@ -283,6 +307,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, slots_with_any_rows_of_their_window_continue_one_session);
     tcase_add_test(tests, masked_rows_are_zeros_before_the_window);
     tcase_add_test(tests, only_a_chunk_is_filled_up_to_the_window);
+    tcase_add_test(tests, slot_within_its_window_has_that_again_as_a_checkpoint);
     tcase_add_test(tests, full_window_is_kept_whole_or_refused);
     tcase_add_loop_test(tests, front_before_an_image_is_saved_if_the_file_has_all_of_it, 0, 4);
     tcase_add_test(tests, front_is_saved_before_an_image_whose_cells_share_a_position);

@@ -108,7 +108,8 @@ def test_every_other_option_of_the_build_is_known_to_change_nothing(
             continue
         for name in re.split(r",\s+", found[1]):
             words += [name, "-hunter2"] if found[2] else [name]
-        variables |= dict.fromkeys(re.findall(r"env: (LLAMA_\w+)", entry), "1")
+        for name in re.findall(r"env: (LLAMA_\w+)", entry):
+            variables[name] = "{}" if name.endswith("KWARGS") else "1"
     assert len(words) > 500
     assert len(variables) > 80
     # The server would act on the variables.

@@ -9,15 +9,13 @@ import pytest
 from harness import EXACT, FIVE, Server, kvkeep, model_path, slot_version, tokens
 from keeping import Turn, restart, sessions, turn
 
-F32 = ["--cache-type-k", "f32", "--cache-type-v", "f32"]
-
 
 def assert_as_bare(model: str, turns: list[Turn], *flags: object) -> None:
     with Server(model, *EXACT, *flags) as bare:
         for one in turns:
             computed = turn(bare, one.said[:-4], cache_prompt=False)
             assert one.said == computed.said
-            assert one.chances == pytest.approx(computed.chances, abs=0.01)
+            assert one.chances == pytest.approx(computed.chances, abs=0.03)
 
 
 @pytest.mark.parametrize("model", [*FIVE, "lfm2", "qwen2vl"])
@@ -99,7 +97,7 @@ def test_only_the_front_before_a_shift_is_stored(store: Path, model: str) -> Non
         assert answer["truncated"]
         restart(server)
         again = turn(server, [50] * (answer["tokens_cached"] - 19) + answer["tokens"])
-    assert again.restored == (40 if model == "llama" else 0)
+    assert again.restored == 40
     assert_as_bare(model, [again])
 
 

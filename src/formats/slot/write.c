@@ -279,6 +279,14 @@ static kvk_status write_layer(const writer *w, const kvg_place *places)
     return KVK_OK;
 }
 
+static kvk_status write_layers(const writer *w, size_t first_section)
+{
+    for (size_t i = 0; i < w->mapping.tensor_count; i += w->mapping.tensors[i].layer->tensor_count)
+        if (w->mapping.tensors[i].section >= first_section)
+            TRY(write_layer(w, &w->mapping.tensors[i]));
+    return KVK_OK;
+}
+
 static kvk_status write_bytes(void *job, uint64_t offset, void *data, size_t size)
 {
     return kvf_export_bytes(job, offset, data, size);
@@ -290,7 +298,8 @@ static kvk_status write_words(const writer *w, uint64_t *at, const void *words, 
     return kvf_export_bytes(w->job, *at - count * sizeof(int32_t), words, count * sizeof(int32_t));
 }
 
-static kvk_status write_framing(writer *w)
+/* *end gets where the state ends. */
+static kvk_status write_framing(writer *w, uint64_t *end)
 {
     size_t listed = w->state.ids ? (size_t)w->count : 0;
     uint32_t tokens = (uint32_t)(listed + w->unread_count), media = 0;
@@ -299,7 +308,7 @@ static kvk_status write_framing(writer *w)
     uint32_t packing[] = {(uint32_t)KVF_PACKED_MARK, KVF_PACKED_VERSION, tokens};
     kvg_bytes bytes = {.context = w->job, .begin = sizeof start + start[2] * sizeof(int32_t)};
     TRY(kvg_state_write(&w->state, &bytes));
-    w->job->meter.total = bytes.end;
+    *end = w->job->meter.total = bytes.end;
     uint64_t at = 0;
     TRY(write_words(w, &at, start, 3));
     TRY(write_words(w, &at, packing, w->packed ? 3 : 0));
@@ -308,6 +317,39 @@ static kvk_status write_framing(writer *w)
     TRY(write_words(w, &at, &media, w->packed ? 1 : 0));
     bytes.move = write_bytes;
     return kvg_state_write(&w->state, &bytes);
+}
+
+/* Release 1.0.0 continues a slot that is shorter than its window only from a checkpoint. That is
+ * the window's section again, as a state in memory, and then nothing of a draft model's. */
+static kvk_status append_checkpoint(writer *w, uint64_t at)
+{
+    const kvg_section *window = window_section_of(&w->state);
+    if (!window || window->cell_count < w->count || kvg_recurs(&w->state) ||
+        w->state.version < KVG_LAST_VERSION)
+        return KVK_OK;
+    kvg_state alone = w->state;
+    alone.sections[0] = *window;
+    alone.section_count = 1;
+    struct {
+        uint32_t magic, version, checkpoints, tokens[2], first_position, last_position, bytes[2];
+        uint32_t state_magic, sequence;
+    } head = {KVG_CHECKPOINTS_MAGIC,
+              1,
+              1,
+              {(uint32_t)w->count},
+              .last_position = (uint32_t)w->count,
+              .state_magic = KVG_STATE_MAGIC};
+    const uint64_t no_draft[2] = {0};
+    kvg_bytes bytes = {.context = w->job, .begin = at + sizeof head};
+    TRY(kvg_state_write(&alone, &bytes));
+    uint64_t size = bytes.end - bytes.begin + sizeof head.state_magic + sizeof head.sequence;
+    memcpy(head.bytes, &size, sizeof size);
+    w->job->meter.total = bytes.end + sizeof no_draft;
+    bytes.move = write_bytes;
+    TRY(kvf_export_bytes(w->job, at, &head, sizeof head));
+    TRY(kvg_state_write(&alone, &bytes));
+    TRY(write_layers(w, 1));
+    return kvf_export_bytes(w->job, bytes.end, no_draft, sizeof no_draft);
 }
 
 static kvk_status write_slot(writer *w, const kvk_export_options *options)
@@ -324,14 +366,14 @@ static kvk_status write_slot(writer *w, const kvk_export_options *options)
     if (!options->continued)
         guard_window(w);
     TRY(mark_inexact(w));
-    TRY(write_framing(w));
-    for (size_t i = 0; i < w->mapping.tensor_count; i += w->mapping.tensors[i].layer->tensor_count)
-        TRY(write_layer(w, &w->mapping.tensors[i]));
+    uint64_t end = 0;
+    TRY(write_framing(w, &end));
+    TRY(write_layers(w, 0));
     for (size_t i = 0; i < w->mapping.state_count; i++) {
         const kvg_tensor *tensor = tensor_at(w, w->mapping.states[i]);
         TRY(kvf_export_state(w->job, session, i, tensor->row_bytes, tensor->offset));
     }
-    return KVK_OK;
+    return options->continued && options->masked_rows == 0 ? append_checkpoint(w, end) : KVK_OK;
 }
 
 kvk_status kvf_slot_write(kvf_export *job, const kvk_export_options *options)

@@ -85,6 +85,13 @@ bool cache_needs_boundaries(const cache *kept)
     return slot->recurs || (slot->slides && kept->window != KVK_NO_WINDOW);
 }
 
+int64_t cache_fewest_held(const cache *kept)
+{
+    const kvk_slot *slot = kept->server.slot;
+    bool affected = slot->slides && !slot->recurs && slot->version == KVK_LAST_SLOT_VERSION;
+    return affected ? max64(kept->server.gguf.window - 1, 0) : 0;
+}
+
 cache_shifting cache_shifts(const cache *kept)
 {
     return kept->server.options.shifting;

@@ -26,6 +26,10 @@ void cache_close(cache *kept);
 /* Whether a prompt can be continued only from where a save has ended, as with windows or state. */
 bool cache_needs_boundaries(const cache *kept);
 
+/* The server continues a slot that has fewer tokens than this only from a checkpoint, which a
+ * restore brings along. It must be allowed to keep one. */
+int64_t cache_fewest_held(const cache *kept);
+
 /* What the server's options say of shifting. A request may have an n_keep and an n_cache_reuse. */
 typedef struct cache_shifting {
     bool context_shift; /* if not, no answer has shifted, whatever it says of being truncated */
