@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
+from gguf import GGUFReader, GGUFWriter
 
 from harness import ENVIRONMENT, Server, kvkeep, model_path, slot_version, tokens
 from keeping import sessions, turn
@@ -32,7 +33,7 @@ os.execv({str(PROGRAM)!r}, [{str(PROGRAM)!r}, *words])
 def reuses(
     store: Path,
     *flags: object,
-    model: str = "llama",
+    model: str | None = "llama",
     program: Path = PROGRAM,
     environment: Mapping[str, str] | None = None,
 ) -> bool:
@@ -159,6 +160,28 @@ def test_weights_count_by_their_bytes(store: Path, tmp_path: Path) -> None:
     assert not reuses(store, "--model", path)
 
 
+def test_every_part_of_a_split_model_counts(store: Path, tmp_path: Path) -> None:
+    """Only the first is named to the server, and only the last changes."""
+
+    def write_parts(change: float) -> Path:
+        whole = GGUFReader(model_path("llama"))
+        writer = GGUFWriter(tmp_path / "part.gguf", "llama", split_max_tensors=12)
+        for key, field in whole.fields.items():
+            if not key.startswith("GGUF.") and key != "general.architecture":
+                writer.add_key_value(key, field.contents(), *field.types)
+        for tensor in whole.tensors:
+            writer.add_tensor(tensor.name, tensor.data + change * (tensor is whole.tensors[-1]))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return tmp_path / "part-00001-of-00002.gguf"
+
+    assert not reuses(store, "--model", write_parts(0))
+    assert reuses(store, "--model", write_parts(0))
+    assert not reuses(store, "--model", write_parts(0.001))
+
+
 def test_model_that_is_replaced_while_it_runs_is_no_longer_cached(
     store: Path, tmp_path: Path
 ) -> None:
@@ -176,6 +199,17 @@ def test_model_that_is_replaced_while_it_runs_is_no_longer_cached(
         server.lines("has changed since the server loaded it", 1)
         server.stop()
     assert len(kvkeep("ls", store)) == 2
+
+
+def test_downloaded_model_is_known_by_its_file(store: Path, tmp_path: Path) -> None:
+    repository, commit = tmp_path / "models--some--model", "0" * 40
+    (repository / "snapshots" / commit).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    shutil.copy(model_path("llama"), repository / "snapshots" / commit / "tiny-Q4_K_M.gguf")
+    assert not reuses(store)
+    offline = {"LLAMA_CACHE": str(tmp_path)}
+    assert reuses(store, "--hf-repo", "some/model", model=None, environment=offline)
 
 
 def test_types_and_rotation_keep_caches_apart(store: Path) -> None:

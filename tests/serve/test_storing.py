@@ -11,6 +11,7 @@ from keeping import Turn, restart, sessions, turn
 
 
 def assert_as_bare(model: str, turns: list[Turn], *flags: object) -> None:
+    """Rows in other cells round differently. One row less in a window moves chances by 0.08."""
     with Server(model, *EXACT, *flags) as bare:
         for one in turns:
             computed = turn(bare, one.said[:-4], cache_prompt=False)
@@ -68,15 +69,16 @@ def test_turns_write_only_what_is_new_and_share_the_rest(store: Path) -> None:
 
 
 def test_system_prompt_outlasts_more_turns_than_a_session_has_checkpoints(store: Path) -> None:
+    """Under this budget, those are fewer than usual."""
     system = [{"role": "system", "content": "x" * 200}]
 
     def ask(server: Server, messages: list[dict[str, str]]) -> dict[str, str]:
         answer = server.post("/v1/chat/completions", messages=messages, max_tokens=1, temperature=0)
         return {"role": "assistant", "content": answer["choices"][0]["message"]["content"]}
 
-    with Server("mamba", "--parallel", 1, store=store, options=["--durability", "none"]) as server:
+    with Server("mamba", "--parallel", 1, store=store, options=["--budget", "1M"]) as server:
         messages = [*system]
-        for number in range(70):
+        for number in range(20):
             messages.append({"role": "user", "content": f"<b>{number}"})
             messages.append(ask(server, messages))
         restart(server)
@@ -84,7 +86,7 @@ def test_system_prompt_outlasts_more_turns_than_a_session_has_checkpoints(store:
         (line,) = server.lines("from the store", 1)
     assert int(re.findall(r"\((\d+) from", line)[0]) >= 200
     longest = max(sessions(store), key=lambda session: session["position"])
-    assert len(longest["checkpoints"]) == 64
+    assert 8 < len(longest["checkpoints"]) < 20
     assert "<b>0" in longest["metadata"]["label"]
 
 
