@@ -7,16 +7,19 @@ import signal
 import socket
 import stat
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from harness import Server, free_port, kvkeep, run, tokens, until
+from harness import Server, free_port, kvkeep, model_path, run, tokens, until
 from scripted import scripted
 
 sys.path.append(str(Path(__file__).parents[1] / "tool"))
 from lmdb_file import DUPLICATES, NODE_FLAGS_AT, LmdbFile
+
+ECHO = 0.3  # seconds after which another signal is no longer taken for the same one
 
 
 def without_address(server: Server) -> Server:
@@ -138,6 +141,7 @@ def test_ctrl_c_during_an_answer_saves_the_prompt(store: Path) -> None:
     with Server("llama", store=store) as server:
         with closing(server.send("POST", "/completion", body)) as link:
             link.getresponse().readline()
+            server.process.terminate()  # as a wrapper does that passes the signal on
             assert server.interrupt() == 0
         assert max(session["position"] for session in kvkeep("ls", store)) >= 200
 
@@ -146,6 +150,7 @@ def test_second_signal_does_not_wait_for_the_server(store: Path) -> None:
     with scripted(store, "--stubborn") as server:
         server.process.terminate()
         server.lines("^ignored", 1)
+        time.sleep(ECHO)
         server.stop()
         assert leftovers(server) == []
 
@@ -157,6 +162,7 @@ def test_second_signal_does_not_wait_for_the_saves(store: Path) -> None:
         assert server.request("GET", "/health").status == 503
         server.process.terminate()
         server.lines("Ctrl-C again", 1)
+        time.sleep(ECHO)
         assert (server.stop(), leftovers(server)) == (1, [])
         assert server.lines("stopped at once")
 
@@ -175,6 +181,15 @@ def test_kill_leaves_no_process_and_no_file(store: Path, victim: str) -> None:
         assert server.wait() == (1 if victim == "server" else -signal.SIGKILL)
         assert leftovers(server) == []
         assert bool(server.lines("was ended by signal 9")) == (victim == "server")
+
+
+def test_models_of_a_router_die_with_the_proxy(store: Path, tmp_path: Path) -> None:
+    (tmp_path / "tiny.gguf").symlink_to(model_path("llama"))
+    with Server(None, "--models-dir", tmp_path, store=store) as server:
+        server.complete(tokens(10), model="tiny")
+        assert len(server.descendants()) >= 3
+        server.kill()
+        assert leftovers(server) == []
 
 
 def test_next_start_removes_what_a_kill_of_everything_left(store: Path) -> None:

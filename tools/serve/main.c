@@ -15,9 +15,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
+    ECHO_MS = 250,
     HEALTH_POLL_MS = 10,
     SERVER_EXIT_SECONDS = 10,
     SERVICE_DONE = SIGUSR1
@@ -82,6 +84,24 @@ static void block_signals(void)
         signal(SIGHUP, SIG_DFL);
 }
 
+/* timeout(1), and wrappers that pass a terminal's signal on, deliver one request twice. */
+static int next_signal(siginfo_t *sent)
+{
+    static int64_t interrupted_ms = -ECHO_MS;
+    for (;;) {
+        int number = sigwaitinfo(&proxy.signals, sent);
+        struct timespec now;
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+        if (number != SIGINT && number != SIGTERM)
+            return number;
+        if (now_ms - interrupted_ms >= ECHO_MS) {
+            interrupted_ms = now_ms;
+            return number;
+        }
+    }
+}
+
 /* Other threads may be anywhere, so no exit handler may run. */
 _Noreturn static void stop_at_once(void)
 {
@@ -95,7 +115,7 @@ static bool supervise(void)
 {
     bool asked = false, stopping = false;
     for (siginfo_t sent;;) {
-        int number = sigwaitinfo(&proxy.signals, &sent);
+        int number = next_signal(&sent);
         if (number == SERVICE_DONE && sent.si_pid == getpid())
             return asked;
         bool interrupted = number == SIGINT || number == SIGTERM;
@@ -115,7 +135,7 @@ static void stop_server(void)
 {
     child_ask_to_stop();
     alarm(SERVER_EXIT_SECONDS);
-    while (!child_has_ended() && sigwaitinfo(&proxy.signals, NULL) == SIGCHLD)
+    while (!child_has_ended() && next_signal(NULL) == SIGCHLD)
         continue;
 }
 
