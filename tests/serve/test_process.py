@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -49,7 +50,7 @@ def test_server_is_private_even_if_it_is_given_an_address(store: Path) -> None:
         assert listening_ports(server.child()) == []
         (folder,) = leftovers(server)
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-        assert server.lines("model loaded")
+        assert server.lines("model loaded", 1)
         assert server.interrupt() == 0
         assert leftovers(server) == []
 
@@ -86,6 +87,21 @@ def test_own_options_win_and_json_gives_the_addresses(store: Path) -> None:
 def test_failure_to_start_names_its_cause(store: Path, words: str, status: int, cause: str) -> None:
     done = run("serve", store, *words.split())
     assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
+
+
+def test_servers_output_passes_in_whole_lines(store: Path) -> None:
+    script = "echo out; printf 'one, ' >&2; printf 'two\\nlast' >&2"
+    words = [os.environ["KVKEEP"], "serve", store, "--port", "0", "--", "sh", "-c", script]
+    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)  # keeps each write apart
+    with reader:
+        with writer:
+            done = subprocess.run(
+                words, stdout=subprocess.PIPE, stderr=writer.fileno(), check=False
+            )
+        writes = list(iter(lambda: reader.recv(1 << 16), b""))
+    assert done.stdout == b"out\n"
+    assert [part for part in writes if not part.startswith(b"kvkeep: ")] == [b"one, two\n", b"last"]
+    assert writes[-1] == b"kvkeep: sh exited with status 0\n"
 
 
 def test_port_in_use_is_a_failure_that_leaves_nothing(store: Path) -> None:

@@ -1,19 +1,25 @@
 #include "serve/child.h"
 
+#include "base/system.h"
 #include "serve/folder.h"
 #include "serve/journal.h"
 #include "serve/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
-    EXIT_NOT_RUN = 127
+    EXIT_NOT_RUN = 127,
+    LINE_WAIT_MS = 100
 };
 
 static struct {
@@ -21,7 +27,32 @@ static struct {
     pid_t janitor, server;
     bool ended;
     int how;
+    int log[2]; /* a pipe for its standard error */
+    pthread_t copier;
+    bool copying;
 } child;
+
+/* The server writes a line in several parts, and the proxy's lines must not land between them. */
+static void *copy_log(void *unused)
+{
+    char text[PIPE_BUF];
+    struct pollfd log = {.fd = child.log[0], .events = POLLIN};
+    size_t size = 0;
+    for (bool open = true; open;) {
+        bool more = poll(&log, 1, size > 0 ? LINE_WAIT_MS : -1) > 0;
+        ssize_t got = more ? read(log.fd, text + size, sizeof text - size) : 0;
+        open = !more || got > 0;
+        size += got > 0 ? (size_t)got : 0;
+        const char *last = got > 0 ? memrchr(text, '\n', size) : NULL;
+        size_t whole = last ? (size_t)(last + 1 - text) : 0;
+        if (got <= 0 || (!last && size == sizeof text))
+            whole = size;
+        fwrite(text, 1, whole, stderr);
+        size -= whole;
+        memmove(text, text + whole, size);
+    }
+    return unused;
+}
 
 _Noreturn static void run_janitor(pid_t proxy)
 {
@@ -47,6 +78,7 @@ _Noreturn static void run_server(pid_t proxy, const char *const *command_line)
     signal(SIGTTOU, SIG_IGN);
     if (isatty(STDIN_FILENO))
         dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(child.log[1], STDERR_FILENO);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -68,7 +100,8 @@ kvk_status child_start(const char *const *command_line, const char *private_fold
     child.janitor = fork();
     if (child.janitor == 0)
         run_janitor(proxy);
-    if (child.janitor < 0 || setpgid(child.janitor, child.janitor) != 0)
+    if (child.janitor < 0 || setpgid(child.janitor, child.janitor) != 0 ||
+        pipe2(child.log, O_CLOEXEC) != 0)
         return fail_errno("cannot start a process");
     child.server = fork();
     if (child.server == 0)
@@ -76,7 +109,9 @@ kvk_status child_start(const char *const *command_line, const char *private_fold
     if (child.server < 0)
         return fail_errno("cannot start a process");
     setpgid(child.server, child.janitor);
-    return KVK_OK;
+    close(child.log[1]);
+    child.copying = thread_start(&child.copier, copy_log, NULL) == 0;
+    return child.copying ? KVK_OK : FAIL(KVK_IO, "cannot start a thread");
 }
 
 bool child_has_ended(void)
@@ -110,4 +145,7 @@ void child_clean_up(void)
     } else {
         rmdir(child.folder);
     }
+    /* A process that has left the group may hold the pipe open. */
+    if (child.copying)
+        pthread_timedjoin_np(child.copier, NULL, &(struct timespec){.tv_sec = time(NULL) + 2});
 }
