@@ -25,9 +25,9 @@ def test_benchmark_prints_every_row_and_its_misses_and_leaves_nothing(tmp_path: 
     )
     assert done.returncode == 0, done.stderr
     verdicts = dict(re.findall(r"^\| (.+?) \|.*: (met|MISSED) \|$", done.stdout, re.MULTILINE))
-    assert len(verdicts) == 4
+    assert len(verdicts) == 5
     # A tiny model computes its prompt about as fast as it is restored.
     assert verdicts["After a restart, the same prompt"] == "MISSED"
-    assert re.findall(r"^\| (\d+) \|", done.stdout, re.MULTILINE) == ["128", "512"]
-    assert "The heap grows by" in done.stdout
+    assert re.findall(r"^\| (\d+) \|", done.stdout, re.MULTILINE) == ["64", "256", "512"]
+    assert "the heap grows by" in done.stdout
     assert list(tmp_path.iterdir()) == []

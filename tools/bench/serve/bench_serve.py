@@ -27,8 +27,9 @@ HOARDING = {"GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_thresho
 RESTART = "After a restart, the same prompt"
 NEXT = "After a restart, the next message"
 DISK = "After a restart, the store not in the page cache"
-PAUSE = "In its slot, after a pause"
-AT_ONCE = "In its slot, straight after an answer"
+AGAIN = "In its slot, the same prompt"
+PAUSE = "In its slot, the next message after a pause"
+AT_ONCE = "In its slot, the next message at once"
 COLD = "Cold"
 START = "From the command to /health"
 
@@ -107,26 +108,29 @@ class Bench:
             sides = [("bare", bare), ("proxy", proxy)][:: -1 if number % 2 else 1]
             first = opening(bare, self.tokens, number)
             messages = {"bare": first, "proxy": first}
+            answers: dict[str, Answer] = {}
 
             def converse(row: str, turns: int) -> None:
                 for side, served in sides:
                     for _ in range(turns):
-                        answer = served.chat(messages[side])
+                        if row in (PAUSE, AT_ONCE):
+                            messages[side] = continued(messages[side], answers[side])
+                        answer = answers[side] = served.chat(messages[side])
                         self.seconds[row, side].append(answer.seconds)
-                        messages[side] = continued(messages[side], answer)
                     if served is proxy:
                         self.await_save(answer)
                 sides.reverse()
 
             converse(COLD, 1)
-            for _ in range(self.turns):
-                converse(PAUSE, 1)
+            for row in [AGAIN] * self.turns + [PAUSE] * self.turns:
+                converse(row, 1)
             converse(AT_ONCE, self.turns)
+        following = continued(messages["proxy"], answers["proxy"])
         for row in [RESTART, NEXT, DISK]:
             if row == DISK:
                 self.forget_pages()
             with self.proxy() as proxy:
-                answer = proxy.chat(messages["proxy"] if row == NEXT else first)
+                answer = proxy.chat(following if row == NEXT else first)
                 self.seconds[row, "proxy"].append(answer.seconds)
             # A bare server that has just started is cold, whatever it was asked before.
             self.seconds[row, "bare"].append(self.seconds[COLD, "bare"][-1])
@@ -151,7 +155,7 @@ def judge(row: str, bare: list[float], proxy: list[float]) -> tuple[str, str, bo
     result = f"{loss * 1e3:+,.1f} ms, {loss / base:+.1%}"
     if row == COLD:
         return result, "under 5%", loss < 0.05 * base
-    if row in (PAUSE, AT_ONCE):
+    if row in (AGAIN, PAUSE, AT_ONCE):
         return result, "under 2% or 10 ms", loss < max(0.02 * base, 0.010)
     return result, "", None
 
@@ -165,7 +169,7 @@ def report(bench: Bench, heaps: dict[int, tuple[int, int, int]]) -> None:
     print("Milliseconds to the first token: the median, with the lowest and the highest.\n")
     print("| Conversation | Samples | Bare server | With kvkeep | Result | Target |")
     print("|---|---|---|---|---|---|")
-    for row in [RESTART, NEXT, DISK, PAUSE, AT_ONCE, COLD, START]:
+    for row in [RESTART, NEXT, DISK, AGAIN, PAUSE, AT_ONCE, COLD, START]:
         bare, proxy = bench.seconds[row, "bare"], bench.seconds[row, "proxy"]
         result, target, met = judge(row, bare, proxy)
         cells = [row, str(len(proxy)), spread(bare), spread(proxy), result, verdict(target, met)]
@@ -174,10 +178,11 @@ def report(bench: Bench, heaps: dict[int, tuple[int, int, int]]) -> None:
     print("|---|---|---|---|")
     for tokens, sizes in heaps.items():
         print(f"| {tokens:,} | {' | '.join(f'{size / MIB:.1f}' for size in sizes)} |")
-    small, large = heaps.values()
+    # The smallest slot does not fill the library's buffers, whose size is fixed.
+    _, small, large = heaps.values()
     growth = max(large[1] - small[1], large[2] - small[2]) / (large[0] - small[0])
     # The prompt's text and ids are in the heap, so it cannot be quite level.
-    print(f"\nThe heap grows by {growth:.1%} of what the slot does;", end=" ")
+    print(f"\nBetween the last two, the heap grows by {growth:.1%} of what the slot does;", end=" ")
     print(verdict("under 2%", growth < 0.02))
 
 
@@ -189,7 +194,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dir", type=Path, required=True, help="for the store")
     parser.add_argument("--tokens", type=int, default=4096, help="in a prompt (default 4096)")
     parser.add_argument("--rounds", type=int, default=3, help="of two cold prompts (default 3)")
-    parser.add_argument("--turns", type=int, default=7, help="for a row in a round (default 7)")
+    parser.add_argument("--turns", type=int, default=5, help="for a row in a round (default 5)")
     parser.add_argument("rest", nargs="*", metavar="ARGUMENT", help="after --, for llama-server")
     arguments = parser.parse_args()
     if arguments.tokens < 512 or min(arguments.rounds, arguments.turns) < 1:
@@ -205,7 +210,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-serve-", dir=arguments.dir) as scratch:
         bench = Bench(arguments, Path(scratch))
         print("the heap", file=sys.stderr)
-        heaps = {tokens: bench.heap(tokens) for tokens in (bench.tokens // 4, bench.tokens)}
+        sizes = [bench.tokens // 8, bench.tokens // 2, bench.tokens]
+        heaps = {tokens: bench.heap(tokens) for tokens in sizes}
         for number in range(arguments.rounds):
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
             bench.round(number)
