@@ -160,9 +160,9 @@ def lora(seed):
     return adapter
 
 
-def gemma3(heads=2, head=HEAD):
+def gemma3(layers=7, heads=2, head=HEAD):
     """Layer 5 sees everything, and the other six a window."""
-    model = Model("gemma3", 7)
+    model = Model("gemma3", layers)
     model.heads(heads, heads, head, head)
     model.writer.add_sliding_window(WINDOW)
     for block in model.blocks:
@@ -171,6 +171,13 @@ def gemma3(heads=2, head=HEAD):
         model.feed_forward(block)
         model.norm(f"{block}.post_attention_norm")
         model.norm(f"{block}.post_ffw_norm")
+    return model
+
+
+def narrow_gemma3():
+    """Layer 0 sees a window, and layer 1 everything."""
+    model = gemma3(layers=2, heads=1, head=16)
+    model.writer.add_sliding_window_pattern(2)
     return model
 
 
@@ -317,7 +324,7 @@ def main(directory):
         "projector": projector(),
         # For prompts of thousands of tokens, where the time goes to attention.
         "llama-narrow": llama(heads=1, kv_heads=1, head=16),
-        "gemma3-narrow": gemma3(heads=1, head=16),
+        "gemma3-narrow": narrow_gemma3(),
         "deepseek2-narrow": deepseek2(heads=1, latent=16, rope=16),
     }
     directory.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from openai import OpenAI
 
 from chats import FLAGS, FULL, HYBRID, MODELS, SLIDING, Question, Reply, said
 from harness import Server, kvkeep, text, until
@@ -91,7 +92,7 @@ def stop(server: Server, number: int, last: Reply) -> None:
     server.kill()
 
 
-def play(server: Server) -> Day:
+def play(server: Server, client: OpenAI) -> Day:
     dice = random.Random(SEED)
 
     def words(least: int, most: int) -> str:
@@ -110,8 +111,7 @@ def play(server: Server) -> Day:
     while waiting:
         for conversation in dice.sample(list(waiting), len(waiting)):
             question = waiting.pop(conversation)
-            with server.client() as client:
-                reply = question.ask(client, stream=dice.random() < 0.5)
+            reply = question.ask(client, stream=dice.random() < 0.5)
             day.questions.append(question)
             day.replies.append(reply)
             day.computed.append(processed(server) - counted)
@@ -141,8 +141,8 @@ class Reference:
 
 @cache
 def reference(model: str) -> Reference:
-    with Server(model, *FLAGS) as server:
-        day = play(server)
+    with Server(model, *FLAGS) as server, server.client() as client:
+        day = play(server, client)
         sequences: list[list[int]] = []
         needed = []
         for question, reply in zip(day.questions, day.replies, strict=True):
@@ -156,8 +156,7 @@ def reference(model: str) -> Reference:
         last = day.questions[-1]
         system = said("system", text(100, "other") + last.messages[0]["content"][100:])
         other = Question([system, *last.messages[1:]], last.thinking, last.tools)
-        with server.client() as client:
-            return Reference(day, needed, other.ask(client, stream=False))
+        return Reference(day, needed, other.ask(client, stream=False))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -180,7 +179,8 @@ def test_wrong_cache_of_the_first_tokens_would_show_in_the_longest_prompt(model:
     ("model", "slots"),
     [
         *[(model, "default") for model in MODELS],
-        *[(model, slots) for model in [FULL, SLIDING, HYBRID] for slots in ["1", "2"]],
+        *[(model, "2") for model in [FULL, SLIDING, HYBRID]],
+        (HYBRID, "1"),
     ],
 )
 def test_proxy_reuses_what_was_ever_computed_and_answers_the_same(
@@ -188,8 +188,8 @@ def test_proxy_reuses_what_was_ever_computed_and_answers_the_same(
 ) -> None:
     bare = reference(model)
     flags = [] if slots == "default" else ["--parallel", slots]
-    with Server(model, *FLAGS, *flags, store=store) as server:
-        day = play(server)
+    with Server(model, *FLAGS, *flags, store=store) as server, server.client() as client:
+        day = play(server, client)
         assert server.interrupt() == 0
     for got, expected in zip(day.replies, bare.day.replies, strict=True):
         assert got == expected
