@@ -101,10 +101,13 @@ def test_every_other_option_of_the_build_is_known_to_change_nothing(
     ).stdout
     counting = r"--(rope|yarn|override-kv|control-vector|shard)"
     # The proxy acts on these itself.
-    own = r"--(api-|ssl-|host|port|help|version|usage|no-perf|tools|mcp|agent|ui-mcp|connect\b|cache-prompt|slot-save)"
+    own = r"--(api-|ssl-|host|port|help|version|usage|no-perf|tools|mcp|agent|ui-mcp|connect\b"
+    own += r"|cache-prompt|slot-save)"
     words, variables = [], {}
     for entry in re.split(r"\n(?=-)", page):
-        found = re.match(r"((?:-[^-\s,][^\s,]*,\s+|--[^-\s,][^\s,]*,\s+)*--?[^-\s]\S*)( \S)?", entry)
+        found = re.match(
+            r"((?:-[^-\s,][^\s,]*,\s+|--[^-\s,][^\s,]*,\s+)*--?[^-\s]\S*)( \S)?", entry
+        )
         if not found or re.search(f"{counting}|{own}", found[1]):
             continue
         for name in re.split(r",\s+", found[1]):
@@ -115,7 +118,9 @@ def test_every_other_option_of_the_build_is_known_to_change_nothing(
     assert len(variables) > 80
     # The server would act on the variables.
     later_server.write_text(
-        LATER_SERVER.replace("os.execv", f"[os.unsetenv(name) for name in {[*variables]}]\nos.execv")
+        LATER_SERVER.replace(
+            "os.execv", f"[os.unsetenv(name) for name in {[*variables]}]\nos.execv"
+        )
     )
     assert not reuses(store, "--no-perf", program=later_server)
     assert reuses(

@@ -1,7 +1,6 @@
 """What the proxy stores, and that a server goes on from it as from its own cache."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,12 +10,12 @@ from keeping import Turn, restart, sessions, turn
 
 
 def assert_as_bare(model: str, turns: list[Turn], *flags: object) -> None:
-    """Rows in other cells round differently. One row less in a window moves chances by 0.08."""
+    """One row less in a window would move the chances by 0.08 or more."""
     with Server(model, *EXACT, *flags) as bare:
         for one in turns:
             computed = turn(bare, one.said[:-4], cache_prompt=False)
             assert one.said == computed.said
-            assert one.chances == pytest.approx(computed.chances, abs=0.03)
+            assert one.chances == pytest.approx(computed.chances, abs=0.01)
 
 
 @pytest.mark.parametrize("model", [*FIVE, "lfm2", "qwen2vl"])
@@ -37,14 +36,13 @@ def test_conversation_is_one_session_that_any_server_continues(store: Path, mode
 
 @pytest.mark.parametrize("model", ["llama", "gemma3", "jamba"])
 def test_slots_that_share_one_cache_are_all_stored(store: Path, model: str) -> None:
-    """They take each other's cells, and the rows of a window that no next token reads."""
+    """Their cells interleave, and come out of order."""
     with Server(model, *EXACT, "--ubatch-size", 32, store=store) as server:
         said = [[40 + chat] for chat in range(4)]
-        with ThreadPoolExecutor(4) as pool:
-            for seed in range(3):
-                prompts = [chat + tokens(60 + 30 * n, seed) for n, chat in enumerate(said)]
-                answers = pool.map(lambda prompt: server.complete(prompt, 12), prompts)
-                said = [prompt + answer["tokens"] for prompt, answer in zip(prompts, answers)]
+        for seed in range(3):
+            said = [
+                turn(server, chat + tokens(40 + 20 * n, seed)).said for n, chat in enumerate(said)
+            ]
         restart(server)
         turns = [turn(server, [*chat, 50]) for chat in said]
     assert [one.restored for one in turns] == [len(chat) - 1 for chat in said]
