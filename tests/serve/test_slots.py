@@ -119,6 +119,27 @@ def test_moved_chunks_are_never_offered(two: Server) -> None:
     assert assert_as_computed(two, chat).reused == 50
 
 
+def test_cancelled_answer_leaves_its_prompt(store: Path) -> None:
+    with Server("llama-narrow", *EXACT, "--cache-reuse", "16", store=store) as server:
+        with endless(server, 1):
+            pass
+        chat = continued(server, tokens(40, 1) + tokens(10))
+        assert last(server).reused == 40
+        empty_slots(server)
+        assert assert_as_computed(server, chat).restored == 53
+
+
+def test_embeddings_are_those_of_the_bare_server(store: Path) -> None:
+    def embed(server: Server) -> list[object]:
+        with ThreadPoolExecutor() as pool:
+            answers = pool.map(lambda i: server.post("/v1/embeddings", input=text(9, i)), range(12))
+            return [number for answer in answers for number in answer["data"][0]["embedding"]]
+
+    flags = [*EXACT, "--embeddings", "--pooling", "mean"]
+    with Server("llama", *flags, store=store) as proxy, Server("llama", *flags) as bare:
+        assert embed(proxy) == pytest.approx(embed(bare), abs=1e-4)
+
+
 def test_messages_get_their_own_slots_also_where_they_cannot_name_them(two: Server) -> None:
     def converse(seed: int) -> None:
         messages = []

@@ -64,9 +64,9 @@ def faults(server: Server) -> float:
 
 @contextmanager
 def endless(server: Server, seed: int, **more: object) -> Iterator[None]:
-    """Keeps a slot at work. The server needs --context-shift."""
+    """Keeps a slot at work. Without --context-shift that lasts until the context is full."""
     body = {"prompt": tokens(40, seed), "n_predict": 10**9, "ignore_eos": True, "stream": True}
-    with closing(server.send("POST", "/completion", body | more)) as link:
-        with closing(link.getresponse()) as response:
-            assert response.readline().startswith(b"data: ")
-            yield
+    link = server.send("POST", "/completion", body | more)
+    with closing(link), closing(link.getresponse()) as response:
+        assert response.readline().startswith(b"data: ")
+        yield

@@ -148,7 +148,8 @@ void prepare_sequel(ticket *mine, kinship kin, preparation *done)
 typedef struct holding {
     int64_t common, usable;
     bool stays; /* the slot may be left as it is */
-    bool known, continues;
+    bool whole; /* it has nothing else */
+    bool continues; /* its last prompt is a front of this one */
 } holding;
 
 static holding look_at_slot(const ticket *mine)
@@ -160,7 +161,7 @@ static holding look_at_slot(const ticket *mine)
     if (own->occupied && owners_equal(&own->owner, &mine->owner)) {
         found.common = ids_common(own->ids, mine->prompt);
         bool all = found.common == mine->prompt.count, media = mine->request.media_at >= 0;
-        found.known = own->known;
+        found.whole = own->known && found.common == own->ids.count;
         found.continues = own->predicted && own->total > 0 && found.common >= own->prompt_count &&
                           !all && !saving_is_overdue(served, own);
         /* State cannot go back, and build 9222 aborts if it need not go forward either. Without a
@@ -171,7 +172,7 @@ static holding look_at_slot(const ticket *mine)
             found.stays =
                 !own->spoiled && (all ? media && own->last.media_at >= 0 &&
                                             request_follows(&mine->request, &own->last) == EXTENDS
-                                      : own->known && found.common == own->ids.count);
+                                      : found.whole);
         else
             found.stays = !own->spoiled;
     }
@@ -234,7 +235,7 @@ static bool restore_longest(ticket *mine, holding *found, preparation *done)
                             &offer);
     if (status == KVK_OK && offer.restorable) {
         status = restore(mine, fd, offer.tokens);
-        *found = (holding){.common = found->common, .stays = status == KVK_OK, .known = true};
+        *found = (holding){.common = found->common, .stays = status == KVK_OK, .whole = true};
         done->held = done->restored = found->usable = found->stays ? offer.tokens : 0;
         done->restore_seconds = seconds_now() - began;
     }
@@ -303,7 +304,7 @@ void prepare_prompt(ticket *mine, preparation *done)
         mine->request.uncached = "its slot could not be erased";
     if (mine->request.uncached)
         return;
-    done->all_held = found.known || !found.stays;
+    done->has_chunks = chunks && found.stays && !found.whole;
 
     models_lock();
     if (!found.stays || done->restored > 0 || done->held <= own->exact)

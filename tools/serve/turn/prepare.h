@@ -9,7 +9,7 @@ typedef struct preparation {
     int64_t computed; /* of those, by the proxy's own prefills */
     int64_t restored;
     double restore_seconds;
-    bool all_held; /* the server can reuse no more than `held`, unless it moves chunks */
+    bool has_chunks; /* the slot has other tokens after those, which the server may move */
     const char *reason;
     char why[320];
 } preparation;

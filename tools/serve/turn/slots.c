@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A client can send its next request a moment before its last one has given the slot back. */
+/* A client that cancels can send its next request before the last has given its slot back. */
 #define HANDOVER_SECONDS 0.1
 #define LOOK_FOR_CLIENT_SECONDS 0.05
 
@@ -142,7 +142,7 @@ static int choose(const ticket *mine, bool patient)
             most = has;
             best = i;
         }
-        if (each->state == SLOT_FREE &&
+        if ((each->state == SLOT_FREE || (each->state == SLOT_DUMPING && patient)) &&
             (cheapest < 0 || loss(mine, each) < loss(mine, &served->slots[cheapest])))
             cheapest = i;
     }
@@ -170,9 +170,9 @@ static void dequeue(ticket *mine)
 
 bool slots_take(ticket *mine)
 {
-    double patient_until = seconds_now() + HANDOVER_SECONDS;
     bool taken = false;
     models_lock();
+    double patient_until = seconds_now() + HANDOVER_SECONDS + 2 * mine->served->dump_seconds;
     enqueue(mine);
     while (!taken && !caller_is_gone(&mine->who)) {
         int index = choose(mine, seconds_now() < patient_until);

@@ -233,8 +233,7 @@ static void note_answer(turn *current, answer_counts counts, bool complete)
     own->spoiled |= served->shifting.context_shift &&
                     !(complete && counts.known && own->total < served->context);
     /* Reusing more than the common prefix means that rows were moved. */
-    bool chunks = may_move_chunks(mine), checkable = done->all_held && mine->request.media_at < 0;
-    bool moved = counts.known ? (chunks || checkable) && counts.cached > done->held : chunks;
+    bool moved = done->has_chunks && (!counts.known || counts.cached > done->held);
     if (moved && own->exact > done->held)
         own->exact = done->held;
     /* A unified cache that ran out of cells has dropped idle slots, and does not say which. */
