@@ -147,8 +147,8 @@ void prepare_sequel(ticket *mine, kinship kin, preparation *done)
 
 typedef struct holding {
     int64_t common, usable;
-    bool stays; /* the slot may be left as it is */
-    bool whole; /* it has nothing else */
+    bool stays;     /* the slot may be left as it is */
+    bool whole;     /* it has nothing else */
     bool continues; /* its last prompt is a front of this one */
 } holding;
 

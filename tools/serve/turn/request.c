@@ -123,7 +123,7 @@ static bool is_given(const json_t *object, const char *key)
 
 static const char *why_it_spreads(const request *read)
 {
-    static const char *const steering[] = {"id_slot",      "n",   "n_cmpl", "n_cache_reuse",
+    static const char *const steering[] = {"id_slot",      "n",    "n_cmpl", "n_cache_reuse",
                                            "cache_prompt", "lora", "n_keep"};
     const json_t *body = read->body, *slot = json_object_get(body, "id_slot");
     if (!body)

@@ -180,13 +180,12 @@ static bool take_and_prepare(turn *current)
 static void discard(turn *current)
 {
     ticket *mine = &current->ticket;
-    if (mine->served) {
-        models_lock();
+    models_lock(); /* Its slot shares the JSON. */
+    if (mine->served)
         model_release(mine->served);
-        models_unlock();
-    }
     request_release(&mine->request);
     json_decref(mine->owner.adapters);
+    models_unlock();
     free(mine->prompt.at);
     free(current->body);
     free(current);
