@@ -36,13 +36,13 @@ def test_conversation_is_one_session_that_any_server_continues(store: Path, mode
 
 @pytest.mark.parametrize("model", ["llama", "gemma3", "jamba"])
 def test_slots_that_share_one_cache_are_all_stored(store: Path, model: str) -> None:
-    """Their cells interleave, and come out of order."""
+    """Slot 0 begins anew each time, and the others take its cells, before their older ones."""
     with Server(model, *EXACT, "--ubatch-size", 32, store=store) as server:
         said = [[40 + chat] for chat in range(4)]
         for seed in range(3):
-            said = [
-                turn(server, chat + tokens(40 + 20 * n, seed)).said for n, chat in enumerate(said)
-            ]
+            said[0] = [44 + seed, *tokens(120 - 60 * seed)]
+            for slot, chat in enumerate(said):
+                said[slot] = turn(server, chat + tokens(30, seed), id_slot=slot).said
         restart(server)
         turns = [turn(server, [*chat, 50]) for chat in said]
     assert [one.restored for one in turns] == [len(chat) - 1 for chat in said]
@@ -105,7 +105,9 @@ def test_rows_that_a_cache_reuse_has_moved_are_not_stored(store: Path) -> None:
     front, dropped, rest = tokens(30, 1), [120] * 40, tokens(100, 2)
     with Server("llama", *EXACT, "--parallel", 1, "--cache-reuse", 16, store=store) as server:
         turn(server, front + dropped + rest)
-        said = turn(server, [*front, *rest, 41]).said
+        moved = server.complete([*front, *rest, 41])
+        assert moved["timings"]["cache_n"] > 100
+        said = [*front, *rest, 41, *moved["tokens"]]
         said = turn(server, [*said, 42]).said
         restart(server)
         again = turn(server, [*said, 43])
