@@ -8,7 +8,7 @@ import socket
 import ssl
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,11 @@ def pair(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Server, Ser
             server.start(wait=False)
         for server in bare, proxied:
             server.lines("listening on", 1)
-            until(lambda s=server: s.request("GET", "/p/health", None, KEY).status == 200)  # type: ignore[misc]
+        until(
+            lambda: all(
+                s.request("GET", "/p/health", None, KEY).status == 200 for s in (bare, proxied)
+            )
+        )
         yield bare, proxied
 
 
@@ -299,8 +303,12 @@ def test_malformed_request_is_refused(echo: Server, head: bytes) -> None:
 
 def test_connections_are_bounded(echo: Server) -> None:
     with ExitStack() as stack:
-        links = [stack.enter_context(connect(echo)) for _ in range(513)]
-        assert links[-1].recv(1) == b""
+        answered = 0
+        for link in [stack.enter_context(connect(echo)) for _ in range(520)]:
+            with suppress(ConnectionError):
+                link.sendall(b"POST /slots/0?action=save HTTP/1.1\r\nHost: h\r\n\r\n")
+                answered += answer_on(link).status == 501
+        assert 500 < answered <= 512
     threads = Path(f"/proc/{echo.process.pid}/task")
     until(lambda: len(list(threads.iterdir())) < 10)
     assert echo.request("GET", "/a").status == 418

@@ -147,7 +147,8 @@ def test_stop_while_the_model_loads(store: Path) -> None:
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_signal_ends_the_requests_in_progress(store: Path, number: int) -> None:
-    with scripted(store) as server, closing(server.send("GET", "/silence")):
+    server = scripted(store, wrapper=["env", "--default-signal=HUP"])
+    with server, closing(server.send("GET", "/silence")):
         until(lambda: server.request("GET", "/state").json()["silent"])
         assert (server.stop(number), leftovers(server)) == (0, [])
 
