@@ -231,7 +231,10 @@ def test_answer_that_breaks_off_does_not_look_whole(echo: Server) -> None:
 @pytest.mark.parametrize("path", ["/silence", "/stream/silence"])
 def test_client_that_leaves_during_silence_is_noticed(echo: Server, path: str) -> None:
     before = state(echo)
-    with closing(echo.send("POST", path, {})):
+    with closing(echo.send("POST", path, {})) as link:
+        if "stream" in path:
+            with link.getresponse() as response:
+                response.readline()
         until(lambda: state(echo)["silent"] > before["silent"])
     until(lambda: state(echo)["hung_up"] > before["hung_up"])
 

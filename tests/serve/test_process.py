@@ -91,7 +91,7 @@ def test_failure_to_start_names_its_cause(store: Path, words: str, status: int, 
 
 def test_servers_output_passes_in_whole_lines(store: Path) -> None:
     script = "echo out; printf 'one, ' >&2; printf 'two\\nlast' >&2"
-    words = [os.environ["KVKEEP"], "serve", store, "--port", "0", "--", "sh", "-c", script]
+    words = [os.environ["KVKEEP"], "serve", str(store), "--port", "0", "--", "sh", "-c", script]
     reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)  # keeps each write apart
     with reader:
         with writer:
