@@ -61,6 +61,8 @@ def test_messages_are_not_drawn_to_another_keys_slot(server: Server) -> None:
     for key in ["first-key", "second-key"]:
         assert server.request("POST", "/v1/messages", body, {"X-Api-Key": key}).status == 200
         assert last(server).reused == 0
+        slots = server.request("GET", "/slots").json()
+        assert max(slots, key=lambda slot: slot.get("id_task", -1))["id"] == last(server).slot
     for key in ["first-key", "second-key"]:
         empty_slots(server)
         ask(server, key, "/v1/chat/completions", body)

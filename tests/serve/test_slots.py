@@ -217,6 +217,17 @@ def test_prompt_that_is_all_of_its_slot_is_answered(model: str, store: Path) -> 
         assert (last(server).reused, last(server).computed) == (100, 50)
 
 
+def test_chat_that_is_shorter_than_its_window_is_reused(store: Path) -> None:
+    wide = ["--override-kv", "gemma3.attention.sliding_window=int:1024"]
+    with Server("gemma3-narrow", *EXACT, *wide, store=store) as server:
+        chat = continued(server, tokens(100))
+        for _ in range(3):
+            chat = continued(server, chat)
+            # The server may go back a few tokens, to a checkpoint of its own.
+            assert 11 <= last(server).computed <= 24
+        assert assert_as_computed(server, chat).reused >= len(chat) - 24
+
+
 def test_each_set_of_adapters_has_its_own_tokens(store: Path) -> None:
     flags = [*EXACT, "--lora", model_path("lora"), "--parallel", "1"]
     prompt = tokens(100)

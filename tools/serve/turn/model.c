@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define BATCH_TOKENS 32
+
 turn_options turn_settings;
 model *models;
 
@@ -118,9 +120,17 @@ kvk_status model_call(const model *served, const caller *who, const char *path, 
 
 void model_time_prefill(model *served, int64_t tokens, double seconds)
 {
-    /* A few tokens cost more each than a batch does, so they only stand in until one comes. */
+    /* A few tokens cost more each than a batch does, so the quickest only stand in until one comes.
+     */
+    bool batch = tokens >= BATCH_TOKENS;
+    if (tokens <= 0 || seconds <= 0)
+        return;
     models_lock();
-    if (seconds > 0 && (tokens >= 32 || served->prefill_tokens < 32)) {
+    bool stand_in = served->prefill_tokens < BATCH_TOKENS;
+    bool quicker = seconds * served->prefill_tokens <= served->prefill_seconds * (double)tokens;
+    if (stand_in && (batch || quicker))
+        served->prefill_tokens = served->prefill_seconds = 0;
+    if (batch || (stand_in && quicker)) {
         served->prefill_tokens += (double)tokens;
         served->prefill_seconds += seconds;
     }

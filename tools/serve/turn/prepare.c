@@ -229,6 +229,8 @@ static bool restore_longest(ticket *mine, holding *found, preparation *done)
     int fd;
     /* A restore must be worth its time, and it leaves a draft model with no cache. */
     int64_t enough = found->usable + found->usable / (served->has_draft ? 4 : 512);
+    if (found->usable < cache_fewest_held(served->kept))
+        enough = 0;
     kvk_status status = slot_file_open(&fd, path);
     if (status == KVK_OK)
         status = cache_find(served->kept, &whose, mine->prompt.at, mine->prompt.count, enough, fd,

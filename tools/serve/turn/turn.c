@@ -25,16 +25,6 @@ struct turn {
     char path[64];
 };
 
-/* The server's own cache in memory clears idle slots behind the proxy's back. Build 9222 keeps one
- * conversation's checkpoints when another is restored. Steering needs the choice by likeness. */
-const char *const *turn_server_arguments(char *const *arguments)
-{
-    static const char *const needed[] = {
-        "--cache-ram", "0", "--ctx-checkpoints", "0", "--slot-prompt-similarity", "0.1", NULL};
-    (void)arguments;
-    return needed;
-}
-
 void turns_start(const turn_options *options)
 {
     turn_settings = *options;
