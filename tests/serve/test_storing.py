@@ -97,7 +97,8 @@ def test_only_the_front_before_a_shift_is_stored(store: Path, model: str) -> Non
         assert answer["truncated"]
         restart(server)
         again = turn(server, [50] * (answer["tokens_cached"] - 19) + answer["tokens"])
-    assert again.restored == 40
+    # A release saves no more of a window than its end.
+    assert again.restored == (0 if model == "gemma3" and slot_version() > 2 else 40)
     assert_as_bare(model, [again])
 
 
