@@ -3,6 +3,7 @@
 #include "formats/checkpoints.h"
 #include "formats/overlap.h"
 #include "formats/prompt.h"
+#include "formats/slot/slot.h"
 
 typedef struct transfer {
     kvk_store *store;
@@ -275,7 +276,7 @@ kvk_status kvk_file_check_model(const kvk_file *file, const char *model)
         return FAIL(KVK_WRONG_MODEL,
                     "the file's model is \"%s\", not \"%s\"; leave the model's name out", in_file,
                     model);
-    return KVK_OK;
+    return kvf_slot_check_paired(file);
 }
 
 kvk_status kvk_file_check_scope(const kvk_file *file, const char *scope)

@@ -252,6 +252,9 @@ START_TEST(front_is_saved_before_an_image_whose_cells_share_a_position)
     plan.transposed = false;
     assert_equal(export_beside(plan, 0), 0);
     assert_fails(import_as("chat", "slot"), KVK_UNSUPPORTED, "a gap or a repeat, found at 20");
+    kvk_file_close(file);
+    assert_ok(kvk_file_open("slot", &file));
+    assert_fails(kvk_file_check_model(file, NULL), KVK_UNSUPPORTED, "a gap or a repeat");
 }
 END_TEST
 

@@ -103,8 +103,7 @@ static bool take_shape(kvk_file *file, const kvk_session *session)
 static kvk_status prepare(kvk_file *file, const kvk_store *store)
 {
     kvf_slot *slot = file->reader;
-    if (slot->only_front && !slot->has_engine)
-        return kvf_slot_fail_unpaired(slot->first_media);
+    TRY(kvf_slot_check_paired(file));
     if (!slot->model || slot->weights)
         return KVK_OK;
     kvg_digest digest;

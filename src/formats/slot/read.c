@@ -97,7 +97,7 @@ static kvk_status read_state(kvk_file *file, kvf_slot *slot, uint64_t at)
     return status;
 }
 
-kvk_status kvf_slot_fail_unpaired(int64_t position)
+static kvk_status fail_unpaired(int64_t position)
 {
     return FAIL(KVK_UNSUPPORTED,
                 "its positions have a gap or a repeat, found at %" PRId64 ", so its cells "
@@ -123,12 +123,12 @@ static kvk_status order_cells(kvk_file *file, size_t index, int64_t end)
             continue;
         if (first < 0 || position < first || position >= end ||
             cell_of[position - first] != UINT32_MAX)
-            return kvf_slot_fail_unpaired(position);
+            return fail_unpaired(position);
         cell_of[position - first] = cell;
         found++;
     }
     slot->cell_of[index] = cell_of;
-    return found == end - first ? KVK_OK : kvf_slot_fail_unpaired(end);
+    return found == end - first ? KVK_OK : fail_unpaired(end);
 }
 
 static kvk_status check_section(kvk_file *file, size_t index, int64_t end)
@@ -259,6 +259,13 @@ static kvk_status read_part(kvk_file *file, const kvk_checkpoint *at, kvk_part p
 bool kvf_is_slot(const kvk_file *file)
 {
     return file->read == read_part;
+}
+
+kvk_status kvf_slot_check_paired(const kvk_file *file)
+{
+    const kvf_slot *slot = file->reader;
+    bool unpaired = kvf_is_slot(file) && slot->only_front && !slot->has_engine;
+    return unpaired ? fail_unpaired(slot->first_media) : KVK_OK;
 }
 
 kvk_status kvf_slot_open(kvk_file *file)

@@ -81,7 +81,9 @@ static inline kvf_array array_of(const kvg_section *section, const kvg_tensor *t
 bool kvf_slot_recognise(const uint8_t *start, size_t size);
 kvk_status kvf_slot_open(kvk_file *file);
 bool kvf_is_slot(const kvk_file *file);
-kvk_status kvf_slot_fail_unpaired(int64_t position);
+
+/* Refuses a slot of which only the front can be read, unless its engine asks for that. */
+kvk_status kvf_slot_check_paired(const kvk_file *file);
 
 /* Where the file stops being exact, or KVK_UNSET, if its text is known to be up to `sound`. */
 int64_t kvf_slot_inexact_from(const kvf_slot *slot, int64_t sound);
