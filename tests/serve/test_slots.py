@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -24,7 +25,7 @@ def two(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
         assert faults(server) == 0
 
 
-def continued(server: Server, prompt: list[int], **more: object) -> list[int]:
+def continued(server: Server, prompt: list[int], **more: Any) -> list[int]:
     """The prompt of a conversation's next turn. All but its last 11 tokens have been computed."""
     return prompt + list(server.complete(prompt, **more)["tokens"]) + tokens(10, len(prompt))
 
@@ -231,7 +232,7 @@ def test_chat_that_is_shorter_than_its_window_is_reused(store: Path) -> None:
 def test_each_set_of_adapters_has_its_own_tokens(store: Path) -> None:
     flags = [*EXACT, "--lora", model_path("lora"), "--parallel", "1"]
     prompt = tokens(100)
-    choices: list[dict[str, object]] = [{}, *({"lora": [{"id": 0, "scale": s}]} for s in [0, 2])]
+    choices: list[Any] = [{}, *({"lora": [{"id": 0, "scale": s}]} for s in [0, 2])]
     with Server("llama", *flags, store=store) as server:
         answers = []
         for choice in choices:

@@ -44,7 +44,7 @@ def assert_same(got: Any, expected: Any) -> None:
     assert chances(got) == pytest.approx(chances(expected), abs=ROUNDING)
 
 
-def assert_as_computed(server: Server, prompt: list[int], **more: object) -> Turn:
+def assert_as_computed(server: Server, prompt: list[int], **more: Any) -> Turn:
     """The answer must be the one that the server gives with no cache."""
     got = server.complete(prompt, n_probs=1, **more)
     turn = last(server)
@@ -63,7 +63,7 @@ def faults(server: Server) -> float:
 
 
 @contextmanager
-def endless(server: Server, seed: int, **more: object) -> Iterator[None]:
+def endless(server: Server, seed: int, **more: Any) -> Iterator[None]:
     """Keeps a slot at work. Without --context-shift that lasts until the context is full."""
     body = {"prompt": tokens(40, seed), "n_predict": 10**9, "ignore_eos": True, "stream": True}
     link = server.send("POST", "/completion", body | more)
