@@ -58,6 +58,8 @@ def test_metrics_need_no_flag_but_still_the_key(store: Path) -> None:
     with Server("llama", store=store, key=KEY, environment={"LLAMA_API_KEY": KEY}) as server:
         assert {name.split("_")[0] for name in server.metrics()} == {"kvkeep"}
         assert server.request("GET", "/metrics", None, {}).status == 401
+        for name in "Cookie", "Authorization":  # so long that the server stops before the key
+            assert server.request("GET", "/metrics", None, {name: "a" * 9000}).status == 400
 
 
 def test_router_has_metrics_with_no_model_named(store: Path, tmp_path: Path) -> None:

@@ -178,9 +178,8 @@ static enum MHD_Result pass_answer(exchange *request)
     return answer(request, request->call.status, response);
 }
 
-/* The server checks the API key before it finds that it has no metrics, or a router that no model
- * is named. */
-static bool may_see_metrics(const exchange *request)
+/* A server may have no metrics, and a router has none unless a model is named. */
+static bool adds_metrics(const exchange *request)
 {
     long status = request->call.status;
     return status == 200 || status == 501 || (status == 400 && !strchr(request->target, '?'));
@@ -285,9 +284,13 @@ static enum MHD_Result forward(exchange *request, const char *method)
     MHD_get_connection_values(request->connection, MHD_HEADER_KIND, copy_header, request);
     if (ready && !take_turn(request))
         return MHD_NO;
+    /* The server's refusal of /metrics does not tell whether it has looked at the API key. */
+    bool may_see_metrics = ready && gets && strcmp(route, "/metrics") == 0 &&
+                           upstream_call(&(caller){api_key_of(request), request->client}, "/props",
+                                         NULL, NULL) == KVK_OK;
     if (!took_piece(request, transfer_begin(&request->call)))
         return refuse(request, ready ? &no_server : &loading);
-    if (ready && gets && strcmp(route, "/metrics") == 0 && may_see_metrics(request))
+    if (may_see_metrics && adds_metrics(request))
         return answer_metrics(request);
     return pass_answer(request);
 }
