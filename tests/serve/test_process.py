@@ -78,7 +78,8 @@ def test_own_options_win_and_json_gives_the_addresses(store: Path) -> None:
         ("--port 65536 -- true", 2, "not a port"),
         ("--budget 0 -- true", 2, "above 0"),
         ("llama-server -m model.gguf", 2, "goes after --"),
-        ("--port 0 -- /missing/llama-server", 1, "cannot run /missing/llama-server"),
+        ("--port 0 -- /missing/llama-server", 1, "cannot run /missing/llama-server: No such"),
+        ("--port 0 -- -m model.gguf", 1, "give STORE and then the program"),
         ("--port 0 -- false", 1, "false exited with status 1"),
         ("--port 0 -- true --ssl-key-file k", 1, "needs both"),
         ("--port 0 -- true --api-key-file /dev/stdin", 1, "only once"),
@@ -86,7 +87,8 @@ def test_own_options_win_and_json_gives_the_addresses(store: Path) -> None:
 )
 def test_failure_to_start_names_its_cause(store: Path, words: str, status: int, cause: str) -> None:
     done = run("serve", store, *words.split())
-    assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
+    last = [line for line in done.stderr.splitlines() if line.startswith("kvkeep: ")][-1]
+    assert (done.returncode, cause in last, store.exists()) == (status, True, False), done.stderr
 
 
 def test_servers_output_passes_in_whole_lines(store: Path) -> None:

@@ -2,7 +2,6 @@
 
 #include "base/system.h"
 #include "serve/folder.h"
-#include "serve/journal.h"
 #include "serve/settings.h"
 
 #include <errno.h>
@@ -69,7 +68,8 @@ _Noreturn static void run_janitor(pid_t proxy)
     _exit(EXIT_FAILURE);
 }
 
-_Noreturn static void run_server(pid_t proxy, const char *const *command_line)
+/* Writes to `report` why it could not run. */
+_Noreturn static void run_server(pid_t proxy, const char *const *command_line, int report)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (setpgid(0, child.janitor) != 0 || getppid() != proxy)
@@ -84,8 +84,7 @@ _Noreturn static void run_server(pid_t proxy, const char *const *command_line)
     sigprocmask(SIG_SETMASK, &none, NULL);
     settings_clear_environment();
     execvp(child.name, (char *const *)command_line);
-    journal_say("cannot run %s: %s; install llama.cpp, or give the path of its llama-server",
-                child.name, strerror(errno));
+    dprintf(report, "%s", strerror(errno));
     _exit(EXIT_NOT_RUN);
 }
 
@@ -100,16 +99,24 @@ kvk_status child_start(const char *const *command_line, const char *private_fold
     child.janitor = fork();
     if (child.janitor == 0)
         run_janitor(proxy);
+    int report[2];
     if (child.janitor < 0 || setpgid(child.janitor, child.janitor) != 0 ||
-        pipe2(child.log, O_CLOEXEC) != 0)
+        pipe2(child.log, O_CLOEXEC) != 0 || pipe2(report, O_CLOEXEC) != 0)
         return fail_errno("cannot start a process");
     child.server = fork();
     if (child.server == 0)
-        run_server(proxy, command_line);
+        run_server(proxy, command_line, report[1]);
     if (child.server < 0)
         return fail_errno("cannot start a process");
-    setpgid(child.server, child.janitor);
     close(child.log[1]);
+    close(report[1]);
+    char cause[128] = "";
+    bool failed = read(report[0], cause, sizeof cause - 1) > 0;
+    close(report[0]);
+    if (failed)
+        return FAIL(KVK_IO,
+                    "cannot run %s: %s; install llama.cpp, or give the path of its llama-server",
+                    child.name, cause);
     child.copying = thread_start(&child.copier, copy_log, NULL) == 0;
     return child.copying ? KVK_OK : FAIL(KVK_IO, "cannot start a thread");
 }

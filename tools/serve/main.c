@@ -49,14 +49,15 @@ static bool wait_for_health(const caller *self)
 static void *serve(void *unused)
 {
     caller self = {.api_key = proxy.settings->key, .client = proxy.running[1]};
+    bool healthy = wait_for_health(&self);
+    /* Only now, so that a failed start makes no store, and the server's log buries no warning. */
     turn_options options = {
-        .store = serve_store_open(proxy.call),
+        .store = healthy ? serve_store_open(proxy.call) : NULL,
         .arguments = server_arguments(),
         .slot_folder = proxy.folder.path,
         .own_key = self.api_key,
         .share_keys = serve_flags.share_keys,
     };
-    bool healthy = wait_for_health(&self);
     if (healthy) {
         turns_start(&options);
         relay_open(options.store);
@@ -164,6 +165,9 @@ static kvk_status run_service(void)
 kvk_status serve_run(const invocation *call)
 {
     proxy.call = call;
+    if (server_arguments()[0][0] == '-')
+        return FAIL(KVK_INVALID, "SERVER is \"%s\"; give STORE and then the program, as in '%s'",
+                    server_arguments()[0], serve_command.example);
     TRY(settings_read(server_arguments(), &proxy.settings));
     TRY(listeners_resolve(proxy.settings));
     block_signals();
