@@ -30,6 +30,7 @@ static struct {
     const server_settings *settings;
     folder folder;
     sigset_t signals;
+    pthread_t service;
     int running[2]; /* a pair of sockets: closing the first ends the service */
 } proxy;
 
@@ -107,6 +108,7 @@ static int next_signal(siginfo_t *sent)
 _Noreturn static void stop_at_once(void)
 {
     journal_say("stopped at once; what was unsaved will be computed again");
+    pthread_detach(proxy.service);
     child_clean_up();
     _exit(EXIT_FAILURE);
 }
@@ -151,13 +153,12 @@ static kvk_status run_service(void)
         output_json(json_pack("{so}", "urls", listeners_urls()));
         (void)output_flush();
     }
-    pthread_t service;
-    if (thread_start(&service, serve, NULL) != 0) {
+    if (thread_start(&proxy.service, serve, NULL) != 0) {
         listeners_stop();
         return FAIL(KVK_IO, "cannot start a thread");
     }
     bool asked = supervise();
-    pthread_join(service, NULL);
+    pthread_join(proxy.service, NULL);
     stop_server();
     return asked ? KVK_OK : KVK_IO;
 }
