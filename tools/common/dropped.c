@@ -18,11 +18,9 @@ static void note(void *context, const char *session, uint64_t bytes)
         names = json_array();
         messages = json_array();
     }
-    char *message = NULL;
-    int length =
-        asprintf(&message, "dropped session \"%s\" (%s) to keep the disk's margin or the budget",
-                 session, human_size(bytes).text);
-    json_array_append_new(messages, text_json(must(length < 0 ? NULL : message)));
+    char *message = formatted("dropped session \"%s\" (%s) to keep the disk's margin or the budget",
+                              session, human_size(bytes).text);
+    json_array_append_new(messages, text_json(message));
     json_array_append_new(names, text_json(session));
     free(message);
 }

@@ -1,6 +1,7 @@
 #include "common/memory.h"
 
 #include <jansson.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +12,16 @@ void *must(void *allocated)
         _Exit(EXIT_FAILURE);
     }
     return allocated;
+}
+
+char *formatted(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = NULL;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return must(length < 0 ? NULL : text);
 }
 
 static void *allocate(size_t size)

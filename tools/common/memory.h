@@ -7,4 +7,7 @@ void memory_init(void);
 
 void *must(void *allocated) __attribute__((returns_nonnull));
 
+/* For free(). */
+char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
 #endif

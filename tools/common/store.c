@@ -21,9 +21,8 @@ static bool say_whom(void *context, const char *message, int64_t waited_ms)
     before_ms = waited_ms;
     if (waited_ms < SILENT_WAIT_MS || said)
         return true;
-    char *line = NULL;
-    int length = asprintf(&line, "%s; waiting", message);
-    output_message(must(length < 0 ? NULL : line));
+    char *line = formatted("%s; waiting", message);
+    output_message(line);
     free(line);
     return true;
 }
@@ -145,10 +144,9 @@ kvk_status store_check_names(const char *session, const char *model, const char 
 
 uint64_t store_file_bytes(const char *path)
 {
-    char *file = NULL;
-    int length = asprintf(&file, "%s/data.mdb", path);
+    char *file = formatted("%s/data.mdb", path);
     struct stat about;
-    bool found = stat(must(length < 0 ? NULL : file), &about) == 0;
+    bool found = stat(file, &about) == 0;
     free(file);
     return found ? (uint64_t)about.st_size : 0;
 }

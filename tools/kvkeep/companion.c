@@ -32,10 +32,9 @@ kvk_status companion_run(const char *name, const char *libraries, const invocati
     if (!self)
         return kvk_fail(KVK_IO, "cannot find kvkeep's directory (%s); run %s %s", strerror(errno),
                         name, call->words[0]);
-    char *program = NULL;
-    int length = asprintf(&program, "%s/%s", dirname(self), name);
+    char *program = formatted("%s/%s", dirname(self), name);
     free(self);
-    kvk_status status = execute(must(length < 0 ? NULL : program), libraries, call);
+    kvk_status status = execute(program, libraries, call);
     free(program);
     return status;
 }

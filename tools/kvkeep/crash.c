@@ -70,14 +70,13 @@ const char *crash_description(void)
 void crash_guard(const char *store, bool changes_store)
 {
     char *path = text_escape(store);
-    char *message = NULL;
-    int length = asprintf(&message,
-                          "kvkeep: %s: %s%s; 'kvkeep verify %s --repair --into NEW' copies the "
-                          "sound sessions into a new store",
-                          path, crash_description(),
-                          changes_store ? "; each change was made whole or not at all" : "", path);
+    char *message =
+        formatted("kvkeep: %s: %s%s; 'kvkeep verify %s --repair --into NEW' copies the "
+                  "sound sessions into a new store",
+                  path, crash_description(),
+                  changes_store ? "; each change was made whole or not at all" : "", path);
     free(path);
-    replace(&last_words.message, must(length < 0 ? NULL : message));
+    replace(&last_words.message, message);
     catch_signals();
 }
 

@@ -144,13 +144,11 @@ void child_ask_to_stop(void)
 
 void child_clean_up(void)
 {
+    folder_remove(child.folder);
     if (child.janitor > 0) {
-        folder_remove(child.folder);
         kill(-child.janitor, SIGKILL);
         while (waitpid(-child.janitor, NULL, 0) > 0)
             continue;
-    } else {
-        rmdir(child.folder);
     }
     /* A process that has left the group may hold the pipe open. */
     if (child.copying)

@@ -18,9 +18,8 @@ typedef struct salvage {
 
 static bool find_data_file(const char *store, struct stat *file)
 {
-    char *path = NULL;
-    int length = asprintf(&path, "%s/data.mdb", store);
-    bool found = stat(must(length < 0 ? NULL : path), file) == 0;
+    char *path = formatted("%s/data.mdb", store);
+    bool found = stat(path, file) == 0;
     free(path);
     return found;
 }

@@ -107,12 +107,10 @@ static kvk_status read_pem(const char *path, char **text)
 
 kvk_status listeners_resolve(const server_settings *settings)
 {
-    char *hosts = must(strdup(settings->hosts)), *rest = NULL;
+    char *hosts = must(strdup(settings->hosts)), *rest = hosts;
     kvk_status status = KVK_OK;
-    for (char *next = hosts, *host; status == KVK_OK && (host = strtok_r(next, ",[]", &rest));) {
+    for (char *host; status == KVK_OK && (host = strtok_r(rest, ",[]", &rest));)
         status = add_listener(host + strspn(host, " "), settings);
-        next = NULL;
-    }
     free(hosts);
     TRY(status);
     if (listener_count == 0)

@@ -101,10 +101,8 @@ static enum MHD_Result answer_text(const exchange *request, long status, const c
 
 static enum MHD_Result refuse(const exchange *request, const refusal *why)
 {
-    json_t *error = json_pack("{s{ss ss si}}", "error", "message", why->message, "type", why->type,
-                              "code", (int)why->status);
-    char *text = must(json_dumps(error, JSON_COMPACT));
-    json_decref(error);
+    char *text = formatted("{\"error\":{\"message\":\"%s\",\"type\":\"%s\",\"code\":%u}}",
+                           why->message, why->type, why->status);
     return answer_text(request, why->status, "application/json; charset=utf-8", text);
 }
 
@@ -192,11 +190,9 @@ static enum MHD_Result answer_metrics(exchange *request)
         if (transfer_continue(call) != KVK_OK)
             return refuse(request, &no_server);
     char *own = journal_metrics(open_store);
-    size_t length = strlen(own), more = call->status == 200 ? call->size : 0;
-    char *both = must(realloc(own, length + more + 1));
-    if (more > 0)
-        memcpy(both + length, call->bytes, more);
-    both[length + more] = '\0';
+    int more = call->status == 200 ? (int)call->size : 0;
+    char *both = formatted("%s%.*s", own, more, more > 0 ? call->bytes : "");
+    free(own);
     return answer_text(request, 200, "text/plain; version=0.0.4", both);
 }
 

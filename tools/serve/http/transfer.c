@@ -3,7 +3,6 @@
 #include "common/memory.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -63,10 +62,8 @@ const char *transfers_prefix(void)
 
 void transfer_add_header(transfer *call, const char *name, const char *value)
 {
-    char *line = NULL;
-    int length = asprintf(&line, "%s%s%s", name, *value ? ": " : ";", value);
-    call->request_headers =
-        must(curl_slist_append(call->request_headers, must(length < 0 ? NULL : line)));
+    char *line = formatted("%s%s%s", name, *value ? ": " : ";", value);
+    call->request_headers = must(curl_slist_append(call->request_headers, line));
     free(line);
 }
 

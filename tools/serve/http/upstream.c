@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static _Thread_local long last_status;
@@ -30,13 +29,6 @@ static kvk_status read_answer(transfer *call, const char *path, json_t **answer)
     return KVK_INVALID;
 }
 
-static char *joined(const char *first, const char *second)
-{
-    char *text = NULL;
-    int length = asprintf(&text, "%s%s", first, second);
-    return must(length < 0 ? NULL : text);
-}
-
 kvk_status upstream_call(const caller *who, const char *path, const json_t *body, json_t **answer)
 {
     last_status = 0;
@@ -45,7 +37,7 @@ kvk_status upstream_call(const caller *who, const char *path, const json_t *body
     char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     if (body && !text)
         return FAIL(KVK_INVALID, "a request for %s cannot be written as JSON", path);
-    char *target = joined(transfers_prefix(), path);
+    char *target = formatted("%s%s", transfers_prefix(), path);
     transfer call = {
         .method = text ? "POST" : "GET",
         .target = target,
@@ -56,7 +48,7 @@ kvk_status upstream_call(const caller *who, const char *path, const json_t *body
     if (text)
         transfer_add_header(&call, "Content-Type", "application/json");
     if (who->api_key) {
-        char *credentials = joined("Bearer ", who->api_key);
+        char *credentials = formatted("Bearer %s", who->api_key);
         transfer_add_header(&call, "Authorization", credentials);
         free(credentials);
     }
