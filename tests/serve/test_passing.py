@@ -276,6 +276,21 @@ def test_limit_of_a_body_is_the_servers(echo: Server) -> None:
     until(lambda: heap_mib(echo) < 50)
 
 
+def test_json_is_bounded_by_what_it_takes_once_parsed(echo: Server) -> None:
+    many = b"{}," * 1_000_000
+    assert refusal(echo.request("POST", "/completion", b' {"a\\\\":[%s0]}' % many)) == 413
+    for body in b'{"a\\"%s":0}' % many, b"--form" + many, b'["\\':
+        assert echo.request("POST", "/a", body).status == 418
+    nearly = b"[%s0]" % many[300:]
+    before = state(echo)["silent"]
+    with ExitStack() as stack:
+        for _ in range(2):
+            stack.enter_context(closing(echo.send("POST", "/silence", nearly)))
+        until(lambda: state(echo)["silent"] == before + 2)
+        assert refusal(echo.request("POST", "/a", nearly)) == 503
+    until(lambda: echo.request("POST", "/a", nearly).status == 418)
+
+
 def test_bodies_in_progress_are_bounded_together(echo: Server) -> None:
     body = bytes(90 * MIB)
     with ExitStack() as stack:

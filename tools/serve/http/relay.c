@@ -18,6 +18,8 @@
 enum {
     MAX_BODY = 100 << 20, /* as the server's */
     MAX_BODIES = 512 << 20,
+    MAX_VALUES = 2000000,
+    VALUE_BYTES = 128, /* once it is parsed */
     PIECE_BYTES = 32 << 10,
     READER_SECONDS = 600,
     LINGER_SECONDS = 3
@@ -32,6 +34,7 @@ static const refusal
     malformed = {400, "invalid_request_error", "The request's path or headers are malformed"},
     untrusted = {403, "permission_error", "Cross-origin request not allowed (see --cors-origins)"},
     too_large = {413, "invalid_request_error", "The request is larger than the limit of 100 MiB"},
+    too_many = {413, "invalid_request_error", "The request has more than 2,000,000 JSON values"},
     slot_file = {501, "not_supported_error", "kvkeep saves and restores this server's slots"},
     no_server = {502, "server_error", "llama-server does not answer"},
     loading = {503, "unavailable_error", "Loading model"},
@@ -45,6 +48,7 @@ typedef struct exchange {
     char *path; /* decoded; NULL until the headers have come */
     char *body;
     size_t size, capacity;
+    size_t parsed_bytes; /* what its JSON may take */
     const refusal *refused;
     bool unread; /* it was refused before its body came */
 
@@ -338,8 +342,8 @@ static void screen_headers(exchange *request)
 
 static void drop_body(exchange *request)
 {
-    body_bytes -= request->capacity;
-    request->capacity = 0;
+    body_bytes -= request->capacity + request->parsed_bytes;
+    request->capacity = request->parsed_bytes = 0;
     free(request->body);
     request->body = NULL;
 }
@@ -358,6 +362,16 @@ static const refusal *make_room(exchange *request, size_t size)
         return &crowded;
     request->body = larger;
     return NULL;
+}
+
+/* Parsed, a small value takes up to eighty times its bytes. */
+static const refusal *make_room_to_parse(exchange *request)
+{
+    size_t values = request->body ? count_json_values(request->body) : 0;
+    if (values > MAX_VALUES)
+        return &too_many;
+    request->parsed_bytes = values * VALUE_BYTES;
+    return (body_bytes += request->parsed_bytes) > MAX_BODIES && values > 0 ? &crowded : NULL;
 }
 
 /* No answer can be sent in the middle of a body, so one that is refused is read to its end. */
@@ -399,6 +413,8 @@ enum MHD_Result relay_handle(void *unused, struct MHD_Connection *connection, co
     *upload_size = 0;
     if (size > 0)
         return take_upload(request, upload, size);
+    if (!request->refused)
+        request->refused = make_room_to_parse(request);
     return request->refused ? refuse(request, request->refused) : forward(request, method);
 }
 

@@ -72,6 +72,23 @@ bool asks_for_slot_file(const char *target, const char *body, size_t size)
     return asks;
 }
 
+size_t count_json_values(const char *body)
+{
+    size_t count = 0;
+    body += strspn(body, " \t\r\n");
+    if (*body != '{' && *body != '[')
+        return 0;
+    for (bool quoted = false; (body = strpbrk(body, quoted ? "\"\\" : "\"{[,")); body++) {
+        if (*body == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            count++;
+        else if (body[1])
+            body++;
+    }
+    return count;
+}
+
 static bool is_loopback_ipv6(const struct in6_addr *address)
 {
     return IN6_IS_ADDR_LOOPBACK(address) ||
