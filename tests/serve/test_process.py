@@ -211,6 +211,16 @@ def test_models_of_a_router_die_with_the_proxy(store: Path, tmp_path: Path) -> N
         assert leftovers(server) == []
 
 
+def test_models_of_a_router_take_the_key_of_the_environment(store: Path, tmp_path: Path) -> None:
+    (tmp_path / "tiny.gguf").symlink_to(model_path("llama"))
+    environment = {"LLAMA_API_KEY": "k"}
+    with Server(None, "--models-dir", tmp_path, store=store, key="k", environment=environment) as s:
+        s.complete(tokens(10), model="tiny")
+        assert s.lines(r"10 tokens, 0 reused", 1)
+        (s.port,) = [port for pid in s.descendants() for port in listening_ports(pid)]
+        assert [s.request("GET", "/slots", None, h).status for h in ({}, None)] == [401, 200]
+
+
 def test_next_start_removes_what_a_kill_of_everything_left(store: Path) -> None:
     with scripted(store) as server:
         for pid in server.descendants():
