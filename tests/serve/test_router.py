@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,18 @@ def test_model_is_saved_before_any_request_that_unloads_it(router: Server, path:
     assert last(router).restored == 99
 
 
+def test_clients_of_two_models_take_turns_and_lose_nothing(router: Server) -> None:
+    def converse(name: str, seed: int) -> None:
+        chat = tokens(50, seed)
+        for step in range(4):
+            answer = router.complete(chat, model=name)
+            assert answer["timings"]["cache_n"] == (len(chat) - 2 if step else 0)
+            chat += [*answer["tokens"], 41]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(converse, ["one", "other one"] * 2, [20, 21, 22, 24]))
+
+
 def test_request_that_loads_nothing_by_itself_loads_nothing(router: Server) -> None:
     router.complete("abc", model="one")
     body = {"prompt": "abc", "model": "hybrid", "n_predict": 1}
@@ -90,3 +103,13 @@ def test_models_are_kept_side_by_side_and_known_by_their_aliases(
             server.complete(tokens(100), model=name)
             assert last(server).computed == 1
         assert server.interrupt() == 0
+
+
+def test_options_of_a_preset_are_part_of_the_identity(store: Path, tmp_path: Path) -> None:
+    presets = tmp_path / "presets.ini"
+    options = {"plain": "", "same": "temp = 0.5", "scaled": "rope-freq-scale = 0.99"}
+    lines = [f"[{name}]\nmodel = {model_path('llama')}\n{more}\n" for name, more in options.items()]
+    presets.write_text("".join(lines))
+    with Server(None, "--models-preset", presets, "--models-max", "1", store=store) as server:
+        answers = [server.complete(tokens(100), model=name) for name in options]
+    assert [answer["timings"]["cache_n"] for answer in answers] == [0, 99, 0]

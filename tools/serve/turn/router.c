@@ -8,7 +8,11 @@
 
 static bool is_router, loads_by_default;
 static json_int_t most_loaded; /* or 0 */
-static bool opening;           /* under the lock; models are loaded and probed one at a time */
+
+/* Under the lock. */
+static bool opening;  /* models are loaded and probed one at a time */
+static bool evicting; /* that load will unload another, so no request may begin */
+static int at_work;   /* requests that have their model */
 
 void router_start(void)
 {
@@ -75,6 +79,22 @@ static json_t *list_models(const caller *who)
     return list;
 }
 
+/* Under the lock. */
+static model *use(model *served)
+{
+    if (served) {
+        served->users++;
+        at_work++;
+    }
+    return served;
+}
+
+void router_release(model *served)
+{
+    at_work--;
+    model_release(served);
+}
+
 static model *use_current(const json_t *list, const char *name)
 {
     const json_t *entry = entry_named(list, name);
@@ -82,10 +102,7 @@ static model *use_current(const json_t *list, const char *name)
     model *served = models;
     while (served && !(member_is(entry, "id", served->name) && is_current(served, list)))
         served = served->next;
-    if (served && opening && most_loaded == 1)
-        served = NULL; /* It is about to be unloaded. */
-    if (served)
-        served->users++;
+    served = use(evicting ? NULL : served);
     models_unlock();
     return served;
 }
@@ -101,21 +118,14 @@ static void forget_unloaded(const json_t *list)
     models_unlock();
 }
 
-/* Lets the requests that are at work end, and saves what they leave. Only the thread that is
- * opening changes the list of models, so it may walk it without the lock. */
+/* Also those that have no slot yet: each would load its model again, and end another's answer. */
 static void finish_others(const caller *who)
 {
-    for (model *served = models; served; served = served->next) {
-        ticket all = {.served = served, .who = *who};
-        bool first;
-        if (!slots_take_all(&all, false, &first))
-            return;
-        for (int i = 0; i < served->slot_count; i++)
-            saving_dump(served, i);
-        models_lock();
-        slots_release_all(served);
-        models_unlock();
-    }
+    models_lock();
+    evicting = true;
+    while (at_work > 0 && !caller_is_gone(who))
+        models_wait(seconds_now() + 0.05);
+    models_unlock();
 }
 
 static bool would_load(const turn_request *from)
@@ -173,9 +183,8 @@ static model *find_named(const turn_request *from, const char *name)
         return NULL;
     served = load_and_open(from, name);
     models_lock();
-    opening = false;
-    if (served)
-        served->users++;
+    opening = evicting = false;
+    use(served);
     models_unlock();
     return served;
 }
@@ -188,8 +197,7 @@ model *router_find(const turn_request *from, const request *read)
         served = find_named(from, name);
     } else if (!is_router) {
         models_lock();
-        if ((served = models))
-            served->users++;
+        served = use(models);
         models_unlock();
     }
     free(name);

@@ -172,7 +172,7 @@ static void discard(turn *current)
     ticket *mine = &current->ticket;
     models_lock(); /* Its slot shares the JSON. */
     if (mine->served)
-        model_release(mine->served);
+        router_release(mine->served);
     request_release(&mine->request);
     json_decref(mine->owner.adapters);
     models_unlock();
