@@ -1,5 +1,7 @@
 """A fault of the store's costs time and a line, and the next request finds things well again."""
 
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -85,3 +87,32 @@ def test_full_disk_costs_a_line_until_there_is_room(tmp_path: Path) -> None:
         server.lines("stored slot", 1)
         turn(server, [120] * 400)
         assert turn(server, [*said, 42]).restored == len(said) - 1
+
+
+def test_store_that_is_deleted_costs_no_answer(store: Path) -> None:
+    with Server("llama-narrow", *EXACT, "--parallel", 1, store=store) as server:
+        first = turn(server, tokens(100))
+        server.lines("stored slot", 1)
+        shutil.rmtree(store)
+        turn(server, tokens(150, 1))
+        assert turn(server, tokens(100)).said == first.said
+        assert server.stop() == 0
+        assert server.lines("slot 0 was not saved: .* was deleted")
+
+
+def test_two_proxies_share_one_store(store: Path) -> None:
+    def converse(server: Server, chat: list[int]) -> list[int]:
+        for step in range(8):
+            chat = turn(server, chat + tokens(10, step)).said
+            turn(server, [120, *tokens(30, len(chat))])
+        server.lines(f"stored slot 0: {len(chat) - 1} tokens", 1)
+        return chat
+
+    words = ["llama-narrow", *EXACT, "--parallel", "1"]
+    with Server(*words, store=store) as one, Server(*words, store=store) as other:
+        with ThreadPoolExecutor() as pool:
+            chats = list(pool.map(converse, [one, other], [[*tokens(100), n] for n in (41, 42)]))
+        for server, chat in zip([other, one], chats, strict=True):
+            assert turn(server, [*chat, 43]).restored == len(chat) - 1
+            assert server.metrics()["kvkeep_faults_total"] == 0
+    assert kvkeep("verify", store)["ok"]

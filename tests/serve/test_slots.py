@@ -1,5 +1,6 @@
 """Which slot a request gets, when slots are saved, and what the server does behind our back."""
 
+import json
 import resource
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,12 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+import gguf
+import numpy
 import pytest
 
 from harness import EXACT, Server, kvkeep, model_path, text, tokens, until
+from keeping import restart
 from turns import assert_as_computed, assert_same, empty_slots, endless, faults, last, turns
 
 SMALL_SHIFTING = [*EXACT, "--context-shift", "--parallel", "2", "--ctx-size", "1024"]
@@ -28,6 +32,27 @@ def two(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
 def continued(server: Server, prompt: list[int], **more: Any) -> list[int]:
     """The prompt of a conversation's next turn. All but its last 11 tokens have been computed."""
     return prompt + list(server.complete(prompt, **more)["tokens"]) + tokens(10, len(prompt))
+
+
+def activated_adapter(path: Path, invocation: list[int]) -> Path:
+    """For the model "gemma3"."""
+    model = gguf.GGUFReader(model_path("gemma3"))
+    (changed,) = [one for one in model.tensors if one.name == "blk.0.attn_v.weight"]
+    writer = gguf.GGUFWriter(path, "gemma3")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 8)
+    kinds = gguf.GGUFValueType
+    writer.add_key_value("adapter.alora.invocation_tokens", invocation, kinds.ARRAY, kinds.UINT32)
+    rows, columns = changed.data.shape
+    for part, shape in [("a", (8, columns)), ("b", (rows, 8))]:
+        numbers = numpy.random.default_rng(0).normal(0, 0.3, shape).astype("f")
+        writer.add_tensor(f"{changed.name}.lora_{part}", numbers)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 def test_side_requests_leave_a_chat_in_its_slot(two: Server) -> None:
@@ -128,6 +153,35 @@ def test_cancelled_answer_leaves_its_prompt(store: Path) -> None:
         assert last(server).reused == 40
         empty_slots(server)
         assert assert_as_computed(server, chat).restored == 53
+
+
+@pytest.mark.parametrize("ending", ["disconnect", "Ctrl-C"])
+def test_answer_that_is_cut_short_is_stored(store: Path, ending: str) -> None:
+    body = {"prompt": tokens(40), "ignore_eos": True, "stream": True, "temperature": 0}
+    with Server("llama-narrow", *EXACT, store=store) as server:
+        link = server.send("POST", "/completion", body | {"logit_bias": [[70, 100]]})
+        with closing(link), closing(link.getresponse()) as response:
+            lines = [response.readline() for _ in range(60)]
+            if ending == "Ctrl-C":
+                assert server.interrupt() == 0
+        if ending == "disconnect":
+            assert server.stop() == 0
+        said = [token for line in lines[::2] for token in json.loads(line[6:])["tokens"]]
+        server.start()
+        assert assert_as_computed(server, tokens(40) + said).restored == 69
+
+
+def test_cut_answer_is_not_trusted_after_a_request_that_may_still_come(store: Path) -> None:
+    with Server("llama-narrow", *EXACT, "--parallel", "1", store=store) as server:
+        body = {"prompt": tokens(30, 1), "ignore_eos": True}
+        with closing(server.send("POST", "/completion", body, {"X-Api-Key": "another"})):
+            until(lambda: server.request("GET", "/slots").json()[0]["is_processing"])
+        with endless(server, 2):
+            until(
+                lambda: server.request("GET", "/slots").json()[0]["next_token"][0]["n_decoded"] > 9
+            )
+        assert server.stop() == 0
+    assert sorted(session["position"] for session in kvkeep("ls", store)) == [30, 40]
 
 
 def test_embeddings_are_those_of_the_bare_server(store: Path) -> None:
@@ -245,6 +299,40 @@ def test_each_set_of_adapters_has_its_own_tokens(store: Path) -> None:
         assert server.request("POST", "/lora-adapters", [{"id": 0, "scale": 2}]).status == 200
         assert_same(server.complete(prompt, n_probs=1), answers[2])
         assert last(server).restored == 99
+
+
+@pytest.mark.parametrize("odd", [{"id": 0, "scale": True}, {"id": 1 << 32, "scale": 1}])
+def test_adapter_that_is_named_oddly_is_not_taken_for_none(store: Path, odd: object) -> None:
+    flags = [*EXACT, "--lora-scaled", f"{model_path('lora')}:0", "--parallel", "1"]
+    with Server("llama", *flags, store=store) as server:
+        server.complete(tokens(100), lora=[odd])
+        restart(server)
+        assert assert_as_computed(server, tokens(100)).reused == 0
+
+
+def test_chunks_that_a_true_has_moved_are_never_offered(two: Server) -> None:
+    front, back = tokens(50, 35), tokens(100, 36)
+    two.complete(front + tokens(50, 37) + back, id_slot=0)
+    chat = continued(two, [*front, *back, 41], id_slot=0, n_cache_reuse=True)
+    empty_slots(two)
+    assert assert_as_computed(two, chat).reused <= 52
+
+
+def test_activated_adapter_answers_as_if_nothing_were_cached(store: Path, tmp_path: Path) -> None:
+    """It applies from its last invocation on, so no front of the prompt can be computed alone."""
+    call = [121, 122]
+    adapter = activated_adapter(tmp_path / "adapter.gguf", call)
+    flags = [*EXACT, "--lora-scaled", f"{adapter}:0", "--parallel", "1"]
+    on = [{"id": 0, "scale": 1}]
+    prompt = tokens(90) + call + tokens(8, 1) + call
+    with Server("gemma3", *flags, store=store) as server:
+        assert assert_as_computed(server, prompt, lora=on).reused == 0
+        chat = continued(server, prompt, lora=on)
+        server.complete(chat, lora=on)
+        assert last(server).restored == 0 < last(server).reused
+        assert assert_as_computed(server, prompt).reused == 0
+        assert assert_as_computed(server, prompt).restored == 101
+        assert faults(server) == 0
 
 
 def test_failed_save_and_restore_cost_only_time(store: Path) -> None:

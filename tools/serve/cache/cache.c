@@ -24,16 +24,24 @@ struct cache {
     identity server;
     int64_t window; /* for kvk_file_use_engine() */
     kvk_export_options export;
+    bool needs_boundaries;
 };
 
-const int32_t *cache_probe_ids(size_t *count)
+int64_t ids_common(ids a, ids b)
 {
-    static const int32_t ids[] = {40, 97, 61, 113, 52, 88, 105, 73};
-    *count = sizeof ids / sizeof *ids;
-    return ids;
+    int64_t count = 0;
+    while (count < a.count && count < b.count && a.at[count] == b.at[count])
+        count++;
+    return count;
 }
 
-static kvk_status suit_server(cache *kept, const server_facts *facts)
+ids cache_probe_ids(void)
+{
+    static int32_t at[] = {40, 97, 61, 113, 52, 88, 105, 73};
+    return (ids){at, sizeof at / sizeof *at};
+}
+
+static kvk_status suit_server(cache *kept, const server_facts *facts, cache_traits *traits)
 {
     const kvk_slot *slot = kept->server.slot;
     const server_options *options = &kept->server.options;
@@ -54,17 +62,22 @@ static kvk_status suit_server(cache *kept, const server_facts *facts)
     if (number > BUILD_BEFORE_MASKED_ROWS && number <= LAST_BUILD_WITH_MASKED_ROWS &&
         kept->window > 1)
         kept->export.masked_rows = 2;
+    kept->needs_boundaries = slot->recurs || (slot->slides && kept->window != KVK_NO_WINDOW);
+    *traits = (cache_traits){options->shifting, kept->needs_boundaries, 0};
+    if (slot->slides && !slot->recurs && slot->version == KVK_LAST_SLOT_VERSION)
+        traits->fewest_held = max64(kept->server.gguf.window - 1, 0);
     return KVK_OK;
 }
 
-kvk_status cache_open(kvk_store *store, const server_facts *facts, cache **opened)
+kvk_status cache_open(kvk_store *store, const server_facts *facts, cache **opened,
+                      cache_traits *traits)
 {
     cache *kept = *opened = calloc(1, sizeof *kept);
     if (!kept)
         return FAIL_MEMORY();
     kvk_status status = identity_make(store, facts, &kept->server);
     if (status == KVK_OK)
-        status = suit_server(kept, facts);
+        status = suit_server(kept, facts, traits);
     if (status != KVK_OK) {
         cache_close(kept);
         *opened = NULL;
@@ -79,22 +92,9 @@ void cache_close(cache *kept)
     free(kept);
 }
 
-bool cache_needs_boundaries(const cache *kept)
+bool cache_serves(const cache *kept, const owner *whose)
 {
-    const kvk_slot *slot = kept->server.slot;
-    return slot->recurs || (slot->slides && kept->window != KVK_NO_WINDOW);
-}
-
-int64_t cache_fewest_held(const cache *kept)
-{
-    const kvk_slot *slot = kept->server.slot;
-    bool affected = slot->slides && !slot->recurs && slot->version == KVK_LAST_SLOT_VERSION;
-    return affected ? max64(kept->server.gguf.window - 1, 0) : 0;
-}
-
-cache_shifting cache_shifts(const cache *kept)
-{
-    return kept->server.options.shifting;
+    return kept && !identity_is_activated(&kept->server, whose->adapters);
 }
 
 /* What one call holds. */
@@ -108,11 +108,11 @@ typedef struct errand {
     int fd;
 } errand;
 
-static kvk_status begin(errand *job, const cache_owner *owner)
+static kvk_status begin(errand *job, const owner *whose)
 {
     kvk_read_options reading = kvk_read_options_init();
     reading.finite_only = true;
-    TRY(identity_model(&job->kept->server, owner->adapters, &job->memory, &job->model));
+    TRY(identity_model(&job->kept->server, whose->adapters, &job->memory, &job->model));
     return kvk_snapshot_begin(job->kept->server.store, &reading, &job->snapshot);
 }
 
@@ -134,64 +134,57 @@ static kvk_status export_candidate(void *context, const kvk_session *candidate)
     return kvk_export_to(candidate, job->fd, &job->kept->export);
 }
 
-static int64_t common_front(const int32_t *one, const int32_t *other, int64_t limit)
+static bool goes_on(errand *job, const kvk_reuse *reuse, ids prompt)
 {
-    int64_t count = 0;
-    while (count < limit && one[count] == other[count])
-        count++;
-    return count;
-}
-
-static bool goes_on(errand *job, const kvk_reuse *reuse, const kvk_prompt *prompt)
-{
-    kvk_range rest = {reuse->tokens, prompt->count};
+    kvk_range rest = {reuse->tokens, prompt.count};
     const kvk_session *whole = NULL;
     if (!reuse->session || kvk_find(job->snapshot, reuse->session->name, &whole) != KVK_OK ||
         whole->position <= rest.end)
         return false;
-    int32_t *ids = arena_alloc(&job->memory, (size_t)range_size(rest), sizeof *ids);
-    return ids && kvk_read_ids(whole, &rest, ids) == KVK_OK &&
-           common_front(ids, prompt->ids + rest.begin, range_size(rest)) == range_size(rest);
+    size_t count = (size_t)range_size(rest);
+    int32_t *stored = arena_alloc(&job->memory, count, sizeof *stored);
+    return stored && kvk_read_ids(whole, &rest, stored) == KVK_OK &&
+           memcmp(stored, prompt.at + rest.begin, count * sizeof *stored) == 0;
 }
 
-static kvk_status find(errand *job, const cache_owner *owner, const int32_t *ids, int64_t count,
-                       cache_offer *offer)
+static kvk_status find(errand *job, const owner *whose, ids asked, cache_offer *offer)
 {
     const identity *server = &job->kept->server;
     const kvk_reuse *reuse = NULL;
-    TRY(begin(job, owner));
-    kvk_prompt prompt = kvk_prompt_init(&job->model, ids, count);
-    prompt.scope = owner->scope;
+    TRY(begin(job, whose));
+    kvk_prompt prompt = kvk_prompt_init(&job->model, asked.at, asked.count);
+    prompt.scope = whose->scope;
     /* A probe is too short to show a window. */
     prompt.layout = server->slot->slides ? NULL : server->layout;
     TRY(kvk_restore(job->snapshot, &prompt, &(kvk_loader){export_candidate, job}, &reuse));
     *offer = (cache_offer){reuse->tokens, reuse->session && reuse->tokens > job->held, false,
                            reuse->reason, ""};
     (void)snprintf(offer->why, sizeof offer->why, "%s", reuse->why);
-    offer->goes_on = goes_on(job, reuse, &prompt);
+    offer->goes_on = goes_on(job, reuse, asked);
     return KVK_OK;
 }
 
-kvk_status cache_find(cache *kept, const cache_owner *owner, const int32_t *ids, int64_t count,
-                      int64_t held, int fd, cache_offer *offer)
+kvk_status cache_find(cache *kept, const owner *whose, ids prompt, int64_t held, int fd,
+                      cache_offer *offer)
 {
     errand job = {kept, .held = held, .fd = fd};
     *offer = (cache_offer){.reason = KVK_UNSOUND};
     kvk_status status = KVK_OK;
-    GUARD(status, end(&job, find(&job, owner, ids, count, offer)));
+    GUARD(status, end(&job, find(&job, whose, prompt, offer)));
     return status;
 }
 
 /* Neither the ids nor the order of the cells can tell where a shift began: the tokens that moved
  * may equal those that they replaced, and land in order. Both together do show one that nobody told
- * of.
- */
-static int64_t exact_front(const kvk_slot *slot, const kvk_prompt *file, const cache_entry *entry)
+ * of. */
+static int64_t exact_front(const kvk_slot *slot, ids file, const cache_entry *entry)
 {
-    int64_t limit = entry->prompt ? min64(entry->count, file->count) : 0;
-    int64_t common = common_front(entry->prompt, file->ids, limit), front = slot->text;
-    if (entry->may_have_shifted)
-        front = min64(entry->prompt ? min64(front, common) : front, max64(entry->unshifted, 0));
+    int64_t limit = min64(entry->prompt.count, file.count);
+    int64_t common = ids_common(entry->prompt, file);
+    int64_t front = min64(slot->text, max64(entry->trusted, 0));
+    if (entry->prompt.at &&
+        (entry->trusted != ALL_EXACT || (entry->uncounted && common < entry->prompt.count)))
+        front = min64(front, common);
     return common < limit && slot->in_order <= common ? min64(front, slot->in_order) : front;
 }
 
@@ -218,7 +211,7 @@ static const char *label_for(errand *job, const char *given, const kvk_session *
 {
     const kvk_field *fields = NULL;
     size_t count = 0;
-    if (given && given[0] != '\0' && text_check(given, KVK_MAX_MODEL_VALUE, LABEL) == KVK_OK)
+    if (given[0] != '\0' && text_check(given, KVK_MAX_MODEL_VALUE, LABEL) == KVK_OK)
         return given;
     if (!earlier || kvk_read_metadata(earlier, &fields, &count) != KVK_OK)
         return NULL;
@@ -228,7 +221,7 @@ static const char *label_for(errand *job, const char *given, const kvk_session *
 
 /* The match checks the stored prefix while no writer waits, and passes over what is damaged. */
 static kvk_status store_front(errand *job, kvk_prompt prompt, const cache_entry *entry,
-                              cache_saved *saved)
+                              int64_t *added)
 {
     kvk_store *store = job->kept->server.store;
     const kvk_reuse *reuse = NULL;
@@ -242,10 +235,10 @@ static kvk_status store_front(errand *job, kvk_prompt prompt, const cache_entry 
     kvk_update also = kvk_update_init(NULL);
     also.metadata = &(kvk_field){LABEL, label_for(job, entry->label, reuse->session)};
     also.metadata_count = 1;
-    if (cache_needs_boundaries(job->kept))
+    if (job->kept->needs_boundaries)
         also.max_checkpoints = checkpoint_limit(job, prompt.layout);
     /* Labelled checkpoints outlast those at the ends of answers. */
-    if (cache_needs_boundaries(job->kept) && entry->prompt && entry->count == prompt.count) {
+    if (job->kept->needs_boundaries && entry->prompt.count == prompt.count) {
         also.flags = KVK_CHECKPOINT;
         also.checkpoint_label = BOUNDARY;
     }
@@ -258,12 +251,12 @@ static kvk_status store_front(errand *job, kvk_prompt prompt, const cache_entry 
         known = 0;
         status = kvk_file_save_on(store, job->file, &prompt, &base, &also, NULL);
     }
-    saved->added = status == KVK_OK ? base.position - known : 0;
-    /* Windows and state do not reach back to an exact front. */
-    return status == KVK_NOT_HELD && !saved->exact ? KVK_OK : status;
+    *added = status == KVK_OK ? base.position - known : 0;
+    return status;
 }
 
-static kvk_status save(errand *job, const char *path, const cache_entry *entry, cache_saved *saved)
+static kvk_status save(errand *job, const char *path, const cache_entry *entry, ids *all,
+                       int64_t *added)
 {
     const identity *server = &job->kept->server;
     const kvk_prompt *described = NULL;
@@ -273,20 +266,24 @@ static kvk_status save(errand *job, const char *path, const cache_entry *entry, 
     TRY(kvk_file_describe(job->file, server->store, &described));
     TRY(kvk_file_slot(job->file, &slot));
     kvk_prompt prompt = *described;
-    if (!(saved->ids = calloc((size_t)prompt.count, sizeof *saved->ids)))
+    if (!(all->at = calloc((size_t)prompt.count, sizeof *all->at)))
         return FAIL_MEMORY();
-    memcpy(saved->ids, prompt.ids, (size_t)prompt.count * sizeof *saved->ids);
-    saved->count = prompt.count;
-    prompt.count = saved->front = exact_front(slot, described, entry);
-    saved->exact = saved->front == saved->count && !slot->has_media;
-    return prompt.count > 0 ? store_front(job, prompt, entry, saved) : KVK_OK;
+    memcpy(all->at, prompt.ids, (size_t)prompt.count * sizeof *all->at);
+    all->count = prompt.count;
+    prompt.count = exact_front(slot, *all, entry);
+    kvk_status status = prompt.count > 0 ? store_front(job, prompt, entry, added) : KVK_OK;
+    /* Windows and state do not reach back to an exact front. */
+    bool is_front = prompt.count < all->count || slot->has_media;
+    return status == KVK_NOT_HELD && is_front ? KVK_OK : status;
 }
 
-kvk_status cache_save(cache *kept, const char *path, const cache_entry *entry, cache_saved *saved)
+kvk_status cache_save(cache *kept, const char *path, const cache_entry *entry, ids *all,
+                      int64_t *added)
 {
     errand job = {kept, .fd = -1};
-    *saved = (cache_saved){0};
+    *all = (ids){0};
+    *added = 0;
     kvk_status status = KVK_OK;
-    GUARD(status, end(&job, save(&job, path, entry, saved)));
+    GUARD(status, end(&job, save(&job, path, entry, all, added)));
     return status;
 }

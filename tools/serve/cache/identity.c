@@ -247,16 +247,23 @@ static kvk_status check_files(identity *server)
 }
 
 /* As the server reads such a list: the last entry counts, and an adapter with none is off. */
-static float scale_in(const json_t *adapters, size_t id)
+static float scale_of(const identity *server, const json_t *adapters, size_t id)
 {
     double scale = 0;
     for (size_t i = 0; i < json_array_size(adapters); i++) {
         const json_t *entry = json_array_get(adapters, i), *named = json_object_get(entry, "id");
-        if (json_is_number(named) && (double)id <= json_number_value(named) &&
-            json_number_value(named) < (double)id + 1)
+        if (json_is_number(named) && json_number_value(named) == (double)id)
             scale = json_number_value(json_object_get(entry, "scale"));
     }
-    return (float)scale;
+    return adapters ? (float)scale : server->adapters[id].scale;
+}
+
+bool identity_is_activated(const identity *server, const json_t *adapters)
+{
+    for (size_t id = 0; id < server->adapter_count; id++)
+        if (server->adapters[id].invoked && scale_of(server, adapters, id) != 0)
+            return true;
+    return false;
 }
 
 kvk_status identity_model(identity *server, const json_t *adapters, arena *memory, kvk_model *model)
@@ -268,15 +275,9 @@ kvk_status identity_model(identity *server, const json_t *adapters, arena *memor
     kvg_fields *fields = NULL;
     *model = server->model;
     TRY(copy_fields(memory, model->fields, model->field_count, &fields));
-    for (size_t id = 0; id < server->adapter_count; id++) {
-        const adapter *one = &server->adapters[id];
-        float scale = adapters ? scale_in(adapters, id) : one->scale;
-        if (scale != 0 && one->invoked)
-            return FAIL(KVK_UNSUPPORTED,
-                        "under the activated adapter %s, a token's rows depend on later tokens",
-                        one->file->path);
-        TRY(kvg_add_lora(fields, fields->count - model->field_count, &one->file->digest, scale));
-    }
+    for (size_t id = 0; id < server->adapter_count; id++)
+        TRY(kvg_add_lora(fields, fields->count - model->field_count,
+                         &server->adapters[id].file->digest, scale_of(server, adapters, id)));
     model->fields = fields->at;
     model->field_count = fields->count;
     return KVK_OK;

@@ -44,7 +44,9 @@ typedef struct identity {
 kvk_status identity_make(kvk_store *store, const server_facts *facts, identity *server);
 void identity_free(identity *server);
 
-/* The model under the adapters of a cache_owner. It fails once a file has changed. */
+bool identity_is_activated(const identity *server, const json_t *adapters);
+
+/* The model under an owner's adapters. It fails once a file has changed. */
 kvk_status identity_model(identity *server, const json_t *adapters, arena *memory,
                           kvk_model *model);
 

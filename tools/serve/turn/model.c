@@ -18,6 +18,8 @@
 turn_options turn_settings;
 model *models;
 
+static const ids one_token = {(int32_t[]){0}, 1};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
 static pthread_once_t made = PTHREAD_ONCE_INIT;
@@ -59,14 +61,6 @@ double seconds_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-int64_t ids_common(ids a, ids b)
-{
-    int64_t count = 0;
-    while (count < a.count && count < b.count && a.at[count] == b.at[count])
-        count++;
-    return count;
 }
 
 ids ids_copy(ids from)
@@ -120,8 +114,7 @@ kvk_status model_call(const model *served, const caller *who, const char *path, 
 
 void model_time_prefill(model *served, int64_t tokens, double seconds)
 {
-    /* A few tokens cost more each than a batch does, so the quickest only stand in until one comes.
-     */
+    /* A few tokens cost more each than a batch, so the quickest only stand in until one comes. */
     bool batch = tokens >= BATCH_TOKENS;
     if (tokens <= 0 || seconds <= 0)
         return;
@@ -170,11 +163,10 @@ static kvk_status act(const model *served, int index, const char *action, json_t
     return model_call(served, NULL, path, body, answer);
 }
 
-static kvk_status clear_by_computing(model *served, int index)
+static kvk_status compute_afresh(model *served, int index, ids prompt)
 {
-    int32_t token = 0;
     int64_t computed;
-    return compute(served, NULL, index, (ids){&token, 1}, json_pack("{sb}", "cache_prompt", false),
+    return compute(served, NULL, index, prompt, json_pack("{sb}", "cache_prompt", false),
                    &computed);
 }
 
@@ -182,7 +174,7 @@ static kvk_status clear_by_computing(model *served, int index)
 kvk_status model_erase(model *served, int index)
 {
     kvk_status status = act(served, index, "erase", json_object(), NULL);
-    return status == KVK_INVALID ? clear_by_computing(served, index) : status;
+    return status == KVK_INVALID ? compute_afresh(served, index, one_token) : status;
 }
 
 static void name_descriptor(int fd, char path[64])
@@ -257,26 +249,20 @@ static void read_settings(model *served, char *const *words)
 
 static kvk_status open_cache(model *served, server_facts facts)
 {
-    size_t count;
-    const int32_t *probe = cache_probe_ids(&count);
-    ids prompt = ids_copy((ids){(int32_t *)probe, (int64_t)count});
     json_t *answer = NULL;
-    int64_t computed;
     char path[64];
     int fd = -1;
-    kvk_status status =
-        compute(served, NULL, 0, prompt, json_pack("{sb}", "cache_prompt", false), &computed);
+    kvk_status status = compute_afresh(served, 0, cache_probe_ids());
     if (status == KVK_OK)
         status = slot_file_open(&fd, path);
     if (status == KVK_OK)
         status = model_transfer(served, 0, "save", fd, &answer);
     facts.probe = path;
     if (status == KVK_OK)
-        status = cache_open(turn_settings.store, &facts, &served->kept);
+        status = cache_open(turn_settings.store, &facts, &served->kept, &served->traits);
     if (fd >= 0)
         close(fd);
     json_decref(answer);
-    free(prompt.at);
     return status;
 }
 
@@ -286,7 +272,7 @@ bool model_messages_obey(model *served)
     json_t *answer = NULL;
     json_t *body = json_pack("{sisis[{ssss}]}", "max_tokens", 1, "id_slot", 0, "messages", "role",
                              "user", "content", "?");
-    bool obey = clear_by_computing(served, 0) == KVK_OK &&
+    bool obey = compute_afresh(served, 0, one_token) == KVK_OK &&
                 model_call(served, NULL, "/v1/messages", json_incref(body), NULL) == KVK_OK &&
                 act(served, 0, "erase", json_object(), &answer) == KVK_OK &&
                 json_integer_value(json_object_get(answer, "n_erased")) > 1;
@@ -307,9 +293,6 @@ static void probe(model *served, char *const *words, const json_t *props)
         journal_fault("the prompts of %s will not be kept: %s",
                       served->name ? served->name : "this server", kvk_error());
     json_decref(adapters);
-    if (served->kept)
-        served->shifting = cache_shifts(served->kept);
-    served->needs_boundaries = served->kept && cache_needs_boundaries(served->kept);
     served->messages_probed = served->messages_obey = served->slot_count == 1;
     /* The probe, or in a router a request that went before them, may be in any slot. */
     for (int i = 0; i < served->slot_count; i++)
@@ -356,8 +339,7 @@ void model_release(model *served)
         json_decref(each->owner.adapters);
         free(each->ids.at);
     }
-    if (served->kept)
-        cache_close(served->kept);
+    cache_close(served->kept);
     json_decref(served->adapters);
     json_decref(served->arguments);
     free(served->name);

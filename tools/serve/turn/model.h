@@ -5,18 +5,6 @@
 #include "serve/cache/cache.h"
 #include "serve/turn/request.h"
 
-#define ALL_EXACT INT64_MAX
-
-typedef struct ids {
-    int32_t *at;
-    int64_t count;
-} ids;
-
-typedef struct owner {
-    char scope[40];
-    json_t *adapters;
-} owner;
-
 typedef enum slot_state {
     SLOT_FREE,
     SLOT_TAKEN,
@@ -29,6 +17,8 @@ typedef struct slot {
     slot_state state;
     bool occupied; /* it may hold something, and that is the owner's */
     bool spoiled;  /* by a shift, or by a request that the proxy could not follow */
+    bool strayed;  /* a request that was cancelled on its way there may still come */
+    bool answered; /* the last answer began, with no stray before it, and gave no final count */
     owner owner;
     request last;
     ids ids;
@@ -52,8 +42,8 @@ typedef struct model {
     json_t *arguments; /* in a router; they have its port, so each load has others */
     cache *kept;       /* NULL if nothing can be stored */
     int64_t context;
-    cache_shifting shifting;
-    bool needs_boundaries, unified, caches_prompts, has_adapters, has_draft;
+    cache_traits traits;
+    bool unified, caches_prompts, has_adapters, has_draft;
     double sleeps_after;
 
     /* All from here on is under the lock. */
@@ -104,7 +94,6 @@ void model_time_prefill(model *served, int64_t tokens, double seconds);
 /* A file in memory, which no kill can leave behind. */
 kvk_status slot_file_open(int *fd, char path[64]);
 
-int64_t ids_common(ids a, ids b);
 ids ids_copy(ids from);
 bool owners_equal(const owner *a, const owner *b);
 void owner_copy(owner *to, const owner *from);

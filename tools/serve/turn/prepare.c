@@ -23,10 +23,11 @@ static json_t *own_adapters(const ticket *mine)
 bool may_move_chunks(const ticket *mine)
 {
     const json_t *asked = json_object_get(mine->request.body, "n_cache_reuse");
-    return json_is_number(asked) ? json_number_value(asked) > 0 : mine->served->shifting.reuse;
+    return json_is_number(asked) ? json_number_value(asked) > 0
+                                 : mine->served->traits.shifting.reuse;
 }
 
-bool prepare_empty(model *served, int index)
+void prepare_empty(model *served, int index)
 {
     bool erased = model_erase(served, index) == KVK_OK;
     if (!erased)
@@ -34,14 +35,14 @@ bool prepare_empty(model *served, int index)
     models_lock();
     slot_forget(served, &served->slots[index], erased);
     models_unlock();
-    return erased;
 }
 
-/* Saves a slot that the caller has, and tells whether it could be emptied. */
-static bool vacate(model *served, int index)
+/* Saves and empties a slot that the caller has. It stays occupied if that fails. */
+static void vacate(model *served, int index)
 {
     saving_dump(served, index);
-    return !served->slots[index].occupied || prepare_empty(served, index);
+    if (served->slots[index].occupied)
+        prepare_empty(served, index);
 }
 
 /* Under the lock. The idle slot that should give up its cells next, or -1. */
@@ -77,12 +78,7 @@ static bool make_room(const ticket *mine, int64_t needed)
             models_wait(seconds_now() + 0.05);
             continue;
         }
-        served->slots[index].state = SLOT_DUMPING;
-        models_unlock();
-        vacate(served, index);
-        models_lock();
-        served->slots[index].state = SLOT_FREE;
-        models_wake();
+        slots_borrow(served, index, vacate);
         emptied++;
     }
     models_unlock();
@@ -103,9 +99,10 @@ static void claim(const ticket *mine, int64_t count, bool known)
     own->occupied = true;
     own->predicted = count >= 0;
     own->known = known;
+    own->answered = false;
     own->total = 0;
     own->used_in = ++mine->served->turns;
-    if (mine->served->kept && own->unsaved_since <= 0)
+    if (mine->kept && own->unsaved_since <= 0)
         own->unsaved_since = seconds_now();
 }
 
@@ -117,7 +114,7 @@ void prepare_uncached(ticket *mine, int index)
     models_lock();
     /* Build 9222 aborts if a recurrent model's slot has exactly the prompt. */
     bool usable = strcmp(own->owner.scope, mine->owner.scope) == 0 && !served->has_adapters &&
-                  !served->needs_boundaries;
+                  !served->traits.needs_boundaries;
     models_unlock();
     if (!usable && mine->request.route != ROUTE_ERASE)
         vacate(served, index);
@@ -166,9 +163,9 @@ static holding look_at_slot(const ticket *mine)
                           !all && !saving_is_overdue(served, own);
         /* State cannot go back, and build 9222 aborts if it need not go forward either. Without a
          * store it is not known whether the model has state. */
-        if (!served->kept)
+        if (!mine->kept)
             found.stays = !all || media || own->total > found.common + 1;
-        else if (served->needs_boundaries)
+        else if (served->traits.needs_boundaries)
             found.stays =
                 !own->spoiled && (all ? media && own->last.media_at >= 0 &&
                                             request_follows(&mine->request, &own->last) == EXTENDS
@@ -223,18 +220,16 @@ static bool restore_longest(ticket *mine, holding *found, preparation *done)
 {
     const model *served = mine->served;
     double began = seconds_now();
-    cache_owner whose = {mine->owner.scope, mine->owner.adapters};
     cache_offer offer = {.goes_on = true};
     char path[64];
     int fd;
     /* A restore must be worth its time, and it leaves a draft model with no cache. */
     int64_t enough = found->usable + found->usable / (served->has_draft ? 4 : 512);
-    if (found->usable < cache_fewest_held(served->kept))
+    if (found->usable < served->traits.fewest_held)
         enough = 0;
     kvk_status status = slot_file_open(&fd, path);
     if (status == KVK_OK)
-        status = cache_find(served->kept, &whose, mine->prompt.at, mine->prompt.count, enough, fd,
-                            &offer);
+        status = cache_find(mine->kept, &mine->owner, mine->prompt, enough, fd, &offer);
     if (status == KVK_OK && offer.restorable) {
         status = restore(mine, fd, offer.tokens);
         *found = (holding){.common = found->common, .stays = status == KVK_OK, .whole = true};
@@ -300,12 +295,14 @@ void prepare_prompt(ticket *mine, preparation *done)
     found = look_at_slot(mine);
     done->held = found.usable;
     make_room(mine, mine->prompt.count);
-    if (served->kept && mine->prompt.count > 1)
+    if (mine->kept && mine->prompt.count > 1)
         goes_on = restore_longest(mine, &found, done);
-    if (!found.stays && !vacate(served, mine->index))
+    if (!found.stays)
+        vacate(served, mine->index);
+    if (!found.stays && own->occupied) {
         mine->request.uncached = "its slot could not be erased";
-    if (mine->request.uncached)
         return;
+    }
     done->has_chunks = chunks && found.stays && !found.whole;
 
     models_lock();
@@ -319,7 +316,7 @@ void prepare_prompt(ticket *mine, preparation *done)
 
     int64_t stops[MOST_BOUNDARIES], last = mine->prompt.count - 1;
     size_t count = 0;
-    if (served->needs_boundaries)
+    if (mine->kept && served->traits.needs_boundaries)
         count = prompt_boundaries(served, &mine->who, &mine->request, mine->prompt, done->held,
                                   found.common, stops);
     for (size_t i = 0; i < count && prefill(mine, stops[i], true, done); i++)

@@ -21,7 +21,7 @@ void prepare_sequel(ticket *mine, kinship kin, preparation *done);
 /* For a request whose tokens the proxy cannot follow. */
 void prepare_uncached(ticket *mine, int index);
 /* Erases a slot that has been saved, whatever it is believed to hold. */
-bool prepare_empty(model *served, int index);
+void prepare_empty(model *served, int index);
 
 bool may_move_chunks(const ticket *mine);
 

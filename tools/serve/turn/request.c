@@ -1,5 +1,6 @@
 #include "serve/turn/request.h"
 
+#include "common/command.h"
 #include "common/memory.h"
 #include "serve/turn/chat_form.h"
 
@@ -7,8 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static bool find_route(const turn_request *from, request *read)
 {
@@ -116,16 +115,31 @@ json_t *request_prompt(const request *read)
     return json_is_array(prompt) ? json_array_get(prompt, 0) : prompt;
 }
 
-static bool is_given(const json_t *object, const char *key)
+/* The server also makes a number of true, and wraps one that is too large. */
+static bool is_odd(const json_t *object, const char *key)
 {
-    return json_object_get(object, key) && !json_is_null(json_object_get(object, key));
+    const json_t *value = json_object_get(object, key);
+    double number = json_number_value(value);
+    return value && !json_is_null(value) &&
+           !(json_is_number(value) && number >= -1 && number <= INT_MAX && number == (int)number);
 }
 
 static const char *why_it_spreads(const request *read)
 {
-    static const char *const steering[] = {"id_slot",      "n",    "n_cmpl", "n_cache_reuse",
-                                           "cache_prompt", "lora", "n_keep"};
-    const json_t *body = read->body, *slot = json_object_get(body, "id_slot");
+    static const char *const numbers[] = {"id_slot", "n", "n_cmpl", "n_cache_reuse", "n_keep"};
+    const json_t *body = read->body, *extra = json_object_get(read->given, "extra_params");
+    bool odd = false;
+    bool overridden = json_object_get(extra, "cache_prompt") || json_object_get(extra, "lora");
+    json_t *adapter;
+    size_t i;
+    for (i = 0; i < COUNT(numbers); i++) {
+        odd |= is_odd(body, numbers[i]);
+        overridden |= json_object_get(extra, numbers[i]) != NULL;
+    }
+    json_array_foreach(json_object_get(body, "lora"), i, adapter)
+    {
+        odd |= is_odd(adapter, "id") || json_is_boolean(json_object_get(adapter, "scale"));
+    }
     if (!body)
         return "its body could not be read";
     if (json_number_value(json_object_get(body, "n")) > 1 ||
@@ -134,14 +148,9 @@ static const char *why_it_spreads(const request *read)
     if (read->route == ROUTE_TEXT && json_array_size(json_object_get(body, "prompt")) > 1 &&
         !request_prompt(read))
         return "it has several prompts";
-    if (is_given(body, "id_slot") && (!json_is_number(slot) || json_number_value(slot) < -1 ||
-                                      json_number_value(slot) > INT_MAX))
-        return "its id_slot is no slot's number";
-    for (size_t i = 0; i < COUNT(steering); i++) {
-        if (json_object_get(json_object_get(read->given, "extra_params"), steering[i]))
-            return "only some builds obey its extra_params";
-    }
-    return NULL;
+    if (odd)
+        return "its id_slot, n, n_keep, n_cache_reuse or lora has no plain number";
+    return overridden ? "only some builds obey its extra_params" : NULL;
 }
 
 static void read_completion(request *read)
@@ -157,7 +166,7 @@ static void read_completion(request *read)
     read->spreads = read->uncached != NULL;
     if (read->spreads)
         return;
-    if (is_given(read->body, "id_slot"))
+    if (json_is_number(json_object_get(read->body, "id_slot")))
         read->slot = (int)json_number_value(json_object_get(read->body, "id_slot"));
     if (read->route == ROUTE_INFILL)
         read->uncached = "the server builds an infill prompt by itself";

@@ -24,10 +24,8 @@ typedef struct dump {
     int index, fd;
     int64_t used_in, bytes;
     char path[64], label[LABEL_SIZE];
-    owner owner;
-    ids prompt;
-    bool predicted;
-    int64_t trusted; /* how many tokens at its front may be stored */
+    cache_entry entry;
+    bool predicted; /* if not, the entry's prompt is an earlier one of the conversation */
     double seconds;
 } dump;
 
@@ -52,8 +50,8 @@ static void discard(dump *made)
 {
     if (made->fd >= 0)
         close(made->fd);
-    json_decref(made->owner.adapters);
-    free(made->prompt.at);
+    json_decref(made->entry.owner.adapters);
+    free(made->entry.prompt.at);
     free(made);
 }
 
@@ -77,28 +75,31 @@ static bool wait_for_room(void)
 static int64_t kept_by_shift(const model *served, const slot *from)
 {
     const json_t *asked = json_object_get(from->last.body, "n_keep");
-    int64_t keep = json_is_number(asked) ? json_integer_value(asked) : served->shifting.keep;
+    int64_t keep = json_is_number(asked) ? json_integer_value(asked) : served->traits.shifting.keep;
     return min64(keep < 0 ? from->asked : keep, served->context - 4);
 }
 
 /* A slot that has not as many tokens as its answer counted may have served a request that was
- * cancelled on its way there. Only what agrees with the prompt is then stored. */
+ * cancelled on its way there. Only what agrees with the prompt is then stored. An answer that was
+ * cut short has no count, but its beginning shows that the server took the request. */
 static kvk_status describe(dump *made, const slot *from, int64_t tokens)
 {
     bool as_counted = from->known ? tokens == from->ids.count
                                   : from->total > 0 && llabs(from->total - tokens) <= 1;
-    made->trusted =
+    made->entry.trusted =
         min64(from->exact, from->spoiled ? kept_by_shift(made->served, from) : ALL_EXACT);
     made->predicted = from->predicted || !as_counted;
+    made->entry.uncounted = !as_counted;
+    made->entry.label = made->label;
     made->used_in = from->used_in;
-    owner_copy(&made->owner, &from->owner);
+    owner_copy(&made->entry.owner, &from->owner);
     request_label(&from->last, made->label);
     if (made->predicted && !from->predicted)
-        TRY(prompt_predict(made->served, NULL, &from->last, &made->prompt));
+        TRY(prompt_predict(made->served, NULL, &from->last, &made->entry.prompt));
     else
-        made->prompt = ids_copy((ids){from->ids.at, from->prompt_count});
-    if (!as_counted)
-        made->trusted = min64(made->trusted, made->prompt.count);
+        made->entry.prompt = ids_copy((ids){from->ids.at, from->prompt_count});
+    if (!as_counted && !from->answered)
+        made->entry.trusted = min64(made->entry.trusted, made->entry.prompt.count);
     return KVK_OK;
 }
 
@@ -158,33 +159,29 @@ static void write_first(void)
     dump *made = dumps;
     models_unlock();
     double began = seconds_now();
-    cache_saved saved = {0};
-    cache_entry entry = {.owner = {made->owner.scope, made->owner.adapters},
-                         .prompt = made->predicted ? made->prompt.at : NULL,
-                         .count = made->predicted ? made->prompt.count : 0,
-                         .may_have_shifted = made->trusted != ALL_EXACT,
-                         .unshifted = made->trusted,
-                         .label = made->label[0] ? made->label : NULL};
-    if (cache_save(made->served->kept, made->path, &entry, &saved) == KVK_OK)
-        journal_save(made->index, saved.count, saved.added, made->seconds + seconds_now() - began);
+    cache_entry entry = made->entry;
+    entry.prompt = made->predicted ? entry.prompt : (ids){0};
+    ids all;
+    int64_t added;
+    if (cache_save(made->served->kept, made->path, &entry, &all, &added) == KVK_OK)
+        journal_save(made->index, all.count, added, made->seconds + seconds_now() - began);
     else
         journal_fault("slot %d was not saved: %s", made->index, kvk_error());
     models_lock();
     slot *from = &made->served->slots[made->index];
-    if (saved.ids && from->used_in == made->used_in) {
+    if (all.at && from->used_in == made->used_in) {
         free(from->ids.at);
-        from->ids = (ids){saved.ids, saved.count};
+        from->ids = all;
         from->known = true;
-        if (from->prompt_count > saved.count)
-            from->prompt_count = saved.count;
+        from->prompt_count = min64(from->prompt_count, all.count);
     } else {
-        free(saved.ids);
+        free(all.at);
     }
     dumps = made->next;
     start_clock();
     model_release(made->served);
     models_unlock();
-    discard(made);
+    discard(made); /* Freeing a large file takes time. */
     models_lock();
 }
 
@@ -220,19 +217,6 @@ static double due_at(const model *served, const slot *which)
     return saving_is_overdue(served, which) ? 0 : which->used_at + idle;
 }
 
-/* Under the lock, which it gives up meanwhile. */
-static void dump_free(model *served, int index)
-{
-    served->slots[index].state = SLOT_DUMPING;
-    served->users++;
-    models_unlock();
-    saving_dump(served, index);
-    models_lock();
-    served->slots[index].state = SLOT_FREE;
-    model_release(served);
-    models_wake();
-}
-
 /* Dumps one free slot that is due by `time`, and returns 0; or tells when the next is due. */
 static double dump_one(double time)
 {
@@ -246,7 +230,7 @@ static double dump_one(double time)
             next = due < next ? due : next;
             if (due > time)
                 continue;
-            dump_free(served, i);
+            slots_borrow(served, i, saving_dump);
             return 0;
         }
     }
@@ -287,8 +271,7 @@ void saving_dump_idle(void)
     models_unlock();
 }
 
-/* Whether tokens that begin with `front`, and may go on, can give a prompt much more than it has.
- */
+/* Whether tokens that begin with `front`, and may go on, give a prompt much more than it has. */
 static bool is_useful(ids front, const ticket *mine, int64_t held)
 {
     int64_t common = ids_common(front, mine->prompt);
@@ -299,13 +282,13 @@ static bool is_useful(ids front, const ticket *mine, int64_t held)
 static void dump_useful(const ticket *mine, int64_t held, double until)
 {
     model *served = mine->served;
-    for (int i = 0; i < served->slot_count && !served->needs_boundaries; i++) {
+    for (int i = 0; i < served->slot_count && !served->traits.needs_boundaries; i++) {
         slot *each = &served->slots[i];
         while (each->state != SLOT_TAKEN && each->unsaved_since > 0 && seconds_now() < until &&
                owners_equal(&each->owner, &mine->owner) &&
                is_useful(each->ids, mine, max64(held, each->stored))) {
             if (each->state == SLOT_FREE)
-                dump_free(served, i);
+                slots_borrow(served, i, saving_dump);
             else
                 models_wait(until);
         }
@@ -314,8 +297,8 @@ static void dump_useful(const ticket *mine, int64_t held, double until)
 
 static bool is_awaited(const dump *made, const ticket *mine, int64_t held, bool own)
 {
-    return made->served == mine->served && owners_equal(&made->owner, &mine->owner) &&
-           ((own && made->index == mine->index) || is_useful(made->prompt, mine, held));
+    return made->served == mine->served && owners_equal(&made->entry.owner, &mine->owner) &&
+           ((own && made->index == mine->index) || is_useful(made->entry.prompt, mine, held));
 }
 
 void saving_wait(const ticket *mine, int64_t held, bool own)

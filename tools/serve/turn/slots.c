@@ -14,6 +14,7 @@ void slot_forget(model *served, slot *which, bool erased)
     *which = (slot){.state = which->state,
                     .occupied = !erased,
                     .spoiled = !erased,
+                    .strayed = which->strayed,
                     .owner = which->owner,
                     .used_in = ++served->turns};
 }
@@ -96,7 +97,7 @@ static int64_t continuation(const ticket *mine, const slot *which)
     if (request_follows(read, &which->last))
         return common > which->asked ? common : which->asked;
     /* A prompt's last tokens can merge with what follows them. */
-    bool restores_well = mine->served->kept && !mine->served->has_draft;
+    bool restores_well = mine->kept && !mine->served->has_draft;
     return common > which->asked / 2 && (common >= which->asked - 2 || !restores_well) ? common : 0;
 }
 
@@ -227,6 +228,18 @@ void slots_release(model *served, int index)
 {
     served->slots[index].state = SLOT_FREE;
     served->slots[index].used_at = served->used_at = seconds_now();
+}
+
+void slots_borrow(model *served, int index, void (*work)(model *served, int index))
+{
+    served->slots[index].state = SLOT_DUMPING;
+    served->users++;
+    models_unlock();
+    work(served, index);
+    models_lock();
+    served->slots[index].state = SLOT_FREE;
+    model_release(served);
+    models_wake();
 }
 
 void slots_release_all(model *served)

@@ -8,6 +8,7 @@ typedef struct ticket {
     model *served;
     caller who;
     owner owner;
+    cache *kept; /* the model's, if it serves that owner */
     request request;
     ids prompt;
     bool steered; /* the server ignores id_slot, and takes the slot that is most like the prompt */
@@ -30,6 +31,8 @@ void slots_share(model *served);
 /* Under the lock. */
 void slots_release(model *served, int index);
 void slots_release_all(model *served);
+/* Has a free slot while `work` runs, and gives up the lock meanwhile. */
+void slots_borrow(model *served, int index, void (*work)(model *served, int index));
 /* What the slot holds is no longer known, or with `erased`, it is empty. */
 void slot_forget(model *served, slot *which, bool erased);
 int64_t slot_size(const slot *which);

@@ -63,13 +63,15 @@ static void find_owner(ticket *mine)
     json_decref(mine->owner.adapters);
     mine->owner.adapters = json_incref(has_own ? own : mine->served->adapters);
     models_unlock();
+    mine->kept = cache_serves(mine->served->kept, &mine->owner) ? mine->served->kept : NULL;
 }
 
-/* A request that cannot be told its slot can be drawn to it only if its ids are right. */
+/* A request that cannot be told its slot can be drawn to it only if its ids are right, and if their
+ * front can be computed alone. */
 static bool can_steer(const ticket *mine)
 {
     json_t *answer = NULL;
-    bool right = mine->request.media_at < 0 &&
+    bool right = mine->request.media_at < 0 && mine->kept == mine->served->kept &&
                  model_call(mine->served, &mine->who, "/v1/messages/count_tokens",
                             json_copy(mine->request.given), &answer) == KVK_OK &&
                  json_integer_value(json_object_get(answer, "input_tokens")) == mine->prompt.count;
@@ -95,8 +97,9 @@ static bool predict(ticket *mine)
 static bool take_all(ticket *mine)
 {
     model *served = mine->served;
-    bool first, shareable = mine->request.route != ROUTE_ADAPTERS && !served->has_adapters &&
-                            !served->needs_boundaries;
+    route asked = mine->request.route;
+    bool first, shareable = asked != ROUTE_ADAPTERS && asked != ROUTE_ERASE &&
+                            !served->has_adapters && !served->traits.needs_boundaries;
     if (!slots_take_all(mine, shareable, &first))
         return false;
     for (int i = 0; first && i < served->slot_count; i++)
@@ -144,7 +147,7 @@ static bool take_and_prepare(turn *current)
         !(json_is_boolean(caching) ? json_is_true(caching) : served->caches_prompts))
         read->uncached = "cache_prompt is off";
     find_owner(mine);
-    if (!read->uncached && served->kept && !served->needs_boundaries && !mine->steered &&
+    if (!read->uncached && mine->kept && !served->traits.needs_boundaries && !mine->steered &&
         !may_move_chunks(mine)) {
         kinship kin = slots_take_at_once(mine);
         if (kin != UNRELATED) {
@@ -211,16 +214,19 @@ void turn_watch(turn *current, const char *bytes, size_t size)
 }
 
 /* Under the lock. */
-static void note_answer(turn *current, answer_counts counts, bool complete)
+static void note_answer(turn *current, answer_counts counts, long status, bool complete)
 {
     const ticket *mine = &current->ticket;
     const preparation *done = &current->done;
     model *served = mine->served;
     slot *own = &served->slots[mine->index];
+    bool counted = complete && counts.known;
+    own->answered = status == 200 && !counted && !own->strayed;
+    own->strayed &= !counted;
     own->total = counts.known ? counts.prompt + counts.generated : 0;
     own->asked = counts.known ? counts.prompt : own->asked;
-    own->spoiled |= served->shifting.context_shift &&
-                    !(complete && counts.known && own->total < served->context);
+    own->spoiled |=
+        served->traits.shifting.context_shift && !(counted && own->total < served->context);
     /* Reusing more than the common prefix means that rows were moved. */
     bool moved = done->has_chunks && (!counts.known || counts.cached > done->held);
     if (moved && own->exact > done->held)
@@ -259,7 +265,7 @@ static void report(turn *current, answer_counts counts, double seconds_per_token
         record.reason = "all_reused";
         snprintf(done->why, sizeof done->why, "the server always computes the last token");
     } else if (!done->reason || cached > done->held) {
-        record.reason = mine->served->kept ? "new_tokens" : "no_store";
+        record.reason = mine->kept ? "new_tokens" : "no_store";
         snprintf(done->why, sizeof done->why, "the prompt is new from position %" PRId64,
                  record.reused);
     }
@@ -274,7 +280,7 @@ static void end_cached(turn *current, long status, bool complete)
     if (counts.known)
         model_time_prefill(served, counts.prompt - counts.cached, counts.prefill_seconds);
     models_lock();
-    note_answer(current, counts, complete);
+    note_answer(current, counts, status, complete);
     double rate = served->prefill_tokens > 0 ? served->prefill_seconds / served->prefill_tokens : 0;
     models_unlock();
     if (status < 400)
@@ -304,6 +310,10 @@ void turn_end(turn *current, long status, bool complete)
     else if (read->route < ROUTE_ERASE && status == 200)
         journal_say("%s: not cached: %s", current->path, read->uncached);
     models_lock();
+    for (int i = 0; status == 0 && i < mine->served->slot_count; i++) {
+        if (read->spreads || i == mine->index)
+            mine->served->slots[i].strayed = true;
+    }
     if (read->spreads)
         slots_release_all(mine->served);
     else
