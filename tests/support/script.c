@@ -1,6 +1,7 @@
 #include "support/script.h"
 
 #include "support/expect.h"
+#include "support/model_checkpoints.h"
 #include "support/suite.h"
 
 static int64_t smaller(int64_t a, int64_t b)
@@ -309,10 +310,23 @@ static step draw(script *writer, const model *now)
     return next;
 }
 
+/* A checkpoint at a session's end is hidden by the session's own state. If only that checkpoint's
+ * state changed, nothing would show whether a step that was cut short had happened. */
+static void make_visible(const model *now, edit *change)
+{
+    const model_session *session = &now->sessions[change->session];
+    const model_checkpoint *old =
+        session->layout ? model_checkpoint_at(session, session->position) : NULL;
+    if (old && old->state_salt != session->state_salt && (change->flags & KVK_CHECKPOINT))
+        change->labelled = true;
+}
+
 step script_next(script *writer, const model *now)
 {
     for (;;) {
         step next = draw(writer, now);
+        for (size_t i = 0; i < next.count; i++)
+            make_visible(now, &next.edits[i]);
         bool drops_one =
             next.kind == STEP_SQUEEZE || (next.kind == STEP_GC && next.limit == GC_ONE_BYTE_LESS);
         if ((next.kind == STEP_GC || next.kind == STEP_SQUEEZE) && !writer->makes_room)
