@@ -66,6 +66,11 @@ class Bench:
         self.server = [str(arguments.server), "--model", str(arguments.model), "--offline"]
         self.server += ["--ctx-size", str(room), *arguments.rest]
         self.seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self.delays: dict[tuple[str, str], list[float]] = defaultdict(list)
+
+    def note(self, row: str, side: str, answer: Answer) -> None:
+        self.seconds[row, side].append(answer.seconds)
+        self.delays[row, side].append(answer.seconds - answer.computing)
 
     def bare(self) -> AbstractContextManager[Served]:
         return serve(self.server, [], self.scratch)
@@ -116,7 +121,7 @@ class Bench:
                         if row in (PAUSE, AT_ONCE):
                             messages[side] = continued(messages[side], answers[side])
                         answer = answers[side] = served.chat(messages[side])
-                        self.seconds[row, side].append(answer.seconds)
+                        self.note(row, side, answer)
                     if served is proxy:
                         self.await_save(answer)
                 sides.reverse()
@@ -131,7 +136,7 @@ class Bench:
                 self.forget_pages()
             with self.proxy() as proxy:
                 answer = proxy.chat(following if row == NEXT else first)
-                self.seconds[row, "proxy"].append(answer.seconds)
+                self.note(row, "proxy", answer)
             # A bare server that has just started is cold, whatever it was asked before.
             self.seconds[row, "bare"].append(self.seconds[COLD, "bare"][-1])
         with self.bare() as bare:
@@ -174,6 +179,12 @@ def report(bench: Bench, heaps: dict[int, tuple[int, int, int]]) -> None:
         result, target, met = judge(row, bare, proxy)
         cells = [row, str(len(proxy)), spread(bare), spread(proxy), result, verdict(target, met)]
         print(f"| {' | '.join(cells)} |")
+    print("\nThe same, less the server's time on the prompt, which is most of the noise.\n")
+    print("| Conversation | Bare server | With kvkeep |")
+    print("|---|---|---|")
+    for row in [RESTART, NEXT, DISK, AGAIN, PAUSE, AT_ONCE, COLD]:
+        bare = bench.delays[row, "bare"] or bench.delays[COLD, "bare"]
+        print(f"| {row} | {spread(bare)} | {spread(bench.delays[row, 'proxy'])} |")
     print("\n| Tokens | The slot, MiB | The proxy's peak heap: storing, MiB | Restoring, MiB |")
     print("|---|---|---|---|")
     for tokens, sizes in heaps.items():

@@ -28,6 +28,7 @@ def insist(holds: bool, complaint: str) -> None:
 @dataclass(frozen=True)
 class Answer:
     seconds: float  # from connecting to the first token
+    computing: float  # those of them that the server spent on the prompt, by its own clock
     text: str
     computed: int  # of the prompt's tokens, for this request itself
     held: int  # by the slot afterwards
@@ -86,7 +87,7 @@ class Served:
                         first = time.perf_counter() - start
         insist(bool(first and timings), "the answer had no text")
         held = timings["cache_n"] + timings["prompt_n"] + timings["predicted_n"] - 1
-        return Answer(first, text, timings["prompt_n"], held)
+        return Answer(first, timings["prompt_ms"] / 1e3, text, timings["prompt_n"], held)
 
     def anonymous_bytes(self) -> int:
         """Of the outer process alone."""
