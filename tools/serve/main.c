@@ -76,14 +76,13 @@ static void *serve(void *unused)
 static void block_signals(void)
 {
     static const int awaited[] = {SIGINT, SIGTERM, SIGCHLD, SIGALRM, SERVICE_DONE};
+    struct sigaction hang_up;
     sigemptyset(&proxy.signals);
     for (size_t i = 0; i < COUNT(awaited); i++)
         sigaddset(&proxy.signals, awaited[i]);
-    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* nohup's wish is kept */
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as by nohup */
         sigaddset(&proxy.signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &proxy.signals, NULL);
-    if (sigismember(&proxy.signals, SIGHUP))
-        signal(SIGHUP, SIG_DFL);
 }
 
 /* timeout(1), and wrappers that pass a terminal's signal on, deliver one request twice. */

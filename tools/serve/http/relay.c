@@ -205,9 +205,8 @@ static enum MHD_Result answer_metrics(exchange *request)
 /* The path as the server's routes spell it, or "" if it is outside their prefix. */
 static const char *route_of(const exchange *request)
 {
-    size_t length = strlen(request->settings->prefix);
-    return strncmp(request->path, request->settings->prefix, length) == 0 ? request->path + length
-                                                                          : "";
+    size_t length = strlen(server_prefix);
+    return strncmp(request->path, server_prefix, length) == 0 ? request->path + length : "";
 }
 
 static enum MHD_Result copy_header(void *context, enum MHD_ValueKind kind, const char *name,

@@ -18,7 +18,7 @@ typedef struct channel {
     int hang_ups;
 } channel;
 
-static const char *server_socket, *server_prefix;
+const char *server_socket, *server_prefix;
 static pthread_key_t channels;
 
 static void close_channel(void *context)
@@ -48,16 +48,6 @@ kvk_status transfers_start(const char *socket, const char *prefix)
         pthread_key_create(&channels, close_channel) != 0)
         return FAIL(KVK_IO, "cannot start libcurl");
     return KVK_OK;
-}
-
-const char *transfers_socket(void)
-{
-    return server_socket;
-}
-
-const char *transfers_prefix(void)
-{
-    return server_prefix;
 }
 
 void transfer_add_header(transfer *call, const char *name, const char *value)

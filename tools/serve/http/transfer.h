@@ -29,8 +29,7 @@ typedef struct transfer {
 
 /* Before any thread starts. */
 kvk_status transfers_start(const char *socket, const char *prefix);
-const char *transfers_socket(void);
-const char *transfers_prefix(void);
+extern const char *server_socket, *server_prefix;
 
 /* Neither name nor value may break a line. */
 void transfer_add_header(transfer *call, const char *name, const char *value);

@@ -112,7 +112,7 @@ static bool shake_hands(tunnel *open, struct MHD_Connection *connection, const c
                         char *headers)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "%s", transfers_socket());
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", server_socket);
     if (connect(open->server, (struct sockaddr *)&address, sizeof address) != 0)
         return false;
     dprintf(open->server, "GET %s HTTP/1.1\r\n", target);

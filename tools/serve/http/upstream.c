@@ -37,7 +37,7 @@ kvk_status upstream_call(const caller *who, const char *path, const json_t *body
     char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     if (body && !text)
         return FAIL(KVK_INVALID, "a request for %s cannot be written as JSON", path);
-    char *target = formatted("%s%s", transfers_prefix(), path);
+    char *target = formatted("%s%s", server_prefix, path);
     transfer call = {
         .method = text ? "POST" : "GET",
         .target = target,
