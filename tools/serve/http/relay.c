@@ -370,7 +370,8 @@ static const refusal *make_room_to_parse(exchange *request)
     if (values > MAX_VALUES)
         return &too_many;
     request->parsed_bytes = values * VALUE_BYTES;
-    return (body_bytes += request->parsed_bytes) > MAX_BODIES && values > 0 ? &crowded : NULL;
+    body_bytes += request->parsed_bytes;
+    return values > 0 && body_bytes > MAX_BODIES ? &crowded : NULL;
 }
 
 /* No answer can be sent in the middle of a body, so one that is refused is read to its end. */
