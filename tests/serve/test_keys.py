@@ -69,13 +69,16 @@ def test_messages_are_not_drawn_to_another_keys_slot(server: Server) -> None:
         assert last(server).computed == 1
 
 
-@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}])
-def test_refused_key_moves_no_slot(server: Server, headers: dict[str, str]) -> None:
-    prompt = tokens(100, 5 + len(headers))
+@pytest.mark.parametrize("length", [0, 5, 9000])
+def test_refused_key_moves_no_slot(server: Server, length: int) -> None:
+    """The server refuses the longest before it looks at it."""
+    headers = {"Authorization": "Bearer " + "x" * length} if length else {}
+    status = 400 if length > 8192 else 401
+    prompt = tokens(100, 5 + length)
     cached(server, "first-key", prompt)
     before = len(turns(server))
     for body in [{"prompt": tokens(100, 1)}, {"prompt": [prompt, prompt]}]:
-        assert server.request("POST", "/completion", body, headers).status == 401
+        assert server.request("POST", "/completion", body, headers).status == status
     cached(server, "first-key", prompt)
     assert [(turn.reused, turn.restored) for turn in turns(server)[before:]] == [(99, 0)]
 
@@ -86,6 +89,14 @@ def test_scope_is_a_digest_and_no_key_is_the_empty_one(store: Path) -> None:
         assert running.interrupt() == 0
     scope = "key-ba7816bf8f01cfea414140de5dae2223"  # the SHA-256 of "abc" begins so
     assert (len(kvkeep("ls", store)), len(kvkeep("ls", store, "--scope", scope))) == (2, 1)
+
+
+def test_first_prompt_of_a_key_is_explained(store: Path) -> None:
+    with Server("llama-narrow", store=store) as running:
+        cached(running, "one", tokens(100))
+        running.lines("stored slot", 1)
+        cached(running, "other", tokens(100))
+        assert "nothing is stored yet for this model" in last(running).why
 
 
 def test_keys_can_be_told_to_share(store: Path) -> None:

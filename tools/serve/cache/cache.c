@@ -159,7 +159,10 @@ static kvk_status find(errand *job, const owner *whose, ids asked, cache_offer *
     TRY(kvk_restore(job->snapshot, &prompt, &(kvk_loader){export_candidate, job}, &reuse));
     *offer = (cache_offer){reuse->tokens, reuse->session && reuse->tokens > job->held, false,
                            reuse->reason, ""};
-    (void)snprintf(offer->why, sizeof offer->why, "%s", reuse->why);
+    bool is_first = reuse->reason == KVK_OTHER_MODEL && strstr(reuse->why, "layout and scope");
+    (void)snprintf(offer->why, sizeof offer->why, "%s",
+                   is_first ? "nothing is stored yet for this model, its settings and this API key"
+                            : reuse->why);
     offer->goes_on = goes_on(job, reuse, asked);
     return KVK_OK;
 }

@@ -47,7 +47,7 @@ void turns_stop(void)
 static bool is_refused(const caller *who)
 {
     return turn_settings.own_key && upstream_call(who, "/props", NULL, NULL) != KVK_OK &&
-           upstream_status() == 401;
+           upstream_status() / 100 == 4;
 }
 
 static void find_owner(ticket *mine)
@@ -189,6 +189,9 @@ turn *turn_begin(const turn_request *from, const char **body, size_t *size)
     request read;
     *body = NULL;
     *size = 0;
+    /* The key comes first, since reading a body takes many times its size. */
+    if (strcmp(from->method, "POST") == 0 && is_refused(&from->who))
+        return NULL;
     if (!request_read(from, &read)) {
         router_let_pass(from);
         return NULL;
@@ -197,8 +200,7 @@ turn *turn_begin(const turn_request *from, const char **body, size_t *size)
     ticket *mine = &current->ticket;
     *mine = (ticket){.who = from->who, .request = read};
     snprintf(current->path, sizeof current->path, "%s", from->path);
-    if (is_refused(&from->who) || !(mine->served = router_find(from, &read)) ||
-        !take_and_prepare(current)) {
+    if (!(mine->served = router_find(from, &read)) || !take_and_prepare(current)) {
         discard(current);
         return NULL;
     }
