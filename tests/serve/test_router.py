@@ -3,11 +3,12 @@
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from harness import EXACT, Server, model_path, tokens, until
+from harness import EXACT, Server, model_path, slot_version, tokens, until
 from turns import assert_as_computed, faults, last
 
 MODELS = {"one": "llama", "other one": "llama-other", "hybrid": "jamba"}
@@ -103,6 +104,19 @@ def test_models_are_kept_side_by_side_and_known_by_their_aliases(
             server.complete(tokens(100), model=name)
             assert last(server).computed == 1
         assert server.interrupt() == 0
+
+
+def test_stream_that_outlives_its_client_can_be_stopped(folder: Path, store: Path) -> None:
+    """A release goes on with a stream that has a name, and a save would wait for its end."""
+    body = {"prompt": "a", "model": "one", "stream": True, "n_predict": 10**9, "ignore_eos": True}
+    with Server(None, "--models-dir", folder, "--context-shift", store=store) as server:
+        link = server.send("POST", "/completion", body, {"X-Conversation-Id": "chat"})
+        with closing(link), closing(link.getresponse()) as response:
+            assert response.readline().startswith(b"data: ")
+        server.lines(", 0 reused", at_least=1)
+        stopped = server.request("DELETE", "/v1/stream?conv_id=chat")
+        assert stopped.status == (204 if slot_version() > 2 else 404)
+        assert server.stop() == 0
 
 
 def test_options_of_a_preset_are_part_of_the_identity(store: Path, tmp_path: Path) -> None:

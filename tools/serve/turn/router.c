@@ -30,7 +30,8 @@ void router_start(void)
 void router_let_pass(const turn_request *from)
 {
     const char *query = from->query ? from->query : "";
-    if (is_router &&
+    /* A stream may outlive its client. A save then waits for it, so its stop must not. */
+    if (is_router && strncmp(from->path, "/v1/stream", strlen("/v1/stream")) != 0 &&
         (strcmp(from->method, "GET") != 0 || strstr(query, "model=") || strstr(query, "reload=")))
         saving_dump_idle();
 }
