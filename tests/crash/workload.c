@@ -20,7 +20,7 @@ script *workload_new(uint64_t seed)
     static const kvk_range sizes[SCRIPT_SHAPES] = {
         {1, 12}, {12, KIB}, {KIB, 8 * KIB}, {8 * KIB, 70 * KIB}};
     script *writer = script_new(seed, 200 * KIB);
-    writer->makes_room = true;
+    writer->makes_room = writer->is_interrupted = true;
     memset(writer->shapes, 0, sizeof writer->shapes);
     for (uint32_t i = 0; i < SCRIPT_SHAPES; i++) {
         int64_t bytes = rng_between(&writer->random, sizes[i].begin, sizes[i].end);

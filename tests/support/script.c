@@ -310,30 +310,32 @@ static step draw(script *writer, const model *now)
     return next;
 }
 
-/* A checkpoint at a session's end is hidden by the session's own state. If only that checkpoint's
- * state changed, nothing would show whether a step that was cut short had happened. */
-static void make_visible(const model *now, edit *change)
+/* Whether a step gives a state again at a checkpoint's position. The checkpoint's own is then out
+ * of sight until the state moves on, so nothing shows which of the two an interrupted step has
+ * kept. */
+static bool hides_a_checkpoint(const model *now, const step *next)
 {
-    const model_session *session = &now->sessions[change->session];
-    const model_checkpoint *old =
-        session->layout ? model_checkpoint_at(session, session->position) : NULL;
-    if (old && old->state_salt != session->state_salt && (change->flags & KVK_CHECKPOINT))
-        change->labelled = true;
+    bool hides = false;
+    for (const edit *change = next->edits; change < next->edits + next->count; change++) {
+        const model_session *session =
+            &now->sessions[next->kind == STEP_SAVE ? next->source : change->session];
+        hides |= session->layout && model_checkpoint_at(session, change->state_position);
+    }
+    return hides;
 }
 
 step script_next(script *writer, const model *now)
 {
     for (;;) {
         step next = draw(writer, now);
-        for (size_t i = 0; i < next.count; i++)
-            make_visible(now, &next.edits[i]);
         bool drops_one =
             next.kind == STEP_SQUEEZE || (next.kind == STEP_GC && next.limit == GC_ONE_BYTE_LESS);
         if ((next.kind == STEP_GC || next.kind == STEP_SQUEEZE) && !writer->makes_room)
             continue;
         if ((next.kind != STEP_SAVE || choose_save(writer, now, &next)) &&
             (next.kind != STEP_SQUEEZE || choose_squeeze(now, next.edits)) &&
-            !(drops_one && model_droppable(now, &next).unsure))
+            !(drops_one && model_droppable(now, &next).unsure) &&
+            !(writer->is_interrupted && hides_a_checkpoint(now, &next)))
             return next;
     }
 }

@@ -15,6 +15,7 @@ enum {
 typedef struct script {
     rng random;
     int64_t largest_append; /* in bytes, unless one token is more */
+    bool is_interrupted;    /* its steps may be cut short, so their outcomes must show */
     bool makes_room; /* also gc and budgets: set it if the store has only the model's sessions */
     uint32_t salt;
     shape shapes[SCRIPT_SHAPES];
