@@ -8,6 +8,7 @@
  */
 #include "storage/env/room.h"
 
+#include "base/ranges.h"
 #include "storage/env/attach.h"
 #include "storage/env/holes.h"
 #include "storage/env/readers.h"
@@ -38,11 +39,6 @@ static uint64_t larger(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-static uint64_t past(uint64_t bytes, uint64_t limit)
-{
-    return bytes > limit ? bytes - limit : 0;
-}
-
 static uint64_t as_pages(uint64_t record_bytes)
 {
     return record_bytes + record_bytes / 32;
@@ -63,7 +59,7 @@ static uint64_t budget_gap(uint64_t budget)
 
 static uint64_t margin_ceiling(const room_view *seen)
 {
-    return seen->margin == 0 ? UNLIMITED : past(seen->file + seen->available, seen->margin);
+    return seen->margin == 0 ? UNLIMITED : excess(seen->file + seen->available, seen->margin);
 }
 
 static uint64_t margin_gap(uint64_t margin)
@@ -131,13 +127,13 @@ void room_begin(txn *in)
 
 static uint64_t written_bytes(const txn *in)
 {
-    return past(in->totals.counters.bytes_written, in->room.written_before);
+    return excess(in->totals.counters.bytes_written, in->room.written_before);
 }
 
 /* More than a commit can write, even if it changes small records on as many pages. */
 static uint64_t worst_cost(const txn *in)
 {
-    uint64_t deleted = past(in->room.live_before + written_bytes(in), in->totals.live_bytes);
+    uint64_t deleted = excess(in->room.live_before + written_bytes(in), in->totals.live_bytes);
     return 2 * COMMIT_BYTES + 32 * (written_bytes(in) + deleted);
 }
 
@@ -173,10 +169,10 @@ static uint64_t budget_shortage(const txn *in, uint64_t incoming)
     if (sums->budget == 0)
         return 0;
     /* No eviction shortens LMDB's lists of free pages, so they do not count. */
-    uint64_t pages = past(table_bytes(in), sums->staged_bytes);
-    return larger(
-        past(past(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
-        past(pages + as_pages(incoming), budget_ceiling(sums->budget) - budget_gap(sums->budget)));
+    uint64_t pages = excess(table_bytes(in), sums->staged_bytes);
+    return larger(excess(excess(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
+                  excess(pages + as_pages(incoming),
+                         budget_ceiling(sums->budget) - budget_gap(sums->budget)));
 }
 
 kvk_status room_shortage(txn *in, uint64_t incoming, shortage *lacking)
@@ -187,7 +183,7 @@ kvk_status room_shortage(txn *in, uint64_t incoming, shortage *lacking)
         return KVK_OK;
     TRY(look(in));
     uint64_t needed = pages_in_use(in) + as_pages(incoming);
-    lacking->margin = past(needed + margin_gap(seen->margin), margin_ceiling(seen));
+    lacking->margin = excess(needed + margin_gap(seen->margin), margin_ceiling(seen));
     if (lacking->margin == 0 || seen->short_of_margin || incoming > 0)
         return KVK_OK;
     /* Rows that were staged have their pages, but are this change's growth all the same. */
@@ -232,7 +228,7 @@ static void want(txn *in, bool after_snapshots, bounds within, uint64_t writing,
 {
     room_attempts *attempts = in->attempts;
     attempts->wanted = after_snapshots ? ROOM_AFTER_SNAPSHOTS : ROOM_AFTER_HOLES;
-    attempts->target = past(within.ceiling, writing + smaller(2 * within.gap, LARGEST_GAP));
+    attempts->target = excess(within.ceiling, writing + smaller(2 * within.gap, LARGEST_GAP));
     attempts->commit = commit;
 }
 
@@ -327,10 +323,10 @@ void room_after_commit(txn *in)
     state->budget = in->totals.budget;
     state->margin = in->totals.margin;
     state->until = platform_deadline(LOOK_SERVES_MS);
-    state->stuck = smaller(state->stuck, past(seen->file, seen->in_use));
+    state->stuck = smaller(state->stuck, excess(seen->file, seen->in_use));
     state->allowance =
-        smaller(past(within.ceiling, seen->file),
-                past(seen->available, seen->margin + margin_gap(seen->margin) + FAR_FROM_MARGIN));
+        smaller(excess(within.ceiling, seen->file),
+                excess(seen->available, seen->margin + margin_gap(seen->margin) + FAR_FROM_MARGIN));
     page_survey pages;
     if (in->attempts->disk_was_full) {
         want(in, false, within, UNLIMITED, state->commit);
@@ -370,7 +366,7 @@ static kvk_status take_stock(txn *in, void *context)
     keep_reserve(in, pages.in_use);
     if (pages.commit == attempts->commit)
         in->env->room.stuck =
-            in->room.file > attempts->target ? past(in->room.file, pages.in_use) : 0;
+            in->room.file > attempts->target ? excess(in->room.file, pages.in_use) : 0;
     return KVK_OK;
 }
 
