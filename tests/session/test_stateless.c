@@ -94,7 +94,7 @@ END_TEST
 START_TEST(two_requests_with_one_prompt_do_not_share_metadata_that_comes_later)
 {
     talk *both[2];
-    for (size_t i = 0; i < COUNT(both); i++) {
+    for (size_t i = 0; i < 2; i++) {
         both[i] = resumed(&sliding_layout, 20);
         talk_save(both[i], 20, KVK_CHECKPOINT);
     }
