@@ -178,7 +178,7 @@ START_TEST(thousands_of_sessions_go_at_once_from_a_full_disk)
     enum {
         SESSIONS = 4000
     };
-    static char names[SESSIONS][8];
+    static char names[SESSIONS][12];
     const char *doomed[SESSIONS];
     for (int i = 0; i < SESSIONS; i++) {
         snprintf(names[i], sizeof *names, "%d", i);

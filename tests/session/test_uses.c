@@ -88,7 +88,7 @@ START_TEST(close_records_more_uses_than_one_commit_carries)
     enum {
         SESSIONS = USES_PER_COMMIT + 20
     };
-    char names[SESSIONS][8];
+    char names[SESSIONS][12];
     for (uint32_t i = 0; i < SESSIONS; i++) {
         (void)snprintf(names[i], sizeof names[i], "%u", i);
         talk_save(talk_of(names[i], i + 1, 0), 4, 0);
