@@ -84,10 +84,15 @@ START_TEST(stopped_waiter_holds_the_others_up_only_once)
     stop_process(waiter);
     tell(writer, 0);
     finish(writer);
-    assert_ok(append_one("chat"));
+    /* One that comes just after the waiter ties with it, so the delay may fall on a later one. */
     intercept(count_sleeps);
-    assert_ok(append_one("chat"));
-    assert_equal(sleeps, 0);
+    int delayed = 0;
+    for (int i = 0; i < 20; i++) {
+        sleeps = 0;
+        assert_ok(append_one("chat"));
+        delayed += sleeps > 0;
+    }
+    ck_assert_int_le(delayed, 1);
     continue_process(waiter);
     finish(waiter);
 }

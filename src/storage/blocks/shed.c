@@ -103,6 +103,8 @@ static kvk_status find_lane(txn *in, survey *all, const piece *held, const sessi
         *known = (known_shape){all->shapes, session.shape};
         all->shapes = known;
     }
+    if (held->lane >= known->shape.lane_count)
+        return FAIL_DAMAGED("an index entry");
     *lane = &known->shape.lanes[held->lane];
     return KVK_OK;
 }
