@@ -167,7 +167,8 @@ class Campaign:
             self.judge(MATCH, done, truths)
             return done.returncode == 0
         found = json.loads(done.stdout)
-        offers = {None: [0], "model": range(length), "branch": range(61), "sliding": [4, 10]}
+        # The whole match can also come with another reason, if a part of the index was unreadable.
+        offers = {None: [0], "model": range(length + 1), "branch": range(61), "sliding": [4, 10]}
         assert found["tokens"] in offers.get(found["session"], []), "a match that is not there"
         self.tally["matches cut short"] += 1
         return False
