@@ -393,6 +393,34 @@ typedef struct kvk_input {
                      here, which must include all that the layer will keep. */
 } kvk_input;
 
+/* Rows that lie in a pool of pages, as paged attention keeps them, with one block table for all the
+ * tensors of a call. Position p is in slot (p - first) % page_tokens of page
+ * table[(p - first) / page_tokens]. The `data` of each input or output is its page 0, and its
+ * strides apply within a page, with the slot for the row.
+ *
+ * A call touches only the slots of the positions that it stores or reads, so other entries of the
+ * table may be anything, such as -1 before a sliding window. If one that it needs is missing or
+ * outside the pool, it fails with KVK_INVALID before it writes anything. */
+typedef struct kvk_pages {
+    size_t size;
+    const int32_t *table;
+    size_t table_count;
+    int64_t first; /* the position of the first slot of table[0]; 0 by default */
+    int64_t page_tokens;
+    int64_t pool_pages;
+    const ptrdiff_t *page_strides; /* in bytes, for each input or output; 0 is no default here */
+} kvk_pages;
+
+static inline kvk_pages kvk_pages_init(const int32_t *page_numbers, size_t count)
+{
+    kvk_pages pages;
+    memset(&pages, 0, sizeof pages);
+    pages.size = sizeof pages;
+    pages.table = page_numbers;
+    pages.table_count = count;
+    return pages;
+}
+
 typedef enum kvk_part {
     KVK_PART_ROWS = 0,   /* a per-token tensor, packed as [token][head][element] */
     KVK_PART_IDS = 1,    /* an int32_t per token */
@@ -511,6 +539,9 @@ typedef struct kvk_update {
 
     kvk_progress progress;
     kvk_drops drops; /* for the store's budget or margin */
+
+    /* The inputs are pools, in which each token is found by the position that it gets. */
+    const kvk_pages *pages;
 } kvk_update;
 
 static inline kvk_update kvk_update_init(const char *session)
@@ -622,7 +653,10 @@ KVK_API kvk_status kvk_writer_open(kvk_store *store, const kvk_writer_options *o
  * The update needs its `layout`, and takes no source, history, copied checkpoints, callbacks or
  * KVK_DRY_RUN. What is wrong with it in itself is refused at once, and affects nothing else. If an
  * update of any size fails later, the writer stops: it drops all that follow, and every later call
- * returns that error. Close it, and see from the sessions' positions how far it came. */
+ * returns that error. Close it, and see from the sessions' positions how far it came.
+ *
+ * With `pages`, the update must say where its tokens begin: by expect_position, rewind_to,
+ * KVK_EXPECT_NEW or KVK_REPLACE. The table must also cover what its `window` will evict. */
 KVK_API kvk_status kvk_writer_append(kvk_writer *writer, const kvk_update *update);
 
 /* Waits until all that was queued is committed, or returns the error of the update that
@@ -810,6 +844,12 @@ typedef struct kvk_arrivals {
 KVK_API kvk_status kvk_read_in_order(const kvk_session *session, const kvk_range *range,
                                      const kvk_output *outputs, size_t output_count,
                                      const kvk_arrivals *arrivals);
+
+/* kvk_read_in_order() into pools of pages; `arrivals` may be NULL. Each position goes to its own
+ * slot, so a NULL range keeps the gap after the sinks. The outputs' `rows` do not apply. */
+KVK_API kvk_status kvk_read_pages(const kvk_session *session, const kvk_range *range,
+                                  const kvk_output *outputs, size_t output_count,
+                                  const kvk_pages *pages, const kvk_arrivals *arrivals);
 
 #define KVK_VIEW_ALIGNMENT 8
 
@@ -1003,7 +1043,7 @@ KVK_API kvk_status kvk_restore(kvk_snapshot *snapshot, const kvk_prompt *prompt,
  *
  * With no name, the budget may leave room for only a prefix. *base then ends there, and
  * change->unsaved_count is the rest. That needs rows for all the tokens, and no state, window or
- * pin.
+ * pin; and with `pages`, no sliding layer.
  *
  * KVK_INVALID if the prompt does not begin with the base's tokens.
  * KVK_BASE_GONE: the base was deleted, rewound or found damaged. Call it again with a zeroed base

@@ -101,6 +101,7 @@ def read(
     token_major: bool,
     on_layer: Callable[[int], object] | None,
     dtype: str | None,
+    pages: _Wire | None,
     /,
 ) -> None: ...
 def read_state(session: Session, out: Sequence[Any], /) -> None: ...

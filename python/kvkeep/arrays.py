@@ -77,6 +77,16 @@ def target(value: Any, place: Place, packed: bool, staged: Staged) -> Any:
     return _checked_buffer(value, place)
 
 
+def pool(value: Any, place: Place) -> Any:
+    """Pages to store from or to read into, which are too many to go through a copy."""
+    if _is(value, "torch", "Tensor") and (not value.is_cpu or value.is_neg()):
+        raise InvalidError(
+            f"the pool for {place[1].name!r} of layer {place[0]} is not plain memory on the CPU; "
+            "copy the pages that you need through a pool that is"
+        )
+    return target(value, place, False, [])
+
+
 def deliver(staged: Staged) -> None:
     for destination, copy in staged:
         destination.copy_(copy)

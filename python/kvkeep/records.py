@@ -20,6 +20,26 @@ class Span(NamedTuple):
     digest: bytes
 
 
+class Pages(NamedTuple):
+    """One block table for all the tensors of a call, each of which is then a whole pool.
+
+    A pool is [pages, heads, page_tokens, head_size], on the CPU, with any strides. Position p is in
+    slot (p - first) % page_tokens of page table[(p - first) // page_tokens]. `table` is a list or
+    an array of integers, and entries that the call does not need may be anything.
+    """
+
+    table: Any
+    first: int = 0
+
+
+def pages_to_wire(pages: Pages | None) -> tuple[Any, ...] | None:
+    if pages is None:
+        return None
+    if not isinstance(pages, Pages):
+        raise TypeError(f"pages must be a kvkeep.Pages, not {type(pages).__name__}")
+    return int32s(pages.table, what="page numbers"), pages.first
+
+
 class History(NamedTuple):
     """The positions that windows and trims have left, and a digest of the ids before them.
 

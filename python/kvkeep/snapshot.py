@@ -25,12 +25,14 @@ from .records import (
     Counters,
     History,
     Loss,
+    Pages,
     Process,
     Progress,
     Prompt,
     Span,
     Transfer,
     Usage,
+    pages_to_wire,
 )
 from .update import Tensors, in_layout_order
 
@@ -125,6 +127,7 @@ class FrozenSession(SessionInfo):
         order: Order = "heads",
         dtype: Float | None = None,
         on_layer: Callable[[int], object] | None = None,
+        pages: Pages | None = None,
     ) -> None:
         """Copies rows straight into the caller's arrays or tensors, in one call.
 
@@ -134,16 +137,16 @@ class FrozenSession(SessionInfo):
 
         With `dtype`, all have that one instead, and each number is rounded to it.
         `on_layer` is told the number of each layer that is complete, while the rest loads.
+        With `pages`, each is a whole pool, and each position goes to its own slot in that.
         """
         wanted = self._tensors_as(dtype)
         staged: arrays.Staged = []
         pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
-        targets = [arrays.target(value, place, False, staged) for value, place in pairs]
+        targets = [arrays.pool(*x) if pages else arrays.target(*x, False, staged) for x in pairs]
         if staged and on_layer:
             raise InvalidError("on_layer needs tensors on the CPU; copy each layer from those")
-        _native.read(
-            self._handle, positions, targets, arrays.is_token_major(order), on_layer, dtype
-        )
+        token_major, paging = arrays.is_token_major(order), pages_to_wire(pages)
+        _native.read(self._handle, positions, targets, token_major, on_layer, dtype, paging)
         arrays.deliver(staged)
 
     def read(

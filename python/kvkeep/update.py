@@ -9,7 +9,7 @@ from .cache import checked_window
 from .errors import InvalidError, WrongLayoutError
 from .layout import Layer, Layout, Model, State, Tensor, layout_to_wire, model_to_wire
 from .lists import int32s
-from .records import Checkpoint, History, Progress, Source, Span
+from .records import Checkpoint, History, Pages, Progress, Source, Span, pages_to_wire
 
 Tensors = Sequence[Any] | Mapping[int, Mapping[str, Any]]
 """Lists, arrays or tensors: flat in layout order, or as {layer number: {name: tensor}}."""
@@ -27,6 +27,9 @@ class Update(TypedDict, total=False):
     may have a batch of 1 in front. One with fewer tokens than the update holds the newest."""
     order: Order
     """With "tokens", three dimensions are [tokens, heads, head_size]."""
+    pages: Pages | None
+    """Each of `rows` is a whole pool, in which a token is found by the position that it gets.
+    Give `tokens` or `ids` too, and for a `Writer`, `expect_position`."""
     tokens: int | None
     """How many are added. By default, as many as there are ids, or else rows."""
     ids: Any
@@ -77,30 +80,36 @@ def to_wire(name: str | None, update: Update, layout: Layout | None) -> dict[str
         model=model_to_wire(update.get("model")),
         window=checked_window(update.get("window_size")),
         token_major=arrays.is_token_major(update.get("order") or "heads"),
+        pages=pages_to_wire(update.get("pages")),
         unpin=update.get("pin") is not None and not update["pin"],
     )
     if isinstance(label := update.get("checkpoint"), str):
         wire.update(checkpoint=True, checkpoint_label=label)
     if (metadata := update.get("metadata")) is not None:
         wire["metadata"] = tuple(metadata.items())
-    for key in wire.keys() & {"ids", "coords"}:
-        wire[key] = int32s(wire[key], any_shape=key == "coords")
+    if "ids" in wire:
+        wire["ids"] = int32s(wire["ids"])
+    if "coords" in wire:
+        wire["coords"] = int32s(wire["coords"], any_shape=True, what="coordinates")
     if layout is None:
         if needs_layout(update):
             raise InvalidError("tensors cannot be stored without a layout; give one")
         return wire
     if (rows := update.get("rows")) is not None:
-        wire["rows"] = _inputs(rows, layout.tensors, packed=False)
+        wire["rows"] = _inputs(rows, layout.tensors, paged=wire["pages"] is not None)
     if (state := update.get("state")) is not None:
         wire["state"] = _inputs(state, layout.states, packed=True)
     return wire
 
 
 def _inputs(
-    given: Tensors, wanted: Sequence[tuple[int, Tensor | State]], packed: bool
+    given: Tensors,
+    wanted: Sequence[tuple[int, Tensor | State]],
+    packed: bool = False,
+    paged: bool = False,
 ) -> list[Any]:
     pairs = zip(in_layout_order(given, wanted), wanted, strict=True)
-    return [arrays.source(value, place, packed) for value, place in pairs]
+    return [arrays.pool(*pair) if paged else arrays.source(*pair, packed) for pair in pairs]
 
 
 def in_layout_order(

@@ -27,7 +27,7 @@ place *places_from(call *c, PyObject *sequence, const kvk_layout *layout, bool s
         for (size_t i = 0; i < (states ? layer->state_count : layer->tensor_count); i++, n++)
             if (n < *count)
                 places[n] = (place){layer, states ? NULL : &layer->tensors[i],
-                                    states ? &layer->states[i] : NULL, items[n]};
+                                    states ? &layer->states[i] : NULL, items[n], n};
     }
     if (n == *count)
         return places;
@@ -175,13 +175,18 @@ static const char *shape_text(const array *a, char text[static 256])
     return text;
 }
 
+static array first_of(array a)
+{
+    a.rank--;
+    memmove(a.shape, a.shape + 1, a.rank * sizeof *a.shape);
+    memmove(a.strides, a.strides + 1, a.rank * sizeof *a.strides);
+    return a;
+}
+
 static array without_batch(array a, size_t rank)
 {
-    while (a.rank > rank && a.shape[0] == 1) {
-        a.rank--;
-        memmove(a.shape, a.shape + 1, a.rank * sizeof *a.shape);
-        memmove(a.strides, a.strides + 1, a.rank * sizeof *a.strides);
-    }
+    while (a.rank > rank && a.shape[0] == 1)
+        a = first_of(a);
     return a;
 }
 
@@ -212,17 +217,55 @@ static bool arrange(array *a, bool token_major, int64_t heads, int64_t items)
     return true;
 }
 
-static bool refuse_shape(const place *at, const array *given, bool token_major, int64_t items)
+static bool refuse_shape(const place *at, const array *given, const arrangement *form,
+                         int64_t items)
 {
     char text[256];
+    const char *tokens = form->pages ? "page tokens, " : "tokens, ";
     return refuse("wrong_layout",
-                  "\"%s\" of layer %" PRIu32 " has shape %s; give [%s%" PRIu32 ", %s%" PRId64 "]",
+                  "\"%s\" of layer %" PRIu32 " has shape %s; give [%s%s%" PRIu32 ", %s%" PRId64 "]",
                   at->tensor->name, at->layer->number, shape_text(given, text),
-                  token_major ? "tokens, " : "", at->tensor->heads, token_major ? "" : "tokens, ",
-                  items);
+                  form->pages ? "pages, " : "", form->token_major ? tokens : "", at->tensor->heads,
+                  form->token_major ? "" : tokens, items);
 }
 
-bool rows_from(call *c, const place *at, bool token_major, bool writable, kvk_output *rows)
+bool paging_from(call *c, PyObject *pages, size_t count, arrangement *form)
+{
+    if (pages == Py_None)
+        return true;
+    PyObject *table, *first;
+    int64_t entries = 0;
+    if (!unpack(c, pages, "OO:Pages", &table, &first) ||
+        !(form->pages = call_alloc(c, 1, sizeof *form->pages)) ||
+        !(form->page_strides = call_alloc(c, count, sizeof *form->page_strides)))
+        return false;
+    *form->pages = kvk_pages_init(NULL, 0);
+    if (!int32s_from(c, table, &form->pages->table, &entries) ||
+        !count_from(first, "the first position of the pages", &form->pages->first))
+        return false;
+    form->pages->table_count = (size_t)entries;
+    form->pages->page_tokens = form->pages->pool_pages = INT64_MAX; /* until a pool says */
+    form->pages->page_strides = form->page_strides;
+    return true;
+}
+
+/* The table has to stay inside the smallest pool. */
+static bool note_pool(const place *at, const array *pool, int64_t page_tokens,
+                      const arrangement *form)
+{
+    kvk_pages *pages = form->pages;
+    if (pages->page_tokens != INT64_MAX && pages->page_tokens != page_tokens)
+        return refuse("wrong_layout",
+                      "\"%s\" of layer %" PRIu32 " has pages of %" PRId64 " tokens; give %" PRId64
+                      ", as in the pools before it",
+                      at->tensor->name, at->layer->number, page_tokens, pages->page_tokens);
+    pages->page_tokens = page_tokens;
+    pages->pool_pages = pool->shape[0] < pages->pool_pages ? pool->shape[0] : pages->pool_pages;
+    form->page_strides[at->index] = pool->strides[0];
+    return true;
+}
+
+bool rows_from(call *c, const place *at, const arrangement *form, bool writable, kvk_output *rows)
 {
     const kvk_tensor *tensor = at->tensor;
     int64_t items = items_in(tensor->dtype, tensor->head_size);
@@ -230,12 +273,16 @@ bool rows_from(call *c, const place *at, bool token_major, bool writable, kvk_ou
     *rows = (kvk_output){0};
     if (!array_of(c, at->given, writable, &given))
         return false;
+    if (form->pages && (given.rank != 4 || is_empty(&given)))
+        return refuse_shape(at, &given, form, items);
     if (given.rank < 3 && is_empty(&given) && given.shape[given.rank - 1] == 0)
         return true; /* Empty lists lose their last dimensions. */
-    array a = given;
+    array a = form->pages ? first_of(given) : given;
     if (a.item_size != item_size_of(tensor->dtype) ||
-        !arrange(&a, token_major, tensor->heads, items))
-        return refuse_shape(at, &given, token_major, items);
+        !arrange(&a, form->token_major, tensor->heads, items))
+        return refuse_shape(at, &given, form, items);
+    if (form->pages && !note_pool(at, &given, a.shape[0], form))
+        return false;
     if (is_empty(&a))
         return true;
 
@@ -248,7 +295,8 @@ bool rows_from(call *c, const place *at, bool token_major, bool writable, kvk_ou
     }
     if (a.strides[2] == a.item_size)
         a.strides[2] = 0;
-    *rows = (kvk_output){a.data, a.strides[0], a.strides[1], a.strides[2], a.shape[0], 0};
+    *rows = (kvk_output){
+        a.data, a.strides[0], a.strides[1], a.strides[2], form->pages ? 0 : a.shape[0], 0};
     return true;
 }
 

@@ -37,23 +37,25 @@ FUNCTION(row_counts)
 }
 
 /* The array is checked against the dtype that it is to get, unless that is 0. */
-static bool rows_as(call *c, place at, kvk_dtype dtype, bool token_major, kvk_output *output)
+static bool rows_as(call *c, place at, kvk_dtype dtype, const arrangement *form, kvk_output *output)
 {
     kvk_tensor tensor = *at.tensor;
     tensor.dtype = dtype != 0 ? dtype : tensor.dtype;
     at.tensor = &tensor;
-    bool fits = rows_from(c, &at, token_major, true, output);
+    bool fits = rows_from(c, &at, form, true, output);
     output->dtype = dtype;
     return fits;
 }
 
 static bool output_from(call *c, const kvk_session *session, const place *at,
-                        const kvk_range *range, bool token_major, kvk_dtype dtype,
+                        const kvk_range *range, const arrangement *form, kvk_dtype dtype,
                         kvk_output *output)
 {
     int64_t held = 0;
-    if (!rows_as(c, *at, dtype, token_major, output) || !rows_held(session, at->layer, &held))
+    if (!rows_as(c, *at, dtype, form, output) || !rows_held(session, at->layer, &held))
         return false;
+    if (form->pages)
+        return true;
     int64_t wanted = range ? range->end - range->begin : held;
     if (wanted > held)
         return refuse("not_held",
@@ -67,7 +69,7 @@ static bool output_from(call *c, const kvk_session *session, const place *at,
 
 FUNCTION(read)
 {
-    PyObject *object, *positions, *given, *on_layer, *wanted;
+    PyObject *object, *positions, *given, *on_layer, *wanted, *pages;
     kvk_dtype dtype = 0;
     int token_major = 0;
     const kvk_session *session;
@@ -75,21 +77,29 @@ FUNCTION(read)
     const place *places;
     kvk_output *outputs;
     size_t count = 0;
-    if (!PyArg_ParseTuple(args, "OOOpOO", &object, &positions, &given, &token_major, &on_layer,
-                          &wanted) ||
+    if (!PyArg_ParseTuple(args, "OOOpOOO", &object, &positions, &given, &token_major, &on_layer,
+                          &wanted, &pages) ||
         (wanted != Py_None && !dtype_from(c, wanted, &dtype)) ||
         !optional_range_from(c, positions, &range) || !(session = session_of(c, object)) ||
         !(places = places_from(c, given, &session->layout, false, &count)) ||
         !(outputs = call_alloc(c, count, sizeof *outputs)))
         return NULL;
+    arrangement form = {.token_major = token_major};
+    if (!paging_from(c, pages, count, &form))
+        return NULL;
     for (size_t i = 0; i < count; i++)
         if (places[i].given != Py_None &&
-            !output_from(c, session, &places[i], range, token_major, dtype, &outputs[i]))
+            !output_from(c, session, &places[i], range, &form, dtype, &outputs[i]))
             return NULL;
     kvk_arrivals arrivals = arrivals_to(on_layer);
-    bool read = on_layer == Py_None
-                    ? RUN(c, kvk_read(session, range, outputs, count))
-                    : RUN(c, kvk_read_in_order(session, range, outputs, count, &arrivals));
+    const kvk_arrivals *told = on_layer != Py_None ? &arrivals : NULL;
+    bool read = false;
+    if (form.pages)
+        read = RUN(c, kvk_read_pages(session, range, outputs, count, form.pages, told));
+    else if (told)
+        read = RUN(c, kvk_read_in_order(session, range, outputs, count, told));
+    else
+        read = RUN(c, kvk_read(session, range, outputs, count));
     return read ? Py_NewRef(Py_None) : NULL;
 }
 

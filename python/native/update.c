@@ -60,15 +60,19 @@ static bool inputs_from(call *c, PyObject *dict, const kvk_layout *layout, kvk_u
     PyObject *given = item_of(c, dict, "rows");
     if (!given || given == Py_None)
         return given;
-    bool token_major = false;
+    arrangement form = {0};
     const place *places = places_from(c, given, layout, false, &update->input_count);
     kvk_input *inputs = places ? call_alloc(c, update->input_count, sizeof *inputs) : NULL;
-    if (!inputs || !flag_from(c, dict, "token_major", &token_major))
+    PyObject *pages = inputs ? item_of(c, dict, "pages") : NULL;
+    if (!pages || !flag_from(c, dict, "token_major", &form.token_major) ||
+        !paging_from(c, pages, update->input_count, &form))
         return false;
+    if (form.pages && update->tokens == KVK_UNSET)
+        return refuse("invalid", "pools do not say how many tokens are added; give tokens or ids");
     int64_t most = 0;
     for (size_t i = 0; i < update->input_count; i++) {
         kvk_output rows;
-        if (!rows_from(c, &places[i], token_major, false, &rows))
+        if (!rows_from(c, &places[i], &form, false, &rows))
             return false;
         inputs[i] = (kvk_input){rows.data, rows.token_stride, rows.head_stride, rows.element_stride,
                                 rows.rows};
@@ -76,10 +80,11 @@ static bool inputs_from(call *c, PyObject *dict, const kvk_layout *layout, kvk_u
     }
     if (update->tokens == KVK_UNSET)
         update->tokens = most;
-    for (size_t i = 0; i < update->input_count; i++)
+    for (size_t i = 0; !form.pages && i < update->input_count; i++)
         if (!check_rows(&places[i], inputs[i].rows, update->tokens))
             return false;
     update->inputs = inputs;
+    update->pages = form.pages;
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "base/arguments.h"
 #include "base/ranges.h"
 #include "core/numeric/grid.h"
+#include "core/paging.h"
 #include "core/retention.h"
 
 kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states, uint32_t coords)
@@ -31,13 +32,9 @@ kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states
     return KVK_OK;
 }
 
-static int64_t first_row_given(const kvk_update *update, const kvk_input *input)
+kvk_status input_check(const kvk_update *update, size_t index, const kvk_tensor *tensor)
 {
-    return input->rows == 0 ? 0 : update->tokens - input->rows;
-}
-
-kvk_status input_check(const kvk_update *update, const kvk_input *input, const kvk_tensor *tensor)
-{
+    const kvk_input *input = &update->inputs[index];
     if (!input->data)
         return FAIL(KVK_INVALID, "the input for \"%s\" has no data", tensor->name);
     if (input->rows < 0 || input->rows > update->tokens)
@@ -45,13 +42,16 @@ kvk_status input_check(const kvk_update *update, const kvk_input *input, const k
                     "the input for \"%s\" has %" PRId64 " rows, but the update has %" PRId64
                     " tokens",
                     tensor->name, input->rows, update->tokens);
+    if (update->pages)
+        TRY(paging_stride_check(update->pages, index, tensor));
     return input->element_stride != 0 ? grid_check(tensor, input->element_stride) : KVK_OK;
 }
 
-static kvk_status input_supplies(const kvk_update *update, const kvk_input *input,
-                                 const kvk_tensor *tensor, int64_t first_needed)
+static kvk_status input_supplies(const kvk_update *update, size_t index, const kvk_tensor *tensor,
+                                 int64_t first_needed)
 {
-    TRY(input_check(update, input, tensor));
+    const kvk_input *input = &update->inputs[index];
+    TRY(input_check(update, index, tensor));
     if (first_row_given(update, input) > first_needed)
         return FAIL(KVK_INVALID,
                     "the input for \"%s\" has only the newest %" PRId64
@@ -68,31 +68,47 @@ kvk_status feed_check(const feed *from, const kvk_ranges *rows)
     for (size_t i = 0; i < from->lane->layer_count; i++) {
         const lane_layer *member = &from->lane->layers[i];
         for (size_t t = 0; t < member->layer->tensor_count; t++)
-            if (input_supplies(update, &update->inputs[member->first_tensor + t],
-                               &member->layer->tensors[t], rows->at[0].begin) != KVK_OK)
+            if (input_supplies(update, member->first_tensor + t, &member->layer->tensors[t],
+                               rows->at[0].begin) != KVK_OK)
                 return FAIL(KVK_INVALID, "layer %" PRIu32 ": %s", member->layer->number,
                             kvk_error());
     }
-    return KVK_OK;
+    kvk_ranges positions = *rows;
+    for (size_t i = 0; i < rows->count; i++)
+        positions.at[i] = range_shift(rows->at[i], from->position);
+    return update->pages ? paging_cover(update->pages, &positions) : KVK_OK;
 }
 
-static kvk_input input_of(const feed *from, size_t index)
+void input_gather(const kvk_update *update, size_t index, const kvk_tensor *tensor, int64_t origin,
+                  kvk_range positions, uint8_t *out)
 {
-    switch (from->lane->part) {
-    case KVK_PART_IDS:
-        return (kvk_input){.data = from->update->ids};
-    case KVK_PART_COORDS:
-        return (kvk_input){.data = from->update->coords};
-    case KVK_PART_STATE:
-        return (kvk_input){.data = from->update->state[index]};
-    default:
-        return from->update->inputs[index];
+    const kvk_input *input = &update->inputs[index];
+    uint64_t row_bytes = kvk_row_bytes(tensor);
+    grid layout =
+        grid_of(tensor, row_bytes, input->token_stride, input->head_stride, input->element_stride);
+    if (!update->pages)
+        positions = range_shift(positions, -origin - first_row_given(update, input));
+    while (positions.begin < positions.end) {
+        page_run run = paging_cut(update->pages, index, positions);
+        grid_gather(&layout, (const uint8_t *)input->data + run.offset + run.slot * layout.token,
+                    out, (size_t)run.rows);
+        out += (uint64_t)run.rows * row_bytes;
+        positions.begin += run.rows;
     }
+}
+
+/* Ids, coordinates and state are always packed. */
+static const uint8_t *packed_part(const feed *from)
+{
+    if (from->lane->part == KVK_PART_STATE)
+        return from->update->state[from->state_index];
+    return (const uint8_t *)(from->lane->part == KVK_PART_IDS ? from->update->ids
+                                                              : from->update->coords);
 }
 
 const uint8_t *feed_row(const feed *from, const lane_layer *member, size_t tensor, int64_t row)
 {
-    if (from->source || from->lane->part != KVK_PART_ROWS)
+    if (from->source || from->lane->part != KVK_PART_ROWS || from->update->pages)
         return NULL;
     const kvk_input *input = &from->update->inputs[member->first_tensor + tensor];
     bool first = row == first_row_given(from->update, input);
@@ -107,17 +123,15 @@ kvk_status feed_rows(const feed *from, const lane_layer *member, size_t tensor, 
         from->lane->part == KVK_PART_STATE ? from->state_index : member->first_tensor + tensor;
     if (source)
         return source->fetch(source->context, from->lane->part, index, rows, out);
-    kvk_input input = input_of(from, index);
-    int64_t first = rows.begin - first_row_given(from->update, &input);
+    uint64_t row_bytes = member->row_bytes[tensor];
     const uint8_t *whole =
         range_size(rows) == 1 ? feed_row(from, member, tensor, rows.begin) : NULL;
-    if (whole) {
-        memcpy(out, whole, member->row_bytes[tensor]);
-        return KVK_OK;
-    }
-    grid layout = grid_of(&member->layer->tensors[tensor], member->row_bytes[tensor],
-                          input.token_stride, input.head_stride, input.element_stride);
-    grid_gather(&layout, (const uint8_t *)input.data + first * layout.token, out,
-                (size_t)range_size(rows));
+    if (from->lane->part != KVK_PART_ROWS)
+        whole = packed_part(from) + (uint64_t)rows.begin * row_bytes;
+    if (whole)
+        memcpy(out, whole, (uint64_t)range_size(rows) * row_bytes);
+    else
+        input_gather(from->update, index, &member->layer->tensors[tensor], from->position,
+                     range_shift(rows, from->position), out);
     return KVK_OK;
 }

@@ -9,13 +9,24 @@ typedef struct feed {
     const session_lane *lane;
     size_t state_index;       /* for the state lane: which tensor */
     const kvk_source *source; /* in place of the update's buffers */
+    int64_t position;         /* of the update's first token, for its pages */
 } feed;
 
 /* Checks that an update has the buffers for a layout with so many tensors and coordinates. */
 kvk_status buffers_check(const kvk_update *update, size_t tensors, size_t states, uint32_t coords);
 
 /* Checks one of an update's inputs by itself. */
-kvk_status input_check(const kvk_update *update, const kvk_input *input, const kvk_tensor *tensor);
+kvk_status input_check(const kvk_update *update, size_t index, const kvk_tensor *tensor);
+
+/* The first of an update's tokens that an input has a row for. */
+static inline int64_t first_row_given(const kvk_update *update, const kvk_input *input)
+{
+    return input->rows == 0 ? 0 : update->tokens - input->rows;
+}
+
+/* Packs an input's rows at `positions`, for an update whose first token is at `origin`. */
+void input_gather(const kvk_update *update, size_t index, const kvk_tensor *tensor, int64_t origin,
+                  kvk_range positions, uint8_t *out);
 
 /* Checks that the update's buffers can supply `rows`, which count from its first token. */
 kvk_status feed_check(const feed *from, const kvk_ranges *rows);

@@ -5,8 +5,8 @@
 
 static kvk_status also_check(const kvk_update *also)
 {
-    if (also->tokens != 0 || also->inputs || also->coords || also->state || also->source ||
-        also->window != KVK_NO_WINDOW || also->sinks != KVK_UNSET ||
+    if (also->tokens != 0 || also->inputs || also->pages || also->coords || also->state ||
+        also->source || also->window != KVK_NO_WINDOW || also->sinks != KVK_UNSET ||
         also->inexact_from != KVK_UNSET ||
         (also->flags & ~(uint32_t)(KVK_PIN | KVK_UNPIN | KVK_EXPECT_NEW)))
         return FAIL(KVK_INVALID, "a save takes its tokens, state and window from the sequence, and "

@@ -106,3 +106,18 @@ def test_a_tensor_on_another_device_goes_through_a_copy(session):
     back = session.read("torch", device="lazy")[0]["keys"]
     assert back.device.type == "lazy"
     assert out.cpu().tolist() == [back.cpu().tolist()] == ROWS.tolist()
+
+
+def test_pool_is_used_in_place_or_refused(session):
+    pool = torch.arange(120.0, dtype=torch.bfloat16).reshape(5, 2, 4, 3).mT
+    session.extend({0: {"keys": pool}}, pages=kvkeep.Pages(torch.tensor([4, 1])), tokens=5)
+    back = torch.zeros_like(pool)
+    with session.frozen() as frozen:
+        frozen.read_into([back], pages=kvkeep.Pages([0, 2]))
+        with pytest.raises(kvkeep.InvalidError, match="on the CPU"):
+            frozen.read_into([back.to("meta")], pages=kvkeep.Pages([0, 2]))
+    assert torch.equal(back[0], pool[4])
+    assert torch.equal(back[2, :, :2], pool[1, :, :2])
+    assert not back[2, :, 2].any()
+    with pytest.raises(kvkeep.InvalidError, match="on the CPU"):
+        session.extend([pool.to("meta")], pages=kvkeep.Pages([0, 1]), tokens=1)

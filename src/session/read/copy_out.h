@@ -20,9 +20,10 @@ typedef struct copy_out {
     const pass *passes;
     size_t pass_count;
     bool skip_checksums;
-    bool finite_only; /* of rows; the state lane has no dtypes */
-    bool checks_only; /* of every layer, with no outputs */
-    uint64_t total;   /* bytes; a large total makes the copy bypass the cache */
+    bool finite_only;       /* of rows; the state lane has no dtypes */
+    bool checks_only;       /* of every layer, with no outputs */
+    uint64_t total;         /* bytes; a large total makes the copy bypass the cache */
+    const kvk_pages *pages; /* if the outputs are pools */
 } copy_out;
 
 /* Where a tensor of a layer goes, or NULL if it is left out. */

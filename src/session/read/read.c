@@ -9,6 +9,7 @@
 #include "base/ranges.h"
 #include "core/numeric/finite.h"
 #include "core/numeric/recast.h"
+#include "core/paging.h"
 #include "session/read/read_pool.h"
 #include "session/read/snapshot.h"
 #include "storage/blocks/rows.h"
@@ -60,6 +61,7 @@ static kvk_status outputs_check(copy_out *job, const session_lane *from, const k
     kvk_ranges positions = positions_of(job->session, from, range);
     int64_t rows = kvk_ranges_size(&positions);
     kvk_range layers = wanted_layers(job, from);
+    uint64_t before = job->total;
     for (const lane_layer *member = from->layers + layers.begin; member < from->layers + layers.end;
          member++)
         for (size_t t = 0; t < member->layer->tensor_count; t++) {
@@ -68,7 +70,7 @@ static kvk_status outputs_check(copy_out *job, const session_lane *from, const k
                 continue;
             if (range && rows != range_size(*range))
                 return held_check(job->session, from, member, range);
-            if (to->rows != 0 && to->rows < rows)
+            if (!job->pages && to->rows != 0 && to->rows < rows)
                 return FAIL(KVK_INVALID,
                             "layer %" PRIu32 " has %" PRId64 " rows of \"%s\" to read, but the "
                             "output has room for %" PRId64,
@@ -76,9 +78,11 @@ static kvk_status outputs_check(copy_out *job, const session_lane *from, const k
             const kvk_tensor *tensor = &member->layer->tensors[t];
             TRY(recast_needed(tensor, to) ? recast_check(tensor, to)
                                           : grid_check(tensor, to->element_stride));
+            if (job->pages)
+                TRY(paging_stride_check(job->pages, member->first_tensor + t, tensor));
             job->total += (uint64_t)rows * member->row_bytes[t];
         }
-    return KVK_OK;
+    return job->pages && job->total > before ? paging_cover(job->pages, &positions) : KVK_OK;
 }
 
 static kvk_status lanes_check(copy_out *job, const session_lane *lanes, size_t count,
@@ -113,25 +117,11 @@ static kvk_status count_check(const kvk_output *outputs, size_t count, size_t te
     return KVK_OK;
 }
 
-kvk_status kvk_read(const kvk_session *session, const kvk_range *range, const kvk_output *outputs,
-                    size_t output_count)
-{
-    const found_session *found = NULL;
-    TRY(found_from(session, &found));
-    const session_shape *shape = &found->stored.shape;
-    TRY(error_in_session(count_check(outputs, output_count, shape->tensor_count), session->name));
-    return error_in_session(
-        read_lanes(job_for(found, outputs, output_count), shape->lanes + LANE_FIRST_LAYERS,
-                   shape->lane_count - LANE_FIRST_LAYERS, range, &found->snapshot->options),
-        session->name);
-}
-
 static kvk_status read_in_order(const found_session *found, copy_out job, const kvk_range *range,
                                 const kvk_arrivals *arrivals, arena *memory)
 {
     const session_shape *shape = &found->stored.shape;
     pass *passes = NULL;
-    TRY(count_check(job.outputs, job.output_count, shape->tensor_count));
     TRY(lanes_check(&job, shape->lanes + LANE_FIRST_LAYERS, shape->lane_count - LANE_FIRST_LAYERS,
                     range));
     ALLOC(memory, passes, shape->layout.layer_count);
@@ -148,19 +138,49 @@ static kvk_status read_in_order(const found_session *found, copy_out job, const 
     return read_pool_run(&job, &found->snapshot->options, arrivals);
 }
 
+/* `pages` and `arrivals` may be NULL. */
+static kvk_status read_rows(const kvk_session *session, const kvk_range *range,
+                            const kvk_output *outputs, size_t count, const kvk_pages *pages,
+                            const kvk_arrivals *arrivals)
+{
+    const found_session *found = NULL;
+    TRY(found_from(session, &found));
+    if (arrivals)
+        REQUIRE(arrivals->report);
+    const session_shape *shape = &found->stored.shape;
+    TRY(error_in_session(count_check(outputs, count, shape->tensor_count), session->name));
+    copy_out job = job_for(found, outputs, count);
+    job.pages = pages;
+    arena memory = {0};
+    kvk_status status = arrivals ? read_in_order(found, job, range, arrivals, &memory)
+                                 : read_lanes(job, shape->lanes + LANE_FIRST_LAYERS,
+                                              shape->lane_count - LANE_FIRST_LAYERS, range,
+                                              &found->snapshot->options);
+    arena_free(&memory);
+    return error_in_session(status, session->name);
+}
+
+kvk_status kvk_read(const kvk_session *session, const kvk_range *range, const kvk_output *outputs,
+                    size_t output_count)
+{
+    return read_rows(session, range, outputs, output_count, NULL, NULL);
+}
+
 kvk_status kvk_read_in_order(const kvk_session *session, const kvk_range *range,
                              const kvk_output *outputs, size_t output_count,
                              const kvk_arrivals *arrivals)
 {
-    const found_session *found = NULL;
-    TRY(found_from(session, &found));
     REQUIRE(arrivals);
-    REQUIRE(arrivals->report);
-    arena memory = {0};
-    kvk_status status =
-        read_in_order(found, job_for(found, outputs, output_count), range, arrivals, &memory);
-    arena_free(&memory);
-    return error_in_session(status, session->name);
+    return read_rows(session, range, outputs, output_count, NULL, arrivals);
+}
+
+kvk_status kvk_read_pages(const kvk_session *session, const kvk_range *range,
+                          const kvk_output *outputs, size_t output_count, const kvk_pages *pages,
+                          const kvk_arrivals *arrivals)
+{
+    REQUIRE(pages);
+    TRY(paging_check(pages));
+    return read_rows(session, range, outputs, output_count, pages, arrivals);
 }
 
 static kvk_status read_layer(const found_session *found, uint32_t number, const kvk_range *range,

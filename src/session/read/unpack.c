@@ -6,6 +6,7 @@
 #include "base/ranges.h"
 #include "core/numeric/finite.h"
 #include "core/numeric/recast.h"
+#include "core/paging.h"
 
 /* Below this, what was read is likely to be used while it is still in the cache. */
 #define STREAM_THRESHOLD ((uint64_t)16 << 20U)
@@ -147,6 +148,48 @@ static kvk_status finite_check(const layer_run *from, size_t tensor, const packe
     return KVK_OK;
 }
 
+/* Moves the next `rows` of the runs at *rest into `taken`, and returns how many runs those are. */
+static size_t take_rows(packed_rows **rest, size_t rows, uint64_t row_bytes, packed_rows *taken)
+{
+    size_t count = 0;
+    for (; rows > 0; count++) {
+        packed_rows *run = *rest;
+        taken[count] = (packed_rows){run->data, run->rows < rows ? run->rows : rows};
+        rows -= taken[count].rows;
+        run->rows -= taken[count].rows;
+        run->data += taken[count].rows * row_bytes;
+        *rest += run->rows == 0;
+    }
+    return count;
+}
+
+/* Uses up the runs of one tensor, a page at a time. */
+static void scatter(const copy_out *job, const layer_run *from, size_t t, packed_rows *runs,
+                    vector_sum *sum)
+{
+    const lane_layer *member = layer_of(from);
+    const kvk_tensor *tensor = &member->layer->tensors[t];
+    const kvk_output *to = copy_output(job, member, t);
+    grid layout = grid_of(tensor, member->row_bytes[t], to->token_stride, to->head_stride,
+                          to->element_stride);
+    kvk_range rows = {from->first->seen.positions.begin, from->end[-1].seen.positions.end};
+    if (!job->pages)
+        rows = range_shift(rows, from->first->to_row - rows.begin);
+    while (rows.begin < rows.end) {
+        page_run run = paging_cut(job->pages, member->first_tensor + t, rows);
+        packed_rows taken[BATCH_RECORDS];
+        size_t count = take_rows(&runs, (size_t)run.rows, member->row_bytes[t], taken);
+        kvk_output page = *to;
+        page.data = (uint8_t *)to->data + run.offset;
+        if (recast_needed(tensor, to))
+            recast_scatter(tensor, taken, count, &page, run.slot);
+        else
+            grid_scatter(&layout, taken, count, (uint8_t *)page.data + run.slot * layout.token,
+                         sum);
+        rows.begin += run.rows;
+    }
+}
+
 static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, vector_sum *sum,
                                  uint64_t *copied)
 {
@@ -168,16 +211,8 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, vec
         *copied += rows * member->row_bytes[t];
         if (job->finite_only)
             TRY(finite_check(from, t, runs));
-        if (!to)
-            continue;
-        if (recast_needed(&member->layer->tensors[t], to)) {
-            recast_scatter(&member->layer->tensors[t], runs, count, to, from->first->to_row);
-            continue;
-        }
-        grid layout = grid_of(&member->layer->tensors[t], member->row_bytes[t], to->token_stride,
-                              to->head_stride, to->element_stride);
-        grid_scatter(&layout, runs, count, (uint8_t *)to->data + from->first->to_row * layout.token,
-                     job->total >= STREAM_THRESHOLD ? sum : NULL);
+        if (to)
+            scatter(job, from, t, runs, job->total >= STREAM_THRESHOLD ? sum : NULL);
     }
     return KVK_OK;
 }

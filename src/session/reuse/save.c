@@ -48,7 +48,7 @@ static bool can_shorten(const save *work, const session_shape *shape)
 {
     const kvk_update *rows = &work->rows;
     bool whole = shape->state_count == 0 && rows->window == KVK_NO_WINDOW &&
-                 !(rows->source && shape_slides(shape));
+                 !((rows->source || rows->pages) && shape_slides(shape));
     for (size_t i = 0; rows->inputs && i < rows->input_count; i++)
         whole &= rows->inputs[i].rows == 0 || rows->inputs[i].rows == rows->tokens;
     return whole && !work->prompt.session && !(rows->flags & KVK_PIN);

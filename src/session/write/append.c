@@ -96,11 +96,11 @@ static bool same_rows(const row_run *a, const row_run *b)
     return a->feed.update == b->feed.update && a->checkpoint == b->checkpoint &&
            a->feed.lane->number == b->feed.lane->number &&
            a->feed.state_index == b->feed.state_index && a->rows.begin == b->rows.begin &&
-           a->rows.end == b->rows.end;
+           a->rows.end == b->rows.end && (!a->feed.update->pages || a->origin == b->origin);
 }
 
 /* Others may have changed the sessions during staging. The blocks still serve if the same rows
- * are wanted, even at other positions. */
+ * are wanted, even at other positions, unless those chose the rows from pages. */
 static bool adopt_stage(append *work)
 {
     attempt *now = &work->current;

@@ -1,9 +1,10 @@
 #include "session/write/capture.h"
 
+#include "base/ranges.h"
 #include "base/sizes.h"
 #include "core/feed.h"
 #include "core/layout.h"
-#include "core/numeric/grid.h"
+#include "core/paging.h"
 #include "storage/index/spans.h"
 
 #define TOO_MUCH (SIZE_MAX / 4)
@@ -92,18 +93,35 @@ static const kvk_layout *keep_layout(packer *to, const kvk_layout *layout)
     return keep(to, &(kvk_layout){layers, layout->layer_count, layout->coords}, 1, sizeof *layout);
 }
 
-static kvk_input keep_rows(packer *to, const kvk_update *update, const kvk_input *input,
-                           const kvk_tensor *tensor)
+/* The position of the update's first token, or KVK_UNSET if only the store knows it. */
+static int64_t stated_origin(const kvk_update *update)
 {
-    uint64_t rows = (uint64_t)(input->rows != 0 ? input->rows : update->tokens);
+    if (update->flags & (KVK_EXPECT_NEW | KVK_REPLACE))
+        return 0;
+    return update->rewind_to != KVK_UNSET ? update->rewind_to : update->expect_position;
+}
+
+/* Of an input with pages, only what its layer keeps may be touched. */
+static kvk_ranges rows_to_keep(const kvk_update *update, const kvk_layer *layer, size_t index,
+                               int64_t origin)
+{
+    kvk_range given = {first_row_given(update, &update->inputs[index]), update->tokens};
+    kvk_ranges positions = {1, {range_shift(given, origin)}};
+    return update->pages ? kvk_layer_holds(layer, &positions, positions.at[0].end) : positions;
+}
+
+static kvk_input keep_rows(packer *to, const kvk_update *update, const kvk_layer *layer,
+                           const kvk_tensor *tensor, size_t index)
+{
+    int64_t origin = update->pages ? stated_origin(update) : 0, end = origin + update->tokens;
+    kvk_ranges kept = rows_to_keep(update, layer, index, origin);
+    int64_t begin = kept.count > 0 ? kept.at[0].begin : end - 1;
     uint64_t row_bytes = kvk_row_bytes(tensor);
-    uint8_t *packed = reserve(to, rows, row_bytes, CAPTURE_ALIGNMENT);
-    if (packed) {
-        grid layout = grid_of(tensor, row_bytes, input->token_stride, input->head_stride,
-                              input->element_stride);
-        grid_gather(&layout, input->data, packed, rows);
-    }
-    return (kvk_input){.data = packed, .rows = input->rows};
+    uint8_t *packed = reserve(to, (uint64_t)(end - begin), row_bytes, CAPTURE_ALIGNMENT);
+    for (size_t i = 0; packed && i < kept.count; i++)
+        input_gather(update, index, tensor, origin, kept.at[i],
+                     packed + (uint64_t)(kept.at[i].begin - begin) * row_bytes);
+    return (kvk_input){.data = packed, .rows = end - begin};
 }
 
 static void keep_buffers(packer *to, const kvk_update *update, kvk_update *copy)
@@ -115,7 +133,7 @@ static void keep_buffers(packer *to, const kvk_update *update, kvk_update *copy)
     for (size_t i = 0; i < update->layout->layer_count; i++) {
         const kvk_layer *layer = &update->layout->layers[i];
         for (size_t t = 0; inputs && t < layer->tensor_count; t++, tensor++) {
-            kvk_input kept = keep_rows(to, update, &inputs[tensor], &layer->tensors[t]);
+            kvk_input kept = keep_rows(to, update, layer, &layer->tensors[t], tensor);
             if (rows)
                 rows[tensor] = kept;
         }
@@ -127,6 +145,7 @@ static void keep_buffers(packer *to, const kvk_update *update, kvk_update *copy)
         }
     }
     copy->inputs = rows;
+    copy->pages = NULL;
     copy->state = state;
 }
 
@@ -156,10 +175,23 @@ static kvk_status inputs_check(const kvk_update *update)
                       update->layout->coords));
     if (update->tokens == 0)
         return KVK_OK;
-    const kvk_input *input = update->inputs;
-    for (size_t i = 0; i < update->layout->layer_count; i++)
-        for (size_t t = 0; t < update->layout->layers[i].tensor_count; t++)
-            TRY(input_check(update, input++, &update->layout->layers[i].tensors[t]));
+    int64_t origin = stated_origin(update);
+    if (update->pages && origin == KVK_UNSET)
+        return FAIL(KVK_INVALID, "a queued update with pages needs to know the position of its "
+                                 "first token; give expect_position");
+    if (update->pages && update->tokens > KVK_MAX_POSITION - origin)
+        return FAIL(KVK_LIMIT, "the update ends past the limit of %" PRId64 " positions",
+                    KVK_MAX_POSITION);
+    for (size_t i = 0, index = 0; i < update->layout->layer_count; i++) {
+        const kvk_layer *layer = &update->layout->layers[i];
+        for (size_t t = 0; t < layer->tensor_count; t++, index++) {
+            TRY(input_check(update, index, &layer->tensors[t]));
+            if (!update->pages)
+                continue;
+            kvk_ranges kept = rows_to_keep(update, layer, index, origin);
+            TRY(paging_cover(update->pages, &kept));
+        }
+    }
     return KVK_OK;
 }
 

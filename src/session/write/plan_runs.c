@@ -28,6 +28,7 @@ static kvk_status runs_of_lane(update_plan *plan, row_run model, const extent *a
                                size_t page_size)
 {
     const session_lane *lane = model.feed.lane;
+    model.feed.position = model.origin;
     kvk_ranges held = retention_holds(&plan->session.shape, at, lane);
     kvk_ranges rows = ranges_within(&held, (kvk_range){begin, at->position});
     for (size_t i = 0; i < rows.count; i++) {

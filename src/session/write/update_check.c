@@ -2,6 +2,7 @@
 
 #include "core/layout.h"
 #include "core/model.h"
+#include "core/paging.h"
 #include "storage/index/lookup.h"
 #include "storage/index/metadata.h"
 
@@ -40,7 +41,7 @@ static kvk_status source_check(const kvk_update *update)
     if (!update->source)
         return KVK_OK;
     REQUIRE(update->source->fetch);
-    if (update->inputs || (update->ids && update->source->has_ids) ||
+    if (update->inputs || update->pages || (update->ids && update->source->has_ids) ||
         (update->state && update->source->has_state))
         return FAIL(KVK_INVALID, "give rows, ids and state in buffers or from a source, not both");
     if (update->source->has_ids && windowed)
@@ -84,6 +85,8 @@ kvk_status update_check(const kvk_update *update)
         return FAIL(KVK_INVALID, "replacing a session needs a layout");
     if (update->state_position != KVK_UNSET && !update_has_state(update))
         return FAIL(KVK_INVALID, "the update has a position for its state, but no state");
+    if (update->pages)
+        TRY(paging_check(update->pages));
     if (update->model)
         TRY(model_check(update->model));
     if (update->layout)
