@@ -1,0 +1,185 @@
+"""The scheduler's half: it finds what is stored, and tells the workers what to load and save.
+
+A match is only a forecast. Each worker matches again as it loads, and checks what it reads. Loads
+are asynchronous, so a request takes no step until its load has succeeded on every rank.
+"""
+
+import math
+import socket
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vllm.v1.kv_cache_interface import AttentionSpec
+
+from ..errors import Error
+from ..store import Store
+from .identity import Identity, scope_of
+from .messages import NULL_BLOCK, Rank, Step, Tokens, Transfer
+from .metrics import Counts
+
+# A load makes its request wait for a step, in which this many tokens are computed anyway.
+_WORTH_LOADING = 32
+_SAVE_EVERY = 256
+
+
+@dataclass
+class _Progress:
+    request: Any
+    tokens: Tokens
+    result: str
+    """Of the look-up, until it has been counted."""
+    stored: int
+    """The tokens that are in the store, or on their way there."""
+    in_vllm: int
+    """The tokens that vLLM's own prefix cache had."""
+    has_run: bool = False
+
+
+class Scheduler:
+    def __init__(
+        self,
+        config: Any,
+        cache_config: Any,
+        store: Store,
+        identity: Identity,
+        ranks: Iterable[Rank],
+        counts: Counts,
+    ) -> None:
+        self.is_on = True
+        self._store, self._identity, self._counts = store, identity, counts
+        # Another machine's store is out of sight, but is given the same tokens.
+        ranks = list(ranks)
+        self._ranks = [x for x in ranks if x.host == socket.gethostname()] or ranks
+        self._roles = config.kv_transfer_config
+        self._specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]
+        self._has_state = cache_config.has_mamba_layers
+        self._speculates = config.speculative_config is not None
+        self._stride = _stride(self._specs)
+        self._step_tokens = config.scheduler_config.max_num_batched_tokens + self._stride
+        self._requests: dict[str, _Progress] = {}
+        self._failed: set[str] = set()
+        self._step = Step()
+
+    def match(self, request: Any, in_vllm: int) -> int:
+        """How many tokens to load, after those that vLLM has."""
+        self._requests.pop(request.request_id, None)
+        if not (tokens := self._tokens_of(request)):
+            return 0
+        last = len(tokens.ids) - 1
+        failed = request.request_id in self._failed
+        stored, result = (0, "") if failed else self._look_up(tokens.until(last))
+        self._requests[request.request_id] = _Progress(request, tokens, result, stored, in_vllm)
+        gain = stored - in_vllm if self._roles.is_kv_consumer else 0
+        return gain if gain >= _WORTH_LOADING or (gain > 0 and stored == last) else 0
+
+    def admit(self, request: Any, blocks: Any, to_load: int) -> None:
+        if not (progress := self._requests.get(request.request_id)):
+            self._counts.add("lookups", "uncached")
+            return
+        if progress.result:
+            self._counts.add("lookups", progress.result)
+            progress.result = ""
+        if to_load:
+            positions = range(progress.in_vllm, progress.in_vllm + to_load)
+            load = Transfer(request.request_id, progress.tokens, positions, blocks.get_block_ids())
+            self._step.loads.append(load)
+
+    def note_failures(self, failed: Iterable[str]) -> None:
+        """These are computed again, and saving them from their start heals the store."""
+        self._failed.update(x for x in failed if self._requests.pop(x, None))
+
+    def plan_step(self, output: Any) -> Step:
+        for name, count in output.num_scheduled_tokens.items():
+            if not (progress := self._requests.get(name)):
+                continue
+            request = progress.request
+            if not progress.has_run:
+                progress.has_run = True
+                self._skip_shared(progress)
+            start, prompt_end = request.num_computed_tokens, request.num_prompt_tokens
+            # Drafts, and tokens that are still being sampled, are not among the request's tokens.
+            end = min(start + count, request.num_tokens)
+            # State is large, so it is taken in the prompt and at the end, but not in between.
+            in_prompt = start + count <= prompt_end
+            if start < prompt_end or end // self._stride > progress.stored // self._stride:
+                tables = output.kv_connector_block_state.get_block_ids(name)
+                self._save(progress, end, tables, state_is_there=in_prompt)
+        step, self._step = self._step, Step()
+        step.is_idle = not output.num_scheduled_tokens
+        return step
+
+    def finish(self, request: Any, tables: Sequence[Sequence[int]]) -> bool:
+        """Whether the request must keep its blocks for a last save."""
+        self._failed.discard(request.request_id)
+        progress = self._requests.pop(request.request_id, None)
+        if not (progress and progress.has_run):
+            return False
+        end = min(request.num_computed_tokens, request.num_tokens)
+        state_is_there = end == request.num_computed_tokens and not self._speculates
+        if held := self._save(progress, end, tables, state_is_there):
+            self._step.held.add(request.request_id)
+        return held
+
+    def _tokens_of(self, request: Any) -> Tokens | None:
+        if not (self.is_on and (model := self._identity.model_of(request))):
+            return None
+        ids = array("i", request.all_token_ids[:])
+        return Tokens(ids, model, scope_of(request), self._identity.spans_of(request))
+
+    def _look_up(self, tokens: Tokens) -> tuple[int, str]:
+        if not tokens.ids:
+            return 0, "new_tokens"
+        try:
+            with self._store.snapshot(skip_checksums=True) as snapshot:
+                found = [snapshot.match(rank.prompt(tokens)) for rank in self._ranks]
+        except Error as error:
+            self._counts.fail("lookups", error)
+            return 0, ""
+        least = min(found, key=lambda x: x.tokens)
+        return least.tokens, "hit" if least.tokens == len(tokens.ids) else least.reason
+
+    def _skip_shared(self, progress: _Progress) -> None:
+        """In a burst of requests with one new prefix, only the first copies that."""
+        if self._has_state or progress.request.request_id in self._failed:
+            return
+        for other in self._requests.values():
+            end = min(progress.in_vllm, other.stored)
+            if end > progress.stored and other.tokens.until(end) == progress.tokens.until(end):
+                progress.stored = end
+
+    def _save(
+        self, progress: _Progress, end: int, tables: Sequence[Sequence[int]], state_is_there: bool
+    ) -> bool:
+        begin = max(progress.stored, self._first_held(tables))
+        if end <= begin or not self._roles.is_kv_producer:
+            return False
+        if not (tokens := self._tokens_of(progress.request)):
+            return False
+        # What only vLLM's cache had is copied over several steps, so that none takes long.
+        wanted = end if self._has_state else min(end, begin + self._step_tokens)
+        for span, _ in tokens.spans:
+            if span.start < wanted < span.stop:
+                wanted = span.stop if span.stop <= end else span.start
+        if wanted <= begin:
+            return False
+        has_state = self._has_state and state_is_there and wanted == end
+        name = progress.request.request_id
+        save = Transfer(name, tokens.until(wanted), range(begin, wanted), tables, has_state)
+        self._step.saves.append(save)
+        progress.stored = wanted
+        return True
+
+    def _first_held(self, tables: Sequence[Sequence[int]]) -> int:
+        """Blocks that have left a window are gone, so the store must have those already."""
+        pairs = zip(self._specs, tables, strict=True)
+        rows = [(spec, table) for spec, table in pairs if isinstance(spec, AttentionSpec)]
+        return max((table.count(NULL_BLOCK) * spec.block_size for spec, table in rows), default=0)
+
+
+def _stride(specs: Sequence[Any]) -> int:
+    """Rows are saved each time that they pass a multiple of this, before a window drops them."""
+    windows = [x.sliding_window // 2 for x in specs if getattr(x, "sliding_window", None)]
+    chunks = [x.attention_chunk_size for x in specs if getattr(x, "attention_chunk_size", None)]
+    return math.gcd(max(min([_SAVE_EVERY, *windows]), 1), *chunks)
