@@ -43,13 +43,16 @@ fi
 torch=
 [[ ! -e .deps/torch/installed ]] || torch=$PWD/.deps/torch/bin/python
 
+vllm=
+[[ ! -e .deps/vllm/installed ]] || vllm=$PWD/.deps/vllm/bin/python
+
 weed=
 [[ ! -e .deps/seaweedfs/bin/weed ]] || weed=$PWD/.deps/seaweedfs/bin/weed
 
 for preset; do
     echo "== $preset"
     cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" -DKVKEEP_TORCH_PYTHON="$torch" \
-        -DKVKEEP_WEED="$weed" --log-level=WARNING >/dev/null
+        -DKVKEEP_VLLM_PYTHON="$vllm" -DKVKEEP_WEED="$weed" --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
     ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
@@ -58,5 +61,7 @@ done
     echo "Left out: the suites labelled llama, which need micromamba, mamba or conda for llama.cpp."
 [[ -n $torch ]] ||
     echo "Left out: the suites labelled torch, which need micromamba, mamba or conda for PyTorch."
+[[ -n $vllm ]] ||
+    echo "Left out: the suites labelled vllm, which need micromamba, mamba or conda for vLLM."
 [[ -n $weed ]] ||
     echo "Left out: the suites labelled remote, which need micromamba, mamba or conda for SeaweedFS."
