@@ -49,8 +49,39 @@ static void copy_pieces(uint8_t *to, ptrdiff_t to_stride, const uint8_t *from,
         copy_each(to, to_stride, from, from_stride, size, count);
 }
 
+/* Whether each element's tokens lie side by side, in a size that the vector code transposes. */
+static bool transposes(const grid *layout)
+{
+    size_t size = layout->element_bytes;
+    return layout->token == (ptrdiff_t)size && size < layout->head_bytes &&
+           (size == 2 || size == 4) && vector_available();
+}
+
+static void gather_transposed(const grid *layout, const uint8_t *from, uint8_t *packed, size_t rows)
+{
+    band elements;
+    size_t size = elements.size = layout->element_bytes;
+    ptrdiff_t row_bytes = (ptrdiff_t)(layout->heads * layout->head_bytes);
+    for (size_t h = 0; h < layout->heads; h++) {
+        ptrdiff_t offset = (ptrdiff_t)h * layout->head;
+        elements.count = 0;
+        for (size_t end = size; end <= layout->head_bytes; end += size, offset += layout->element) {
+            elements.arrays[elements.count++] = from + offset;
+            if (end % VECTOR_CACHE_LINE != 0 && end < layout->head_bytes)
+                continue;
+            vector_transpose(packed, row_bytes, &elements, 0, rows, NULL);
+            packed += elements.count * size;
+            elements.count = 0;
+        }
+    }
+}
+
 void grid_gather(const grid *layout, const uint8_t *from, uint8_t *packed, size_t rows)
 {
+    if (transposes(layout)) {
+        gather_transposed(layout, from, packed, rows);
+        return;
+    }
     ptrdiff_t row_bytes = (ptrdiff_t)(layout->heads * layout->head_bytes);
     for (size_t h = 0; h < layout->heads; h++) {
         ptrdiff_t offset = (ptrdiff_t)h * layout->head;
@@ -67,9 +98,10 @@ static void scatter_line(const grid *layout, const packed_rows *runs, size_t cou
                          uint8_t *to, vector_sum *sum)
 {
     size_t size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
-    if (sum && layout->token == (ptrdiff_t)size &&
-        ((uintptr_t)to | size) % VECTOR_STREAM_UNIT == 0) {
-        vector_stream(to, runs, count, (line){row_bytes, within, size}, sum);
+    /* Streaming a part of a cache line is slow. */
+    size_t unit = layout->token == (ptrdiff_t)size ? VECTOR_STREAM_UNIT : VECTOR_CACHE_LINE;
+    if (sum && (((uintptr_t)to | size | (size_t)layout->token) & (unit - 1)) == 0) {
+        vector_stream(to, runs, count, (line){row_bytes, within, size, layout->token}, sum);
         return;
     }
     ptrdiff_t offset = 0;
@@ -80,10 +112,36 @@ static void scatter_line(const grid *layout, const packed_rows *runs, size_t cou
     }
 }
 
+/* Takes the rows in bands that end where the destination's cache lines do. */
+static void scatter_transposed(const grid *layout, const packed_rows *runs, size_t count,
+                               uint8_t *to, vector_sum *sum)
+{
+    band rows;
+    size_t size = rows.size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
+    rows.count = 0;
+    for (const packed_rows *run = runs; run < runs + count; run++)
+        for (size_t row = 0; row < run->rows; row++) {
+            rows.arrays[rows.count++] = run->data + row * row_bytes;
+            uint8_t *end = to + rows.count * size;
+            bool last = run + 1 == runs + count && row + 1 == run->rows;
+            if ((uintptr_t)end % VECTOR_CACHE_LINE >= size && !last)
+                continue;
+            for (size_t h = 0; h < layout->heads; h++)
+                vector_transpose(to + (ptrdiff_t)h * layout->head, layout->element, &rows,
+                                 h * layout->head_bytes, layout->head_bytes / size, sum);
+            to = end;
+            rows.count = 0;
+        }
+}
+
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,
                   vector_sum *sum)
 {
     sum = vector_available() ? sum : NULL;
+    if (transposes(layout)) {
+        scatter_transposed(layout, runs, count, to, sum);
+        return;
+    }
     for (size_t h = 0; h < layout->heads; h++) {
         ptrdiff_t offset = (ptrdiff_t)h * layout->head;
         for (size_t at = 0; at < layout->head_bytes; at += layout->element_bytes) {

@@ -156,21 +156,127 @@ static inline void stream_piece(uint8_t *to, const uint8_t *from, size_t size, s
         stream_group(to + at, from + at, size - at, now, sum);
 }
 
+static inline void refill(sums *now, vector_sum *sum)
+{
+    if (now->stripe == sum->stripes && sum->runs_dry) {
+        keep_sums(sum, now);
+        sum->runs_dry(sum);
+        *now = sums_of(sum);
+    }
+}
+
 void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum)
 {
     sums now = sums_of(sum);
     for (const packed_rows *run = runs; run < runs + count; run++) {
         const uint8_t *rows = run->data + piece.within;
-        for (size_t row = 0, end = run->rows; row < end; row++, to += piece.size) {
+        for (size_t row = 0, end = run->rows; row < end; row++, to += piece.spacing) {
             stream_piece(to, rows + row * piece.row_bytes, piece.size, &now, sum);
-            if (now.stripe == sum->stripes && sum->runs_dry) {
-                keep_sums(sum, &now);
-                sum->runs_dry(sum);
-                now = sums_of(sum);
-            }
+            refill(&now, sum);
         }
     }
     keep_sums(sum, &now);
+}
+
+/* A tile is LANE bytes of each array of a band. `side` is the items in those, which has to be a
+ * constant for the tile to stay in registers. */
+enum {
+    LANE = 16,
+    MOST_SIDE = LANE / 2
+};
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* Transposes 2 * side arrays. Interleaving the first half of a square's rows with the second, once
+ * for each halving of its side, transposes it, and each lane of the vectors holds one square. */
+SPECIALISED void transpose_half(const uint8_t *const *arrays, size_t at, size_t side, __m256i *out)
+{
+    __m256i rows[MOST_SIDE];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < side; i++)
+        out[i] = _mm256_loadu2_m128i((const void *)(arrays[side + i] + at),
+                                     (const void *)(arrays[i] + at));
+#pragma GCC unroll 3
+    for (size_t left = side; left > 1; left /= 2) {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < side; i++)
+            rows[i] = out[i];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < side / 2; i++) {
+            __m256i a = rows[i], b = rows[side / 2 + i];
+            bool narrow = side == MOST_SIDE;
+            out[2 * i] = narrow ? _mm256_unpacklo_epi16(a, b) : _mm256_unpacklo_epi32(a, b);
+            out[2 * i + 1] = narrow ? _mm256_unpackhi_epi16(a, b) : _mm256_unpackhi_epi32(a, b);
+        }
+    }
+}
+
+/* Writes the first `bytes` of two vectors. */
+SPECIALISED void put(uint8_t *to, __m256i low, __m256i high, size_t bytes, bool streams)
+{
+    if (bytes != sizeof low && bytes != 2 * sizeof low) {
+        memcpy(to, (const __m256i[]){low, high}, bytes);
+    } else if (streams) {
+        _mm256_stream_si256((void *)to, low);
+        if (bytes > sizeof low)
+            _mm256_stream_si256((void *)(to + sizeof low), high);
+    } else {
+        _mm256_storeu_si256((void *)to, low);
+        if (bytes > sizeof low)
+            _mm256_storeu_si256((void *)(to + sizeof low), high);
+    }
+}
+
+SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const uint8_t *const *arrays,
+                                 size_t tiles, size_t side, size_t bytes, vector_sum *sum)
+{
+    /* Half lines will do if they follow one another. */
+    bool whole = bytes == VECTOR_CACHE_LINE
+                     ? spacing % VECTOR_CACHE_LINE == 0
+                     : bytes == sizeof(__m256i) && spacing == (ptrdiff_t)bytes;
+    bool streams = sum && whole && (uintptr_t)to % VECTOR_CACHE_LINE == 0;
+    sums now = sum ? sums_of(sum) : (sums){0};
+    for (size_t at = 0; at < tiles * LANE; at += LANE) {
+        __m256i low[MOST_SIDE], high[MOST_SIDE] = {0};
+        transpose_half(arrays, at, side, low);
+        if (bytes > sizeof *low)
+            transpose_half(arrays + 2 * side, at, side, high);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < side; i++, to += spacing)
+            put(to, low[i], high[i], bytes, streams);
+        if (sum) {
+            sum_group(&now, sum, (side * bytes + STRIPE - 1) / STRIPE);
+            refill(&now, sum);
+        }
+    }
+    if (sum)
+        keep_sums(sum, &now);
+}
+
+SPECIALISED void transpose_sized(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within,
+                                 size_t items, size_t size, vector_sum *sum)
+{
+    size_t side = LANE / size, bytes = from->count * size;
+    const uint8_t *arrays[4 * MOST_SIDE];
+    for (size_t i = 0; i < 4 * side; i++)
+        arrays[i] = from->arrays[i < from->count ? i : 0] + within;
+    if (bytes == VECTOR_CACHE_LINE)
+        transpose_tiles(to, spacing, arrays, items / side, side, VECTOR_CACHE_LINE, sum);
+    else if (bytes == VECTOR_CACHE_LINE / 2)
+        transpose_tiles(to, spacing, arrays, items / side, side, VECTOR_CACHE_LINE / 2, sum);
+    else
+        transpose_tiles(to, spacing, arrays, items / side, side, bytes, sum);
+    for (size_t item = items - items % side; item < items; item++)
+        for (size_t i = 0; i < from->count; i++)
+            memcpy(to + (ptrdiff_t)item * spacing + i * size, arrays[i] + item * size, size);
+}
+
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
+                      vector_sum *sum)
+{
+    if (from->size == 2)
+        transpose_sized(to, spacing, from, within, items, 2, sum);
+    else
+        transpose_sized(to, spacing, from, within, items, 4, sum);
 }
 
 void vector_fence(void)
@@ -201,8 +307,17 @@ void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piec
 {
     (void)sum;
     for (const packed_rows *run = runs; run < runs + count; run++)
-        for (size_t row = 0; row < run->rows; row++, to += piece.size)
+        for (size_t row = 0; row < run->rows; row++, to += piece.spacing)
             memcpy(to, run->data + piece.within + row * piece.row_bytes, piece.size);
+}
+
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
+                      vector_sum *sum)
+{
+    (void)sum;
+    for (size_t item = 0; item < items; item++, to += spacing, within += from->size)
+        for (size_t i = 0; i < from->count; i++)
+            memcpy(to + i * from->size, from->arrays[i] + within, from->size);
 }
 
 void vector_fence(void)

@@ -51,16 +51,30 @@ typedef struct packed_rows {
     size_t rows;
 } packed_rows;
 
-/* The same piece of every row. */
+/* The same piece of every row, and the bytes from one to the next where they go. */
 typedef struct line {
     size_t row_bytes, within, size;
+    ptrdiff_t spacing;
 } line;
 
 #define VECTOR_STREAM_UNIT 16
 
-/* Copies a line to one run at `to`, past the cache, and takes as many bytes into `sum`. `to` and
- * the piece's size are multiples of VECTOR_STREAM_UNIT. */
+#define VECTOR_CACHE_LINE 64
+
+/* Copies a line to `to`, past the cache, and takes as many bytes into `sum`. `to`, the piece's size
+ * and its spacing are multiples of VECTOR_STREAM_UNIT. */
 void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum);
+
+/* Arrays of items of 2 or 4 bytes: at most as many arrays as there are items in a cache line. */
+typedef struct band {
+    size_t size, count;
+    const uint8_t *arrays[VECTOR_CACHE_LINE / 2];
+} band;
+
+/* Puts item i of each array side by side at to + i * spacing, for `items` items from byte `within`
+ * on. With `sum`, whole cache lines go past the cache, and as many bytes are taken into that. */
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
+                      vector_sum *sum);
 
 /* Makes streamed bytes visible to other threads. */
 void vector_fence(void);

@@ -13,6 +13,8 @@
 /* How far ahead of the checksum memory is fetched: within a long section, and among short ones. */
 #define AHEAD_WITHIN 1024
 #define AHEAD_AMONG ((size_t)4 << 10U)
+/* So many tokens of a transposed tensor make whole cache lines. */
+#define WHOLE_LINES 32
 
 /* One layer of consecutive records. It makes long lines in the destination, even if each record
  * holds a single token. */
@@ -163,21 +165,17 @@ static size_t take_rows(packed_rows **rest, size_t rows, uint64_t row_bytes, pac
     return count;
 }
 
-/* Uses up the runs of one tensor, a page at a time. */
-static void scatter(const copy_out *job, const layer_run *from, size_t t, packed_rows *runs,
-                    vector_sum *sum)
+/* Uses up one tensor's runs, a page at a time. `rows` are positions if there are pages. */
+static void scatter(const copy_out *job, const lane_layer *member, size_t t, kvk_range rows,
+                    packed_rows *runs, vector_sum *sum)
 {
-    const lane_layer *member = layer_of(from);
     const kvk_tensor *tensor = &member->layer->tensors[t];
     const kvk_output *to = copy_output(job, member, t);
     grid layout = grid_of(tensor, member->row_bytes[t], to->token_stride, to->head_stride,
                           to->element_stride);
-    kvk_range rows = {from->first->seen.positions.begin, from->end[-1].seen.positions.end};
-    if (!job->pages)
-        rows = range_shift(rows, from->first->to_row - rows.begin);
     while (rows.begin < rows.end) {
         page_run run = paging_cut(job->pages, member->first_tensor + t, rows);
-        packed_rows taken[BATCH_RECORDS];
+        packed_rows taken[1 + BATCH_RECORDS];
         size_t count = take_rows(&runs, (size_t)run.rows, member->row_bytes[t], taken);
         kvk_output page = *to;
         page.data = (uint8_t *)to->data + run.offset;
@@ -190,29 +188,52 @@ static void scatter(const copy_out *job, const layer_run *from, size_t t, packed
     }
 }
 
-static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, vector_sum *sum,
-                                 uint64_t *copied)
+/* The last rows of a run, which are checked, and are copied with the next. Records end anywhere,
+ * and a cache line that is written in two parts has to be fetched from memory first. */
+typedef struct leftover {
+    int64_t rows;
+    const uint8_t *data[KVK_MAX_TENSORS];
+} leftover;
+
+static int64_t rows_to_leave(const copy_out *job, const layer_run *from, const layer_run *next)
+{
+    kvk_range last = from->end[-1].seen.positions;
+    if (!job->pages || !next || layer_of(next) != layer_of(from) ||
+        next->first->seen.positions.begin != last.end)
+        return 0;
+    return min64((last.end - job->pages->first) % WHOLE_LINES, range_size(last));
+}
+
+static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, const layer_run *next,
+                                 leftover *left, vector_sum *sum, uint64_t *copied)
 {
     const lane_layer *member = layer_of(from);
     size_t count = (size_t)(from->end - from->first);
-    packed_rows runs[BATCH_RECORDS];
-    uint64_t rows =
-        (uint64_t)(from->end[-1].seen.positions.end - from->first->seen.positions.begin);
+    packed_rows runs[1 + BATCH_RECORDS];
+    int64_t rows = from->end[-1].seen.positions.end - from->first->seen.positions.begin;
+    int64_t first = job->pages ? from->first->seen.positions.begin : from->first->to_row;
+    int64_t before = left->rows;
+    left->rows = rows_to_leave(job, from, next);
     for (size_t t = 0; t < member->layer->tensor_count; t++) {
         for (size_t i = 0; i < count; i++) {
             const record_ref *seen = &from->first[i].seen;
-            runs[i] = (packed_rows){record_row(&seen->record, from->layer, from->sections[i], t,
-                                               seen->positions.begin - seen->origin),
-                                    (size_t)range_size(seen->positions)};
+            runs[1 + i] = (packed_rows){record_row(&seen->record, from->layer, from->sections[i], t,
+                                                   seen->positions.begin - seen->origin),
+                                        (size_t)range_size(seen->positions)};
         }
         const kvk_output *to = copy_output(job, member, t);
         if (!to && !job->checks_only)
             continue;
-        *copied += rows * member->row_bytes[t];
+        *copied += (uint64_t)rows * member->row_bytes[t];
         if (job->finite_only)
-            TRY(finite_check(from, t, runs));
-        if (to)
-            scatter(job, from, t, runs, job->total >= STREAM_THRESHOLD ? sum : NULL);
+            TRY(finite_check(from, t, runs + 1));
+        if (!to)
+            continue;
+        runs[0] = (packed_rows){left->data[t], (size_t)before};
+        left->data[t] =
+            runs[count].data + (runs[count].rows - (size_t)left->rows) * member->row_bytes[t];
+        scatter(job, member, t, (kvk_range){first - before, first + rows - left->rows},
+                runs + (before == 0), job->total >= STREAM_THRESHOLD ? sum : NULL);
     }
     return KVK_OK;
 }
@@ -221,6 +242,7 @@ static kvk_status copy_layer_runs(const copy_out *job, const read_batch *records
 {
     layer_run checked, next;
     checker check;
+    leftover left = {0};
     next.first = NULL;
     next.end = records->at;
     bool more = next_layer_run(job, records, &next);
@@ -230,7 +252,7 @@ static kvk_status copy_layer_runs(const copy_out *job, const read_batch *records
         checked = next;
         more = next_layer_run(job, records, &next);
         check_begin(&check, &next, more && !job->skip_checksums);
-        TRY(copy_layer_run(job, &checked, &check.sum, copied));
+        TRY(copy_layer_run(job, &checked, more ? &next : NULL, &left, &check.sum, copied));
     }
     return KVK_OK;
 }
