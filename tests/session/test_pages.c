@@ -232,7 +232,7 @@ START_TEST(paged_calls_agree_with_flat_ones)
 }
 END_TEST
 
-/* So much is staged on its way in, and bypasses the processor's caches on its way out. */
+/* So much is staged on its way in, and spread over threads on its way out. */
 START_TEST(large_calls_are_exact)
 {
     static const struct {

@@ -61,6 +61,8 @@ static void gather_transposed(const grid *layout, const uint8_t *from, uint8_t *
 {
     band elements;
     size_t size = elements.size = layout->element_bytes;
+    elements.within = 0;
+    elements.items = rows;
     ptrdiff_t row_bytes = (ptrdiff_t)(layout->heads * layout->head_bytes);
     for (size_t h = 0; h < layout->heads; h++) {
         ptrdiff_t offset = (ptrdiff_t)h * layout->head;
@@ -69,7 +71,7 @@ static void gather_transposed(const grid *layout, const uint8_t *from, uint8_t *
             elements.arrays[elements.count++] = from + offset;
             if (end % VECTOR_CACHE_LINE != 0 && end < layout->head_bytes)
                 continue;
-            vector_transpose(packed, row_bytes, &elements, 0, rows, NULL);
+            vector_transpose(packed, row_bytes, &elements, NULL);
             packed += elements.count * size;
             elements.count = 0;
         }
@@ -118,20 +120,25 @@ static void scatter_transposed(const grid *layout, const packed_rows *runs, size
 {
     band rows;
     size_t size = rows.size = layout->element_bytes, row_bytes = layout->heads * layout->head_bytes;
-    rows.count = 0;
-    for (const packed_rows *run = runs; run < runs + count; run++)
-        for (size_t row = 0; row < run->rows; row++) {
-            rows.arrays[rows.count++] = run->data + row * row_bytes;
-            uint8_t *end = to + rows.count * size;
-            bool last = run + 1 == runs + count && row + 1 == run->rows;
-            if ((uintptr_t)end % VECTOR_CACHE_LINE >= size && !last)
-                continue;
-            for (size_t h = 0; h < layout->heads; h++)
-                vector_transpose(to + (ptrdiff_t)h * layout->head, layout->element, &rows,
-                                 h * layout->head_bytes, layout->head_bytes / size, sum);
-            to = end;
-            rows.count = 0;
+    rows.items = layout->head_bytes / size;
+    size_t left = 0, row = 0, in_line = VECTOR_CACHE_LINE / size;
+    for (size_t i = 0; i < count; i++)
+        left += runs[i].rows;
+    for (; left > 0; left -= rows.count, to += rows.count * size) {
+        size_t to_line_end = -(uintptr_t)to % VECTOR_CACHE_LINE / size;
+        rows.count = to_line_end > 0 ? to_line_end : BAND_ARRAYS;
+        if (left < rows.count)
+            rows.count = left < in_line ? left : left - left % in_line;
+        for (size_t i = 0; i < rows.count; i++) {
+            for (; row == runs->rows; row = 0)
+                runs++;
+            rows.arrays[i] = runs->data + row++ * row_bytes;
         }
+        for (size_t h = 0; h < layout->heads; h++) {
+            rows.within = h * layout->head_bytes;
+            vector_transpose(to + (ptrdiff_t)h * layout->head, layout->element, &rows, sum);
+        }
+    }
 }
 
 void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uint8_t *to,

@@ -226,8 +226,9 @@ SPECIALISED void put(uint8_t *to, __m256i low, __m256i high, size_t bytes, bool 
     }
 }
 
-SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const uint8_t *const *arrays,
-                                 size_t tiles, size_t side, size_t bytes, vector_sum *sum)
+/* Each item makes `lines` pieces of `bytes`, a cache line apart. */
+SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const band *from, size_t side,
+                                 size_t lines, size_t bytes, vector_sum *sum)
 {
     /* Half lines will do if they follow one another. */
     bool whole = bytes == VECTOR_CACHE_LINE
@@ -235,48 +236,50 @@ SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const uint8_t *
                      : bytes == sizeof(__m256i) && spacing == (ptrdiff_t)bytes;
     bool streams = sum && whole && (uintptr_t)to % VECTOR_CACHE_LINE == 0;
     sums now = sum ? sums_of(sum) : (sums){0};
-    for (size_t at = 0; at < tiles * LANE; at += LANE) {
-        __m256i low[MOST_SIDE], high[MOST_SIDE] = {0};
-        transpose_half(arrays, at, side, low);
-        if (bytes > sizeof *low)
-            transpose_half(arrays + 2 * side, at, side, high);
+    size_t end = from->within + from->items / side * LANE;
+    for (size_t at = from->within; at < end; at += LANE, to += (ptrdiff_t)side * spacing)
+        for (size_t i = 0; i < lines; i++) {
+            __m256i low[MOST_SIDE], high[MOST_SIDE] = {0};
+            transpose_half(from->arrays + i * 4 * side, at, side, low);
+            if (bytes > sizeof *low)
+                transpose_half(from->arrays + (i * 4 + 2) * side, at, side, high);
+            uint8_t *place = to + i * VECTOR_CACHE_LINE;
 #pragma GCC unroll 8
-        for (size_t i = 0; i < side; i++, to += spacing)
-            put(to, low[i], high[i], bytes, streams);
-        if (sum) {
-            sum_group(&now, sum, (side * bytes + STRIPE - 1) / STRIPE);
-            refill(&now, sum);
+            for (size_t item = 0; item < side; item++)
+                put(place + (ptrdiff_t)item * spacing, low[item], high[item], bytes, streams);
+            if (sum) {
+                sum_group(&now, sum, (side * bytes + STRIPE - 1) / STRIPE);
+                refill(&now, sum);
+            }
         }
-    }
     if (sum)
         keep_sums(sum, &now);
 }
 
-SPECIALISED void transpose_sized(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within,
-                                 size_t items, size_t size, vector_sum *sum)
+SPECIALISED void transpose_sized(uint8_t *to, ptrdiff_t spacing, band *from, size_t size,
+                                 vector_sum *sum)
 {
-    size_t side = LANE / size, bytes = from->count * size;
-    const uint8_t *arrays[4 * MOST_SIDE];
-    for (size_t i = 0; i < 4 * side; i++)
-        arrays[i] = from->arrays[i < from->count ? i : 0] + within;
-    if (bytes == VECTOR_CACHE_LINE)
-        transpose_tiles(to, spacing, arrays, items / side, side, VECTOR_CACHE_LINE, sum);
-    else if (bytes == VECTOR_CACHE_LINE / 2)
-        transpose_tiles(to, spacing, arrays, items / side, side, VECTOR_CACHE_LINE / 2, sum);
+    const size_t side = LANE / size, bytes = from->count * size, full = VECTOR_CACHE_LINE;
+    for (size_t i = from->count; i < full / size; i++)
+        from->arrays[i] = from->arrays[0];
+    if (bytes >= full)
+        transpose_tiles(to, spacing, from, side, bytes / full, full, sum);
+    else if (bytes == full / 2)
+        transpose_tiles(to, spacing, from, side, 1, full / 2, sum);
     else
-        transpose_tiles(to, spacing, arrays, items / side, side, bytes, sum);
-    for (size_t item = items - items % side; item < items; item++)
+        transpose_tiles(to, spacing, from, side, 1, bytes, sum);
+    for (size_t item = from->items - from->items % side; item < from->items; item++)
         for (size_t i = 0; i < from->count; i++)
-            memcpy(to + (ptrdiff_t)item * spacing + i * size, arrays[i] + item * size, size);
+            memcpy(to + (ptrdiff_t)item * spacing + i * size,
+                   from->arrays[i] + from->within + item * size, size);
 }
 
-void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
-                      vector_sum *sum)
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, band *from, vector_sum *sum)
 {
     if (from->size == 2)
-        transpose_sized(to, spacing, from, within, items, 2, sum);
+        transpose_sized(to, spacing, from, 2, sum);
     else
-        transpose_sized(to, spacing, from, within, items, 4, sum);
+        transpose_sized(to, spacing, from, 4, sum);
 }
 
 void vector_fence(void)
@@ -311,13 +314,13 @@ void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piec
             memcpy(to, run->data + piece.within + row * piece.row_bytes, piece.size);
 }
 
-void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
-                      vector_sum *sum)
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, band *from, vector_sum *sum)
 {
     (void)sum;
-    for (size_t item = 0; item < items; item++, to += spacing, within += from->size)
+    for (size_t item = 0; item < from->items; item++, to += spacing)
         for (size_t i = 0; i < from->count; i++)
-            memcpy(to + i * from->size, from->arrays[i] + within, from->size);
+            memcpy(to + i * from->size, from->arrays[i] + from->within + item * from->size,
+                   from->size);
 }
 
 void vector_fence(void)

@@ -65,16 +65,18 @@ typedef struct line {
  * and its spacing are multiples of VECTOR_STREAM_UNIT. */
 void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum);
 
-/* Arrays of items of 2 or 4 bytes: at most as many arrays as there are items in a cache line. */
+#define BAND_ARRAYS 128
+
+/* Arrays of items of 2 or 4 bytes. One item from each makes whole cache lines, or less than one. */
 typedef struct band {
     size_t size, count;
-    const uint8_t *arrays[VECTOR_CACHE_LINE / 2];
+    size_t within, items;               /* so many items of each, from this byte on */
+    const uint8_t *arrays[BAND_ARRAYS]; /* those after `count` may be overwritten */
 } band;
 
-/* Puts item i of each array side by side at to + i * spacing, for `items` items from byte `within`
- * on. With `sum`, whole cache lines go past the cache, and as many bytes are taken into that. */
-void vector_transpose(uint8_t *to, ptrdiff_t spacing, const band *from, size_t within, size_t items,
-                      vector_sum *sum);
+/* Puts item i of all the arrays side by side at to + i * spacing. With `sum`, whole cache lines go
+ * past the cache, and as many bytes are taken into that. */
+void vector_transpose(uint8_t *to, ptrdiff_t spacing, band *from, vector_sum *sum);
 
 /* Makes streamed bytes visible to other threads. */
 void vector_fence(void);

@@ -24,6 +24,12 @@ typedef struct layer_run {
     const uint8_t *sections[BATCH_RECORDS];
 } layer_run;
 
+/* A server runs its weights through the cache before it comes to the pages that it has loaded. */
+static bool streams(const copy_out *job)
+{
+    return job->pages || job->total >= STREAM_THRESHOLD;
+}
+
 static const lane_layer *layer_of(const layer_run *run)
 {
     return &run->first->seen.record.group.layers[run->layer];
@@ -233,7 +239,7 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
         left->data[t] =
             runs[count].data + (runs[count].rows - (size_t)left->rows) * member->row_bytes[t];
         scatter(job, member, t, (kvk_range){first - before, first + rows - left->rows},
-                runs + (before == 0), job->total >= STREAM_THRESHOLD ? sum : NULL);
+                runs + (before == 0), streams(job) ? sum : NULL);
     }
     return KVK_OK;
 }
@@ -266,7 +272,7 @@ kvk_status unpack(const copy_out *job, read_batch *records, uint64_t *copied)
         TRY(lane_open_record(&place, records->at[i].first, &records->at[i].seen));
     uint64_t unwanted = 0;
     kvk_status status = copy_layer_runs(job, records, copied ? copied : &unwanted);
-    if (job->total >= STREAM_THRESHOLD)
+    if (streams(job))
         grid_finish();
     return status;
 }
