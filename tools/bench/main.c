@@ -19,6 +19,7 @@ static const struct {
     {"restore", workload_restore, "restore it, warm and cold, against memcpy and a flat file"},
     {"peers", workload_peers, "restore it against SQLite, RocksDB and chunk files"},
     {"scattered", workload_scattered, "restore one that was written among others"},
+    {"pages", workload_pages, "read and write through a block table, against a flat cache"},
     {"readers", workload_readers, "two reading processes"},
     {"churn", workload_churn, "slow steps and space, with mixed shapes"},
     {"growth", workload_growth, "ten times the tokens, and ten times the sessions"},

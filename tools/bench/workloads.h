@@ -15,6 +15,7 @@ void workload_write(void);
 void workload_restore(void);
 void workload_peers(void);
 void workload_scattered(void);
+void workload_pages(void);
 void workload_readers(void);
 void workload_churn(void);
 void workload_growth(void);
