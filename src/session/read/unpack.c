@@ -215,7 +215,7 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
 {
     const lane_layer *member = layer_of(from);
     size_t count = (size_t)(from->end - from->first);
-    packed_rows runs[1 + BATCH_RECORDS];
+    packed_rows runs[1 + BATCH_RECORDS] = {0};
     int64_t rows = from->end[-1].seen.positions.end - from->first->seen.positions.begin;
     int64_t first = job->pages ? from->first->seen.positions.begin : from->first->to_row;
     int64_t before = left->rows;
