@@ -91,6 +91,19 @@ START_TEST(saving_over_a_damaged_row_leaves_a_sound_store)
 }
 END_TEST
 
+START_TEST(saving_in_pieces_withdraws_damage_past_the_first)
+{
+    talk_save(talk_new(NULL, &plain_layout, 0), 400, 0);
+    damage_row(399);
+    talk *again = talk_new(NULL, &plain_layout, 410);
+    assert_equal(talk_resume(again), 0);
+    for (int64_t count = 10; count <= 410; count += 10)
+        save_up_to(again, count, 0);
+    assert_equal(usage_of(store).sessions, 1);
+    assert_sound(store);
+}
+END_TEST
+
 START_TEST(healed_session_keeps_its_metadata_and_its_pin)
 {
     talk *chat = talk_new("chat", &plain_layout, 0);
@@ -220,6 +233,7 @@ Suite *test_suite(void)
     TCase *tests = add_store_case(suite, "healing");
     tcase_add_loop_test(tests, any_damaged_record_costs_one_recomputation, 0, COUNT(cases));
     tcase_add_loop_test(tests, saving_over_a_damaged_row_leaves_a_sound_store, 0, 6);
+    tcase_add_test(tests, saving_in_pieces_withdraws_damage_past_the_first);
     tcase_add_test(tests, healed_session_keeps_its_metadata_and_its_pin);
     tcase_add_test(tests, one_save_heals_a_prefix_that_many_share);
     tcase_add_loop_test(tests, loader_is_offered_the_longest_first, 0, COUNT(refusals));

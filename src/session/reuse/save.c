@@ -105,7 +105,8 @@ static kvk_status apply_save(txn *in, void *context, update_plan *plan)
     TRY(save_note_kind(in, work, plan));
     in->totals.counters.damage += work->met_damage || work->afresh;
     if (work->met_damage || work->afresh || (work->base.opaque[BASE_FLAGS] & BASE_MET_DAMAGE))
-        return withdraw_damaged(in, &work->inspector, &work->prompt, plan->session.id);
+        return withdraw_damaged(in, &work->inspector, &work->prompt, plan->session.id,
+                                &work->damage_may_follow);
     return KVK_OK;
 }
 
@@ -184,6 +185,8 @@ static kvk_status save_and_remember(kvk_store *store, save *work, kvk_change *ch
     if (work->only_visits)
         base->opaque[BASE_FLAGS] &= ~(uint64_t)BASE_SAVED;
     base->opaque[BASE_FLAGS] |= given->opaque[BASE_FLAGS] & BASE_LASTING;
+    if (work->damage_may_follow)
+        base->opaque[BASE_FLAGS] |= given->opaque[BASE_FLAGS] & BASE_MET_DAMAGE;
     base_sign(base, &work->prompt, save_is_large(work));
     return KVK_OK;
 }

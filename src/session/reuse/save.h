@@ -19,10 +19,11 @@ typedef struct save {
     ghost ghost;         /* the evicted prompt that this one continues, once it is found */
 
     /* What the latest plan found. */
-    kvk_source stateless; /* the caller's, for a prefix that has the state already */
-    bool met_damage;      /* among the sessions that the index offers */
-    bool keeps_former;    /* what its session holds now is to stay within reach */
-    bool only_visits;     /* it adds nothing of its own to another request's session */
+    kvk_source stateless;   /* the caller's, for a prefix that has the state already */
+    bool met_damage;        /* among the sessions that the index offers */
+    bool damage_may_follow; /* past the prompt's end, which may be only a part of the resumed one */
+    bool keeps_former;      /* what its session holds now is to stay within reach */
+    bool only_visits;       /* it adds nothing of its own to another request's session */
     prompt_kind kind;
     bool goes_on; /* from a save of the same request */
 } save;

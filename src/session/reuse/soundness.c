@@ -137,7 +137,7 @@ static kvk_status withdraw(txn *in, uint64_t id, arena *memory)
 
 /* Fails with KVK_DAMAGED if one cannot be withdrawn by itself. */
 static kvk_status withdraw_next(txn *in, inspector *self, const kvk_prompt *prompt, uint64_t spared,
-                                arena *memory, bool *more)
+                                arena *memory, bool *more, bool *may_follow)
 {
     rejections passed = {.at = {{.session = spared}}, .count = 1};
     match found;
@@ -146,17 +146,19 @@ static kvk_status withdraw_next(txn *in, inspector *self, const kvk_prompt *prom
     if (status != KVK_OK)
         TRY(match_reject(&passed, &found, status, memory));
     *more = rejections_have(&passed, KVK_DAMAGED);
+    *may_follow = found.position == prompt->count;
     for (size_t i = 0; i < passed.count; i++)
         if (passed.at[i].cause == KVK_DAMAGED)
             TRY(withdraw(in, passed.at[i].session, memory));
     return KVK_OK;
 }
 
-kvk_status withdraw_damaged(txn *in, inspector *self, const kvk_prompt *prompt, uint64_t spared)
+kvk_status withdraw_damaged(txn *in, inspector *self, const kvk_prompt *prompt, uint64_t spared,
+                            bool *may_follow)
 {
     for (bool more = true, rebuilt = false; more;) {
         arena memory = {0};
-        kvk_status status = withdraw_next(in, self, prompt, spared, &memory, &more);
+        kvk_status status = withdraw_next(in, self, prompt, spared, &memory, &more, may_follow);
         arena_free(&memory);
         if (status != KVK_DAMAGED)
             TRY(status);

@@ -27,7 +27,9 @@ typedef struct inspector {
 kvk_status inspect_candidate(txn *in, inspector *self, const match *candidate, int64_t from);
 
 /* Withdraws the damaged sessions that the index offers to a prompt, up to the first that is sound.
- * One that has no name and no pin is of no further use, and is deleted. */
-kvk_status withdraw_damaged(txn *in, inspector *self, const kvk_prompt *prompt, uint64_t spared);
+ * One that has no name and no pin is of no further use, and is deleted. *may_follow says
+ * that the sound one has all of the prompt, so that damage may lie further on. */
+kvk_status withdraw_damaged(txn *in, inspector *self, const kvk_prompt *prompt, uint64_t spared,
+                            bool *may_follow);
 
 #endif
