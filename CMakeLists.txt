@@ -70,6 +70,7 @@ if(KVKEEP_TESTS AND PROJECT_IS_TOP_LEVEL)
     include(cmake/EndToEndTests.cmake)
     include(cmake/RemoteTests.cmake)
     include(cmake/TorchTests.cmake)
+    include(cmake/VllmTests.cmake)
   endif()
 endif()
 

@@ -1,22 +1,24 @@
 """A fault of the store's costs time, and never an answer or a wrong byte."""
 
+import ctypes
 import multiprocessing
 import os
-import resource
 import shutil
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from vllm import SamplingParams
 
 import kvkeep
-from engines import assert_same, run, sessions_in
+from engines import assert_same, in_child, run, sessions_in
 from kvkeep.vllm.copies import Copier
 from kvkeep.vllm.settings import settings_of
 from tiny_models import tokens
 
+NEW_USERS, NEW_MOUNTS = 0x10000000, 0x20000
 PROMPT = tokens(600)
 CROWD = [tokens(200, seed) for seed in range(1, 7)]
 
@@ -82,20 +84,26 @@ def test_a_full_disk_costs_only_the_saves(checkpoint, store):
     model = checkpoint("llama")
 
     def fill_the_disk(engine):
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        size = (store / "data.mdb").stat().st_size + 100_000
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        with suppress(OSError), (filler := store.with_name("filler")).open("wb") as file:
+            file.write(bytes(16 << 20))
         answers = engine.ask(PROMPT)
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        lost = engine.counts["saves failed"] + engine.counts["saves skipped"]
+        filler.unlink()
         # What vLLM still has of the prompt is saved with the next request.
-        return answers + ask_twice(engine)[0], engine.counts
+        return answers + ask_twice(engine)[0], lost, len(sessions_in(store))
 
-    found, counts = run(model, fill_the_disk, store)
+    def on_a_small_disk():
+        libc, user, group = ctypes.CDLL(None), os.geteuid(), os.getegid()
+        assert libc.unshare(NEW_USERS | NEW_MOUNTS) == 0
+        maps = {"setgroups": "deny", "uid_map": f"0 {user} 1", "gid_map": f"0 {group} 1"}
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+        assert libc.mount(b"small", bytes(store.parent), b"tmpfs", 0, b"size=16m") == 0
+        return run(model, fill_the_disk, store)
+
+    found, lost, sessions = in_child(on_a_small_disk)
     assert_same(found, run(model, lambda x: x.ask(PROMPT)) * 3)
-    assert counts["saves failed"]
-    assert found[2].cached == 599
-    assert sessions_in(store)
+    assert (lost, found[2].cached, sessions) == (3, 599, 1)
 
 
 def test_saves_that_fall_behind_are_skipped_and_not_waited_for(checkpoint, store, monkeypatch):
@@ -115,7 +123,7 @@ def test_saves_that_fall_behind_are_skipped_and_not_waited_for(checkpoint, store
 
 
 def test_a_burst_copies_its_common_prefix_once(checkpoint, store):
-    prompts = [PROMPT[:512] + tokens(10, seed) for seed in range(1, 7)]
+    prompts = [PROMPT[:512] + [10 + i] * 10 for i in range(6)]
 
     def burst(engine):
         engine.ask(*prompts, count=1)

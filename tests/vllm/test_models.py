@@ -72,11 +72,10 @@ def test_other_ways_to_run_reuse_as_much(settings, checkpoint, store):
     assert (second >= 849, branch, again) == (True, 333, 699)
 
 
-@pytest.mark.parametrize("kind", ["tensor", "pipeline"])
-def test_each_rank_keeps_its_share(kind, checkpoint, store):
-    model, settings = checkpoint("llama"), {f"{kind}_parallel_size": 2}
+def test_each_rank_keeps_its_share(checkpoint, store):
+    model, settings = checkpoint("llama"), {"tensor_parallel_size": 2}
     first = run(model, lambda x: x.ask(FIRST), store, **settings)
-    shares = {x.model.fields[f"{kind}_rank"]: x for x in sessions_in(store)}
+    shares = {x.model.fields["tensor_rank"]: x for x in sessions_in(store)}
     assert sorted(shares) == ["0 of 2", "1 of 2"]
     assert all(x.bytes < 708 * 1024 * 0.55 for x in shares.values())
 

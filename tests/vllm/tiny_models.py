@@ -5,7 +5,7 @@ import random
 
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from engines import in_child
@@ -103,6 +103,10 @@ def write_vision_model(path):
         )
         torch.manual_seed(0)
         transformers.LlavaForConditionalGeneration(config).save_pretrained(path)
+        # vLLM knows the names that the published checkpoints have.
+        weights = load_file(file := path / "model.safetensors")
+        tower = "vision_tower.", "vision_tower.vision_model."
+        save_file({name.replace(*tower): x.clone() for name, x in weights.items()}, file)
         pictures = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
         features = {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
         transformers.LlavaProcessor(pictures, tokenizer, 4, **features).save_pretrained(path)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any, Self
 
 import prometheus_client
@@ -53,7 +53,7 @@ class Counts:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._amounts: dict[str, float] = Counter()
+        self._amounts: dict[str, float] = defaultdict(int)
         self._quiet_until: dict[str, float] = {}
 
     def add(self, name: str, result: str = "", amount: float = 1) -> None:
@@ -70,7 +70,7 @@ class Counts:
 
     def take(self) -> Stats | None:
         with self._lock:
-            amounts, self._amounts = self._amounts, Counter()
+            amounts, self._amounts = self._amounts, defaultdict(int)
         return Stats(dict(amounts)) if amounts else None
 
 

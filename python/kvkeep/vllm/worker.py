@@ -14,7 +14,7 @@ from vllm.distributed import get_pp_group, get_tp_group
 
 from ..errors import BaseGoneError, NotHeldError, UnsupportedError
 from ..records import Base, Prompt
-from ..snapshot import FrozenSession
+from ..snapshot import FrozenSession, Reuse
 from ..store import Store
 from .copies import Copier, Copy
 from .messages import Rank, Step, Transfer
@@ -33,8 +33,13 @@ class _Chain:
     """A request's saves, each of which builds on the one before."""
 
     base: Base | None = None
+    repeats: bool = False
+    """So far, the store had all of the request's tokens."""
     lost_from: float = math.inf
     """Where a save was lost. Those after it would have nothing to build on."""
+
+    def start_from(self, reuse: Reuse) -> None:
+        self.base, self.repeats = reuse.base, reuse.reason == "all_reused"
 
 
 class Worker:
@@ -119,7 +124,7 @@ class Worker:
             prompt = self.rank.prompt(load.tokens)
             options = {"finite_only": True, "threads": _READ_THREADS}
             with self._opened().resume(prompt, load=read, **options) as reuse:  # type: ignore[arg-type]
-                chain.base = reuse.base
+                chain.start_from(reuse)
             if reuse.tokens < end:
                 raise NotHeldError(f"only {reuse.tokens} of {end} tokens are left: {reuse.why}")
         # Whatever went wrong, vLLM can compute the tokens instead.
@@ -162,7 +167,14 @@ class Worker:
         store, end = self._opened(), len(prompt.ids)
         if chain.base is None:
             with store.resume(prompt, skip_checksums=True) as reuse:
-                chain.base = reuse.base
+                chain.start_from(reuse)
+        # Or else each repeat of a prompt would leave a session, for the sake of its last token.
+        if chain.repeats:
+            with store.snapshot(skip_checksums=True) as snapshot:
+                found = snapshot.match(prompt)
+            chain.repeats = found.tokens == end
+            chain.base = found.base if chain.repeats else chain.base
+        assert chain.base is not None
         if not copy.positions.start <= (start := chain.base.position) < end:
             return start >= end
         rows, pages = copy.rows()
