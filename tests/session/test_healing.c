@@ -91,19 +91,6 @@ START_TEST(saving_over_a_damaged_row_leaves_a_sound_store)
 }
 END_TEST
 
-START_TEST(saving_in_pieces_withdraws_damage_past_the_first)
-{
-    talk_save(talk_new(NULL, &plain_layout, 0), 400, 0);
-    damage_row(399);
-    talk *again = talk_new(NULL, &plain_layout, 410);
-    assert_equal(talk_resume(again), 0);
-    for (int64_t count = 10; count <= 410; count += 10)
-        save_up_to(again, count, 0);
-    assert_equal(usage_of(store).sessions, 1);
-    assert_sound(store);
-}
-END_TEST
-
 START_TEST(healed_session_keeps_its_metadata_and_its_pin)
 {
     talk *chat = talk_new("chat", &plain_layout, 0);
@@ -224,6 +211,21 @@ START_TEST(loader_is_offered_other_sessions_checkpoints)
     picky loader = {"other", KVK_UNSUPPORTED, ""};
     assert_ok(restore(talk_new(NULL, &hybrid_layout, 120), &loader));
     ck_assert_str_eq(loader.offers, "chat:100 other:60 ");
+}
+END_TEST
+
+START_TEST(saving_in_pieces_withdraws_damage_past_the_first)
+{
+    talk *first = talk_new(NULL, &plain_layout, 0);
+    for (int64_t count = 500; count <= 5000; count += 500)
+        talk_save(first, count, 0);
+    damage_row(4999);
+    talk *again = talk_new(NULL, &plain_layout, 5500);
+    assert_ok(restore(again, &(picky){"none", KVK_DAMAGED, ""}));
+    for (int64_t count = 500; count <= 5500; count += 500)
+        save_up_to(again, count, 0);
+    assert_equal(usage_of(store).sessions, 1);
+    assert_sound(store);
 }
 END_TEST
 
