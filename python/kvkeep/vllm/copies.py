@@ -4,7 +4,9 @@ On an accelerator each direction has a stream of its own, so that no copy holds 
 """
 
 import math
+import threading
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -63,7 +65,9 @@ class Copier:
 
     def mark(self) -> Any:
         """An event that follows all the work that vLLM has given the device so far."""
-        event = self._device.Event()
+        # Or else a thread that waits for it spins on a core for the rest of the step.
+        options = {"blocking": True} if self._pools.device.type == "cuda" else {}
+        event = self._device.Event(**options)
         event.record()
         return event
 
@@ -94,7 +98,7 @@ class Copier:
 
     def copy_in(self, session: FrozenSession, load: Transfer, after: Any) -> int:
         """Fills a request's blocks, and returns the bytes. Any thread may call it."""
-        stream, size = self._device.Stream(), 0
+        stream, size = _stream_of(self._device, threading.get_ident()), 0
         with torch.inference_mode(), self._device.stream(stream):
             after.wait()
             try:
@@ -103,7 +107,7 @@ class Copier:
                 if self._pools.states:
                     end = load.positions.stop
                     targets = {x.number: x.at(load.tables, end) for x in self._pools.states}
-                    session.at(end).read_state_into(targets)
+                    self._load_state(session.at(end), targets)
                     size += sum(x.nbytes for layer in targets.values() for x in layer.values())
             # After a failure too, or a late copy could land in a block's next owner.
             finally:
@@ -139,13 +143,14 @@ class Copier:
         offsets = [position - pages.first for position in part]
         page = self._index([pages.table[x // page_size] for x in offsets])
         slot = self._index([x % page_size for x in offsets])
-        staged = {
-            number: {
-                name: self._pinned((len(part), x.shape[1], x.shape[3]), x.dtype)
-                for name, x in tensors.items()
-            }
-            for number, tensors in views.items()
-        }
+        # Always one size: PyTorch rounds up to a power of two, and keeps each size for good.
+        free = self._pinned(_PINNED_BYTES, torch.uint8)
+        staged: _Tensors = {number: {} for number in views}
+        for number, tensors in views.items():
+            for name, x in tensors.items():
+                shape = len(part), x.shape[1], x.shape[3]
+                taken, free = free.tensor_split([math.prod(shape) * x.itemsize])
+                staged[number][name] = taken.view(x.dtype).view(shape)
 
         def send(number: int) -> None:
             for name, rows in staged[number].items():
@@ -155,6 +160,19 @@ class Copier:
         session.read_into(staged, part, order="tokens", on_layer=send)
         # The next part can then have the same pinned memory.
         self.mark().synchronize()
+
+    def _load_state(self, session: FrozenSession, targets: _Tensors) -> None:
+        if self._is_host:
+            session.read_state_into(targets)
+            return
+        staged = {
+            number: {name: self._pinned(x.shape, x.dtype) for name, x in tensors.items()}
+            for number, tensors in targets.items()
+        }
+        session.read_state_into(staged)
+        for number, tensors in targets.items():
+            for name, x in tensors.items():
+                x.copy_(staged[number][name], non_blocking=True)
 
     def _hosted(self, taken: torch.Tensor) -> torch.Tensor:
         if self._is_host:
@@ -172,6 +190,12 @@ class Copier:
     def _index(self, numbers: list[int]) -> torch.Tensor:
         index = torch.tensor(numbers, device="cpu", pin_memory=not self._is_host)
         return index.to(self._pools.device, non_blocking=True)
+
+
+@cache
+def _stream_of(device: Any, thread: int) -> Any:
+    """PyTorch deals out 32 streams in turn, the model's among them, and caches memory for each."""
+    return device.Stream()
 
 
 def _indexable(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,301 @@
+"""The copier's path for accelerators, on a simulated one that does no work until it must."""
+
+import math
+import weakref
+from collections import Counter, deque
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+import kvkeep
+from kvkeep.vllm import copies, pools
+from kvkeep.vllm.messages import Transfer
+
+BLOCKS, TOKENS, KEY_SIZE = 16, 70, 8
+SOURCE, TARGET = [7, 2, 5, 1, 4], [9, 3, 12, 8, 10]
+GARBAGE = 0x55
+
+
+class Stream:
+    def __init__(self):
+        self.queue, self.done = deque(), 0
+
+    def run(self, until=math.inf):
+        with torch.inference_mode(), torch._C.DisableTorchFunction():
+            while self.queue and self.done < until:
+                self.queue.popleft()()
+                self.done += 1
+
+
+class Event:
+    def __init__(self, device, blocking):
+        self.device, self.blocking = device, blocking
+
+    def record(self):
+        self.stream = self.device.current
+        self.place = self.stream.done + len(self.stream.queue)
+
+    def wait(self):
+        self.device.current.queue.append(lambda: self.stream.run(self.place))
+
+    def synchronize(self):
+        assert self.blocking, "the thread would spin"
+        self.stream.run(self.place)
+
+
+def address(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+class Device(TorchFunctionMode):
+    """Stands for `torch.cuda`, and queues each operation on memory that it calls its own."""
+
+    def __init__(self):
+        self.streams = []
+        self.current = self.main = self.Stream()
+        self.owners, self.pinned = {}, set()
+        self.spare, self.pinned_bytes = Counter(), 0
+        self.borrowed, self.recorded = set(), set()
+        self.on_transfer = lambda: None
+
+    def Stream(self):  # noqa: N802
+        self.streams.append(Stream())
+        return self.streams[-1]
+
+    def Event(self, blocking=False):  # noqa: N802
+        return Event(self, blocking)
+
+    @contextmanager
+    def stream(self, stream):
+        before, self.current = self.current, stream
+        try:
+            yield
+        finally:
+            self.current = before
+
+    def allocate(self, tensor, stream=None):
+        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(GARBAGE)
+        self.owners[address(tensor)] = stream, object()
+        weakref.finalize(tensor.untyped_storage(), self.owners.pop, address(tensor))
+        return tensor
+
+    def pin(self, tensor):
+        """As PyTorch does: in powers of two, reused once no copy is queued, and never freed."""
+        size, where = 1 << (tensor.nbytes - 1).bit_length(), address(tensor)
+        if self.spare[size]:
+            self.spare[size] -= 1
+        else:
+            self.pinned_bytes += size
+        self.pinned.add(where)
+        weakref.finalize(tensor.untyped_storage(), self.pinned.remove, where)
+        weakref.finalize(tensor.untyped_storage(), self.spare.update, [size])
+        return tensor
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = dict(kwargs or {}), function.__name__
+        if kwargs.pop("pin_memory", False):
+            return self.pin(function(*args, **kwargs))
+        if name == "to":
+            args = self.allocate(torch.empty_like(args[0]), self.current), args[0]
+            function, name = torch.Tensor.copy_, "copy_"
+        tensors = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+        if not (ours := [self.owners[address(x)] for x in tensors if address(x) in self.owners]):
+            return function(*args, **kwargs)
+        if function == torch.Tensor.is_cpu.__get__:
+            return False
+        for x in tensors:
+            if address(x) not in self.owners:
+                assert name == "copy_", "an operand is on the host"
+                assert kwargs.get("non_blocking"), "the copy would stop the thread"
+                assert address(x) in self.pinned, "the copy is not from or to pinned memory"
+                assert x.is_contiguous(), "the copy would go through pageable memory"
+                self.on_transfer()
+        if name in ("__setitem__", "copy_", "fill_", "zero_"):
+            result = args[0]
+            self.current.queue.append(lambda: function(*args, **kwargs))
+        else:
+            # This run gives a view, or only the shape: an index may not have arrived yet.
+            indexes = [torch.zeros_like(x) if torch.is_tensor(x) else x for x in args[1:]]
+            result = function(args[0], *indexes, **kwargs)
+            if not isinstance(result, torch.Tensor) or address(result) in self.owners:
+                return result
+            self.allocate(result, self.current)
+            self.current.queue.append(lambda: result.copy_(function(*args, **kwargs)))
+        self.borrowed |= {(x, self.current) for x in ours if x[0] not in (None, self.current)}
+        return result
+
+    def record_stream(self, tensor, stream):
+        self.recorded.add((self.owners[address(tensor)], stream))
+
+    def assert_only_the_model_has_work(self):
+        assert not any(x.queue for x in self.streams if x is not self.main)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    device = Device()
+    monkeypatch.setattr(torch, "get_device_module", lambda _: device)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: device.record_stream(*args))
+    monkeypatch.setattr(copies, "_PINNED_BYTES", 1 << 13)
+    yield device
+    assert device.borrowed <= device.recorded, "memory may be reused under another stream's copy"
+
+
+class Cache:
+    """Pools in one allocation for each group. `groups` has each one's block and page size."""
+
+    def __init__(self, device, order="LBHNC", dtype=torch.bfloat16, groups=((16, 16),), states=0):
+        self.device, self.memory, rows = device, [], []
+        for group, (block_size, page_size) in enumerate(groups):
+            sizes = {"L": 3, "B": BLOCKS * block_size // page_size, "H": 2, "N": page_size}
+            shape = [sizes.get(x, 2 * KEY_SIZE) for x in order]
+            memory = self._random(shape, dtype)
+            layers = memory.view(torch.uint8) if dtype.itemsize == 1 else memory
+            for pages in layers.permute([order.index(x) for x in "LBHNC"]):
+                views = pools._bound(pools._rows, KEY_SIZE, dtype)
+                rows.append(pools.Rows(len(rows), group, block_size, pages, views))
+        self.pools = SimpleNamespace(device=torch.device("cuda"), rows=rows, states=[])
+        for number in range(len(rows), len(rows) + states):
+            tensors = {
+                "state_0": self._random((BLOCKS, 3, 5), torch.bfloat16),
+                "state_1": self._random((BLOCKS, 2, 4, 4), torch.float32),
+            }
+            self.pools.states.append(pools.States(number, len(groups), 32, tensors))
+        layout = pools.Pools._layout(self.pools)
+        self.prompt = kvkeep.Prompt(list(range(TOKENS)), kvkeep.Model("tiny"), layout)
+        self.copier = copies.Copier(self.pools, zeroes_pages=True)
+
+    def _random(self, shape, dtype):
+        self.memory.append(self.device.allocate(torch.empty(shape, dtype=dtype)))
+        random = torch.Generator().manual_seed(len(self.memory))
+        return self.memory[-1].copy_(torch.randn(shape, generator=random))
+
+    def held(self, blocks, positions):
+        """Rows and states, found without the copier's arithmetic."""
+        found = []
+        for layer in self.pools.rows:
+            tokens = layer.pages.transpose(1, 2).flatten(0, 1).unflatten(0, (BLOCKS, -1))
+            found.append(tokens[blocks].flatten(0, 1)[positions].tolist())
+        return found + [
+            x[blocks[positions[-1] // layer.block_size]].tolist()
+            for layer in self.pools.states
+            for x in layer.tensors.values()
+        ]
+
+    def step(self, write):
+        """Queues the model's work on each allocation."""
+        self.device.main.queue.append(lambda: [write(x) for x in self.memory])
+
+    def copy_out(self, positions):
+        save = Transfer("", None, positions, [SOURCE] * 3, bool(self.pools.states))
+        with self.device, torch.inference_mode():
+            return self.copier.copy_out(save)
+
+    def save(self, store, copy, base=None):
+        copy.arrived.synchronize()
+        rows, pages = copy.rows()
+        prompt = kvkeep.Prompt(
+            self.prompt.ids[: copy.positions.stop], self.prompt.model, self.prompt.layout
+        )
+        state = {"state": copy.state, "checkpoint": True} if copy.state else {}
+        return store.save(prompt, base, rows, pages=pages, **state).base
+
+    def load(self, store, positions, wrap=lambda session: session, **options):
+        with store.snapshot(**options) as snapshot, self.device:
+            (name,) = snapshot
+            load = Transfer("", None, positions, [TARGET] * 3)
+            self.copier.copy_in(wrap(snapshot[name]), load, self.copier.mark())
+
+
+@pytest.fixture
+def opened(store):
+    with kvkeep.open(store, durability="none") as opened:
+        yield opened
+
+
+def overwrite(memory):
+    memory.view(torch.uint8).fill_(GARBAGE)
+
+
+@pytest.mark.parametrize("ahead", ["model", "copies"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn], ids=["bf16", "fp8"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        pytest.param({"order": "LBHNC"}, id="heads first"),
+        pytest.param({"order": "LBNHC"}, id="tokens first"),
+        pytest.param({"order": "BLNHC"}, id="layers inside blocks"),
+        pytest.param({"groups": [(16, 16), (32, 32)]}, id="two page sizes"),
+        pytest.param({"groups": [(48, 16)], "states": 2}, id="split blocks and state"),
+        pytest.param({"groups": [], "states": 2}, id="state alone"),
+    ],
+)
+def test_what_a_step_wrote_comes_back_while_the_model_runs(device, opened, shape, dtype, ahead):
+    cache, loaded = Cache(device, dtype=dtype, **shape), range(16, TOKENS)
+    expected, written = cache.held(SOURCE, loaded), {id(x): x.clone() for x in cache.memory}
+    for memory in cache.memory:
+        overwrite(memory)
+
+    cache.step(lambda x: x.copy_(written[id(x)]))
+    first, second = cache.copy_out(range(21)), cache.copy_out(range(21, TOKENS))
+    assert device.main.done == 0, "the model's thread waited for the device"
+    cache.step(overwrite)
+    if ahead == "model":
+        device.main.run()
+    cache.save(opened, second, cache.save(opened, first))
+
+    cache.step(overwrite)
+    steps = device.main.done + len(device.main.queue)
+    cache.load(opened, loaded, threads=4)
+    device.assert_only_the_model_has_work()
+    device.main.run()
+    assert device.main.done == steps, "the load ran on the model's stream"
+    assert cache.held(TARGET, loaded) == expected
+    rows = len(cache.pools.rows)
+    assert not torch.tensor(cache.held(TARGET, range(TOKENS, 80))[:rows]).any()
+    others = [x for x in range(BLOCKS) if x not in TARGET]
+    for layer in cache.pools.rows:
+        untouched = layer.pages.unflatten(0, (BLOCKS, -1))[others]
+        assert (untouched.view(torch.uint8) == GARBAGE).all()
+
+
+def test_each_layer_is_sent_before_the_next_is_read(device, opened):
+    cache, filled = Cache(device), []
+    cache.save(opened, cache.copy_out(range(TOKENS)))
+
+    def watch(session):
+        def read_into(staged, *args, **options):
+            keys = [layer["keys"].zero_() for layer in staged.values()]
+            device.on_transfer = lambda: filled.append(sum(bool(x.any()) for x in keys))
+            session.read_into(staged, *args, **options)
+
+        return SimpleNamespace(read_into=read_into)
+
+    cache.load(opened, range(16), watch)
+    assert filled == [1, 1, 2, 2, 3, 3]
+
+
+def test_loads_of_any_length_share_one_stream_and_one_pinned_buffer(device, opened):
+    cache = Cache(device)
+    cache.save(opened, cache.copy_out(range(TOKENS)))
+    device.spare.clear()
+    device.pinned_bytes, streams = 0, len(device.streams)
+    for end in (TOKENS, 5, 9, 17, 33):
+        cache.load(opened, range(end))
+    for_indexes = 2 << 10
+    assert device.pinned_bytes <= copies._PINNED_BYTES + for_indexes
+    assert len(device.streams) == streams + 1
+
+
+def test_failed_load_leaves_no_copy_in_flight(device, opened):
+    cache, loaded = Cache(device), range(16)
+    cache.pools.rows[-1].pages.fill_(math.nan)
+    cache.save(opened, cache.copy_out(range(TOKENS)))
+    with pytest.raises(kvkeep.Error, match=r"finite|NaN"):
+        cache.load(opened, loaded, finite_only=True)
+    assert cache.held(TARGET, loaded)[0] == cache.held(SOURCE, loaded)[0]
+    device.assert_only_the_model_has_work()
