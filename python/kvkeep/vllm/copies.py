@@ -43,13 +43,11 @@ class Copy(NamedTuple):
         count = math.ceil(self.positions.stop / size) - start // size
         rows: _Tensors = {}
         for layer, pages in self.pages:
-            first = start % layer.page_size // size
-            rows[layer.number] = {
-                name: x.unflatten(2, (-1, size))
-                .transpose(1, 2)
-                .flatten(0, 1)[first : first + count]
-                for name, x in layer.views(pages).items()
-            }
+            rows[layer.number] = views = layer.views(pages)
+            if layer.page_size != size:
+                first = start % layer.page_size // size
+                for name, x in views.items():
+                    views[name] = x.unflatten(2, (-1, size)).transpose(1, 2).flatten(0, 1)[first:]
         return rows, Pages(range(count), first=start // size * size)
 
 
