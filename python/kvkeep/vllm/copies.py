@@ -71,13 +71,14 @@ class Copier:
 
     def size_of(self, save: Transfer) -> int:
         """The memory that `copy_out` takes."""
-        size = sum(
-            len(layers[0].table(save.tables, save.positions)) * x.pages[0].nbytes
-            for layers in self._groups
-            for x in layers
-        )
-        states = self._pools.states if save.has_state else []
-        return size + sum(x[0].nbytes for layer in states for x in layer.tensors.values())
+        sizes = []
+        for layers in self._groups:
+            count = len(layers[0].table(save.tables, save.positions))
+            sizes += [count * x.pages.nbytes // len(x.pages) for x in layers]
+        if save.has_state:
+            sizes += [x[0].nbytes for layer in self._pools.states for x in layer.tensors.values()]
+        # PyTorch pins memory in powers of two.
+        return sum(sizes if self._is_host else (1 << (x - 1).bit_length() for x in sizes))
 
     def copy_out(self, save: Transfer) -> Copy:
         """Runs on the model's thread, so vLLM may reuse the blocks as soon as it returns."""
@@ -123,9 +124,10 @@ class Copier:
         row_bytes = sum(x.shape[1] * x.shape[3] * x.itemsize for x in every)
         table = like.table(load.tables, positions)
         # vLLM leaves this to the load, and a NaN that another layer left would spread.
-        if self._zeroes_pages and end % like.page_size:
+        if self._zeroes_pages and end % like.block_size:
+            rest = like.table(load.tables, range(end, end + -end % like.block_size))
             for layer in layers:
-                layer.pages[table[-1]].zero_()
+                layer.pages[rest[0] : rest[-1] + 1].zero_()
         pages = Pages(table, first=positions.start // like.page_size * like.page_size)
         if self._is_host:
             session.read_into(views, positions, pages=pages)
