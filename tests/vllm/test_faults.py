@@ -15,6 +15,7 @@ from vllm import SamplingParams
 import kvkeep
 from engines import assert_same, in_child, run, sessions_in
 from kvkeep.vllm.copies import Copier
+from kvkeep.vllm.scheduler import Scheduler
 from kvkeep.vllm.settings import settings_of
 from tiny_models import tokens
 
@@ -154,6 +155,14 @@ def test_preemption_stores_nothing_wrong(kind, checkpoint, store):
     found = run(model, lambda x: x.ask(*again), store)
     assert [x.cached for x in found] == [399] * 6
     assert_same(first + found, run(model, lambda x: x.ask(*CROWD, count=200) + x.ask(*again)))
+
+
+def test_a_request_that_waits_for_room_is_looked_up_once(checkpoint, store, monkeypatch):
+    calls, look_up = [], Scheduler._look_up
+    monkeypatch.setattr(Scheduler, "_look_up", lambda *a: calls.append(1) or look_up(*a))
+    room_for_one = {"num_gpu_blocks_override": 10, "block_size": 32, "max_model_len": 256}
+    model = checkpoint("llama")
+    assert run(model, lambda x: (x.ask(*CROWD), len(calls))[1], store, **room_for_one) == 6
 
 
 def test_aborts_store_nothing_wrong_and_keep_no_block(checkpoint, store, monkeypatch):

@@ -62,6 +62,9 @@ def test_the_cache_is_off_once_weights_may_have_changed(how, checkpoint, store):
             engine.llm.collective_rpc("reload_weights", kwargs={"weights_path": str(other)})
         else:
             engine.llm.reset_prefix_cache(reset_connector=True)
+            # As later releases do when they wake up.
+            (ranks,) = engine.core.model_executor.get_kv_connector_handshake_metadata()
+            engine.connector.set_xfer_handshake_metadata_pp_aware(ranks)
         engine.ask(PROMPT)
         engine.ask(tokens(50, seed=1))
         return engine.counts
@@ -82,6 +85,7 @@ def test_an_adapter_is_known_by_its_content(checkpoint, store, tmp_path):
     model, one, two = checkpoint("llama"), tmp_path / "one", tmp_path / "two"
     write_adapter(one, seed=1)
     write_adapter(two, seed=2)
+    write_adapter(three := tmp_path / "three", seed=3)
 
     def ask_both(engine):
         answers = []
@@ -98,6 +102,9 @@ def test_an_adapter_is_known_by_its_content(checkpoint, store, tmp_path):
     def and_change_one(engine):
         answers = ask_both(engine)
         engine.forget()
+        # vLLM runs the adapter that it has under this id, whatever the path.
+        engine.ask(tokens(50, seed=1), lora=LoRARequest("c", 1, str(three)))
+        engine.ask(tokens(50, seed=2), lora=LoRARequest("d\0", 3, str(three)))
         write_adapter(two, seed=1)
         return answers, cached(engine, lora=LoRARequest("b", 2, str(two)))
 
@@ -124,13 +131,13 @@ def test_a_picture_is_a_span(store, tmp_path):
         picture = {"image": Image.new("RGB", (32, 32), colour)}
         return {"prompt": "a " * 40 + "<image>" + text, "multi_modal_data": picture, **more}
 
-    def ask(*questions, store=store):
+    def ask(*questions, store=store, **settings):
         def script(engine):
             return [(engine.ask(x)[0], engine.forget())[0] for x in questions]
 
         # The steps end inside the picture.
         small = {"max_num_batched_tokens": 80, "max_num_seqs": 4}
-        return run(model, script, store, skip_tokenizer_init=False, **small)
+        return run(model, script, store, skip_tokenizer_init=False, **small, **settings)
 
     named = {"multi_modal_uuids": {"image": ["mine"]}}
     ask(question("red", "What is it?"), question("green", "What is it?", **named))
@@ -142,3 +149,9 @@ def test_a_picture_is_a_span(store, tmp_path):
     found = ask(*questions)
     assert [x.cached for x in found] == [41 + 64, 41, 41]
     assert_same(found, ask(*questions, store=None))
+
+    # Now each server's first picture has the same hash, whatever it shows.
+    unhashed = {"enable_prefix_caching": False, "mm_processor_cache_gb": 0}
+    options = {"mm_processor_kwargs": {"do_resize": True}}
+    ask(question("black", "What is it?", **options), **unhashed)
+    assert ask(question("yellow", "What is it?", **options), **unhashed)[0].cached == 41

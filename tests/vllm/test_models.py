@@ -3,6 +3,7 @@
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
+from vllm.config import PoolerConfig
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
 
 import kvkeep
@@ -115,3 +116,9 @@ def test_pages_that_are_packed_otherwise_are_refused(checkpoint, store, monkeypa
     monkeypatch.setattr(CPUAttentionBackendImpl, "do_kv_cache_update", backwards)
     with pytest.raises(RuntimeError, match=r"layers\.0.*packs a page in an unknown way"):
         run(checkpoint("llama"), bool, store)
+
+
+def test_a_model_that_pools_over_all_its_tokens_is_refused(checkpoint, store):
+    settings = {"runner": "pooling", "pooler_config": PoolerConfig(seq_pooling_type="MEAN")}
+    with pytest.raises(RuntimeError, match="pools over all its tokens"):
+        run(checkpoint("llama"), bool, store, max_model_len=512, **settings)

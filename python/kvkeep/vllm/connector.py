@@ -55,7 +55,8 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     # The scheduler's calls.
 
     def set_xfer_handshake_metadata_pp_aware(self, metadata: Mapping[Any, Rank]) -> None:
-        if (store := self._store) is None:
+        # vLLM calls this again when it wakes up, perhaps with other weights.
+        if self._scheduler or (store := self._store) is None:
             return
         config = self._vllm_config
         try:
@@ -63,8 +64,8 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         except (UnsupportedError, OSError, ValueError) as error:
             log.error('kvkeep is off: %s. To vouch for the weights, name them in "weights"', error)
             return
-        groups, ranks = self._kv_cache_config, metadata.values()
-        self._scheduler = Scheduler(config, groups, store, identity, ranks, self._counts)
+        manager, ranks = self._kv_cache_manager, metadata.values()
+        self._scheduler = Scheduler(config, manager, store, identity, ranks, self._counts)
         log.info("kvkeep keeps the cache in %s", store.path)
 
     def get_num_new_matched_tokens(
@@ -95,7 +96,7 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         """vLLM asks for this when its weights may be about to change, and never says to what."""
         if self._scheduler and self._scheduler.is_on:
             log.warning("kvkeep is off until vLLM restarts, because its weights may change")
-            self._scheduler.is_on = False
+            self._scheduler.turn_off()
         return True
 
     # A worker's calls.

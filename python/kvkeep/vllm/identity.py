@@ -31,19 +31,26 @@ _MEDIA_SETTINGS = (
     "video_pruning_method",
     "video_pruning_rate",
 )
-_ADAPTER_SETTINGS = ("enable_tower_connector_lora", "lora_dtype", "target_modules")
+_ADAPTER_SETTINGS = (
+    "enable_embedding_modules",
+    "enable_tower_connector_lora",
+    "lora_dtype",
+    "target_modules",
+)
 _CONTENT_HASH = re.compile("[0-9a-f]{64,}")
 _MAX_SCOPE_BYTES = 255
 
 
 def check_supported(config: Any) -> None:
     """Refuses the servers whose caches cannot be made right."""
-    parallel, cache = config.parallel_config, config.cache_config
+    parallel, cache, model = config.parallel_config, config.cache_config, config.model_config
+    needs_all = model.pooler_config and not model.is_prefix_caching_supported
     shards = parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size
     refusals = {
         "a server whose weights are updated while it runs": config.weight_transfer_config,
         "context parallelism, where a rank has only some of the tokens": shards > 1,
         "a diffusion model, which rewrites its tokens": config.diffusion_config,
+        "a model that pools over all its tokens": needs_all,
         "recurrent state that is replayed": cache.use_replayssm or cache.use_kda_recoverssm,
     }
     for what, applies in refusals.items():
@@ -56,10 +63,13 @@ class Identity:
 
     def __init__(self, config: Any, named_weights: str | None) -> None:
         self._config = config
-        # vLLM takes this from the clock before it loads anything.
-        self._started_ns = int(config.instance_id)
-        self._adapters: dict[str, Weights | None] = {}
+        # vLLM takes this from the clock before it loads anything. Ray adds "_dp" and a rank.
+        self._started_ns = int(config.instance_id.partition("_")[0])
+        self._adapters: dict[int, tuple[str, Weights | None]] = {}
         model, draft = config.model_config, config.speculative_config
+        # With both its caches off, vLLM numbers the pictures, and may hash just those numbers.
+        media_cache = getattr(model.multimodal_config, "mm_processor_cache_gb", 0)
+        self._hashes_media = media_cache or config.cache_config.enable_prefix_caching
         fields = {
             "engine": "vllm",
             # Nothing here can run the model, to see whether another release computes the same.
@@ -85,12 +95,12 @@ class Identity:
 
     def model_of(self, request: Any) -> Model | None:
         """None if there is no telling what computes this request."""
-        if request.prompt_embeds is not None:
+        lora = request.lora_request
+        adapter = self._adapter(lora) if lora else None
+        if request.prompt_embeds is not None or (lora and not adapter):
             return None
-        if not (lora := request.lora_request):
+        if not adapter:
             return self.model
-        if not (adapter := self._adapter(lora)):
-            return None
         settings = [_pick(self._config.lora_config, _ADAPTER_SETTINGS), lora.is_3d_lora_weight]
         fields = {**self.model.fields, "adapter": _hash([adapter.digest, settings])}
         notes = {**self.model.notes, "adapter": lora.lora_name}
@@ -102,7 +112,8 @@ class Identity:
         for item in sorted(request.mm_features, key=lambda x: x.mm_position.offset):
             start, length = item.mm_position.offset, item.mm_position.length
             # A client's own id for a picture need not mean the same one to the next server.
-            server = None if _CONTENT_HASH.fullmatch(item.identifier[-64:]) else self._started_ns
+            is_hash = self._hashes_media and _CONTENT_HASH.fullmatch(item.identifier[-64:])
+            server = None if is_hash else self._started_ns
             stop, content = start + length, [item.identifier, server, start, length]
             if spans and start < spans[-1].positions.stop:
                 positions, earlier = spans.pop()
@@ -122,16 +133,20 @@ class Identity:
         return weights_of(source, self._started_ns, load.load_format, **hub).digest
 
     def _adapter(self, lora: Any) -> Weights | None:
-        path = lora.lora_path
+        """vLLM knows an adapter by its number, and reads a path only if it lacks that number."""
+        number, path = lora.lora_int_id, lora.lora_path
         try:
-            if path not in self._adapters:
-                self._adapters[path] = weights_of(path, self._started_ns)
-            elif adapter := self._adapters[path]:
+            if number not in self._adapters:
+                self._adapters[number] = path, weights_of(path, self._started_ns)
+            first_path, adapter = self._adapters[number]
+            if adapter and path != first_path:
+                raise UnsupportedError(f"its id {number} was also given to {first_path}")
+            if adapter:
                 adapter.check()
         except (UnsupportedError, OSError, ValueError) as error:
             log.warning("kvkeep does not cache the adapter %r: %s", lora.lora_name, error)
-            self._adapters[path] = None
-        return self._adapters[path]
+            self._adapters[number] = path, None
+        return self._adapters[number][1]
 
 
 def scope_of(request: Any) -> str:

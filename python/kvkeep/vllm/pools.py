@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
 from vllm.v1 import kv_cache_interface as specs
 
 from ..arrays import dtype_of
@@ -16,12 +17,9 @@ from .messages import NULL_BLOCK
 Unpack = Callable[[torch.Tensor, int], dict[str, torch.Tensor]]
 """Given pages and the size of a key, views of them as [pages, heads, tokens, head size]."""
 
-_ROW_SPECS = (
-    specs.FullAttentionSpec,
-    specs.SlidingWindowSpec,
-    specs.ChunkedLocalAttentionSpec,
-    specs.MLAAttentionSpec,
-)
+# By name, because later releases have one AttentionSpec for the first three.
+_ROW_SPECS = {"FullAttentionSpec", "SlidingWindowSpec", "ChunkedLocalAttentionSpec"}
+_ROW_SPECS |= {"AttentionSpec", "MLAAttentionSpec"}
 
 
 def _rows(pages: torch.Tensor, key_size: int) -> dict[str, torch.Tensor]:
@@ -89,7 +87,8 @@ class Pools:
         self.backends: set[str] = set()
         for group, members in enumerate(cache_config.kv_cache_groups):
             for name in members.layer_names:
-                spec = members.kv_cache_spec
+                # A group has one spec for all its layers, or one for each.
+                spec = getattr(members, "kv_cache_spec", members)
                 spec = getattr(spec, "kv_cache_specs", {}).get(name, spec)
                 if not getattr(self.modules[name], "kv_sharing_target_layer_name", None):
                     self._add(name, group, spec, caches[name], config.model_config.dtype)
@@ -141,9 +140,9 @@ def _number(name: str, others: Sequence[Rows | States]) -> int:
 def _find_views(
     module: Any, spec: Any, pages: torch.Tensor, dtype: torch.dtype
 ) -> Callable[[torch.Tensor], dict[str, torch.Tensor]]:
-    if type(spec) not in _ROW_SPECS or spec.tokens_per_state != 1:
+    if type(spec).__name__ not in _ROW_SPECS or spec.tokens_per_state != 1:
         raise UnsupportedError(f"it is a {type(spec).__name__}")
-    if getattr(spec, "non_causal", False):
+    if isinstance(module, PrefillPrefixLMAttention):
         raise UnsupportedError("its tokens attend to later ones")
     stored = pages.dtype
     if spec.kv_quant_mode == specs.KVQuantMode.FP8_PER_TENSOR:

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vllm.v1.kv_cache_interface import AttentionSpec
-
-from ..errors import Error
+from ..errors import UnsupportedError
+from ..layout import Model
 from ..store import Store
 from .identity import Identity, scope_of
 from .messages import NULL_BLOCK, Rank, Step, Tokens, Transfer
@@ -22,6 +21,8 @@ from .metrics import Counts
 # A load makes its request wait for a step, in which this many tokens are computed anyway.
 _WORTH_LOADING = 32
 _SAVE_EVERY = 256
+# These keep a row for each token, and drop only a table's first blocks. Their subclasses do not.
+_ROW_MANAGERS = ("FullAttentionManager", "SlidingWindowManager", "ChunkedLocalAttentionManager")
 
 
 @dataclass
@@ -32,7 +33,7 @@ class _Progress:
     """Of the look-up, until it has been counted."""
     stored: int
     """The tokens that are in the store, or on their way there."""
-    in_vllm: int
+    in_vllm: int = 0
     """The tokens that vLLM's own prefix cache had."""
     has_run: bool = False
 
@@ -41,7 +42,7 @@ class Scheduler:
     def __init__(
         self,
         config: Any,
-        cache_config: Any,
+        manager: Any,
         store: Store,
         identity: Identity,
         ranks: Iterable[Rank],
@@ -53,10 +54,10 @@ class Scheduler:
         ranks = list(ranks)
         self._ranks = [x for x in ranks if x.host == socket.gethostname()] or ranks
         self._roles = config.kv_transfer_config
-        self._specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]
-        self._has_state = cache_config.has_mamba_layers
+        self._block_sizes = _block_sizes(manager.coordinator.single_type_managers)
+        self._has_state = manager.kv_cache_config.has_mamba_layers
         self._speculates = config.speculative_config is not None
-        self._stride = _stride(self._specs)
+        self._stride = _stride(manager.kv_cache_config.kv_cache_groups)
         self._step_tokens = config.scheduler_config.max_num_batched_tokens + self._stride
         self._requests: dict[str, _Progress] = {}
         self._failed: set[str] = set()
@@ -64,13 +65,17 @@ class Scheduler:
 
     def match(self, request: Any, in_vllm: int) -> int:
         """How many tokens to load, after those that vLLM has."""
-        self._requests.pop(request.request_id, None)
-        if not (tokens := self._tokens_of(request)):
+        name, last = request.request_id, request.num_tokens - 1
+        progress = self._requests.pop(name, None)
+        if not (model := self._model_of(request)):
             return 0
-        last = len(tokens.ids) - 1
-        failed = request.request_id in self._failed
-        stored, result = (0, "") if failed else self._look_up(tokens.until(last))
-        self._requests[request.request_id] = _Progress(request, tokens, result, stored, in_vllm)
+        # vLLM asks in every step for as long as a request waits for room. The saves of one that
+        # was preempted may still be arriving.
+        if not progress or request.num_preemptions:
+            tokens = self._tokens_of(request, model)
+            stored, result = (0, "") if name in self._failed else self._look_up(tokens.until(last))
+            progress = _Progress(request, tokens, result, stored)
+        self._requests[name], progress.in_vllm, stored = progress, in_vllm, progress.stored
         gain = stored - in_vllm if self._roles.is_kv_consumer else 0
         return gain if gain >= _WORTH_LOADING or (gain > 0 and stored == last) else 0
 
@@ -117,14 +122,21 @@ class Scheduler:
         if not (progress and progress.has_run):
             return False
         end = min(request.num_computed_tokens, request.num_tokens)
-        state_is_there = end == request.num_computed_tokens and not self._speculates
+        # Rejected drafts, and a streaming session's last step, have moved the state further.
+        may_be_ahead = self._speculates or request.resumable
+        state_is_there = end == request.num_computed_tokens and not may_be_ahead
         if held := self._save(progress, end, tables, state_is_there):
             self._step.held.add(request.request_id)
         return held
 
-    def _tokens_of(self, request: Any) -> Tokens | None:
-        if not (self.is_on and (model := self._identity.model_of(request))):
-            return None
+    def turn_off(self) -> None:
+        """The saves that are planned would come after vLLM has discarded their pages."""
+        self.is_on, self._step.saves = False, []
+
+    def _model_of(self, request: Any) -> Model | None:
+        return self._identity.model_of(request) if self.is_on else None
+
+    def _tokens_of(self, request: Any, model: Model) -> Tokens:
         ids = array("i", request.all_token_ids[:])
         return Tokens(ids, model, scope_of(request), self._identity.spans_of(request))
 
@@ -134,7 +146,8 @@ class Scheduler:
         try:
             with self._store.snapshot(skip_checksums=True) as snapshot:
                 found = [snapshot.match(rank.prompt(tokens)) for rank in self._ranks]
-        except Error as error:
+        # A client chooses the names and the salt, and an exception here would end the server.
+        except Exception as error:
             self._counts.fail("lookups", error)
             return 0, ""
         least = min(found, key=lambda x: x.tokens)
@@ -155,8 +168,9 @@ class Scheduler:
         begin = max(progress.stored, self._first_held(tables))
         if end <= begin or not self._roles.is_kv_producer:
             return False
-        if not (tokens := self._tokens_of(progress.request)):
+        if not (model := self._model_of(progress.request)):
             return False
+        tokens = self._tokens_of(progress.request, model)
         # What only vLLM's cache had is copied over several steps, so that none takes long.
         wanted = end if self._has_state else min(end, begin + self._step_tokens)
         for span, _ in tokens.spans:
@@ -173,13 +187,24 @@ class Scheduler:
 
     def _first_held(self, tables: Sequence[Sequence[int]]) -> int:
         """Blocks that have left a window are gone, so the store must have those already."""
-        pairs = zip(self._specs, tables, strict=True)
-        rows = [(spec, table) for spec, table in pairs if isinstance(spec, AttentionSpec)]
-        return max((table.count(NULL_BLOCK) * spec.block_size for spec, table in rows), default=0)
+        gone = (tables[group].count(NULL_BLOCK) * size for group, size in self._block_sizes.items())
+        return max(gone, default=0)
 
 
-def _stride(specs: Sequence[Any]) -> int:
+def _block_sizes(managers: Sequence[Any]) -> dict[int, int]:
+    """Of the cache groups that have rows."""
+    kinds = [type(x).__name__ for x in managers]
+    for kind in set(kinds) - {*_ROW_MANAGERS, "MambaManager"}:
+        raise UnsupportedError(
+            f"kvkeep cannot cache what a {kind} has; remove --kv-transfer-config"
+        )
+    return {i: x.block_size for i, x in enumerate(managers) if kinds[i] in _ROW_MANAGERS}
+
+
+def _stride(groups: Sequence[Any]) -> int:
     """Rows are saved each time that they pass a multiple of this, before a window drops them."""
+    # Later releases tell the window to a group's manager, and not to its spec.
+    specs = [getattr(x, "kv_cache_spec", None) or x.manager_config.params for x in groups]
     windows = [x.sliding_window // 2 for x in specs if getattr(x, "sliding_window", None)]
     chunks = [x.attention_chunk_size for x in specs if getattr(x, "attention_chunk_size", None)]
     return math.gcd(max(min([_SAVE_EVERY, *windows]), 1), *chunks)

@@ -12,6 +12,13 @@ from huggingface_hub import snapshot_download
 from .._native import digest
 from ..errors import UnsupportedError
 
+_BESIDE_WEIGHTS = (
+    "*.index.json",
+    "adapter_config.json",
+    "*quant*.json",
+    "*processor*.json",
+    "*.py",
+)
 _CHUNK = 16 << 20
 _READERS = 8
 
@@ -44,7 +51,7 @@ class Weights:
         found = found or [*self._path.glob("*.bin"), *self._path.glob("*.pt")]
         if not found:
             raise UnsupportedError(f"{self._path} has no weights that kvkeep can digest")
-        for pattern in ("*.index.json", "adapter_config.json", "*quant*.json", "*.py"):
+        for pattern in _BESIDE_WEIGHTS:
             found += self._path.glob(pattern)
         return sorted(found)
 
