@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from vllm.distributed import get_pp_group, get_tp_group
+from vllm.v1.worker import gpu_worker
 
 from ..errors import BaseGoneError, NotHeldError, UnsupportedError
 from ..records import Base, Prompt
@@ -56,8 +57,7 @@ class Worker:
         place = {"initializer": _use_device, "initargs": (pools.device,)}
         self._loaders = ThreadPoolExecutor(_LOADERS, "kvkeep-load", **place)  # type: ignore[call-overload]
         self._saver = ThreadPoolExecutor(1, "kvkeep-save", **place)  # type: ignore[call-overload]
-        self._layers = {id(x) for x in pools.modules.values()}
-        self._watch = torch.nn.modules.module.register_module_buffer_registration_hook(self._notice)
+        self._watch_reloads()
 
     def start_loads(self, step: Step) -> None:
         for load in step.loads:
@@ -91,15 +91,19 @@ class Worker:
         return copied, set(ended), {request for request, sound in ended.items() if not sound}
 
     def shutdown(self) -> None:
-        self._watch.remove()
         self._loaders.shutdown(cancel_futures=True)
         self._saver.shutdown()
 
-    def _notice(self, module: Any, name: str, _: Any) -> None:
-        """`reload_weights` tells no connector, but gives every layer its buffers anew."""
-        if id(module) in self._layers and name == "_k_scale" and self._store is not None:
+    def _watch_reloads(self) -> None:
+        """`reload_weights` tells no connector."""
+        reload = gpu_worker.Worker.reload_weights
+
+        def turn_off_and_reload(*args: Any, **kwargs: Any) -> Any:
             log.warning("kvkeep is off until vLLM restarts, because weights are being reloaded")
             self._store = None
+            return reload(*args, **kwargs)
+
+        gpu_worker.Worker.reload_weights = turn_off_and_reload
 
     def _take_memory(self, size: int) -> bool:
         with self._memory_lock:
