@@ -256,7 +256,9 @@ def test_what_a_step_wrote_comes_back_while_the_model_runs(device, opened, shape
     assert device.main.done == steps, "the load ran on the model's stream"
     assert cache.held(TARGET, loaded) == expected
     rows = len(cache.pools.rows)
-    assert not torch.tensor(cache.held(TARGET, range(TOKENS, 96 if "states" in shape else 80))[:rows]).any()
+    assert not torch.tensor(
+        cache.held(TARGET, range(TOKENS, 96 if "states" in shape else 80))[:rows]
+    ).any()
     others = [x for x in range(BLOCKS) if x not in TARGET]
     for layer in cache.pools.rows:
         untouched = layer.pages.unflatten(0, (BLOCKS, -1))[others]
