@@ -949,6 +949,13 @@ typedef struct kvk_prompt {
     int64_t count;
     const kvk_span *spans; /* ascending and apart */
     size_t span_count;
+
+    /* The name of a session in the empty scope, such as a shared document's, or NULL. A prompt of
+     * any scope may reuse its exact prefix. A save then shares those blocks, windows, state and
+     * checkpoints with a session of the prompt's own scope, and never changes or evicts the public
+     * one. Reusing it counts as a use of it. A session of another scope counts as missing, which
+     * is no error. Give kvk_save() the name that the resume had. */
+    const char *public_session;
 } kvk_prompt;
 
 static inline kvk_prompt kvk_prompt_init(const kvk_model *model, const int32_t *ids, int64_t count)
@@ -993,7 +1000,8 @@ typedef struct kvk_reuse {
  * index. That is a position of any session of the same model and scope that is
  * exact, has its whole front, and can be rewound to; it never lies inside a span.
  * The prompt's own session may also have evicted tokens or be inexact, as long as
- * its whole history agrees. Finding nothing is no error.
+ * its whole history agrees. Its public session is taken if that gives more than its
+ * own scope does. Finding nothing is no error.
  *
  * It checks the rows, unless the snapshot skips checksums, and passes over a damaged session for
  * the next best. */

@@ -105,7 +105,8 @@ class Prompt:
     """The tokens that an engine is about to read, or has read: all of them, from position 0.
 
     `ids` is a list, an array or a tensor. `session` is the conversation's name, if it has one.
-    Prefixes are reused only within one `scope`. Saving needs a `layout`.
+    Prefixes are reused only within one `scope`, and from the session of the empty scope that
+    `public` names, which a save shares blocks with and never changes. Saving needs a `layout`.
     """
 
     ids: "array[int]"
@@ -114,6 +115,7 @@ class Prompt:
     session: str | None
     scope: str
     spans: tuple[Span, ...]
+    public: str | None = None
 
     def __init__(
         self,
@@ -124,13 +126,14 @@ class Prompt:
         session: str | None = None,
         scope: str = "",
         spans: Iterable[Span] = (),
+        public: str | None = None,
     ) -> None:
         vars(self).update(ids=int32s(ids), model=model, layout=layout)
-        vars(self).update(session=session, scope=scope, spans=tuple(spans))
+        vars(self).update(session=session, scope=scope, spans=tuple(spans), public=public)
 
     def _wire(self) -> dict[str, Any]:
         described = {"model": model_to_wire(self.model), "layout": layout_to_wire(self.layout)}
-        return vars(self) | described
+        return vars(self) | described | {"public_session": self.public}
 
     def __repr__(self) -> str:
         name = self.model.name if isinstance(self.model, Model) else self.model

@@ -153,8 +153,10 @@ bool layout_from(call *c, PyObject *given, const kvk_layout **layout)
 
 bool prompt_from(call *c, PyObject *dict, kvk_prompt *prompt)
 {
-    static const member table[] = {
-        MEMBER(kvk_prompt, scope, TEXT), MEMBER(kvk_prompt, session, TEXT), {0}};
+    static const member table[] = {MEMBER(kvk_prompt, scope, TEXT),
+                                   MEMBER(kvk_prompt, session, TEXT),
+                                   MEMBER(kvk_prompt, public_session, TEXT),
+                                   {0}};
     *prompt = kvk_prompt_init(NULL, NULL, 0);
     PyObject *item;
     return members_from(c, dict, table, prompt) && (item = item_of(c, dict, "model")) &&

@@ -71,9 +71,9 @@ static offers offers_of(const stored_session *session)
     return offered;
 }
 
-bool prefixes_offer_all(const stored_session *session)
+int64_t prefixes_reach(const stored_session *session)
 {
-    return offers_of(session).reach == session->extent.position;
+    return offers_of(session).reach;
 }
 
 typedef struct visit {

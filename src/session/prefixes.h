@@ -9,8 +9,8 @@
  * are only likely to be equal. */
 void words_mix_span(uint32_t *words, kvk_range positions, const kvk_span *span);
 
-/* Whether the index leads to all that a session could go on from. */
-bool prefixes_offer_all(const stored_session *session);
+/* Other prompts may reuse no position of a session past this. */
+int64_t prefixes_reach(const stored_session *session);
 
 /* Brings the terminals of a session, with its checkpoints loaded, up to date. Its tokens before
  * `unchanged` are as they were. The checkpoints' are looked at only with `checkpoints_too`. */

@@ -1,5 +1,6 @@
 """A cache is reused only by the computation that made it."""
 
+import pickle
 import subprocess
 import sys
 
@@ -141,3 +142,17 @@ def test_saving_again_after_base_gone_keeps_inexact_rows_inexact(store):
         store.save(longer, reuse.base, rows(50, 60))
     store.save(longer, None, rows(0, 60))
     assert store.resume(Prompt(range(70), "m")).tokens == 20
+
+
+def test_a_scope_reuses_the_public_session_that_it_names(store):
+    ask(store, 10, 1.0, "doc")
+    prompt = Prompt(range(15), "m", LAYOUT, session="chat", scope="anna", public="doc")
+    with store.resume(pickle.loads(pickle.dumps(prompt))) as reuse:
+        assert (reuse.tokens, reuse.session.name) == (10, "doc")
+    store.save(prompt, reuse.base, rows(10, 15, 2.0))
+    with store.snapshot() as snapshot:
+        assert snapshot["chat"].scope == "anna"
+        assert set(snapshot["chat"].read("numpy")[0]["keys"].flat) == {1.0, 2.0}
+        for public, tokens in [("doc", 10), ("chat", 0), ("none", 0), (None, 0)]:
+            asked = Prompt(range(15), "m", scope="ben", public=public)
+            assert snapshot.match(asked).tokens == tokens

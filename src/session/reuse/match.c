@@ -27,6 +27,11 @@ kvk_status prompt_take(const kvk_prompt *given, kvk_prompt *prompt)
     TRY(text_check(prompt->scope, KVK_MAX_NAME, "the scope"));
     if (prompt->session)
         TRY(session_name_check(prompt->session));
+    if (prompt->public_session)
+        TRY(name_check(prompt->public_session, "the public session's name"));
+    /* The index offers the empty scope all of its sessions. */
+    if (prompt->scope[0] == '\0')
+        prompt->public_session = NULL;
     if (prompt->count < 0 || prompt->count > KVK_MAX_POSITION)
         return FAIL(KVK_INVALID, "the prompt has %" PRId64 " tokens, but must have 0 to %" PRId64,
                     prompt->count, KVK_MAX_POSITION);
@@ -144,6 +149,19 @@ kvk_status match_name(txn *in, arena *memory, match *found)
                          : KVK_OK;
 }
 
+/* Lowers a position to what a loaded session can give a prompt that is not its own. */
+static kvk_status confirm_prefix(txn *in, const kvk_prompt *prompt, match *proposed,
+                                 int64_t *agreed)
+{
+    const stored_session *session = &proposed->session;
+    if (shape_compare(&session->shape, NULL, prompt->model, prompt->layout) != KVK_OK)
+        return KVK_WRONG_MODEL;
+    *agreed = min64(proposed->position, prefixes_reach(session));
+    TRY(agree_up_to(in, session, prompt, agreed));
+    proposed->position = resumable(session, prompt, *agreed);
+    return KVK_OK;
+}
+
 /* The index only proposes: its words and its identities are hashes, and it knows no probes. */
 static kvk_status confirm(txn *in, const kvk_prompt *prompt, arena *memory, match *proposed)
 {
@@ -154,12 +172,7 @@ static kvk_status confirm(txn *in, const kvk_prompt *prompt, arena *memory, matc
     TRY(error_in_session(session_load_all(in, memory, session), proposed->name));
     if (strcmp(session->shape.scope, prompt->scope) != 0)
         return FAIL(KVK_WRONG_MODEL, "what is stored has another scope");
-    if (shape_compare(&session->shape, NULL, prompt->model, prompt->layout) != KVK_OK)
-        return error_in_session(KVK_WRONG_MODEL, proposed->name);
-    int64_t agreed = min64(proposed->position, retention_exact_front(&session->extent));
-    TRY(error_in_session(agree_up_to(in, session, prompt, &agreed), proposed->name));
-    proposed->position = resumable(session, prompt, agreed);
-    return KVK_OK;
+    return error_in_session(confirm_prefix(in, prompt, proposed, &(int64_t){0}), proposed->name);
 }
 
 /* The best terminal of a session that has not been rejected, outside the prompt's spans. */
@@ -203,13 +216,12 @@ static kvk_status match_in_trie(txn *in, const kvk_prompt *prompt, trie_query qu
     return KVK_OK;
 }
 
-kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
-                     arena *memory, match *found)
+kvk_status match_in_scope(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                          arena *memory, match *found)
 {
     session_shape wanted = {.identity = model_identity(prompt->model, prompt->scope)};
     if (prompt->layout)
         TRY(shape_make(prompt->scope, prompt->model, prompt->layout, memory, &wanted));
-    limit = outside_spans(prompt, limit);
     trie_query query = {wanted.identity, prompt->layout ? &wanted.layout_checksum : NULL,
                         .words = {read_prompt, (void *)prompt}, .count = limit};
     *found = (match){0};
@@ -227,6 +239,54 @@ kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejection
         return explain(found, KVK_OTHER_MODEL, memory,
                        "no session with token ids can be reused for this model, layout and scope");
     return explain_length(found, agreed, limit, memory);
+}
+
+/* A session of another scope must look just like a missing one. There is no `why` if the session
+ * has been passed over. */
+static kvk_status match_public(txn *in, const kvk_prompt *prompt, int64_t limit,
+                               const rejections *passed, arena *memory, match *found)
+{
+    const char *name = prompt->public_session;
+    stored_session *session = &found->session;
+    *found = (match){.position = limit, .name = name};
+    TRY(name_find(in, name, &session->id));
+    if (is_rejected(passed, session->id))
+        return KVK_OK;
+    if (session->id != 0)
+        TRY(session_load(in, memory, session));
+    if (session->id == 0 || session->shape.scope[0] != '\0') {
+        *found = (match){0};
+        return explain(found, KVK_NEW_TOKENS, memory, "there is no public session \"%s\"", name);
+    }
+    int64_t held = min64(limit, session->extent.position), agreed = 0;
+    found->position = held;
+    if (session->header.flags & SESSION_WITHDRAWN)
+        return FAIL(KVK_DAMAGED, "it was found damaged; save it again, in the empty scope");
+    TRY(checkpoints_load(in, memory, session));
+    TRY(confirm_prefix(in, prompt, found, &agreed));
+    if (agreed < held && agreed == prefixes_reach(session))
+        return explain(found, KVK_EVICTED, memory,
+                       "public session \"%s\" offers only %" PRId64 " tokens; others can reuse "
+                       "just an exact front, with token ids and a named model",
+                       name, agreed);
+    return explain_length(found, outside_spans(prompt, agreed), limit, memory);
+}
+
+kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                     arena *memory, match *found)
+{
+    limit = outside_spans(prompt, limit);
+    TRY(match_in_scope(in, prompt, limit, passed, memory, found));
+    if (!prompt->public_session || found->position == limit)
+        return KVK_OK;
+    match offered;
+    kvk_status status = match_public(in, prompt, limit, passed, memory, &offered);
+    if (status != KVK_OK)
+        return match_reject(passed, &offered, error_in_session(status, offered.name), memory);
+    bool explains_better = found->position == 0 && found->reason != KVK_CANNOT_GO_BACK;
+    if (offered.why && (offered.position > found->position || explains_better))
+        *found = offered;
+    return KVK_OK;
 }
 
 static kvk_status match_own(txn *in, const kvk_prompt *prompt, int64_t limit, arena *memory,

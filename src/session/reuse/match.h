@@ -30,6 +30,12 @@ kvk_status prompt_take(const kvk_prompt *given, kvk_prompt *prompt);
 /* The position, or the start of the span that it lies inside. */
 int64_t outside_spans(const kvk_prompt *prompt, int64_t position);
 
+/* Whether a match is of the public session, and so of another scope than the prompt. */
+static inline bool match_is_public(const match *found, const kvk_prompt *prompt)
+{
+    return prompt->public_session && found->session.shape.scope[0] == '\0';
+}
+
 /* Adds a candidate, with the thread's message, if `cause` is a fault of the candidate's. Any other
  * failure is returned. */
 kvk_status match_reject(rejections *passed, const match *candidate, kvk_status cause,
@@ -40,8 +46,12 @@ bool rejections_have(const rejections *passed, kvk_status cause);
 /* Sets the name from the session's id, unless there is no such session. */
 kvk_status match_name(txn *in, arena *memory, match *found);
 
-/* The best position up to `limit` that any session offers through the index. It reads no rows, but
- * rejects the sessions that it finds damaged otherwise. */
+/* The best position up to `limit`, which is in no span, that the index offers. It reads no rows,
+ * but rejects the sessions that it finds damaged otherwise. */
+kvk_status match_in_scope(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
+                          arena *memory, match *found);
+
+/* The same for any limit, or a position of the prompt's public session, if that is longer. */
 kvk_status match_any(txn *in, const kvk_prompt *prompt, int64_t limit, rejections *passed,
                      arena *memory, match *found);
 

@@ -1,7 +1,7 @@
 /* A resume, all in one snapshot:
  *
- * 1. match.c finds the longest prefix: the prompt's own session's, or one that the prefix index
- *    (storage/index/trie_search.c) proposes and agree.c confirms from the stored ids.
+ * 1. match.c finds the longest prefix: the prompt's own session's, its public session's, or one
+ *    that the prefix index (storage/index/trie_search.c) proposes. agree.c compares the stored ids.
  * 2. The caller's loader reads it, or soundness.c checks it. If that fails, the next best is tried.
  * 3. The result gets a base for the next save (base.c), and the use is noted for a later commit
  *    (storage/env/pending.c). A resume writes nothing, so it waits for no writer. */
@@ -52,8 +52,9 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         result->session = shown;
         result->base = base_of(&((const found_session *)shown)->stored, found.name);
         base_sign(&result->base, &prompt, true);
-        bool own = prompt.session && strcmp(prompt.session, found.name) == 0;
-        flags |= own || use_covers(&found.session, found.position) ? BASE_USES : 0U;
+        bool named = match_is_public(&found, &prompt) ||
+                     (prompt.session && strcmp(prompt.session, found.name) == 0);
+        flags |= named || use_covers(&found.session, found.position) ? BASE_USES : 0U;
     }
     result->base.opaque[BASE_FLAGS] |=
         flags | (rejections_have(&passed, KVK_DAMAGED) ? BASE_MET_DAMAGE : 0U);

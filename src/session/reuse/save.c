@@ -3,6 +3,7 @@
  * 1. save_prefix.c finds the longest sound prefix of the prompt in the store: the base, or better.
  * 2. update_after() leaves the tokens of that prefix out of the update.
  * 3. save_target.c chooses the session to write, and keeps what that held if the prompt diverges.
+ *    A public session is never chosen: it only lends its blocks.
  * 4. Once the plan is applied, save_kind.c notes what the eviction policy needs, and soundness.c
  *    withdraws any damaged sessions that were met. */
 #include "session/reuse/save.h"
@@ -81,6 +82,12 @@ static kvk_status start_save(txn *in, void *context, update_plan *plan)
     TRY(save_find_prefix(in, work, plan->memory, &prefix));
     assert(work->base.position <= prefix.position && prefix.position <= work->prompt.count);
     plan->session = prefix.session;
+    if (match_is_public(&prefix, &work->prompt)) {
+        const session_shape *shape = &prefix.session.shape;
+        plan->original = prefix.session.id;
+        TRY(shape_make(work->prompt.scope, &shape->model, &shape->layout, plan->memory,
+                       &plan->session.shape));
+    }
     plan->update = update_after(work, &prefix);
     plan->skipped = prefix.position - work->base.position;
     TRY(save_choose_target(in, work, prefix.position, plan));

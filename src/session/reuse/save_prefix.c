@@ -23,8 +23,13 @@ static kvk_status find_base(txn *in, const save *work, arena *memory, match *fou
     TRY(error_in_session(session_load_all(in, memory, session), found->name));
     if ((uint64_t)session->header.epoch != work->base.opaque[BASE_EPOCH])
         return KVK_OK;
-    TRY(error_in_session(
-        shape_compare(&session->shape, prompt->scope, prompt->model, prompt->layout), found->name));
+    bool is_public =
+        prompt->public_session &&
+        strncmp(prompt->public_session, work->base.session, sizeof work->base.session) == 0 &&
+        match_is_public(found, prompt);
+    TRY(error_in_session(shape_compare(&session->shape, is_public ? NULL : prompt->scope,
+                                       prompt->model, prompt->layout),
+                         found->name));
     /* A trim keeps the epoch, but only the trimmed conversation itself asked to lose its front. */
     if (!is_own(prompt, found) && !work->base.opaque[BASE_INEXACT] &&
         retention_exact_front(&session->extent) < position)

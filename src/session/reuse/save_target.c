@@ -28,7 +28,9 @@ static kvk_status choose_named(txn *in, save *work, update_plan *plan)
 {
     uint64_t id = 0;
     TRY(name_find(in, work->prompt.session, &id));
-    plan->approach = id == 0 ? CREATE : id == plan->session.id ? IN_PLACE : REFILL;
+    plan->approach = id == 0                                     ? CREATE
+                     : id == plan->session.id && !plan->original ? IN_PLACE
+                                                                 : REFILL;
     if (plan->approach == CREATE)
         return expectations_check(&plan->update, false, &(stored_session){0});
     if (plan->approach == REFILL)
@@ -129,8 +131,9 @@ kvk_status save_choose_target(txn *in, save *work, int64_t known, update_plan *p
 {
     work->keeps_former = false;
     work->only_visits = false;
+    plan->approach = CREATE;
     if (!work->prompt.session)
-        return choose_unnamed(in, work, known, plan);
+        return plan->original ? KVK_OK : choose_unnamed(in, work, known, plan);
     kvk_status status = choose_named(in, work, plan);
     return error_in_plan(status == KVK_DAMAGED && work->afresh ? replace_unreadable(plan) : status,
                          plan);
@@ -150,7 +153,7 @@ static kvk_status duplicate(txn *in, const stored_session *session, uint64_t dis
 
 static kvk_status back_up(txn *in, stored_session *session, arena *memory)
 {
-    bool indexed = prefixes_offer_all(session);
+    bool indexed = prefixes_reach(session) == session->extent.position;
     stored_session copy;
     TRY(duplicate(in, session, indexed ? 0 : session->header.displaced, memory, &copy));
     if (!indexed)

@@ -141,7 +141,7 @@ static kvk_status withdraw_next(txn *in, inspector *self, const kvk_prompt *prom
 {
     rejections passed = {.at = {{.session = spared}}, .count = 1};
     match found;
-    TRY(match_any(in, prompt, prompt->count, &passed, memory, &found));
+    TRY(match_in_scope(in, prompt, prompt->count, &passed, memory, &found));
     kvk_status status = found.position > 0 ? inspect_candidate(in, self, &found, 0) : KVK_OK;
     if (status != KVK_OK)
         TRY(match_reject(&passed, &found, status, memory));

@@ -25,7 +25,7 @@ typedef struct update_plan {
     approach approach;
     stored_session session; /* the contents; with an id of 0, only a shape */
     stored_session *former; /* for REFILL, the session to write, as it is now */
-    uint64_t original;      /* the id of a session that it copies, which the budget must spare */
+    uint64_t original;      /* the id of a session that it copies, and must not write or evict */
     bool leaves_gap;        /* it adds nothing, and the session is short of where it was left */
     /* For a prompt that can do without its end: its kind, and what leaves so many of its last
      * tokens out of later plans. That takes the operation's context. */
