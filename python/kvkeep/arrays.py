@@ -4,10 +4,12 @@ It takes a buffer with a shape and strides of its own; or (buffer, item size, sh
 memory; or (owner, item size, shape, strides in items, (address, bytes, offset in items)).
 """
 
+import math
 import sys
+from array import array
 from typing import Any, Literal
 
-from . import lists, numpy_arrays, torch_tensors
+from . import _native, lists, numpy_arrays, torch_tensors
 from .dtypes import LONG_NAMES, carrier, code_of
 from .errors import InvalidError, WrongLayoutError, choose
 from .layout import State, Tensor
@@ -18,6 +20,7 @@ Place = tuple[int, Tensor | State]
 Staged = list[tuple[Any, Any]]
 
 _FAMILIES = dict.fromkeys("efd", "f") | dict.fromkeys("bhilq", "i") | dict.fromkeys("BHILQ", "u")
+_INTEGERS = {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
 
 
 def is_token_major(order: Order) -> bool:
@@ -60,6 +63,48 @@ def source(value: Any, place: Place, packed: bool) -> Any:
         _check(numpy_arrays.dtype_name(value.dtype), place)
         return numpy_arrays.source(value, packed)
     return _checked_buffer(value, place)
+
+
+def int32s(numbers: Any, any_shape: bool = False, what: str = "token ids") -> "array[int]":
+    """A copy of one sequence, with or without a batch of 1; or with `any_shape`, of all of them."""
+    dtype, memory = _integers(numbers)
+    if memory is None:
+        items, shape = lists.flatten(
+            numbers.tolist() if hasattr(numbers, "tolist") else list(numbers)
+        )
+    else:
+        shape = describe(numbers)[1]
+    if not any_shape and math.prod(shape[:-1]) != 1:
+        raise InvalidError(f"the {what} have shape {list(shape)}; give one sequence, not a batch")
+    try:
+        if memory is None:
+            return array("i", items)
+        result = array("i", [0]) * math.prod(shape)
+        if _native.narrow(memory, dtype.startswith("i"), result):
+            return result
+    except TypeError as error:
+        raise TypeError(f"{what} must be integers: {error}") from None
+    except OverflowError:
+        pass
+    raise InvalidError(f"{what} must fit in 32 bits")
+
+
+def _integers(value: Any) -> tuple[str, Any]:
+    """The dtype and the memory of an array of integers. All else has none, and goes as a list."""
+    if _is(value, "torch", "Tensor"):
+        dtype = torch_tensors.dtype_name(value.dtype)
+        is_plain = dtype in _INTEGERS and value.ndim
+        return dtype, torch_tensors.source(value, False) if is_plain else None
+    if _is(value, "numpy", "ndarray"):
+        dtype = numpy_arrays.dtype_name(value.dtype)
+        is_plain = dtype in _INTEGERS and value.ndim and not hasattr(value, "mask")
+        return dtype, numpy_arrays.source(value, False) if is_plain else None
+    try:
+        memory = memoryview(value)
+    except TypeError:
+        return "", None
+    dtype = _buffer_dtype(memory)
+    return dtype, memory if dtype in _INTEGERS and memory.ndim else None
 
 
 def target(value: Any, place: Place, packed: bool, staged: Staged) -> Any:

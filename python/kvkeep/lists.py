@@ -26,19 +26,6 @@ def flatten(nested: Any) -> tuple[list[Any], tuple[int, ...]]:
     return items, tuple(shape)
 
 
-def int32s(numbers: Any, any_shape: bool = False, what: str = "token ids") -> "array[int]":
-    """One sequence of integers, with or without a batch of 1; or with `any_shape`, all of them."""
-    items, shape = flatten(numbers.tolist() if hasattr(numbers, "tolist") else list(numbers))
-    if not any_shape and math.prod(shape[:-1]) != 1:
-        raise InvalidError(f"the {what} have shape {list(shape)}; give one sequence, not a batch")
-    try:
-        return array("i", items)
-    except TypeError as error:
-        raise TypeError(f"{what} must be integers: {error}") from None
-    except OverflowError:
-        raise InvalidError(f"{what} must fit in 32 bits") from None
-
-
 def stored_shape(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape of an array that holds these elements: a quantised row counts its bytes."""
     if is_blocked(dtype) and shape:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from . import _native
+from .arrays import int32s
 from .layout import Layout, Model, layout_to_wire, model_to_wire
-from .lists import int32s
 
 Progress = Callable[[int, int], object]
 """Told the bytes done and the total. An exception from it cancels the call, which raises it."""
@@ -104,9 +104,9 @@ class Change(Mapping[str, Any]):
 class Prompt:
     """The tokens that an engine is about to read, or has read: all of them, from position 0.
 
-    `ids` is a list, an array or a tensor. `session` is the conversation's name, if it has one.
-    Prefixes are reused only within one `scope`, and from the session of the empty scope that
-    `public` names, which a save shares blocks with and never changes. Saving needs a `layout`.
+    `ids` is a list, an array or a tensor, and is copied. `session` is the conversation's name, if
+    it has one. Prefixes are reused only within one `scope`, and from the session of the empty scope
+    that `public` names, which a save shares blocks with and never changes. Saving needs a `layout`.
     """
 
     ids: "array[int]"

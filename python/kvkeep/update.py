@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from . import arrays
-from .arrays import Order
+from .arrays import Order, int32s
 from .cache import checked_window
 from .errors import InvalidError, WrongLayoutError
 from .layout import Layer, Layout, Model, State, Tensor, layout_to_wire, model_to_wire
-from .lists import int32s
 from .records import Checkpoint, History, Pages, Progress, Source, Span, pages_to_wire
 
 Tensors = Sequence[Any] | Mapping[int, Mapping[str, Any]]

@@ -322,3 +322,54 @@ bool state_memory_from(call *c, const place *at, bool writable, void **data)
     *data = a.data;
     return true;
 }
+
+static int64_t integer_at(const char *item, int64_t size, bool is_signed)
+{
+    union {
+        int16_t i16;
+        int32_t i32;
+        int64_t i64;
+    } read;
+    switch (size) {
+    case 1:
+        return is_signed ? (int64_t)(int8_t)*item : (int64_t)(uint8_t)*item;
+    case 2:
+        memcpy(&read, item, 2);
+        return is_signed ? (int64_t)read.i16 : (int64_t)(uint16_t)read.i16;
+    case 4:
+        memcpy(&read, item, 4);
+        return is_signed ? (int64_t)read.i32 : (int64_t)(uint32_t)read.i32;
+    default:
+        memcpy(&read, item, 8);
+        return is_signed || read.i64 >= 0 ? read.i64 : INT64_MAX;
+    }
+}
+
+bool integers_narrow(call *c, PyObject *given, bool is_signed, PyObject *into, bool *fit)
+{
+    array a;
+    const Py_buffer *target = buffer_from(c, into, PyBUF_SIMPLE, true);
+    if (!target || !array_of(c, given, false, &a))
+        return false;
+    int64_t bytes = sizeof(int32_t);
+    bool sound = a.rank > 0 && a.item_size <= 8 && __builtin_popcountll((uint64_t)a.item_size) == 1;
+    for (size_t i = 0; i < a.rank; i++)
+        sound &= multiply(&bytes, a.shape[i]);
+    if (!sound || bytes != target->len)
+        return refuse("invalid", "the array is not one of as many integers as there is room for");
+    const int64_t length = a.shape[a.rank - 1], stride = a.strides[a.rank - 1];
+    int32_t *out = target->buf;
+    int64_t lost = 0;
+    for (int64_t row = 0; row * length < bytes / (int64_t)sizeof *out; row++) {
+        const char *first = a.data;
+        for (int64_t axis = (int64_t)a.rank - 2, rest = row; axis >= 0; rest /= a.shape[axis--])
+            first += rest % a.shape[axis] * a.strides[axis];
+        for (int64_t i = 0; i < length; i++) {
+            int64_t value = integer_at(first + i * stride, a.item_size, is_signed);
+            *out++ = (int32_t)value;
+            lost |= value ^ (int32_t)value;
+        }
+    }
+    *fit = lost == 0;
+    return true;
+}

@@ -34,4 +34,8 @@ bool rows_from(call *c, const place *at, const arrangement *form, bool writable,
 
 bool state_memory_from(call *c, const place *at, bool writable, void **data);
 
+/* Copies an array of integers, in row-major order, into a buffer of as many int32_t. *fit is false
+ * if one of them is out of range. */
+bool integers_narrow(call *c, PyObject *given, bool is_signed, PyObject *into, bool *fit);
+
 #endif

@@ -86,6 +86,17 @@ FUNCTION(decode)
     return Py_NewRef(result);
 }
 
+FUNCTION(narrow)
+{
+    PyObject *given, *into;
+    int is_signed = 0;
+    bool fit = false;
+    if (!PyArg_ParseTuple(args, "OpO", &given, &is_signed, &into) ||
+        !integers_narrow(c, given, is_signed, into, &fit))
+        return NULL;
+    return PyBool_FromLong(fit);
+}
+
 FUNCTION(history_extend)
 {
     PyObject *given, *given_ids, *given_spans;
@@ -153,6 +164,7 @@ PyMethodDef number_functions[] = {{"digest", py_digest, METH_VARARGS,
                                   METHOD(dtype_bytes),
                                   METHOD(encode),
                                   METHOD(decode),
+                                  METHOD(narrow),
                                   METHOD(history_extend),
                                   METHOD(probe),
                                   METHOD(probe_distance),

@@ -219,3 +219,71 @@ def test_digest_is_xxh3_128_of_the_buffers_in_a_row():
     assert kvkeep.digest().hex() == "99aa06d3014798d86001c324468d497f"
     assert kvkeep.digest(b"ab", ROWS) == kvkeep.digest(b"ab" + ROWS.tobytes())
     assert kvkeep.digest(b"ab") != kvkeep.digest(b"ba")
+
+
+INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", ">i2", ">u8"]
+
+
+def ids_of(given):
+    return kvkeep.Prompt(given, "m").ids.tolist()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_ids_come_in_any_integer_dtype_with_any_strides(dtype):
+    limits = np.iinfo(dtype)
+    ids = np.array([max(limits.min, -(2**31)), 1, 2, 3, min(limits.max, 2**31 - 1)], dtype)
+    odd = np.frombuffer(b"." + ids.tobytes(), dtype, offset=1)
+    column = np.stack([ids, ids], 1)[:, 0]
+    for given in (ids, ids[::-2], ids[None], odd, column, np.broadcast_to(ids[1], 4), ids[:0]):
+        assert ids_of(given) == given.ravel().tolist()
+        if given.dtype.isnative:
+            assert ids_of(memoryview(given)) == given.ravel().tolist()
+
+
+def test_ids_come_in_any_buffer_and_are_copied():
+    for given in (array("q", [1, 2]), bytearray([1, 2]), (ctypes.c_uint16 * 2)(1, 2)):
+        prompt = kvkeep.Prompt(given, "m")
+        given[0] = 9
+        assert prompt.ids == array("i", [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("i8", 2**31),
+        ("i8", -(2**31) - 1),
+        ("i8", 2**32),
+        ("u4", 2**31),
+        ("u8", 2**64 - 1),
+        ("O", 2**70),
+    ],
+)
+def test_an_id_past_32_bits_is_refused(dtype, value):
+    with pytest.raises(kvkeep.InvalidError, match="32 bits"):
+        ids_of(np.array([1, value, 2], dtype))
+
+
+def test_ids_are_one_sequence_of_integers():
+    for given in (np.ones(2), np.ma.array([1, 2], mask=[0, 1]), np.array(1), array("d", [1])):
+        with pytest.raises(TypeError):
+            ids_of(given)
+    with pytest.raises(kvkeep.InvalidError, match=r"shape \[2, 3\].*batch"):
+        ids_of(np.ones((2, 3), int))
+
+
+def test_ids_never_become_a_list():
+    ids = np.arange(1000, 1_001_000)
+    tracemalloc.start()
+    kvkeep.Prompt(ids, "m")
+    kvkeep.History().extended(ids)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * len(ids)
+
+
+def test_an_update_takes_arrays_of_ids_and_coordinates(store):
+    coords = np.arange(15, dtype="u2").reshape(3, 5).T
+    session = put(store, ROWS, ids=np.arange(10)[None, ::2], coords=coords)
+    assert session.ids() == [0, 2, 4, 6, 8]
+    with store.snapshot() as snapshot:
+        assert [list(x) for x in snapshot["s"].coords()] == coords.tolist()

@@ -121,3 +121,20 @@ def test_pool_is_used_in_place_or_refused(session):
     assert not back[2, :, 2].any()
     with pytest.raises(kvkeep.InvalidError, match="on the CPU"):
         session.extend([pool.to("meta")], pages=kvkeep.Pages([0, 1]), tokens=1)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64, torch.uint8, torch.uint32])
+def test_ids_are_read_where_they_are(dtype, device, monkeypatch):
+    ids = torch.arange(12, device=device).to(dtype)
+    forms = [ids, ids[None, 3:], ids[::5], ids.view(4, 3)[:, 1], ids[1].expand(3), ids[:0]]
+    expected = [x.flatten().tolist() for x in forms]
+    monkeypatch.setattr(torch.Tensor, "tolist", None)
+    assert [kvkeep.Prompt(x, "m").ids.tolist() for x in forms] == expected
+
+
+def test_bad_ids_are_refused():
+    for ids, words in [([1, 2**31], "32 bits"), ([[1], [2]], "batch")]:
+        with pytest.raises(kvkeep.InvalidError, match=words):
+            kvkeep.Prompt(torch.tensor(ids), "m")
+    with pytest.raises(TypeError, match="integers"):
+        kvkeep.Prompt(torch.ones(2), "m")
