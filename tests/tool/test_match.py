@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import line
-from varied import sliding_file
+from varied import layer, rows, sliding_file
 
 
 def with_ids(ids):
@@ -83,7 +83,17 @@ def test_file_may_be_saved_in_other_ways(prompts, tmp_path, text):
     [
         (" \n", "is empty"),
         ("[1,\n2,]", "line 2: bad JSON"),
-        ("[[1, 2]]", "more than one array"),
+        ("[[1, 2], [1, 3]]", "a batch of 2 prompts"),
+        ('[{"ids": [1]}, {"ids": [2]}]', "a batch of 2 prompts"),
+        ('{"input_ids": [[1], [2], [3]]}', "a batch of 3 prompts"),
+        ('{"input_ids": [1], "tokens": [2]}', '"input_ids" and "tokens" differ'),
+        ('{"ids": [1], "ids": [2]}', "duplicate"),
+        ('{"tokens": ["a", "b"]}', "ids, not their text"),
+        ('{"ids": [1, 2, 3], "attention_mask": [1, 0, 1]}', "hides position 1"),
+        ('{"ids": [1, 2, 3], "attention_mask": [1, 1]}', "as long as the 3 ids"),
+        ('{"ids": [1, 2], "attention_mask": [1, 2]}', "not 0 or 1 at position 1"),
+        ('{"ids": [1, 2], "attention_mask": [1, "1"]}', "not 0 or 1 at position 1"),
+        ('"hello"', "expected one JSON array"),
         ('{"ids": 1}', "expected one JSON array"),
         ("[1, 2.5]", "position 1 is not a whole number"),
         ('[1, "2"]', "position 1 is not a whole number"),
@@ -95,9 +105,105 @@ def test_bad_input_is_named(prompts, text, cause):
     assert cause in prompts.refused("match", "--model", "tiny", stdin=text)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        [[1, 2, 3]],
+        {"input_ids": [1, 2, 3], "token_type_ids": [0, 0, 0], "attention_mask": [1, 1, 1]},
+        {"input_ids": [[0, 0, 1, 2, 3]], "attention_mask": [[0, 0, 1, 1, 1]]},
+        {"input_ids": [1, 2, 3, 0], "attention_mask": [True, True, True, False]},
+        [{"input_ids": [1, 2, 3], "attention_mask": None}],
+        {"tokens": [1, 2, 3], "count": 3, "token_strs": None},
+        {"tokens": [{"id": 1, "piece": "[{"}, {"id": 2, "piece": [195]}, {"id": 3, "piece": "\0"}]},
+        [{"id": n, "text": "a", "start": 0, "stop": 1} for n in (1, 2, 3)],
+        {"ids": [1, 2, 3], "tokens": ["a", "b", "c"], "offsets": [[0, 1], [1, 2], [2, 3]]},
+        {"prompt_token_ids": [1, 2, 3], "tokens": [1, 2, 3]},
+    ],
+)
+def test_what_tokenizers_give_is_read(prompts, given):
+    text = prompts.ok("match", "--model", "tiny", stdin=json.dumps(given))
+    assert text == "short: 3 of 3 tokens can be reused\n"
+
+
+@pytest.fixture
+def add_model(store, cache_file):
+    """A llama whose session has the ids 1, `second` and 3."""
+
+    def add(name, second, source, **fields):
+        _, header = sliding_file(3)
+        header |= {f"kvkeep.field.{key}": value for key, value in fields.items()}
+        header |= {"kvkeep.model": "llama", "kvkeep.note.source": source}
+        header["kvkeep.layers.0"] = layer("keys")
+        tensors = {"layers.0.keys": rows(3), "tokens": np.array([1, second, 3], np.int32)}
+        store.ok("import", name, cache_file(tensors, header))
+
+    return add
+
+
+def test_model_is_found_by_whatever_ls_shows(store, add_model):
+    add_model("a", 2, "org/small\tone", weights="1", rope="10")
+    add_model("b", 7, "/models/" + "large" * 80, weights="2", rope="10")
+    shown = [row[row.index("llama") :] for row in store.ok("ls").splitlines()[1:]]
+    assert shown == ["llama (org/small\\tone)", f"llama (/models/{'large' * 80})"]
+    assert shown[0] in store.ok("show", "a")
+    assert [(x["model"], x["source"][:4]) for x in store.json("ls")] == [
+        ("llama", "org/"),
+        ("llama", "/mod"),
+    ]
+    for model in (shown[0], "llama (org/small\tone)", "org/small\tone"):
+        assert match(store, [1, 7, 3], model=model) == ("a", 1)
+        assert [x["name"] for x in store.json("ls", "--model", model)] == ["a"]
+    assert match(store, [1, 7, 3], model=shown[1]) == ("b", 3)
+    assert match(store, [1, 7, 3], "--field=weights=1", "--field=rope=10", model=shown[0]) == (
+        "a",
+        1,
+    )
+    assert [x["name"] for x in store.json("ls", "--sort", "model")] == ["b", "a"]
+
+
+def test_models_of_one_name_are_all_tried_and_their_differences_named(store, add_model):
+    add_model("a", 2, "x", weights="1", rope="10")
+    add_model("twin", 9, "y", weights="1", rope="10")
+    assert store.json("match", "--model", "llama", stdin="[1, 2]")["differing_fields"] == []
+    add_model("b", 7, "x", weights="2", rope="10", lora="z")
+    assert match(store, [1, 2, 3], model="llama") == ("a", 3)
+    found = store.json("match", "--model", "llama", stdin="[1, 7]")
+    assert (found["session"], sorted(found["differing_fields"])) == ("b", ["lora", "weights"])
+    assert 'differ in "weights", "lora"' in store.ok("match", "--model", "x", stdin="[1, 7]")
+
+
+@pytest.mark.parametrize(
+    ("words", "why"),
+    [
+        (
+            "llama --field weights=2 --field rope=5",
+            '"b": its model\'s field "rope" is "20", not "5"',
+        ),
+        ("llama --field weights=1", '"a": its model has the field "rope"'),
+        ("x --field weights=1 --field rope=10 --field lora=z", 'lacks the field "lora"'),
+        ("lama", 'did you mean "llama"'),
+        ("qwen", 'no session has the model "qwen"'),
+        ("llama --scope ann", "only other scopes"),
+    ],
+)
+def test_miss_says_what_kept_the_model_from_matching(store, add_model, words, why):
+    add_model("a", 2, "x", weights="1", rope="10")
+    add_model("b", 2, "x", weights="2", rope="20")
+    found = store.json("match", "--model", *words.split(), stdin="[1, 2]")
+    assert (found["tokens"], found["reason"]) == (0, "other_model")
+    assert why in found["why"]
+
+
+def test_scope_reaches_the_public_session_that_it_names(store, add_model):
+    add_model("doc", 2, "x", weights="1")
+    assert match(store, [1, 2], "--scope", "ann", "--public", "doc", model="x") == ("doc", 2)
+    assert match(store, [1, 2], "--scope", "ann", "--public", "none", model="x") == (None, 0)
+
+
 def test_limits_are_exact(prompts):
     assert match(prompts, [1] * (1 << 20))[1] == 1
     words = ("match", "--model", "tiny")
     assert "1048576 token ids" in prompts.refused(*words, stdin=str([1] * ((1 << 20) + 1)))
+    assert "far more" in prompts.refused(*words, stdin=str([[]] * (1 << 20)))
     assert prompts.json(*words, stdin="[1]".ljust(16 << 20))["tokens"] == 1
     assert "16 MiB" in prompts.refused(*words, stdin="[1]".ljust((16 << 20) + 1))

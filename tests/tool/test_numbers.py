@@ -74,6 +74,13 @@ def test_numbers_are_spelled_for_their_dtype(store, dtype, given, expected):
     assert printed(store) == expected.split()
 
 
+def test_pythons_words_for_what_json_lacks_are_read(store):
+    numbers = [float("nan"), float("inf"), -float("inf"), 1.5] + [float("nan")] * 50
+    store.ok("append", "s", stdin=line(numbers).replace(" ", ""))
+    assert store.json("dump", "s")["values"] == [["nan", "inf", "-inf", 1.5] + ["nan"] * 50]
+    assert "cannot hold" in store.refused("append", "i", "--dtype", "i32", stdin=line(numbers))
+
+
 def test_what_json_lacks_is_a_string(store):
     store.ok("append", "s", "--dtype", "bf16", stdin=line(["nan", "inf", "-inf"]))
     assert store.json("dump", "s")["keys"] == [["nan", "inf", "-inf"]]

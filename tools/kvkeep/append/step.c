@@ -191,12 +191,12 @@ static kvk_status read_object(step *token, shape *wanted, json_t *object)
     return read_id(token, wanted, json_object_get(object, "token"));
 }
 
-static const char *advice(const json_error_t *error, const char *line)
+static const char *advice(const json_error_t *error)
 {
     if (strstr(error->text, "too big integer"))
         return "; put a u64 of 2^63 or more in quotes";
-    if (strstr(line, "NaN") || strstr(line, "Infinity"))
-        return "; write \"nan\", \"inf\" or \"-inf\", in quotes";
+    if (strcasestr(error->text, "'nan'") || strcasestr(error->text, "'inf"))
+        return "; write NaN, Infinity or -Infinity";
     if (strstr(error->text, "end of file"))
         return "; each line must be one whole object";
     return "";
@@ -210,6 +210,56 @@ static size_t count_commas(const char *line, size_t length)
     return commas;
 }
 
+/* Python's json writes these words, which JSON lacks. */
+static const struct bare_word {
+    const char *bare, *quoted;
+} BARE_WORDS[] = {{"NaN", "\"nan\""}, {"Infinity", "\"inf\""}, {"-Infinity", "\"-inf\""}};
+
+static const struct bare_word *bare_word_at(const char *text)
+{
+    for (size_t i = 0; i < COUNT(BARE_WORDS); i++)
+        if (strncmp(text, BARE_WORDS[i].bare, strlen(BARE_WORDS[i].bare)) == 0)
+            return &BARE_WORDS[i];
+    return NULL;
+}
+
+/* Copies a line with those words in quotes, until the copy has `*size` bytes or the line ends. Sets
+ * *size to what it wrote, and returns how much it read. */
+static size_t quote_bare_words(const char *line, size_t length, char *copy, size_t *size)
+{
+    size_t read = 0, written = 0;
+    for (bool in_string = false, escaped = false; read < length && written < *size;) {
+        const struct bare_word *word = in_string ? NULL : bare_word_at(line + read);
+        if (word) {
+            written = (size_t)(stpcpy(copy + written, word->quoted) - copy);
+            read += strlen(word->bare);
+            continue;
+        }
+        char byte = copy[written++] = line[read++];
+        in_string ^= byte == '"' && !escaped;
+        escaped = byte == '\\' && !escaped;
+    }
+    *size = written;
+    return read;
+}
+
+static json_t *load(const char *line, size_t length, size_t flags, json_error_t *error)
+{
+    if (!strstr(line, "NaN") && !strstr(line, "Infinity"))
+        return json_loadb(line, length, flags, error);
+    size_t size = 2 * length;
+    char *copy = must(malloc(size + 1));
+    quote_bare_words(line, length, copy, &size);
+    json_t *loaded = json_loadb(copy, size, flags, error);
+    if (!loaded) {
+        size = (size_t)error->position;
+        size_t read = quote_bare_words(line, length, copy, &size);
+        error->column += (int)read - (int)size;
+    }
+    free(copy);
+    return loaded;
+}
+
 kvk_status step_parse(step *token, shape *wanted, const char *line, size_t length)
 {
     if (count_commas(line, length) > MAX_LINE_NUMBERS)
@@ -218,10 +268,10 @@ kvk_status step_parse(step *token, shape *wanted, const char *line, size_t lengt
     bool wide = is_wide(wanted->tensors[0].dtype) || is_wide(wanted->tensors[1].dtype);
     size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | (wide ? 0 : JSON_DECODE_INT_AS_REAL);
     json_error_t error;
-    json_t *object = json_loadb(line, length, flags, &error);
+    json_t *object = load(line, length, flags, &error);
     if (!object)
         return kvk_fail(KVK_INVALID, "bad JSON at column %d: %s%s", error.column, error.text,
-                        advice(&error, line));
+                        advice(&error));
     kvk_status status = read_object(token, wanted, object);
     json_decref(object);
     return status;

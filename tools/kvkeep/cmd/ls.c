@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "common/values.h"
 #include "kvkeep/show/listing.h"
+#include "kvkeep/show/model_label.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -74,7 +75,7 @@ static bool passes_filters(const listed *entry)
         return false;
     int64_t bytes = (int64_t)session->bytes;
     int64_t age = now_ms > session->used_ms ? now_ms - session->used_ms : 0;
-    return matches(flags.model, session->model.name) && bytes > flags.larger_than &&
+    return model_is_called(&session->model, flags.model, matches) && bytes > flags.larger_than &&
            (flags.smaller_than == KVK_UNSET || bytes < flags.smaller_than) &&
            age >= flags.older_than_ms &&
            (flags.newer_than_ms == KVK_UNSET || age < flags.newer_than_ms);
@@ -84,8 +85,10 @@ static int compare_sessions(const kvk_session *a, const kvk_session *b)
 {
     if (!a || !b)
         return !a - !b;
-    if (flags.sort == BY_MODEL)
-        return strcmp(a->model.name, b->model.name);
+    if (flags.sort == BY_MODEL) {
+        int sign = strcmp(a->model.name, b->model.name);
+        return sign ? sign : strcmp(model_source(&a->model), model_source(&b->model));
+    }
     if (flags.sort == BY_SIZE)
         return (a->bytes < b->bytes) - (a->bytes > b->bytes);
     return (a->used_ms < b->used_ms) - (a->used_ms > b->used_ms);
@@ -127,7 +130,9 @@ static void add_row(table *grid, const listed *entry)
     table_cell(grid, "%s", human_size(session->bytes - entry->shared_bytes).text);
     table_cell(grid, "%s", entry->shared_bytes ? human_size(entry->shared_bytes).text : "-");
     table_cell(grid, "%s", human_age(session->used_ms).text);
-    table_cell(grid, "%s", *session->model.name ? session->model.name : "-");
+    char *model = model_label(&session->model, "-");
+    table_cell(grid, "%s", model);
+    free(model);
     table_cell(grid, "%s", notes_on(entry).text);
 }
 
@@ -204,7 +209,7 @@ const command ls_command = {
             {"sort", "ORDER", parse_order, &flags.sort, "name, model, size or age"},
             {"reverse", NULL, parse_switch, &flags.reverse, "the opposite order"},
             {"name", "PATTERN", parse_text, &flags.name, "only such names, with *, ? and [...]"},
-            {"model", "PATTERN", parse_text, &flags.model, "only such models"},
+            {"model", "PATTERN", parse_text, &flags.model, "only such models, by name or source"},
             {"scope", "NAME", parse_scope, &flags.scope, "only this scope, such as one tenant's"},
             {"larger-than", "SIZE", parse_size, &flags.larger_than, "such as 500M"},
             {"smaller-than", "SIZE", parse_size, &flags.smaller_than, "such as 1.5G"},

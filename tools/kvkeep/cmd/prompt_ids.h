@@ -1,4 +1,4 @@
-/* A prompt's token ids, from a JSON array. */
+/* A prompt's token ids, from the JSON that tokenizers give. */
 #ifndef TOOL_CMD_PROMPT_IDS_H
 #define TOOL_CMD_PROMPT_IDS_H
 

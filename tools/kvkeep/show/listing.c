@@ -4,6 +4,7 @@
 #include "common/human.h"
 #include "common/memory.h"
 #include "common/text.h"
+#include "kvkeep/show/model_label.h"
 
 #include <stdlib.h>
 
@@ -87,6 +88,9 @@ json_t *listing_json(const listing *found)
         json_t *entry = entry_json(&found->at[i]);
         if (found->at[i].label)
             json_object_set_new(entry, "label", text_json(found->at[i].label));
+        const kvk_session *session = found->at[i].session;
+        if (session && *model_source(&session->model))
+            json_object_set_new(entry, "source", text_json(model_source(&session->model)));
         json_array_append_new(entries, entry);
     }
     return entries;

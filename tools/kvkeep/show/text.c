@@ -4,8 +4,10 @@
 #include "common/human.h"
 #include "common/output.h"
 #include "common/table.h"
+#include "kvkeep/show/model_label.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* Longer values, such as a whole prompt, are cut here and complete in JSON. */
 enum {
@@ -38,7 +40,9 @@ static void print_facts(const description *about)
     const kvk_session *session = about->session;
     table facts = {.columns = "ll"};
     add_fact(&facts, "session", session->name);
-    add_fact(&facts, "model", *session->model.name ? session->model.name : "unknown");
+    char *model = model_label(&session->model, "unknown");
+    add_fact(&facts, "model", model);
+    free(model);
     if (*session->scope)
         add_fact(&facts, "scope", session->scope);
     add_number(&facts, "tokens held", "", session->seq_len);
