@@ -88,7 +88,7 @@ def test_file_may_be_saved_in_other_ways(prompts, tmp_path, text):
         ('{"input_ids": [[1], [2], [3]]}', "a batch of 3 prompts"),
         ('{"input_ids": [1], "tokens": [2]}', '"input_ids" and "tokens" differ'),
         ('{"ids": [1], "ids": [2]}', "duplicate"),
-        ('{"tokens": ["a", "b"]}', "ids, not their text"),
+        ('{"tokens": ["a", "b"]}', "as numbers, not text"),
         ('{"ids": [1, 2, 3], "attention_mask": [1, 0, 1]}', "hides position 1"),
         ('{"ids": [1, 2, 3], "attention_mask": [1, 1]}', "as long as the 3 ids"),
         ('{"ids": [1, 2], "attention_mask": [1, 2]}', "not 0 or 1 at position 1"),

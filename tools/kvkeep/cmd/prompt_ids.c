@@ -104,7 +104,7 @@ static kvk_status take_ids(const json_t *list, size_t begin, size_t end, id_list
         if (!json_is_number(id) || kvk_encode(KVK_I32, &number, 1, &ids->at[i - begin]) != KVK_OK)
             return kvk_fail(KVK_INVALID,
                             "the id at position %zu is not a whole number that fits in 32 bits%s",
-                            i, json_is_string(id) ? "; give the tokens' ids, not their text" : "");
+                            i, json_is_string(id) ? "; give the ids as numbers, not text" : "");
     }
     return KVK_OK;
 }
