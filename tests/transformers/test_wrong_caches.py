@@ -188,7 +188,8 @@ def test_mixed_adapters(store):
     model = with_lora(make_model("llama"), mixed=True)
     assert [take_turn(store, model, PROMPT).reused for _ in range(2)] == [0, 19]
     with model.disable_adapter():
-        assert take_turn(store, model, PROMPT).reused == 0
+        assert take_turn(store, model, PROMPT).reused == 19
+        assert fingerprint(model) == fingerprint(make_model("llama"))
 
 
 class Scaled(torch.nn.Module):

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .adapters import split_parts
 from .stamp import BOOKKEEPING, SCALARS, Volatile
 from .tensors import digest_of, is_readable
 from .versions import PreTrainedModel
@@ -21,11 +22,12 @@ _HARMLESS = {"forward", "gradient_checkpointing", "loss_type", "padding_idx", "t
 def alterations_of(model: Any, volatile: Volatile, ignored: Collection[str]) -> list[object]:
     pristine = _pristine_modules(model)
     found: list[object] = []
-    for path, module in model.named_modules(remove_duplicate=False):
-        # The fingerprint has a field for PEFT's layers, each of which wraps a pristine one.
+    base, adapters = split_parts(model, model.named_modules(remove_duplicate=False))
+    for path, module in base + adapters:
+        # The fingerprint has a field for PEFT's own modules.
         if type(module).__module__.startswith("peft."):
             continue
-        twin = pristine.get(path.replace(".base_layer", ""))
+        twin = pristine.get(path)
         own, expected = _attributes(module), _attributes(twin) if twin is not None else {}
         if type(twin) is type(module):
             names = [x for x in expected if not _agree(own.get(x), expected[x])]

@@ -4,22 +4,16 @@ import hashlib
 import json
 from contextlib import suppress
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import torch
 
 from ..errors import UnsupportedError
+from .adapters import Parts, is_adapted, split_parts, switches_in_use
 from .alterations import alterations_of
 from .parallel import shard_of
-from .stamp import (
-    Stamp,
-    Volatile,
-    adapter_switches,
-    autocast_of,
-    frequencies_name,
-    is_adapted,
-    modules_of,
-)
+from .stamp import Stamp, Volatile, autocast_of, frequencies_name, modules_of
 from .tensors import digest_of, is_readable
 
 # Raised whenever stored sessions may be caches that their fields do not tell apart.
@@ -51,7 +45,10 @@ _IGNORED_SETTINGS = {
 _RENAMED_LAYERS = {"deepseek_sparse_attention": "indexed_attention"}
 
 
-def fields_of(model: Any, weights: str, stamp: Stamp, volatile: Volatile) -> dict[str, str]:
+def fields_of(
+    model: Any, weights: str, is_label: bool, stamp: Stamp, volatile: Volatile
+) -> dict[str, str]:
+    """`weights` is the base model's digest, or a label for all that cannot be digested."""
     fields = {
         "engine": "transformers",
         "fingerprint": _FINGERPRINT,
@@ -59,7 +56,7 @@ def fields_of(model: Any, weights: str, stamp: Stamp, volatile: Volatile) -> dic
         "dtype": str(model.dtype),
         "config": _hash(json.dumps(_config(model.config), sort_keys=True, default=str)),
         "autocast": autocast_of(model),
-        "adapters": _hash([adapter_switches(x) for x in modules_of(model) if is_adapted(x)]),
+        "adapters": _adapters(model, is_label),
         "attention": _attention(model),
         "alterations": _hash(alterations_of(model, volatile, _IGNORED_SETTINGS)),
         "hooks": "change activations" if stamp.is_steered else None,
@@ -69,23 +66,39 @@ def fields_of(model: Any, weights: str, stamp: Stamp, volatile: Volatile) -> dic
 
 
 def digest_weights(model: Any) -> str:
-    total = hashlib.sha256()
-    for name, value in sorted(model.state_dict().items()):
-        if isinstance(value, torch.Tensor) and is_readable(value):
-            total.update(name.encode() + digest_of(value))
-        elif isinstance(value, int | float | str | torch.dtype):
-            total.update(repr((name, value)).encode())
-        elif value is not None:
-            raise UnsupportedError(
-                f"the model's weights are offloaded, sharded or packed, so {name} cannot be "
-                'digested; name them instead, with weights="my-model-v1"'
-            )
+    """The base model's, whichever adapters are loaded."""
+    total = hashlib.sha256(_digests(split_parts(model, model.state_dict().items())[0]))
     # RoPE's frequencies are in no checkpoint, but `model.to(dtype)` rounds them.
     for module in modules_of(model):
         for name, x in module._buffers.items():
             if x is not None and name.endswith(frequencies_name(module)):
                 total.update(digest_of(x))
     return total.hexdigest()
+
+
+def _adapters(model: Any, is_label: bool) -> str | None:
+    layers = (x for x in modules_of(model) if is_adapted(x))
+    if not (switches := [found for x in layers if (found := switches_in_use(x))]):
+        return None
+    weights = split_parts(model, model.state_dict().items())[1]
+    if is_label:
+        weights = [(name, x) for name, x in weights if torch.is_tensor(x) and is_readable(x)]
+    return _hash([switches, _digests(weights)])
+
+
+def _digests(weights: Parts) -> bytes:
+    found = []
+    for name, value in sorted(weights, key=itemgetter(0)):
+        if isinstance(value, torch.Tensor) and is_readable(value):
+            found.append(name.encode() + digest_of(value))
+        elif isinstance(value, int | float | str | torch.dtype):
+            found.append(repr((name, value)).encode())
+        elif value is not None:
+            raise UnsupportedError(
+                f"the model's weights are offloaded, sharded or packed, so {name} cannot be "
+                'digested; name them instead, with weights="my-model-v1"'
+            )
+    return b"".join(found)
 
 
 def _hash(value: Any) -> str | None:

@@ -11,6 +11,7 @@ import torch
 from ..errors import InvalidError, UnsupportedError
 from ..layout import Model
 from ..probes import PROBE_NOTE, probe_distance
+from .adapters import split_parts
 from .anatomy import Anatomy, check_supported, examine
 from .calling import Calling
 from .hooks import watching
@@ -141,11 +142,15 @@ def _make_profile(model: Any, label: str | None, known: _Known) -> Profile:
     stamp, tensors = look_at(model, volatile)
     weights = None
     if label is None:
-        if known.weights is None or known.weights.places != stamp.places:
+        # The trial itself may have edited them: PEFT unmerges an adapter that is disabled.
+        if known.weights is None or not known.weights.match(stamp, tensors, thorough=True):
+            known.profiles.clear()
             known.weights = Weights.of(model, stamp, tensors)
         weights = known.weights
     with blaming_the_release():
-        fields = fields_of(model, weights.digest if weights else str(label), stamp, volatile)
+        fields = fields_of(
+            model, weights.digest if weights else str(label), not weights, stamp, volatile
+        )
     notes = {"source": model.name_or_path, "transformers": INSTALLED, PROBE_NOTE: probe}
     described = Model(model.config.model_type, fields, notes)
     is_fickle = stamp.is_steered or has_foreign_code(model)
@@ -161,6 +166,7 @@ def _probed_again(model: Any, profile: Profile) -> Profile:
 
 
 def _check_evaluating(model: Any) -> None:
-    dropouts = (x for x in model.modules() if isinstance(x, torch.nn.Dropout) and x.p)
+    base, adapters = split_parts(model, model.named_modules())
+    dropouts = (x for _, x in base + adapters if isinstance(x, torch.nn.Dropout) and x.p)
     if model.training or any(x.training for x in dropouts):
         raise InvalidError("the model is in training mode, with dropout; call model.eval() first")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .adapters import adapter_switches, is_adapted
 from .hooks import global_hooks, home_of, is_foreign, watched_hooks
 from .tensors import place_of
 
@@ -121,7 +122,8 @@ def _differ(new: list[Any], old: list[Any]) -> bool:
 
 def frequencies_name(module: Any) -> str:
     """Dynamic and long RoPE replace their frequencies while running, and keep the original."""
-    kind = str(getattr(module, "rope_type", ""))
+    # A wrapper of PEFT's may raise anything when it is asked for what it lacks.
+    kind = "" if is_adapted(module) else str(getattr(module, "rope_type", ""))
     return "original_inv_freq" if "dynamic" in kind or "longrope" in kind else "inv_freq"
 
 
@@ -146,17 +148,6 @@ def autocast_of(model: Any) -> str | None:
     kind = model.device.type
     enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     return str(torch.get_autocast_dtype(kind)) if enabled else None
-
-
-def is_adapted(module: Any) -> bool:
-    return "_disable_adapters" in vars(module)
-
-
-def adapter_switches(module: Any) -> list[object]:
-    """Those of a PEFT layer. PEFT passes `adapter_names` in through a hook."""
-    switches = ("_disable_adapters", "_active_adapter", "merged_adapters", "scaling", "use_dora")
-    hooks = sum(not is_foreign(getattr(x, "hook", x)) for x in module._forward_pre_hooks.values())
-    return [hooks, *(getattr(module, name, None) for name in switches)]
 
 
 def _settings(value: Any) -> Any:
