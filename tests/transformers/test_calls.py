@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import GenerationMixin, PreTrainedTokenizerFast, pipeline
+from transformers import GenerationMixin, pipeline
 
 from conftest import EARLY_GENERATE
 from kvkeep import InvalidError, UnsupportedError
 from kvkeep.transformers import resume
-from tiny import VOCABULARY, answer, generate, given, join, make_model, take_turn, tokens
+from tiny import answer, generate, given, join, make_model, make_tokenizer, take_turn, tokens
 
 PROMPT = tokens(12)
 
@@ -26,10 +25,7 @@ def model(store):
 
 @pytest.fixture
 def tokenizer():
-    """A token for each character."""
-    made = Tokenizer(models.BPE({chr(32 + i): i for i in range(VOCABULARY)}, []))
-    made.pre_tokenizer, made.decoder = pre_tokenizers.Sequence([]), decoders.Fuse()
-    return PreTrainedTokenizerFast(tokenizer_object=made)
+    return make_tokenizer()
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "mamba"])

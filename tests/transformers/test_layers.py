@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kvkeep.transformers import resume
-from tiny import SETTINGS, WINDOW, answer, generate, given, join, make_model, tokens
+from tiny import SETTINGS, WINDOW, answer, generate, given, join, long_rope, make_model, tokens
 
 CAN_GO_BACK = {"llama", "gpt2", "deepseek_v3", "deepseek_v32"}
 PROMPT = tokens(3 * WINDOW)
@@ -152,13 +152,6 @@ def test_a_trimmed_or_inexact_session_is_not_used(store, change):
     assert (cache.reused, cache.reason) == (change.get("inexact_from", 0), "evicted")
     ids = answer(model, ids, cache)
     assert resume(store, model, ids, "chat").reason == "all_reused"
-
-
-def long_rope(kind):
-    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 4.0}
-    rope = factors | {"rope_type": "longrope", "original_max_position_embeddings": 16}
-    limits = {"original_max_position_embeddings": 16} if kind == "phi3" else {}
-    return make_model(kind, rope_parameters=rope, max_position_embeddings=64, **limits)
 
 
 @pytest.mark.parametrize("kind", ["llama", "phi3"])

@@ -2,7 +2,8 @@
 
 import peft
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from kvkeep.transformers import resume
 from kvkeep.transformers.calling import Calling
@@ -101,6 +102,23 @@ def make_fixed_model(kind, seed=0, **settings):
         steps = (torch.arange(x.numel()) + 31 * number) ** 2 % 251
         x.data = ((steps - 125) / 512).view(x.shape)
     return model
+
+
+def long_rope(kind):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 4.0}
+    rope = factors | {"rope_type": "longrope", "original_max_position_embeddings": 16}
+    limits = {"original_max_position_embeddings": 16} if kind == "phi3" else {}
+    return make_model(kind, rope_parameters=rope, max_position_embeddings=64, **limits)
+
+
+def make_tokenizer():
+    """A token for each character."""
+    made = Tokenizer(models.BPE({chr(32 + i): i for i in range(VOCABULARY)}, []))
+    made.pre_tokenizer, made.decoder = pre_tokenizers.Sequence([]), decoders.Fuse()
+    template = "{% for message in messages %}{{ message.content }}|{% endfor %}"
+    return PreTrainedTokenizerFast(
+        tokenizer_object=made, chat_template=template, pad_token=" ", padding_side="left"
+    )
 
 
 def with_lora(model, **options):

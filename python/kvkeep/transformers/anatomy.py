@@ -1,7 +1,7 @@
 """Runs a model on a few tokens, to see what it caches and whether it can go on from that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -34,6 +34,8 @@ class Anatomy:
     """How far single steps stray from one pass over the same tokens."""
     stepwise: bool
     """Whether the model goes on from a state correctly only one token at a time."""
+    verdicts: dict[object, bool] = field(default_factory=dict, compare=False)
+    """Which of the trials in trials.py the model has passed or failed."""
 
     @property
     def can_go_back(self) -> bool:
@@ -61,6 +63,13 @@ def plain_tokens(model: Any, count: int) -> list[int]:
 
 
 def examine(model: Any, calling: Calling) -> Anatomy:
+    # A model that draws random numbers is refused, and must then sample as if it had not run.
+    kind = model.device.type
+    with torch.random.fork_rng([model.device] if kind == "cuda" else []):
+        return _examine(model, calling)
+
+
+def _examine(model: Any, calling: Calling) -> Anatomy:
     ids = plain_tokens(model, _TOKENS)
     whole, stepped = _run(model, calling, ids), _run(model, calling, ids[:_FIRST_PASS])
     layers = [_describe(number, layer) for number, layer in enumerate(whole.layers)]
@@ -73,9 +82,9 @@ def examine(model: Any, calling: Calling) -> Anatomy:
 
     for cache in (stepped, restored):
         _step(model, calling, cache, ids[_FIRST_PASS])
-    repeated = _error(restored, stepped)
+    repeated = error_of(restored, stepped)
     calling.read(model, restored, ids[_FIRST_PASS + 1 :], _FIRST_PASS + 1)
-    rounding = _error(restored, whole)
+    rounding = error_of(restored, whole)
     # A GPU may add in another order each time, but then strays by no more than a last bit.
     if repeated > max(4 * torch.finfo(model.dtype).eps, _NEGLIGIBLE):
         raise UnsupportedError(
@@ -91,7 +100,7 @@ def examine(model: Any, calling: Calling) -> Anatomy:
     if layout.states:
         # Some models, such as Mamba and Jamba, start from a zero state if given several tokens.
         calling.read(model, at_once, ids[_FIRST_PASS:], _FIRST_PASS)
-        stepwise = _error(at_once, whole) > 2 * rounding + _NEGLIGIBLE
+        stepwise = error_of(at_once, whole) > 2 * rounding + _NEGLIGIBLE
     devices = {place: x.device for place, x in tensors_of(whole.layers).items()}
     dtypes = {place: x.dtype for place, x in tensors_of(whole.layers).items()}
     return Anatomy(layout, devices, dtypes, moulds, rounding, stepwise)
@@ -176,7 +185,7 @@ def _looks_ahead(model: Any, calling: Calling, ids: list[int], whole: Any, noise
     return _worst(pairs) > (4 * noise + _NEGLIGIBLE if rounds_alike else _BROKEN)
 
 
-def _error(cache: Any, reference: Any) -> float:
+def error_of(cache: Any, reference: Any) -> float:
     found = tensors_of(cache.layers)
     return _worst([(found[place], x) for place, x in tensors_of(reference.layers).items()])
 

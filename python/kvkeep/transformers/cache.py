@@ -1,20 +1,20 @@
 """A DynamicCache that knows its token ids, because it watches what the model reads."""
 
 import sys
+from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..errors import Error, InvalidError, UnsupportedError
-from ..records import Base, Prompt, Span, Transfer
-from ..store import Store
+from ..records import Base, Transfer
 from ..update import Update
 from .calling import ordinary_tensors
 from .hooks import watch
-from .inputs import admit, admit_prompt, check_agree, sequence_of
-from .profile import Profile, profile_of
-from .rope import Regime
+from .inputs import Ids, admit, admit_prompt, check_agree, sequence_of
+from .origin import Origin, log
+from .profile import profile_of
 from .saving import Moment, Saver
 from .seal import Seal, check_intact
 from .versions import DynamicCache
@@ -24,28 +24,6 @@ _OTHER_MODEL = (
     "the model, or its weights, adapters, hooks, configuration or autocast, are not those that "
     "the cache was resumed for; call resume again, just before generate"
 )
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a cache was resumed for."""
-
-    store: Store
-    model: Any
-    profile: Profile
-    ids: list[int]
-    session: str | None
-    scope: str
-    regime: Regime
-
-    def prompt(self, ids: list[int]) -> Prompt:
-        # The span keeps long RoPE's two kinds of keys apart within one session's model.
-        spans = [Span(range(1), b"long RoPE")] if self.regime.is_long else []
-        model, layout = self.profile.fingerprint, self.profile.anatomy.layout
-        return Prompt(ids, model, layout, session=self.session, scope=self.scope, spans=spans)
-
-    def __deepcopy__(self, memo: object) -> "Origin":
-        return self
 
 
 class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
@@ -64,7 +42,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     is_compileable = False
 
     _base: Base
-    _ids: list[int]
+    _ids: Ids
     _checkpoints: list[Moment]
     # Where RoPE began to give other keys, if it has.
     _last_exact: Moment | None
@@ -78,21 +56,23 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         self._calling = origin.profile.calling
         self._layout = origin.profile.anatomy.layout
         self._in_pass = False
-        self._reading: list[int] = []
+        self._reading = array("q")
         self._interrupted = False
         self._exposed = False
         # The prompt of the `generate` that is running.
-        self._prompt: list[int] | None = None
+        self._prompt: Ids | None = None
         # Whether the next pass only goes on with what the last one began.
         self._decoding = False
         self._is_step = False
+        # Whether the caller has run the model on this cache.
+        self._has_run = False
         self._empty()
         watch_passes(origin.model)
 
     @property
     def ids(self) -> list[int]:
         """The tokens that the cache holds. The last one generated is not among them."""
-        return self._ids.copy()
+        return self._ids.tolist()
 
     @property
     def layers(self) -> Any:
@@ -124,8 +104,17 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         `replace`, what the session held instead is deleted, even if another model made it.
         Rows that are not finite, or during which the model changed, are left out. So is the end of
         a prompt with no session, if the store's budget has no room for it.
+
+        It stores only what the model has read. To store a prompt with no answer, call `prefill`.
         """
         self._check_whole()
+        if not self._has_run:
+            log.warning(
+                "save stores only %d of the prompt's %d tokens, since the model has not read the "
+                "rest; call kvkeep.transformers.prefill to compute and store all of them",
+                len(self._ids),
+                len(self._origin.ids),
+            )
         self._decoding = False
         if output is not None:
             check_agree(sequence_of(output), self._ids, 0, "the output")
@@ -196,7 +185,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
             DynamicCache.__init__(self, config=self._origin.model.config)
         self.reused = 0
         self._base = Base()
-        self._ids, self._checkpoints = [], []
+        self._ids, self._checkpoints = array("q"), []
         self._last_exact = None
         self._has_unchecked_steps = False
         self._spoilt = False
@@ -222,10 +211,10 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
             origin.prompt(self._ids[: moment.position]), self._base, moment, update
         )
 
-    def _read(self, ids: list[int], checkpoints: Iterable[int] = ()) -> None:
+    def _read(self, ids: Ids, checkpoints: Iterable[int] = ()) -> None:
         """Has the model read the rest of `ids`, keeping checkpoints on the way."""
         model, stepwise = self._origin.model, self._origin.profile.anatomy.stepwise
-        outer, self._prompt = self._prompt, []
+        outer, self._prompt = self._prompt, array("q")
         try:
             for stop in sorted({*checkpoints, len(ids)}):
                 while (position := len(self._ids)) < stop:
@@ -280,6 +269,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         if finished:
             had_rows = bool(self._ids)
             self._ids += self._reading
+            self._has_run = True
             self._seal()
             self._spoilt |= watch.caught
             if watch.caught and had_rows and not self._is_step:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 
 from ..errors import UnsupportedError
@@ -44,12 +45,15 @@ class Calling:
             # Moshi is causal only if it gets one.
             inputs["attention_mask"] = torch.ones(1, held + count, dtype=torch.long, device=device)
 
-    def read(self, model: Any, cache: Any, ids: Sequence[int], held: int, shift: int = 0) -> None:
+    def read(
+        self, model: Any, cache: Any, ids: Sequence[int], held: int, shift: int = 0, **more: Any
+    ) -> None:
         """Adds tokens to a cache that holds `held`. `shift` is added to their positions."""
         with ordinary_tensors():
-            inputs = {"input_ids": torch.tensor([ids], device=model.device), "use_cache": True}
+            tokens = torch.as_tensor(numpy.array([ids]), device=model.device)
+            inputs = {"input_ids": tokens, "use_cache": True, **more}
             self.complete(inputs, cache.layers, held)
-            if "position_ids" in inputs:
+            if shift and "position_ids" in inputs:
                 inputs["position_ids"] += shift
             if "logits_to_keep" in self.parameters:
                 inputs["logits_to_keep"] = 1

@@ -1,13 +1,18 @@
 """Checks that what a model is given amounts to plain token ids, one after another."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from array import array
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import torch
 
 from ..errors import InvalidError, UnsupportedError
 from .calling import Calling
 from .versions import VERSIONS
+
+Ids: TypeAlias = "array[int]"
+"""Packed, since making a list of a long prompt takes longer than resuming it."""
 
 # The first three are checked one by one. The others ask for outputs, or are `generate`'s own.
 _HARMLESS = {
@@ -31,7 +36,7 @@ _TOKEN_TYPES = {"token_type_ids", "mm_token_type_ids", "moe_mm_token_type_ids"}
 _PER_TOKEN_OUTPUTS = ("output_attentions", "output_hidden_states", "output_router_logits")
 
 
-def sequence_of(ids: Any) -> list[int]:
+def sequence_of(ids: Any) -> Ids:
     """The ids in a list, a tensor, a tokenizer's output or the output of `generate`."""
     ids = getattr(ids, "sequences", ids)
     if hasattr(ids, "keys"):
@@ -40,6 +45,9 @@ def sequence_of(ids: Any) -> list[int]:
         ids = ids["input_ids"]
     if isinstance(ids, str):
         raise TypeError("give the prompt's token ids, not its text")
+    if isinstance(ids, list | array) and ids:
+        with suppress(TypeError):
+            return array("q", ids)
     tensor = torch.as_tensor(ids)
     if tensor.dim() == 2 and len(tensor) != 1:
         raise UnsupportedError(
@@ -50,18 +58,17 @@ def sequence_of(ids: Any) -> list[int]:
         raise InvalidError(
             f"token ids are one or more integers, not {tensor.dtype} of shape {list(tensor.shape)}"
         )
-    sequence: list[int] = tensor.reshape(-1).tolist()
-    return sequence
+    return array("q", tensor.to("cpu", torch.long).numpy().tobytes())
 
 
 def admit_prompt(
-    model: Any, calling: Calling, given: Any, options: dict[str, Any], held: list[int]
-) -> list[int]:
+    model: Any, calling: Calling, given: Any, options: dict[str, Any], held: Ids
+) -> Ids:
     """The whole prompt of a `generate`, which the model's passes will show only in part."""
     for_model = {name: x for name, x in options.items() if name in calling.parameters}
     _check_inputs(model, calling, for_model)
     if given is None and not held:
-        return []
+        return array("q")
     ids, mask = sequence_of([] if given is None else given), options.get("attention_mask")
     # A mask that is longer than the ids says that the cache holds the rest.
     skipped = 0 if mask is None else max(mask.shape[-1] - len(ids), 0)
@@ -79,8 +86,8 @@ def admit_prompt(
 
 
 def admit(
-    model: Any, calling: Calling, inputs: dict[str, Any], held: list[int], prompt: list[int] | None
-) -> list[int]:
+    model: Any, calling: Calling, inputs: dict[str, Any], held: Ids, prompt: "Ids | None"
+) -> Ids:
     """The ids that a forward pass adds to those `held`. It cuts `inputs` down to them.
 
     `prompt` is that of the `generate` which makes the pass, if one does.
@@ -96,7 +103,7 @@ def admit(
     return ids
 
 
-def check_agree(ids: Sequence[int], expected: Sequence[int], position: int, whose: str) -> None:
+def check_agree(ids: Ids, expected: Ids, position: int, whose: str) -> None:
     """Compares as many as both have. `position` is that of the first."""
     count = min(len(ids), len(expected))
     if ids[:count] != expected[:count]:
@@ -105,6 +112,12 @@ def check_agree(ids: Sequence[int], expected: Sequence[int], position: int, whos
             f"token {position + at} of {whose} is {ids[at]}, but the cache is for a prompt with "
             f"{expected[at]} there; call resume with the ids that generate gets"
         )
+
+
+def mark_names(model: Any) -> set[str]:
+    """The inputs that mark an image's tokens. Type 0 has an embedding of its own in GPT-2."""
+    is_gemma = model.config.model_type.startswith("gemma3")
+    return _TOKEN_TYPES if is_gemma else _TOKEN_TYPES - {"token_type_ids"}
 
 
 def _check_inputs(model: Any, calling: Calling, inputs: dict[str, Any]) -> None:
@@ -116,15 +129,11 @@ def _check_inputs(model: Any, calling: Calling, inputs: dict[str, Any]) -> None:
 
 
 def _marks_of_text(model: Any, inputs: dict[str, Any]) -> set[str]:
-    """Token type 0 means text to Gemma 3, but has an embedding of its own in GPT-2."""
-    is_gemma = model.config.model_type.startswith("gemma3")
-    names = _TOKEN_TYPES if is_gemma else _TOKEN_TYPES - {"token_type_ids"}
+    names = mark_names(model)
     return {name for name in names if inputs.get(name) is not None and not inputs[name].any()}
 
 
-def _starts_at_zero(
-    inputs: dict[str, Any], ids: list[int], held: list[int], prompt: list[int] | None
-) -> bool:
+def _starts_at_zero(inputs: dict[str, Any], ids: Ids, held: Ids, prompt: "Ids | None") -> bool:
     """Assisted decoding and Mamba's `generate` send the whole prompt, whatever is cached."""
     mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
     if mask is not None:
@@ -147,7 +156,7 @@ def _check_outputs(inputs: dict[str, Any], new: int, held: int) -> None:
         )
 
 
-def _skip_held(inputs: dict[str, Any], ids: list[int], held: list[int]) -> list[int]:
+def _skip_held(inputs: dict[str, Any], ids: Ids, held: Ids) -> Ids:
     check_agree(ids, held, 0, "the input")
     if len(ids) <= len(held):
         raise UnsupportedError(

@@ -28,8 +28,8 @@ def _number(version: str) -> list[int]:
 if _number(INSTALLED) < _number(OLDEST):
     raise ImportError(f"transformers is too old: {VERSIONS}")
 try:
-    from transformers import DynamicCache, GenerationMixin, PreTrainedModel
+    from transformers import DynamicCache, GenerationMixin, PreTrainedModel, StaticCache
 except ImportError as error:
     raise ImportError(f"{error}; {VERSIONS}") from error
 
-__all__ = ["DynamicCache", "GenerationMixin", "PreTrainedModel"]
+__all__ = ["DynamicCache", "GenerationMixin", "PreTrainedModel", "StaticCache"]
