@@ -49,6 +49,25 @@ kvk_status kvg_take(kvg_cursor *cursor, void *out, size_t size)
     return KVK_OK;
 }
 
+kvk_status kvg_take_start(kvg_cursor *cursor, uint64_t *tensor_count, uint64_t *key_count)
+{
+    char magic[4] = {0};
+    uint32_t version = 0;
+    cursor->at = 0;
+    if (cursor->input.size >= sizeof magic)
+        TRY(kvg_take(cursor, magic, sizeof magic));
+    if (memcmp(magic, "GGUF", sizeof magic) != 0)
+        return FAIL(KVK_INVALID, "it is not a GGUF file");
+    TRY(kvg_take(cursor, &version, sizeof version));
+    if (version != 2 && version != 3)
+        return FAIL(KVK_UNSUPPORTED,
+                    "it has GGUF version %" PRIu32 ", but kvkeep reads versions 2 and 3, in this "
+                    "machine's byte order",
+                    version);
+    TRY(kvg_take(cursor, tensor_count, sizeof *tensor_count));
+    return kvg_take(cursor, key_count, sizeof *key_count);
+}
+
 kvk_status kvg_take_text(kvg_cursor *cursor, char *text, size_t room)
 {
     uint64_t length = 0;

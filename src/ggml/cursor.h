@@ -26,6 +26,9 @@ typedef struct kvg_numbers {
 /* No more than the buffer holds. */
 kvk_status kvg_take(kvg_cursor *cursor, void *out, size_t size);
 
+/* Reads from the start of the file up to its first key. */
+kvk_status kvg_take_start(kvg_cursor *cursor, uint64_t *tensor_count, uint64_t *key_count);
+
 /* Cuts the text to fit `room`, with its terminator. */
 kvk_status kvg_take_text(kvg_cursor *cursor, char *text, size_t room);
 

@@ -38,25 +38,6 @@ typedef struct header {
     bool long_rope, learned_positions;
 } header;
 
-static kvk_status read_start(header *h)
-{
-    char magic[4] = {0};
-    uint32_t version = 0;
-    h->cursor.at = 0;
-    if (h->cursor.input.size >= sizeof magic)
-        TRY(kvg_take(&h->cursor, magic, sizeof magic));
-    if (memcmp(magic, "GGUF", sizeof magic) != 0)
-        return FAIL(KVK_INVALID, "it is not a GGUF file");
-    TRY(kvg_take(&h->cursor, &version, sizeof version));
-    if (version != 2 && version != 3)
-        return FAIL(KVK_UNSUPPORTED,
-                    "it has GGUF version %" PRIu32 ", but kvkeep reads versions 2 and 3, in this "
-                    "machine's byte order",
-                    version);
-    TRY(kvg_take(&h->cursor, &h->tensor_count, sizeof h->tensor_count));
-    return kvg_take(&h->cursor, &h->key_count, sizeof h->key_count);
-}
-
 static kvk_status read_numbers(header *h, uint32_t type, kvg_numbers *numbers)
 {
     uint64_t count = 1;
@@ -95,7 +76,7 @@ static kvk_status read_value(header *h, const char *key, uint32_t type)
 /* Other keys are named after the architecture, which need not come first. */
 static kvk_status read_keys(header *h, bool only_architecture)
 {
-    TRY(read_start(h));
+    TRY(kvg_take_start(&h->cursor, &h->tensor_count, &h->key_count));
     for (uint64_t i = 0; i < h->key_count; i++) {
         char key[128];
         uint32_t type = 0;

@@ -27,8 +27,8 @@ def show(browser, store, tmp_path):
     """Opens a report. Whatever the test does, it must request nothing and log nothing."""
     path = tmp_path / "report.html"
 
-    def open_report(*session, status=0, edit=None, **screen):
-        done = store.run("report", "-o", path, "--", *session)
+    def open_report(*session, status=0, edit=None, options=(), **screen):
+        done = store.run("report", "-o", path, *options, "--", *session)
         assert done.returncode == status, done.stderr
         if edit:
             path.write_text(edit(path.read_text()))

@@ -1,5 +1,6 @@
 """Runs the commands of docs/troubleshooting.md on a real cache, and compares what they print."""
 
+import json
 import os
 import re
 import subprocess
@@ -11,6 +12,26 @@ from caches import put, real
 from harness import PATIENCE, Store, command_line
 
 GUIDE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
+
+# Those of SmolLM2's tokens that the guide shows.
+VOCABULARY = {
+    "Ġare": 359,
+    "Ġa": 253,
+    "Ġhelpful": 5356,
+    "Ġassistant": 11173,
+    ".": 30,
+    "ĠAnswer": 19842,
+    "Ġin": 281,
+    "Ġone": 582,
+    "Ġsentence": 6330,
+    "<|im_end|>": 2,
+    "Ċ": 198,
+    "<|im_start|>": 1,
+    "user": 4093,
+    "What": 1780,
+    "Âł": 15442,
+    "sentence": 28205,
+}
 
 
 def spread(tensors, layer, position, change):
@@ -27,15 +48,21 @@ def fill(store):
     drifted = spread(real(), 26, 12, lambda rows: rows * 1.01)
     drifted = spread(drifted, -1, 25, lambda rows: rows[:, ::-1])
     drifted["tokens"][25:] = drifted["tokens"][:24:-1].copy()
+    retyped = spread(real(), -1, 12, lambda rows: rows[:, ::-1])
+    retyped["tokens"][12:] = [VOCABULARY["Âł"], VOCABULARY["sentence"], *real()["tokens"][13:-1]]
     long = {name: np.tile(x, 8 if name == "tokens" else (1, 8, 1)) for name, x in real().items()}
     for name, tensors in {
         "book": long,
         "chat": poisoned,
         "run-1": real(),
         "run-2": drifted,
+        "run-3": retyped,
     }.items():
         put(store, name, tensors)
     store.ok("fork", "book", "book-draft", "--at", 280)
+    (folder := store.path.with_name("smollm2")).mkdir()
+    tokenizer = {"model": {"vocab": VOCABULARY}, "decoder": {"type": "ByteLevel"}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
 def pattern_of(shown):
@@ -72,5 +99,5 @@ def test_guide_is_true(tmp_path):
         lines = "".join(text + "\n" for text in squeezed(printed))
         assert re.fullmatch(pattern_of(shown), lines), f"$ {command}\n{printed}"
         assert done.returncode == (1 if "kvkeep: " in shown else 0)
-    assert store.names() == ["book-small", "chat", "run-1", "run-2"]
+    assert store.names() == ["book-small", "chat", "run-1", "run-2", "run-3"]
     assert data.stat().st_blocks < 0.8 * size

@@ -12,7 +12,7 @@ endfunction()
 
 read_texts(report report/page.html)
 read_texts(style report/page.css)
-read_texts(script report/text.js report/elements.js report/store.js report/grid.js
+read_texts(script report/text.js report/elements.js report/store.js report/grid.js report/tokens.js
   report/heatmap.js report/session.js report/main.js)
 string(REPLACE "@STYLE@" "${style}" report "${report}")
 string(REPLACE "@SCRIPT@" "${script}" report "${report}")

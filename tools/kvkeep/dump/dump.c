@@ -1,4 +1,6 @@
+#include "base/ranges.h"
 #include "common/human.h"
+#include "common/outcome.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/values.h"
@@ -13,10 +15,12 @@
 
 static struct {
     int64_t layer, head;
-    const char *tensor, *checkpoint;
+    const char *tensor, *checkpoint, *tokenizer;
     kvk_range range;
-    bool csv, follow, ids, state;
+    bool csv, follow, ids, state, no_rows;
 } flags = {.layer = KVK_UNSET, .head = KVK_UNSET, .range = {0, INT64_MAX}};
+
+static vocabulary *words;
 
 /* layer_count if there is no such layer. */
 static size_t chosen_layer(const kvk_layout *layout)
@@ -73,32 +77,21 @@ static kvk_status add_column(dump *job, const kvk_layer *layer, size_t index)
     return KVK_OK;
 }
 
-static kvk_ranges clip(const kvk_ranges *held, kvk_range wanted)
-{
-    kvk_ranges inside = {0};
-    for (size_t i = 0; i < held->count; i++) {
-        kvk_range range = held->at[i];
-        range.begin = range.begin > wanted.begin ? range.begin : wanted.begin;
-        range.end = range.end < wanted.end ? range.end : wanted.end;
-        if (range.begin < range.end)
-            inside.at[inside.count++] = range;
-    }
-    return inside;
-}
-
 /* Sets `note` to the reason, if there is nothing to print though the session has something. */
 static kvk_status plan(dump *job, size_t index, phrase *note)
 {
     const kvk_session *session = job->reader.session;
-    if (flags.ids && !session->has_ids)
+    if (job->ids && !session->has_ids)
         return kvk_fail(KVK_NOT_FOUND, "session \"%s\" has no token ids", session->name);
     const kvk_layer *layer = &session->layout.layers[index];
     job->reader.layer = layer->number;
     job->seq_len = session->seq_len;
     kvk_ranges held = {0};
-    if (layer->tensor_count)
-        TRY(kvk_held(session, layer->number, &held));
-    job->positions = clip(&held, flags.range);
+    if (layer->tensor_count || job->no_rows)
+        TRY(dump_held(job, &held));
+    job->positions = ranges_within(&held, flags.range);
+    if (job->no_rows)
+        return KVK_OK;
     for (size_t i = 0; i < layer->tensor_count; i++)
         if (!flags.tensor || strcmp(flags.tensor, layer->tensors[i].name) == 0)
             TRY(add_column(job, layer, i));
@@ -165,13 +158,18 @@ static kvk_status print_chosen(dump *job, phrase *note)
 
 static kvk_status dump_layer(const invocation *call, kvk_store *store)
 {
-    dump job = {.form = call->json ? DUMP_JSON : DUMP_TABLE, .ids = flags.ids};
+    dump job = {.form = call->json ? DUMP_JSON : DUMP_TABLE,
+                .ids = flags.ids || flags.no_rows || words,
+                .no_rows = flags.no_rows};
     if (flags.csv)
         job.form = DUMP_CSV;
     phrase note = {""};
     kvk_status status = rows_open(&job.reader, store, call->operands[1]);
+    job.reader.words = words;
+    job.reader.texts = json_array();
     if (status == KVK_OK)
         status = print_chosen(&job, &note);
+    json_decref(job.reader.texts);
     rows_close(&job.reader);
     if (status != KVK_OK)
         output_discard();
@@ -190,12 +188,20 @@ static kvk_status check(const invocation *call)
     if (flags.state && (flags.follow || flags.ids || flags.head != KVK_UNSET || by_position))
         return kvk_fail(KVK_INVALID,
                         "--follow, --ids, --head and --range are for rows, not --state");
+    if (flags.state && (flags.tokenizer || flags.no_rows))
+        return kvk_fail(KVK_INVALID, "--tokenizer and --no-rows are for tokens, not --state");
+    if (flags.no_rows && (flags.layer != KVK_UNSET || flags.head != KVK_UNSET || flags.tensor))
+        return kvk_fail(KVK_INVALID, "--layer, --head and --tensor choose rows; drop --no-rows");
     return KVK_OK;
 }
 
 static kvk_status run(const invocation *call)
 {
-    return store_use(call, dump_layer);
+    kvk_status status = vocabulary_open(flags.tokenizer, &words);
+    if (status == KVK_OK)
+        status = store_use(call, dump_layer);
+    vocabulary_close(words);
+    return outcome_tell(status);
 }
 
 const command dump_command = {
@@ -215,6 +221,8 @@ const command dump_command = {
             {"range", "A:B", parse_range, &flags.range,
              "only positions from A and below B; each is optional"},
             {"ids", NULL, parse_switch, &flags.ids, "print token ids beside the rows"},
+            TOKENIZER_FLAG(&flags.tokenizer),
+            {"no-rows", NULL, parse_switch, &flags.no_rows, "print only the tokens"},
             {"state", NULL, parse_switch, &flags.state, "print the layer's state instead of rows"},
             {"checkpoint", "WHICH", parse_text, &flags.checkpoint,
              "as it was at a checkpoint: its position or label"},

@@ -58,7 +58,7 @@ static kvk_status take_batch(follower *state)
     TRY(rows_resume(reader, next_wanted(state).begin));
     int64_t position = reader->session->position;
     kvk_ranges held;
-    TRY(kvk_held(reader->session, reader->layer, &held));
+    TRY(dump_held(state->job, &held));
     state->revision = reader->session->revision;
     do {
         kvk_range wanted = next_wanted(state);

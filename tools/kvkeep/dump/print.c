@@ -1,15 +1,20 @@
 #include "kvkeep/dump/print.h"
 
 #include "common/command.h"
+#include "common/memory.h"
 #include "common/output.h"
+#include "common/text.h"
 #include "kvkeep/number.h"
 #include "kvkeep/progress.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
-/* The table's widths come from this many numbers of each tensor. */
+/* The table's widths come from this many numbers of each tensor, and from one run of tokens. */
 enum {
-    MEASURED_NUMBERS = 1 << 15
+    MEASURED_NUMBERS = 1 << 15,
+    MIN_TEXT_WIDTH = 12,
+    MAX_TEXT_WIDTH = 24
 };
 
 typedef struct style {
@@ -19,10 +24,17 @@ typedef struct style {
 
 static const char POSITION_HEADING[] = "position";
 static const char ID_HEADING[] = "  token";
+static const char TEXT_HEADING[] = "text";
 
 static const style JSON_STYLE = {", ", "\""};
 static const style CSV_STYLE = {",", ""};
 static const style TABLE_STYLE = {"  ", ""};
+
+kvk_status dump_held(const dump *job, kvk_ranges *held)
+{
+    *held = job->reader.session->history.kept;
+    return job->no_rows ? KVK_OK : kvk_held(job->reader.session, job->reader.layer, held);
+}
 
 /* The first position at or after `from`, or KVK_UNSET. */
 static int64_t seek(const dump *job, int64_t from)
@@ -83,6 +95,33 @@ static kvk_status print_id(dump *job, const char *before, size_t width, int64_t 
     return KVK_OK;
 }
 
+/* The cell keeps the quotes, so no spreadsheet takes it for a formula, a number or a date. */
+static void print_csv_cell(const char *quoted)
+{
+    output_text("\"");
+    for (; *quoted; quoted++)
+        output_text(*quoted == '"' ? "\"\"" : (char[]){*quoted, '\0'});
+    output_text("\"");
+}
+
+static kvk_status print_text(dump *job, const char *before, int64_t position)
+{
+    json_t *text = NULL;
+    TRY(rows_get_text(&job->reader, position, &text));
+    char *shown = job->form == DUMP_JSON
+                      ? must(json_dumps(text, JSON_ENCODE_ANY | JSON_ENSURE_ASCII))
+                      : token_quoted(json_string_value(text));
+    output_text(before);
+    if (job->form == DUMP_CSV)
+        print_csv_cell(shown);
+    else
+        output_text(shown);
+    if (job->text_width > text_width(shown))
+        output_spaces(job->text_width - text_width(shown));
+    free(shown);
+    return KVK_OK;
+}
+
 /* ---- JSON: written piece by piece, since a jansson value would hold it all ---- */
 
 static kvk_status json_row(dump *job, const dump_column *column, int64_t position)
@@ -125,6 +164,8 @@ static bool json_name_is_taken(const dump *job, const char *name, int64_t positi
 {
     if (job->ids && strcmp(name, position == KVK_UNSET ? "tokens" : "token") == 0)
         return true;
+    if (job->reader.words && strcmp(name, position == KVK_UNSET ? "texts" : "text") == 0)
+        return true;
     if (position != KVK_UNSET)
         return strcmp(name, "position") == 0;
     return strcmp(name, "positions") == 0 || strcmp(name, "seq_len") == 0;
@@ -151,6 +192,8 @@ static kvk_status json_line(dump *job, int64_t position)
     output_format("{\"position\": %" PRId64 ", ", position);
     if (job->ids) {
         TRY(print_id(job, "\"token\": ", 0, position));
+        if (job->reader.words)
+            TRY(print_text(job, ", \"text\": ", position));
         output_text(", ");
     }
     TRY(json_tensors(job, position));
@@ -158,12 +201,12 @@ static kvk_status json_line(dump *job, int64_t position)
     return KVK_OK;
 }
 
-static kvk_status json_ids(dump *job)
+static kvk_status json_tokens(dump *job, bool as_text)
 {
-    output_text(", \"tokens\": [");
+    output_text(as_text ? ", \"texts\": [" : ", \"tokens\": [");
     const char *separator = "";
     for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
-        TRY(print_id(job, separator, 0, at));
+        TRY(as_text ? print_text(job, separator, at) : print_id(job, separator, 0, at));
         separator = ", ";
         TRY(rows_yield(&job->reader));
     }
@@ -176,7 +219,9 @@ static kvk_status json_whole(dump *job)
     output_text("{");
     TRY(json_tensors(job, KVK_UNSET));
     if (job->ids)
-        TRY(json_ids(job));
+        TRY(json_tokens(job, false));
+    if (job->reader.words)
+        TRY(json_tokens(job, true));
     output_text(", \"positions\": [");
     const char *separator = "";
     for (int64_t at = seek(job, 0); at != KVK_UNSET; at = seek(job, at + 1)) {
@@ -198,6 +243,8 @@ kvk_status dump_line(dump *job, int64_t position)
     output_format("%*" PRId64, csv ? 0 : (int)strlen(POSITION_HEADING), position);
     if (job->ids)
         TRY(print_id(job, csv ? "," : " | ", csv ? 0 : strlen(ID_HEADING), position));
+    if (job->reader.words)
+        TRY(print_text(job, csv ? "," : " | ", position));
     for (size_t i = 0; i < job->column_count; i++) {
         output_text(csv ? "," : " | ");
         TRY(print_row(job, &job->columns[i], position, csv ? &CSV_STYLE : &TABLE_STYLE));
@@ -255,6 +302,25 @@ static kvk_status print_heading(dump *job, dump_column *column, bool last)
     return KVK_OK;
 }
 
+static kvk_status print_text_heading(dump *job)
+{
+    if (job->form == DUMP_TABLE && job->column_count > 0)
+        job->text_width = MIN_TEXT_WIDTH;
+    int64_t at = seek(job, 0);
+    for (size_t seen = 0; job->text_width && at != KVK_UNSET && seen < ID_RUN; seen++) {
+        json_t *text = NULL;
+        TRY(rows_get_text(&job->reader, at, &text));
+        char *quoted = token_quoted(json_string_value(text));
+        if (text_width(quoted) > job->text_width && text_width(quoted) <= MAX_TEXT_WIDTH)
+            job->text_width = text_width(quoted);
+        free(quoted);
+        at = seek(job, at + 1);
+    }
+    output_format("%s%-*s", job->form == DUMP_CSV ? "," : " | ", (int)job->text_width,
+                  TEXT_HEADING);
+    return KVK_OK;
+}
+
 kvk_status dump_heading(dump *job)
 {
     if (job->form == DUMP_JSON)
@@ -264,6 +330,8 @@ kvk_status dump_heading(dump *job)
         output_text(",token");
     else if (job->ids)
         output_format(" | %s", ID_HEADING);
+    if (job->reader.words)
+        TRY(print_text_heading(job));
     if (job->form == DUMP_CSV)
         csv_heading(job);
     else

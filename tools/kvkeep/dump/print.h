@@ -22,7 +22,8 @@ typedef enum dump_form {
 
 typedef struct dump {
     dump_form form;
-    bool ids;
+    bool ids, no_rows;
+    size_t text_width; /* in the table */
     row_reader reader;
     dump_column columns[KVK_MAX_TENSORS];
     size_t column_count;
@@ -30,6 +31,9 @@ typedef struct dump {
     int64_t seq_len;
     uint64_t bytes_done, bytes_total;
 } dump;
+
+/* The positions that there is a line for, in the latest snapshot. */
+kvk_status dump_held(const dump *job, kvk_ranges *held);
 
 /* Prints all of `positions`. */
 kvk_status dump_all(dump *job);

@@ -71,20 +71,33 @@ kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t
     return KVK_OK;
 }
 
-kvk_status rows_get_id(row_reader *reader, int64_t position, int32_t *id)
+static kvk_status load_tokens(row_reader *reader, int64_t position)
 {
     kvk_range *run = &reader->id_run;
-    if (position < run->begin || position >= run->end) {
-        TRY(rows_resume(reader, position));
-        const kvk_ranges *kept = &reader->session->history.kept;
-        *run = (kvk_range){position, position + 1};
-        for (const kvk_range *range = kept->at; range < kept->at + kept->count; range++)
-            if (range->begin <= position && position < range->end)
-                run->end = range->end - position < ID_RUN ? range->end : position + ID_RUN;
-        kvk_status status = kvk_read_ids(reader->session, run, reader->ids);
-        TRY(status == KVK_NOT_HELD ? conflict(reader, "trimmed", position) : status);
-    }
-    *id = reader->ids[position - run->begin];
+    if (position >= run->begin && position < run->end)
+        return KVK_OK;
+    TRY(rows_resume(reader, position));
+    int64_t kept = token_run(reader->session, position).end - position;
+    if (kept == 0)
+        return conflict(reader, "trimmed", position);
+    *run = (kvk_range){position, position + (kept < ID_RUN ? kept : ID_RUN)};
+    TRY(kvk_read_ids(reader->session, run, reader->ids));
+    json_array_clear(reader->texts);
+    return reader->words ? token_texts(reader->words, reader->session, *run, reader->texts)
+                         : KVK_OK;
+}
+
+kvk_status rows_get_id(row_reader *reader, int64_t position, int32_t *id)
+{
+    TRY(load_tokens(reader, position));
+    *id = reader->ids[position - reader->id_run.begin];
+    return KVK_OK;
+}
+
+kvk_status rows_get_text(row_reader *reader, int64_t position, json_t **text)
+{
+    TRY(load_tokens(reader, position));
+    *text = json_array_get(reader->texts, (size_t)(position - reader->id_run.begin));
     return KVK_OK;
 }
 

@@ -3,7 +3,7 @@
 #ifndef TOOL_DUMP_ROWS_H
 #define TOOL_DUMP_ROWS_H
 
-#include <kvkeep.h>
+#include "common/token_text.h"
 
 enum {
     ID_RUN = 1024
@@ -20,6 +20,8 @@ typedef struct row_reader {
     kvk_view views[KVK_MAX_TENSORS];
     kvk_range id_run; /* the positions of `ids` */
     int32_t ids[ID_RUN];
+    const vocabulary *words; /* the caller may set both; `texts` is its array, and follows `ids` */
+    json_t *texts;
 } row_reader;
 
 /* `session` is valid until the first rows_yield(). Close it after a failure too. */
@@ -37,6 +39,9 @@ kvk_status rows_resume(row_reader *reader, int64_t position);
 kvk_status rows_get(row_reader *reader, size_t tensor, size_t row_bytes, int64_t position,
                     const unsigned char **row);
 kvk_status rows_get_id(row_reader *reader, int64_t position, int32_t *id);
+
+/* The text lasts until the next call for an id or a text. */
+kvk_status rows_get_text(row_reader *reader, int64_t position, json_t **text);
 
 bool rows_batch_is_full(void);
 

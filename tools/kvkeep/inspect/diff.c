@@ -1,4 +1,5 @@
 #include "kvkeep/inspect/diff.h"
+#include "common/outcome.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/values.h"
@@ -14,13 +15,15 @@ enum {
 };
 
 static struct {
-    const char *other_store;
+    const char *other_store, *tokenizer;
     kvk_range range;
     double tolerance;
 } flags = {.range = {0, INT64_MAX}};
 
 /* Made under the snapshots, and printed after them. */
 static json_t *result;
+
+static vocabulary *words;
 
 static kvk_status parse_tolerance(const char *text, void *target)
 {
@@ -92,14 +95,16 @@ static kvk_status compare(comparison *work)
     TRY(diff_layers(work));
     if (work->compared == 0 && (work->sessions[0]->position > 0 || work->sessions[1]->position > 0))
         diff_remark(work->mismatches, "they have no positions in common that can be compared");
-    int64_t first = earlier_of(work->first.tensor ? work->first.position : KVK_UNSET,
-                               earlier_of(first_token, first_unreached(work)));
+    int64_t diverges = earlier_of(first_token, first_unreached(work));
+    int64_t first = earlier_of(work->first.tensor ? work->first.position : KVK_UNSET, diverges);
     bool equal = first == KVK_UNSET && json_array_size(work->mismatches) == 0;
     bool in_layer = work->first.tensor && work->first.position == first;
     result =
         json_pack("{sb so so}", "equal", equal, "first_position", figure_position_json(first),
                   "first_layer", figure_position_json(in_layer ? work->first.layer : KVK_UNSET));
     TRY(diff_tokens_at(work, first, first_token, result));
+    if (work->words)
+        TRY(diff_text_add(work, diverges, result));
     json_object_update_new(result,
                            json_pack("{so so s[II] sI sO sO sO}", "first_token_position",
                                      figure_position_json(first_token), "first_difference",
@@ -113,7 +118,7 @@ static kvk_status compare(comparison *work)
 
 static kvk_status compare_in(const invocation *call, kvk_snapshot *one, kvk_snapshot *other)
 {
-    comparison work = {.range = flags.range, .tolerance = flags.tolerance};
+    comparison work = {.range = flags.range, .tolerance = flags.tolerance, .words = words};
     TRY(store_find(one, call->operands[1], &work.sessions[0]));
     kvk_status found = store_find(other, call->operands[2], &work.sessions[1]);
     if (found != KVK_OK && flags.other_store)
@@ -197,16 +202,24 @@ static long long item_of(const char *key, size_t index)
     return json_integer_value(json_array_get(json_object_get(result, key), index));
 }
 
+static void print_token(const char *before, size_t side, const char *after)
+{
+    output_format("%s%lld", before, item_of("tokens", side));
+    diff_text_print_token(json_object_get(result, "texts"), side);
+    output_text(after);
+}
+
 static void print_tokens(void)
 {
     bool differ = json_is_true(json_object_get(result, "tokens_differ"));
-    long long a = item_of("tokens", 0), b = item_of("tokens", 1);
-    if (differ && a != b)
-        output_format("the tokens differ there: %lld in A, %lld in B\n", a, b);
-    else if (differ)
+    if (differ && item_of("tokens", 0) != item_of("tokens", 1)) {
+        print_token("the tokens differ there: ", 0, " in A");
+        print_token(", ", 1, " in B\n");
+    } else if (differ) {
         output_text("the tokens differ there, in their span or their coordinates\n");
-    else if (figure_given(result, "tokens"))
-        output_format("the token there is the same: %lld\n", a);
+    } else if (figure_given(result, "tokens")) {
+        print_token("the token there is the same: ", 0, "\n");
+    }
     if (!differ && figure_given(result, "first_token_position"))
         output_format("the tokens first differ at position %s\n",
                       figure(result, "first_token_position").text);
@@ -229,6 +242,7 @@ static void print_differences(void)
                       spot_describe(first).text, figure(first, "a").text, figure(first, "b").text);
     else if (figure_integer(result, "compared") > 0)
         output_text("the numbers that both hold agree\n");
+    diff_text_print(result);
 }
 
 static void print_equality(void)
@@ -263,11 +277,14 @@ static kvk_status print_result(const invocation *call)
 
 static kvk_status run(const invocation *call)
 {
-    kvk_status status = store_read(call, compare_stores);
+    kvk_status status = vocabulary_open(flags.tokenizer, &words);
+    if (status == KVK_OK)
+        status = store_read(call, compare_stores);
+    vocabulary_close(words);
     if (status == KVK_OK)
         status = print_result(call);
     json_decref(result);
-    return status;
+    return outcome_tell(status);
 }
 
 const command diff_command = {
@@ -285,6 +302,7 @@ const command diff_command = {
             {"tolerance", "X", parse_tolerance, &flags.tolerance,
              "let numbers be up to this far apart"},
             {"range", "A:B", parse_range, &flags.range, "only these positions"},
+            TOKENIZER_FLAG(&flags.tokenizer),
         },
     .run = run,
 };

@@ -2,6 +2,7 @@
 #ifndef TOOL_INSPECT_DIFF_H
 #define TOOL_INSPECT_DIFF_H
 
+#include "common/token_text.h"
 #include "kvkeep/inspect/scan.h"
 #include "kvkeep/inspect/spot.h"
 #include "kvkeep/number.h"
@@ -11,6 +12,7 @@ typedef struct comparison {
     const kvk_session *sessions[2];
     kvk_range range;
     double tolerance;
+    const vocabulary *words; /* or NULL */
 
     json_t *layers;     /* of those that both have */
     json_t *mismatches; /* sentences about differences that have no position */
@@ -34,5 +36,14 @@ kvk_status diff_tokens(const comparison *work, int64_t *first);
 
 /* Sets "tokens" and "tokens_differ" for one position, which may be KVK_UNSET. */
 kvk_status diff_tokens_at(const comparison *work, int64_t position, int64_t first, json_t *result);
+
+/* Sets "texts", after "tokens", and "divergence" for a position, which may be KVK_UNSET. */
+kvk_status diff_text_add(const comparison *work, int64_t diverges, json_t *result);
+
+/* Prints the "divergence" of a result, if it has one. */
+void diff_text_print(const json_t *result);
+
+/* Prints a space and one of a list of texts, if there is such a one. */
+void diff_text_print_token(const json_t *texts, size_t index);
 
 #endif

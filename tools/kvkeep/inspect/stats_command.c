@@ -1,3 +1,4 @@
+#include "common/outcome.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/values.h"
@@ -169,7 +170,7 @@ static kvk_status show_stats(const invocation *call, kvk_snapshot *snapshot)
 
 static kvk_status run(const invocation *call)
 {
-    return store_read(call, show_stats);
+    return outcome_tell(store_read(call, show_stats));
 }
 
 const command stats_command = {

@@ -18,7 +18,7 @@ const SHADES = Array.from({ length: 256 }, (_, i) => {
 });
 
 class HeatMap {
-  // `view` is {from, to, relative, change()}, and all maps share it.
+  // `view` is {from, to, relative, change(), mark()}, and all maps share it.
   constructor(tensor, rows, columns, view) {
     Object.assign(this, { tensor, rows, columns, view });
     this.rowPixels = clamp(Math.floor(300 / rows.length), rows.length > 1000 ? 1 : 3, 44);
@@ -28,9 +28,10 @@ class HeatMap {
     this.plot = Object.assign(element("div.plot", this.canvas),
       { tabIndex: 0, role: "img", ariaLabel: `Norms of ${tensor} by layer and position` });
     this.axis = element("div");
+    this.labels = element("div.token-axis");
     this.legend = element("div.legend");
     this.node = element(`div.map.${tensor}`,
-      element("div.chart", this.layerAxis(), this.plot, this.axis), this.legend);
+      element("div.chart", this.layerAxis(), this.plot, this.labels, this.axis), this.legend);
     this.listen();
     whenResized(this.plot, () => this.draw());
   }
@@ -57,6 +58,7 @@ class HeatMap {
     const axis = this.positionAxis();
     this.axis.replaceWith(axis);
     this.axis = axis;
+    this.labels.replaceChildren(...tokenAxis(this.slots));
     this.drawLegend(marks.length > 0);
     this.leave();
   }
@@ -151,11 +153,22 @@ class HeatMap {
     const slot = this.slots[this.at[1]], top = this.at[0] * this.rowPixels;
     const box = this.canvas.getBoundingClientRect();
     this.frame(slot.left, slot.right, top, this.rowPixels);
-    showTip(this.describe(this.rows[this.at[0]], slot), box.left + slot.right, box.top + top);
+    const row = this.rows[this.at[0]];
+    const position = worstCell(row, slot.from, slot.to).position ?? (slot.gap ? undefined : slot.begin);
+    this.view.text?.mark(position, true);
+    showTip([...this.describe(row, slot), ...tokenLines(position)], box.left + slot.right, box.top + top);
+  }
+
+  // Frames a position's column, or nothing.
+  mark(position) {
+    const slot = this.slots.find(({ begin, end }) => begin <= position && position < end);
+    if (slot) this.frame(slot.left, slot.right, 0, this.height);
+    else this.leave();
   }
 
   leave() {
     tip.hidden = this.cursor.hidden = true;
+    this.view.text?.mark();
   }
 
   slotAt(x) {

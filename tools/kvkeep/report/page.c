@@ -1,5 +1,6 @@
 #include "kvkeep/report/page.h"
 
+#include "base/ranges.h"
 #include "common/memory.h"
 #include "common/text.h"
 #include "kvkeep/embedded.h"
@@ -16,6 +17,11 @@ enum {
     MAX_SPANS = 1000,
     MAX_FIELDS = 100,
     MAX_VALUE_BYTES = 400
+};
+
+enum {
+    MAX_TEXT_BYTES = 8 << 20, /* about a million tokens */
+    TEXT_BATCH = 1024
 };
 
 static const char DATA_MARK[] = "@DATA@";
@@ -56,7 +62,29 @@ static void abridge(json_t *session, const char *name)
         json_pack("{sI so}", "count", (json_int_t)json_object_size(fields), "first", first));
 }
 
-kvk_status page_add_session(json_t *page, kvk_snapshot *snapshot, const char *name)
+/* Runs of {"begin", "tokens"}, which leave out damaged ids. */
+static kvk_status add_text(json_t *page, const kvk_session *session, const vocabulary *words)
+{
+    json_t *runs = json_array();
+    json_object_set_new(page, "text", runs);
+    size_t bytes = 0;
+    for (kvk_range batch = {0}; session->has_ids && bytes < MAX_TEXT_BYTES &&
+                                ranges_next_run(&session->history.kept, TEXT_BATCH, &batch);) {
+        json_t *tokens = json_array();
+        json_array_append_new(
+            runs, json_pack("{sI so}", "begin", (json_int_t)batch.begin, "tokens", tokens));
+        kvk_status status = token_texts(words, session, batch, tokens);
+        if (status != KVK_DAMAGED)
+            TRY(status);
+        else if (!json_object_get(page, "damage"))
+            json_object_set_new(page, "damage", text_json(kvk_error()));
+        bytes += json_dumpb(tokens, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII);
+    }
+    return KVK_OK;
+}
+
+kvk_status page_add_session(json_t *page, kvk_snapshot *snapshot, const char *name,
+                            const vocabulary *words)
 {
     description about;
     TRY(show_describe(snapshot, name, &about));
@@ -68,7 +96,8 @@ kvk_status page_add_session(json_t *page, kvk_snapshot *snapshot, const char *na
     abridge(session, "model_notes");
     abridge(session, "metadata");
     progress_begin("reading");
-    return progress_end(norms_add(page, about.session));
+    TRY(progress_end(norms_add(page, about.session)));
+    return words ? add_text(page, about.session, words) : KVK_OK;
 }
 
 /* Without a <, no text can end the script element or open a comment in it. */

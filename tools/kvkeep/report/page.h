@@ -2,12 +2,13 @@
 #ifndef TOOL_REPORT_PAGE_H
 #define TOOL_REPORT_PAGE_H
 
-#include <jansson.h>
-#include <kvkeep.h>
+#include "common/token_text.h"
 
-/* Both set "damage" in `page` to a message, if they drew damage instead of failing on it. */
+/* Both set "damage" in `page` to a message, if they drew damage instead of failing on it.
+ * `words` may be NULL. */
 kvk_status page_add_store(json_t *page, kvk_snapshot *snapshot);
-kvk_status page_add_session(json_t *page, kvk_snapshot *snapshot, const char *name);
+kvk_status page_add_session(json_t *page, kvk_snapshot *snapshot, const char *name,
+                            const vocabulary *words);
 
 /* The whole document, to be freed. */
 char *page_render(const json_t *page, size_t *size);

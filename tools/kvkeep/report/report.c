@@ -1,4 +1,5 @@
 #include "common/human.h"
+#include "common/outcome.h"
 #include "common/output.h"
 #include "common/store.h"
 #include "common/text.h"
@@ -10,9 +11,11 @@
 #include <time.h>
 
 static struct {
-    const char *output;
+    const char *output, *tokenizer;
     uint32_t mode;
 } flags = {.mode = 0600};
+
+static vocabulary *words;
 
 static kvk_status gather(const invocation *call, kvk_store *store, json_t *page)
 {
@@ -20,7 +23,7 @@ static kvk_status gather(const invocation *call, kvk_store *store, json_t *page)
     TRY(kvk_snapshot_begin(store, NULL, &snapshot));
     const char *session = call->operands[1];
     kvk_status status =
-        session ? page_add_session(page, snapshot, session) : page_add_store(page, snapshot);
+        session ? page_add_session(page, snapshot, session, words) : page_add_store(page, snapshot);
     kvk_snapshot_end(snapshot);
     return status;
 }
@@ -56,7 +59,9 @@ static kvk_status report(const invocation *call, kvk_store *store)
 
 static kvk_status check(const invocation *call)
 {
-    (void)call;
+    if (flags.tokenizer && !call->operands[1])
+        return kvk_fail(KVK_INVALID,
+                        "a store's page has no tokens; name a session for --tokenizer");
     if (!flags.output || !*flags.output)
         return kvk_fail(KVK_INVALID, "report needs -o FILE, such as -o report.html");
     if (strcmp(flags.output, "-") == 0)
@@ -66,7 +71,11 @@ static kvk_status check(const invocation *call)
 
 static kvk_status run(const invocation *call)
 {
-    return store_use(call, report);
+    kvk_status status = vocabulary_open(flags.tokenizer, &words);
+    if (status == KVK_OK)
+        status = store_use(call, report);
+    vocabulary_close(words);
+    return outcome_tell(status);
 }
 
 const command report_command = {
@@ -83,6 +92,7 @@ const command report_command = {
         {
             {"output", "FILE", parse_text, &flags.output, "the page to write; -o for short"},
             {"mode", "OCTAL", parse_mode, &flags.mode, "permissions of the file (default 600)"},
+            TOKENIZER_FLAG(&flags.tokenizer),
         },
     .check = check,
     .run = run,

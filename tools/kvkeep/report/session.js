@@ -76,11 +76,12 @@ function firstFault(maps, kind) {
 function verdict(maps) {
   const faults = [NAN, INFINITE, DAMAGED].map((kind) => firstFault(maps, kind)).filter(Boolean);
   const rows = maps.flatMap(([, members]) => members);
-  if (!faults.length)
+  if (!faults.length && !page.damage)
     return rows.some((row) => row.cells.length) && element("p.verdict", "No NaN or infinity in the ",
       rows.some((row) => row.opaque) ? "keys and values that can be decoded." : "keys and values.");
   const line = ({ kind, tensor, layer, position }) => element("p",
-    element("strong", FAULTS[kind].label), ` at position ${position}, in the ${tensor} of layer ${layer.number}`);
+    element("strong", FAULTS[kind].label), ` at position ${position}, in the ${tensor} of layer ${layer.number}`,
+    tokenAt(position) !== undefined && [": the token is ", element("bdi", tokenName(position))]);
   return element("div.alarm.verdict", faults.map(line),
     page.damage && element("p", spelled(page.damage)),
     note(page.damage ? "This lists all damage:" : "This counts them, and names the first bad position:"),
@@ -102,6 +103,11 @@ function mapSections(maps, columns) {
     Object.assign(view, change);
     reset.disabled = view.to - view.from === columns.length;
     drawn.forEach((map) => map.draw());
+    view.text?.draw();
+  };
+  view.mark = (position) => {
+    drawn.forEach((map) => map.mark(position));
+    view.text.mark(position);
   };
   reset.onclick = () => view.change(everything);
   relative.onchange = () => view.change({ relative: relative.checked });
@@ -114,6 +120,12 @@ function mapSections(maps, columns) {
   drawn[0]?.node.before(element("div.controls",
     element("label", relative, " Relative to each layer's median"), reset,
     element("span.faint", "Drag to zoom. A cell of several positions shows the worst of them.")));
+  if (page.text && !page.session.has_ids)
+    sections.unshift(note("The session has no token ids, so there is no text to show."));
+  else if (page.text?.length) {
+    view.text = new TokenText(columns, view);
+    sections.splice(1, 0, section("Text", view.text.node));
+  }
   return sections;
 }
 
@@ -142,11 +154,13 @@ function fieldSection(title, { count: total, first }) {
 
 function sessionPage() {
   const { session } = page, columns = gridColumns();
+  const source = new Map(session.model_notes.first).get("source");
   const maps = Object.entries(page.maps)
     .map(([tensor, rows]) => [tensor, rows.map((row) => gridRow(row, columns))]);
   return [
     element("h1", isolated(session.name)),
-    note("Model ", modelName(session.model), `, used ${date(session.used_ms)}`,
+    note("Model ", isolated(modelText({ model: session.model, source })),
+      `, used ${date(session.used_ms)}`,
       session.pinned && ", pinned", session.scope && [", scope ", isolated(session.scope)]),
     figures([["Tokens held", whole(session.seq_len)], ["Position", whole(session.position)],
       ["Layers", whole(session.layers.length)], ["Size", size(session.bytes)],

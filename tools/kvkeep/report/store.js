@@ -14,7 +14,8 @@ const MISSES = {
 const ownBytes = (session) => session.bytes - session.shared_bytes;
 const sharedBytes = (session) => session.shared_bytes;
 const idleMs = (session) => Math.max(0, page.made_ms - session.used_ms);
-const modelName = (model) => (model ? isolated(model) : "unknown");
+const modelText = ({ model, source }) =>
+  `${model || "unknown"}${source && source !== model ? ` (${source})` : ""}`;
 const largest = (items, measure) => [...items].sort((a, b) => measure(b) - measure(a));
 
 function damagedSessions(damaged) {
@@ -77,13 +78,13 @@ function diskSection(sessions) {
 }
 
 function modelSection(sessions) {
-  const models = new Map(sessions.map((session) => [session.model, []]));
-  for (const session of sessions) models.get(session.model).push(session);
+  const models = new Map(sessions.map((session) => [modelText(session), []]));
+  for (const session of sessions) models.get(modelText(session)).push(session);
   const bytes = ([, members]) => sum(members, (session) => session.bytes);
   const top = largest(models, bytes).slice(0, TOP_ROWS);
   const row = ([model, members]) => {
     const own = sum(members, ownBytes), shared = sum(members, sharedBytes);
-    return [modelName(model), whole(members.length), size(own), size(shared),
+    return [isolated(model), whole(members.length), size(own), size(shared),
       bar([["own", own], ["shared", shared]], bytes(top[0]))];
   };
   return section("By model",
@@ -126,17 +127,18 @@ function sessionRow(session, most) {
     session.checkpoint_count && count(session.checkpoint_count, "checkpoint"),
     session.scope && `scope ${spelled(session.scope)}`];
   const label = session.label && element("div.faint", isolated(session.label.slice(0, 100)));
-  return [element("div", isolated(session.name), label), modelName(session.model), whole(session.seq_len),
+  return [element("div", isolated(session.name), label), isolated(modelText(session)),
+    whole(session.seq_len),
     size(ownBytes(session)), size(session.shared_bytes), age(idleMs(session)),
     bar([["own", ownBytes(session)], ["shared", session.shared_bytes]], most),
     notes.filter(Boolean).join(", ")];
 }
 
 function sessionSection(sessions) {
-  const byText = (field) => (a, b) => (a[field] > b[field]) - (a[field] < b[field]);
+  const byText = (text) => (a, b) => (text(a) > text(b)) - (text(a) < text(b));
   const descending = (measure) => (a, b) => measure(b) - measure(a);
   const orders = {
-    Name: byText("name"), Model: byText("model"), Tokens: descending((one) => one.seq_len),
+    Name: byText((one) => one.name), Model: byText(modelText), Tokens: descending((one) => one.seq_len),
     Own: descending(ownBytes), Shared: descending(sharedBytes), Used: descending(idleMs),
     Size: descending((one) => one.bytes),
   };
@@ -151,7 +153,7 @@ function sessionSection(sessions) {
   function draw() {
     const wanted = search.value.toLowerCase();
     const found = sessions
-      .filter((one) => spelled(`${one.name} ${one.model} ${one.label ?? ""}`).toLowerCase().includes(wanted))
+      .filter((one) => spelled(`${one.name} ${modelText(one)} ${one.label ?? ""}`).toLowerCase().includes(wanted))
       .sort(orders[order]);
     const titles = Object.keys(orders);
     const grid = table("llrrrrll",

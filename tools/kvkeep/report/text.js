@@ -1,6 +1,8 @@
 // Numbers, names and commands as people read them.
 
 const UNPRINTABLE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029\ufeff]/gu;
+// In a token, these too: they look like a space or like nothing.
+const INVISIBLE = /[\xa0\xad\u034f\u180e\u2000-\u200d\u202f\u205f-\u2064\u3000\ufe00-\ufe0f\u{e0000}-\u{e01ef}]/gu;
 const DAY_MS = 86400000;
 
 const hex = (number, digits) => number.toString(16).padStart(digits, "0");
@@ -10,13 +12,16 @@ const sum = (items, measure) => items.reduce((total, item) => total + measure(it
 const clamp = (number, low, high) => Math.min(Math.max(number, low), high);
 const date = (ms) => `${new Date(ms).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 
-function spelled(text) {
-  return text.replace(UNPRINTABLE, (character) => {
-    const code = character.codePointAt(0);
-    const short = { "\n": "\\n", "\r": "\\r", "\t": "\\t" }[character];
-    return short ?? (code < 128 ? `\\x${hex(code, 2)}` : `\\u${hex(code, 4)}`);
-  });
+function escaped(character) {
+  const code = character.codePointAt(0);
+  const short = { "\n": "\\n", "\r": "\\r", "\t": "\\t" }[character];
+  if (code > 0xffff) return `\\U${hex(code, 8)}`;
+  return short ?? (code < 128 ? `\\x${hex(code, 2)}` : `\\u${hex(code, 4)}`);
 }
+
+const spelled = (text) => text.replace(UNPRINTABLE, escaped);
+const visible = (token) => spelled(token).replace(INVISIBLE, escaped);
+const quoted = (token) => `"${visible(token.replace(/["\\]/g, "\\$&"))}"`;
 
 function shellWord(text) {
   if (/^[\w./-]+$/.test(text)) return text;
