@@ -19,6 +19,18 @@ from .errors import (
     WrongLayoutError,
     WrongModelError,
 )
+from .findings import (
+    BadNumber,
+    Diff,
+    Difference,
+    Divergence,
+    Outlier,
+    Place,
+    Report,
+    Stats,
+    TensorDiff,
+    TensorStats,
+)
 from .layout import Layer, Layout, Model, State, Tensor
 from .probes import PROBE_NOTE, probe, probe_distance
 from .records import (
@@ -46,10 +58,12 @@ from .session import Session
 from .snapshot import FrozenSession, Reuse, SessionInfo, Snapshot
 from .store import Store, compact, open
 from .update import Update
+from .vocabulary import Tokenizer
 from .writer import Writer
 
 __all__ = [
     "PROBE_NOTE",
+    "BadNumber",
     "Base",
     "BaseGoneError",
     "BusyError",
@@ -62,6 +76,9 @@ __all__ = [
     "Conversion",
     "Counters",
     "DamagedError",
+    "Diff",
+    "Difference",
+    "Divergence",
     "Error",
     "FrozenSession",
     "History",
@@ -74,7 +91,9 @@ __all__ = [
     "NotFoundError",
     "NotHeldError",
     "Order",
+    "Outlier",
     "Pages",
+    "Place",
     "Problem",
     "Process",
     "Progress",
@@ -82,6 +101,7 @@ __all__ = [
     "Remote",
     "RemoteCollected",
     "RemoteSession",
+    "Report",
     "Reuse",
     "Saved",
     "Session",
@@ -90,9 +110,13 @@ __all__ = [
     "Source",
     "Span",
     "State",
+    "Stats",
     "StorageError",
     "Store",
     "Tensor",
+    "TensorDiff",
+    "TensorStats",
+    "Tokenizer",
     "Transfer",
     "UnsupportedError",
     "Update",

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Unpack
 
-from . import _native
+from . import _native, display, inspection
 from .arrays import Kind, Order
 from .cache import CacheResult, checked_pair
-from .errors import WrongLayoutError
+from .errors import ClosedError, DamagedError, NotFoundError, WrongLayoutError
+from .findings import Diff, Report, Stats
 from .layout import Layout
 from .records import Change, Conversion, Progress
 from .snapshot import Float, Format, FrozenSession, SessionInfo, StrPath
 from .update import Tensors, Update
+from .vocabulary import Tokenizer
 from .waiting import slices_of
 
 if TYPE_CHECKING:
@@ -175,6 +177,57 @@ class Session:
         with self.frozen() as session:
             return session.ids(positions)
 
+    def texts(self, tokenizer: Tokenizer, positions: range | None = None) -> list[str]:
+        """The text of each token that `ids` gives.
+
+        A character that is split over tokens belongs to the last of them. A byte that is no text
+        is "<0xF0>", and an id that the tokenizer lacks "<id 50000>".
+        """
+        return inspection.texts(self, tokenizer, positions)
+
+    def stats(
+        self,
+        positions: range | None = None,
+        *,
+        layer: int | None = None,
+        heads: bool = False,
+        at: int | None = None,
+    ) -> Stats:
+        """A row for each tensor, or each of its `heads`: its range, its NaNs and so on.
+
+        With `at`, the session is read as it was at that position, such as a checkpoint's.
+        """
+        return inspection.stats(self, positions, layer, heads, at)
+
+    def diff(
+        self,
+        other: "Session | str",
+        positions: range | None = None,
+        *,
+        tolerance: float = 0,
+        tokenizer: Tokenizer | None = None,
+    ) -> Diff:
+        """Compares this session, A, with B: one of any store, or a name in this one.
+
+        Numbers may be up to `tolerance` apart. With a `tokenizer`, it has the text where they
+        diverge.
+        """
+        if isinstance(other, str):
+            other = Session(self.store, other)
+        if not isinstance(other, Session):
+            raise TypeError(f"diff needs a kvkeep.Session or a name, not {other!r}")
+        return inspection.diff(self, other, positions, tolerance, tokenizer)
+
+    def report(
+        self, path: StrPath | None = None, *, tokenizer: Tokenizer | None = None, mode: int = 0o600
+    ) -> Report:
+        """Draws a web page with heat maps, and writes it atomically if it is given a `path`.
+
+        With a `tokenizer`, the page has the session's whole text. Damaged rows are drawn, and the
+        result's `damage` says so.
+        """
+        return inspection.report(self.store, self, path, mode, tokenizer)
+
     def metadata(self) -> dict[str, str]:
         """A copy of the metadata."""
         with self.frozen() as session:
@@ -211,6 +264,12 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<kvkeep.Session {self.name!r} in {self.store.path!r}>"
+
+    def _repr_html_(self) -> str:
+        try:
+            return display.session(self.info())
+        except (ClosedError, DamagedError, NotFoundError) as error:
+            return display.absent(self.name, str(error))
 
 
 def _widths(layout: Layout) -> dict[str, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from . import _native, arrays
+from . import _native, arrays, display
 from .arrays import Kind, Order
 from .errors import (
     DamagedError,
@@ -93,6 +93,9 @@ class SessionInfo:
             f"<kvkeep.{type(self).__name__} {self.name!r}: {self.seq_len} tokens held, "
             f"position {self.position}, revision {self.revision}>"
         )
+
+    def _repr_html_(self) -> str:
+        return display.session(self)
 
 
 class FrozenSession(SessionInfo):
@@ -405,6 +408,9 @@ class Snapshot(Mapping[str, FrozenSession]):
 
     def __repr__(self) -> str:
         return f"<kvkeep.Snapshot, {'closed' if _native.is_closed(self._handle) else 'open'}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if _native.is_closed(self._handle) else display.store(None, self)
 
     def _find(self, name: object) -> _native.Session:
         if not isinstance(name, str):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, get_args
 
-from . import _native
+from . import _native, display, inspection
 from .errors import ClosedError, InvalidError, choose
 from .exiting import at_exit
+from .findings import Report
 from .layout import Layout
 from .records import Base, Change, Collected, Problem, Progress, Prompt, Saved, Usage
 from .remote import Remote
@@ -223,6 +224,10 @@ class Store(Mapping[str, Session]):
         with self.snapshot() as snapshot:
             return snapshot.usage()
 
+    def report(self, path: StrPath | None = None, *, mode: int = 0o600) -> Report:
+        """Draws what is reused and what takes the space, as `Session.report` draws a session."""
+        return inspection.report(self, None, path, mode)
+
     def set_budget(self, size: int | None) -> None:
         """Limits the live bytes, for every process, by evicting as `gc` does."""
         if size == 0:
@@ -304,6 +309,12 @@ class Store(Mapping[str, Session]):
 
     def __repr__(self) -> str:
         return f"<kvkeep.Store {self.path!r}{', closed' if self.closed else ''}>"
+
+    def _repr_html_(self) -> str | None:
+        if self.closed:
+            return None
+        with self.snapshot() as snapshot:
+            return display.store(self.path, snapshot)
 
     def _check_open(self) -> None:
         if self.closed:

@@ -60,7 +60,7 @@ def test_the_package_and_the_command_work_outside_the_checkout(route, dist, tmp_
     pip = [python, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir"]
     run(*pip, *route(dist), cwd=dist / "source", env=BUILD)
 
-    program = "import kvkeep; kvkeep.open('s').session('chat').update([1], [10])"
+    program = "import kvkeep; s = kvkeep.open('s').session('chat'); s.update([1], [10]); s.stats()"
     run(python, "-c", program, cwd=tmp_path)
     assert '"values"' in run(command, "dump", "s", "chat", "--json", cwd=tmp_path)
     assert kvkeep.__version__ in run(python, "-m", "kvkeep", "--version", cwd=tmp_path)
