@@ -105,10 +105,10 @@ size_t spans_before(const kvk_span *spans, size_t count, int64_t position)
     return low;
 }
 
-const kvk_span *span_around(const kvk_span *spans, size_t count, int64_t position)
+int64_t spans_round_down(const kvk_span *spans, size_t count, int64_t position)
 {
     size_t index = spans_before(spans, count, position);
-    return index < count && spans[index].positions.begin < position ? &spans[index] : NULL;
+    return index < count ? min64(spans[index].positions.begin, position) : position;
 }
 
 bool ranges_valid_history(const kvk_ranges *set, int64_t position)

@@ -14,6 +14,16 @@ static inline int64_t max64(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
 /* By how much a size is past a limit, or 0. */
 static inline uint64_t excess(uint64_t size, uint64_t limit)
 {
@@ -65,8 +75,8 @@ bool ranges_cover(const kvk_ranges *set, kvk_range range);
 bool ranges_touch(const kvk_ranges *set, kvk_range range);
 bool ranges_equal(const kvk_ranges *a, const kvk_ranges *b);
 
-/* The one of these ascending spans that a cut at `position` would split, or NULL. */
-const kvk_span *span_around(const kvk_span *spans, size_t count, int64_t position);
+/* The position, or the start of the one of these ascending spans that a cut there would split. */
+int64_t spans_round_down(const kvk_span *spans, size_t count, int64_t position);
 
 /* How many of these ascending spans end at or before `position`. */
 size_t spans_before(const kvk_span *spans, size_t count, int64_t position);

@@ -228,8 +228,7 @@ static kvk_status find_same_prefix(kvk_store *store, kvk_file *file, const kvk_u
     kvk_snapshot *snapshot = NULL;
     const kvk_reuse *found = NULL;
     prompt.count = min64(prompt.count - 1, inexact_from == KVK_UNSET ? INT64_MAX : inexact_from);
-    const kvk_span *cut = span_around(prompt.spans, prompt.span_count, prompt.count);
-    prompt.count = cut ? cut->positions.begin : prompt.count;
+    prompt.count = spans_round_down(prompt.spans, prompt.span_count, prompt.count);
     prompt.span_count = spans_before(prompt.spans, prompt.span_count, prompt.count);
     TRY(kvk_snapshot_begin(store, NULL, &snapshot));
     kvk_status status = kvk_match(snapshot, &prompt, &found);

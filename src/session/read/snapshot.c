@@ -235,7 +235,7 @@ kvk_status kvk_read_spans(const kvk_session *session, const kvk_span **spans, si
     /* A view of an earlier position has fewer, and may cut one short. */
     size_t stored = found->stored.header.spans.count;
     *count = spans_before(all, stored, session->position);
-    if (span_around(all, stored, session->position))
+    if (spans_round_down(all, stored, session->position) < session->position)
         all[(*count)++].positions.end = session->position;
     *spans = all;
     return KVK_OK;

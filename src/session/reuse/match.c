@@ -52,8 +52,7 @@ static kvk_status read_prompt(void *context, kvk_range positions, uint32_t *word
 
 int64_t outside_spans(const kvk_prompt *prompt, int64_t position)
 {
-    const kvk_span *around = span_around(prompt->spans, prompt->span_count, position);
-    return around ? around->positions.begin : position;
+    return spans_round_down(prompt->spans, prompt->span_count, position);
 }
 
 /* The highest position up to `limit`, and in no span, from which a session can go on. */

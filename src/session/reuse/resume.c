@@ -44,7 +44,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
         TRY(match_reject(&passed, &found, status, &snapshot->memory));
         flags |= status == KVK_WRONG_MODEL || (loader && status == KVK_DAMAGED) ? BASE_WARY : 0U;
     }
-    assert(found.why && !span_around(prompt.spans, prompt.span_count, found.position));
+    assert(found.why && outside_spans(&prompt, found.position) == found.position);
     assert(found.position == 0 ||
            (found.position <= prompt.count - spared && shown && shown->position == found.position));
     *result = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};

@@ -167,7 +167,7 @@ static kvk_status save_check(const save *work)
                     " tokens, but must have all from the base, at %" PRId64
                     ", to the prompt's end, at %" PRId64,
                     update->tokens, position, prompt->count);
-    if (span_around(prompt->spans, prompt->span_count, position))
+    if (outside_spans(prompt, position) < position)
         return FAIL(KVK_INVALID, "the base lies inside a span; save each span whole");
     return base_check(&work->base, prompt);
 }

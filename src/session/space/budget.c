@@ -17,7 +17,7 @@ static uint64_t bytes_to_yield(const txn *in, const eviction *work, const demand
              next->worth > outlook_worth(learnt, kind_number(*asked->yielding), 0))
         kept = budget_share(&in->totals);
     uint64_t spare = excess(asked->incoming, kept);
-    return spare < asked->lacking.budget ? spare : asked->lacking.budget;
+    return min_u64(spare, asked->lacking.budget);
 }
 
 /* Refuses what no eviction could make room for, since deleting everything to find that out is slow.

@@ -36,19 +36,23 @@ static uint64_t least_growth(const update_plan *plan)
     }
 }
 
+/* A little more than is written beside so many bytes of rows, and tokens that are indexed. */
+static uint64_t beside_rows(uint64_t bytes, int64_t indexed)
+{
+    return bytes / 128 + INDEX_BYTES * (uint64_t)max64(indexed, 0);
+}
+
 /* A little more than a yielding plan takes for each token, so that it seldom yields twice. */
 static uint64_t token_bytes(const update_plan *plan)
 {
     uint64_t bytes = new_bytes(plan) / (uint64_t)plan->update.tokens;
-    return bytes + bytes / 128 + INDEX_BYTES;
+    return bytes + beside_rows(bytes, 1);
 }
 
-/* A little more than is written beside the rows by which a plan grows. */
 static uint64_t overhead(const update_plan *plan, uint64_t growth)
 {
     int64_t indexed = plan->after.has_ids ? plan->update.tokens - plan->change.evicted_count : 0;
-    return growth > 0 ? growth / 128 + INDEX_BYTES * (uint64_t)max64(indexed, 0) + SESSION_BYTES
-                      : 0;
+    return growth > 0 ? beside_rows(growth, indexed) + SESSION_BYTES : 0;
 }
 
 typedef struct estimate {
@@ -75,8 +79,7 @@ static int64_t tokens_to_leave_out(const txn *in, const update_plan *plan, uint6
     const kvk_update *update = &plan->update;
     int64_t tokens = min64((int64_t)((bytes - 1) / token_bytes(plan)) + 1, update->tokens);
     int64_t end = plan->after.position - tokens;
-    const kvk_span *cut = span_around(update->spans, update->span_count, end);
-    if ((cut ? cut->positions.begin : end) > plan->rewound.position)
+    if (spans_round_down(update->spans, update->span_count, end) > plan->rewound.position)
         return tokens;
     return retention_bytes(&plan->session.shape, &plan->rewound) > in->totals.budget / 2 ? tokens
                                                                                          : 0;
@@ -156,7 +159,7 @@ kvk_status make_room_during(txn *in, const update_plan *plans, size_t count, dro
     demand asked = {.incoming = excess(size.growth, done)};
     asked.staged = size.growth - asked.incoming + excess(in->totals.staged_bytes, done);
     /* Each other stage may write a slab before it looks at the room again. */
-    uint64_t slab = size.written < 2 * TRANSACTION_BUDGET ? size.written : 2 * TRANSACTION_BUDGET;
+    uint64_t slab = min_u64(size.written, 2 * TRANSACTION_BUDGET);
     asked.incoming += excess(in->totals.stages, 1) * slab;
     eviction work;
     TRY(eviction_for(plans, count, log, &work));

@@ -29,16 +29,6 @@
 #define LOOK_SERVES_MS 10
 #define FAR_FROM_MARGIN (256 * MIB)
 
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static uint64_t as_pages(uint64_t record_bytes)
 {
     return record_bytes + record_bytes / 32;
@@ -64,7 +54,7 @@ static uint64_t margin_ceiling(const room_view *seen)
 
 static uint64_t margin_gap(uint64_t margin)
 {
-    return larger(SMALLEST_GAP, smaller(margin / 4, LARGEST_GAP));
+    return max_u64(SMALLEST_GAP, min_u64(margin / 4, LARGEST_GAP));
 }
 
 typedef struct bounds {
@@ -80,7 +70,7 @@ static bounds bounds_of(const txn *in, uint64_t in_use)
     bounds lower = {budget_ceiling(budget), budget_gap(budget), true};
     if (margin_ceiling(&in->room) < lower.ceiling)
         lower = (bounds){margin_ceiling(&in->room), margin_gap(in->room.margin), false};
-    lower.ceiling = larger(lower.ceiling, in_use + lower.gap);
+    lower.ceiling = max_u64(lower.ceiling, in_use + lower.gap);
     return lower;
 }
 
@@ -93,7 +83,7 @@ static uint64_t margin_of(const txn *in, uint64_t *available)
         *available = UNLIMITED / 2;
         return 0;
     }
-    return in->totals.margin > 0 ? in->totals.margin - 1 : smaller(size / 20, 1024 * MIB);
+    return in->totals.margin > 0 ? in->totals.margin - 1 : min_u64(size / 20, 1024 * MIB);
 }
 
 uint64_t room_margin(const txn *in)
@@ -170,9 +160,9 @@ static uint64_t budget_shortage(const txn *in, uint64_t incoming)
         return 0;
     /* No eviction shortens LMDB's lists of free pages, so they do not count. */
     uint64_t pages = excess(table_bytes(in), sums->staged_bytes);
-    return larger(excess(excess(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
-                  excess(pages + as_pages(incoming),
-                         budget_ceiling(sums->budget) - budget_gap(sums->budget)));
+    return max_u64(excess(excess(sums->live_bytes, sums->staged_bytes) + incoming, sums->budget),
+                   excess(pages + as_pages(incoming),
+                          budget_ceiling(sums->budget) - budget_gap(sums->budget)));
 }
 
 kvk_status room_shortage(txn *in, uint64_t incoming, shortage *lacking)
@@ -228,7 +218,7 @@ static void want(txn *in, bool after_snapshots, bounds within, uint64_t writing,
 {
     room_attempts *attempts = in->attempts;
     attempts->wanted = after_snapshots ? ROOM_AFTER_SNAPSHOTS : ROOM_AFTER_HOLES;
-    attempts->target = excess(within.ceiling, writing + smaller(2 * within.gap, LARGEST_GAP));
+    attempts->target = excess(within.ceiling, writing + min_u64(2 * within.gap, LARGEST_GAP));
     attempts->commit = commit;
 }
 
@@ -304,7 +294,7 @@ kvk_status room_before_commit(txn *in)
 /* The file's own size keeps a damaged count from taking the whole disk. */
 static void keep_reserve(const txn *in, uint64_t in_use)
 {
-    reserve_keep(in->env, reserve_bytes(smaller(in_use, in->room.file)), in->room.available);
+    reserve_keep(in->env, reserve_bytes(min_u64(in_use, in->room.file)), in->room.available);
 }
 
 void room_after_commit(txn *in)
@@ -323,9 +313,9 @@ void room_after_commit(txn *in)
     state->budget = in->totals.budget;
     state->margin = in->totals.margin;
     state->until = platform_deadline(LOOK_SERVES_MS);
-    state->stuck = smaller(state->stuck, excess(seen->file, seen->in_use));
+    state->stuck = min_u64(state->stuck, excess(seen->file, seen->in_use));
     state->allowance =
-        smaller(excess(within.ceiling, seen->file),
+        min_u64(excess(within.ceiling, seen->file),
                 excess(seen->available, seen->margin + margin_gap(seen->margin) + FAR_FROM_MARGIN));
     page_survey pages;
     if (in->attempts->disk_was_full) {

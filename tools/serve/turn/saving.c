@@ -35,11 +35,6 @@ static double stalled_at;
 static bool running, dumping_idle;
 static pthread_t writer, keeper;
 
-static double larger(double a, double b)
-{
-    return a > b ? a : b;
-}
-
 static void start_clock(void)
 {
     if (dumps)
@@ -202,7 +197,7 @@ static void *write_dumps(void *unused)
 bool saving_is_overdue(const model *served, const slot *which)
 {
     return which->unsaved_since > 0 &&
-           seconds_now() > which->unsaved_since + larger(5, 50 * served->dump_seconds);
+           seconds_now() > which->unsaved_since + fmax(5, 50 * served->dump_seconds);
 }
 
 /* A dump would hold up the next step of a tool loop, and any slot that is at work. */
@@ -211,7 +206,7 @@ static double due_at(const model *served, const slot *which)
     double factor = 1;
     for (int i = 0; i < served->slot_count; i++)
         factor = served->slots[i].state == SLOT_TAKEN ? 10 : factor;
-    double idle = larger(IDLE_SECONDS, factor * served->dump_seconds);
+    double idle = fmax(IDLE_SECONDS, factor * served->dump_seconds);
     if (served->sleeps_after > 0 && idle > served->sleeps_after / 2)
         idle = served->sleeps_after / 2;
     return saving_is_overdue(served, which) ? 0 : which->used_at + idle;
