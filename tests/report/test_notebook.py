@@ -8,7 +8,7 @@ import pytest
 import kvkeep
 from browser import COMPLAINTS
 
-HOSTILE = "</iframe></bdi>\"'><img src=x onerror=alert(1)>&amp;$x$\u202e\n"
+HOSTILE = "</iframe></bdi>\"'><img src=x onerror=console.log(1)>&amp;$x$\u202e\n"
 SPELLED = HOSTILE.replace("\u202e\n", r"\u202e\n")
 
 
