@@ -194,6 +194,14 @@ def test_miss_says_what_kept_the_model_from_matching(store, add_model, words, wh
     assert why in found["why"]
 
 
+def test_imported_adapter_matches_only_with_its_field(store, add_model):
+    add_model("a", 2, "x", **{"file.lora": "pirate"})
+    found = store.json("match", "--model", "llama", stdin="[1, 2]")
+    assert found["tokens"] == 0
+    assert 'has the field "file.lora"' in found["why"]
+    assert match(store, [1, 2], "--field", "file.lora=pirate", model="llama") == ("a", 2)
+
+
 def test_scope_reaches_the_public_session_that_it_names(store, add_model):
     add_model("doc", 2, "x", weights="1")
     assert match(store, [1, 2], "--scope", "ann", "--public", "doc", model="x") == ("doc", 2)

@@ -87,7 +87,7 @@ static void list_differences(const stored_models *models, json_t *differing)
 /* Names the field that keeps the most similar model from being the given one. */
 static char *explain_fields(const stored_models *models, kvk_model given)
 {
-    const kvk_session *nearest = NULL;
+    const kvk_session *nearest = models->adapted;
     size_t fewest = SIZE_MAX;
     for (size_t i = 0; i < models->count; i++) {
         const kvk_model *model = &models->at[i]->model;
@@ -95,8 +95,6 @@ static char *explain_fields(const stored_models *models, kvk_model given)
         nearest = count < fewest ? models->at[i] : nearest;
         fewest = count < fewest ? count : fewest;
     }
-    if (!nearest)
-        return NULL;
     given.name = nearest->model.name;
     return kvk_check(nearest, &given, NULL) == KVK_WRONG_MODEL ? formatted("%s", kvk_error())
                                                                : NULL;
@@ -136,9 +134,11 @@ static kvk_status match_models(kvk_snapshot *snapshot, kvk_prompt prompt,
     }
     if (given->field_count == 0)
         list_differences(models, found->differing);
-    if (found->reuse->reason == KVK_OTHER_MODEL && models->count == 0)
+    if (found->reuse->reason != KVK_OTHER_MODEL)
+        return KVK_OK;
+    if (models->count == 0 && !models->adapted)
         found->why = explain_name(models);
-    else if (found->reuse->reason == KVK_OTHER_MODEL && given->field_count > 0)
+    else if (models->count == 0 || given->field_count > 0)
         found->why = explain_fields(models, *given);
     return KVK_OK;
 }

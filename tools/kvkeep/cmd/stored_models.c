@@ -40,6 +40,15 @@ static bool is_in_reach(const kvk_session *session, const kvk_prompt *prompt)
             !*session->scope);
 }
 
+/* An import gives an adapter's cache the plain model's name, and marks it with such a field. */
+static bool is_imported_adapter(const kvk_model *model)
+{
+    for (size_t i = 0; i < model->field_count; i++)
+        if (strncmp(model->fields[i].key, "file.", strlen("file.")) == 0)
+            return true;
+    return false;
+}
+
 static bool equals(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;
@@ -69,6 +78,8 @@ kvk_status stored_models_find(kvk_snapshot *snapshot, const char *called, const 
             suggest_consider(&guess, session->model.name);
         else if (!is_in_reach(session, prompt))
             found->elsewhere = true;
+        else if (prompt->model->field_count == 0 && is_imported_adapter(&session->model))
+            found->adapted = session;
         else if (!is_known(found, &session->model))
             found->at[found->count++] = session;
     }

@@ -7,8 +7,9 @@
 typedef struct stored_models {
     const kvk_session **at; /* one session of each; they belong to the snapshot */
     size_t count;
-    const char *similar; /* the name of another model, which may have been meant; or NULL */
-    bool elsewhere;      /* a session that the prompt cannot reach has such a model */
+    const kvk_session *adapted; /* one that needs its fields to be given; or NULL */
+    const char *similar;        /* the name of another model, which may have been meant; or NULL */
+    bool elsewhere;             /* a session that the prompt cannot reach has such a model */
 } stored_models;
 
 /* Looks among the sessions of a prompt's scope, and at its public session. Free found->at, also
