@@ -10,7 +10,7 @@ import kvkeep
 from caches import keys, put
 from harness import counting
 
-HOSTILE = "</script><img src=x onerror=console.log(1)>\u202e\xa0"
+HOSTILE = "</script><img src=x onerror=fail()>\u202e\xa0"
 TOKENS = ["▁one", "▁two", HOSTILE, "<0xC3>", "<0xA9>", "\n"]
 SPELLED = HOSTILE.replace("\u202e\xa0", r"\u202e\u00a0")
 
