@@ -1,7 +1,8 @@
-"""examples/questions.py, on a real model."""
+"""examples/questions.py on a real model, and the manual's examples on a tiny one."""
 
 import io
 import json
+import re
 import runpy
 import sys
 from contextlib import redirect_stdout
@@ -12,8 +13,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import kvkeep
 from comparing import logged, reused_in, warnings_in
 from processes import in_new_processes
+from tiny import VOCABULARY, make_model, make_tokenizer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "questions.py"
+MANUAL = Path(__file__).parents[2] / "docs" / "transformers.md"
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET_MIB = 8
 DOCUMENTS = {
@@ -69,3 +72,15 @@ def test_it_answers_as_without_kvkeep_across_a_restart_and_under_a_budget(tmp_pa
         assert usage.counters.evicted_bytes > 0
         assert set(DOCUMENTS) <= set(store)
         assert store.verify() == []
+
+
+def test_the_manual(store):
+    model = make_model("gemma3_text")
+    model.generation_config.eos_token_id = list(range(VOCABULARY))
+    messages = [{"role": "system", "content": "Be,brief."}, {"role": "user", "content": "Why?"}]
+    names = {"store": store, "model": model, "tokenizer": make_tokenizer(), "messages": messages}
+    with logged() as records:
+        for block in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+            exec(block, names)
+    assert (reused_in(records), warnings_in(records)) == ([0, 14, 0, 26, 14, 14], [])
+    assert names["cache"].reused == 14

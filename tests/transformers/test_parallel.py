@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 from transformers.distributed import DistributedConfig
 
 import kvkeep
+from comparing import compare
 from processes import in_new_processes
 from tiny import make_model, take_turn, tokens
 
@@ -39,4 +40,7 @@ def run_rank(folder, rank):
         if rank == 0:
             store.delete("chat")
         assert [reused(), reused()] == [0, 11]
+        for expected in (0, 8):
+            torch.distributed.barrier()
+            assert compare(store, model, tokens(9, 1), own={"weights": "v1"}).reused == [expected]
     torch.distributed.destroy_process_group()

@@ -6,6 +6,7 @@ from threading import Thread
 import pytest
 
 import kvkeep
+from comparing import compare
 from kvkeep.transformers import resume
 from tiny import answer, make_model, tokens
 
@@ -59,3 +60,5 @@ def test_another_store_resumes_through_the_remote(store, remote, tmp_path, kind)
         cache = resume(other, model, ids, "chat", remote=remote)
         assert (cache.reused, cache.transfer.outcome) == (11, "transferred")
         answer(model, ids, cache)
+    with kvkeep.open(tmp_path / "third", durability="none") as third:
+        assert compare(third, model, ids, "chat", own={"remote": remote}).reused == [11]

@@ -35,7 +35,7 @@ class Anatomy:
     stepwise: bool
     """Whether the model goes on from a state correctly only one token at a time."""
     verdicts: dict[object, bool] = field(default_factory=dict, compare=False)
-    """Which of the trials in trials.py the model has passed or failed."""
+    """Whether `generate` has met the model, and which of its trials that passed or failed."""
 
     @property
     def can_go_back(self) -> bool:

@@ -15,6 +15,8 @@ from .versions import DynamicCache
 
 _TOKENS = 4
 _PAD = 4
+# A mask changes the kernel. In bfloat16, that alone takes SmolLM2 to 0.7 of its probe's tolerance.
+_MARGIN = 3
 
 
 def check_batches(model: Any, profile: Profile, is_padded: bool) -> None:
@@ -68,5 +70,5 @@ def _passes(model: Any, profile: Profile, trial: object, error: Callable[[], flo
     verdicts = profile.anatomy.verdicts
     if trial not in verdicts:
         with trial_run(model):
-            verdicts[trial] = error() <= profile.tolerance
+            verdicts[trial] = error() <= _MARGIN * profile.tolerance
     return verdicts[trial]
