@@ -98,11 +98,10 @@ KVK_API void kvk_file_close(kvk_file *file);
 KVK_API kvk_status kvk_import(kvk_store *store, const char *session, kvk_file *file,
                               const kvk_import_options *options, kvk_change *change);
 
-/* What a file holds, as a prompt with no session: its model, layout, scope, ids and spans. It
- * belongs to the file. `store` is where a digest of the weights is remembered. Errors:
+/* Sets the model, layout, scope, ids and spans of a prompt from kvk_prompt_init() to the file's.
+ * They belong to the file. `store` is where a digest of the weights is remembered. Errors:
  * KVK_UNSUPPORTED (it has no ids, or has evicted tokens), KVK_LIMIT (KVK_MAX_SLOT_TOKENS). */
-KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store,
-                                     const kvk_prompt **prompt);
+KVK_API kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store, kvk_prompt *prompt);
 
 typedef enum kvk_flash_attention {
     KVK_FLASH_AS_SAVED = 0, /* as in the file that was last imported; otherwise on */
@@ -112,7 +111,7 @@ typedef enum kvk_flash_attention {
 
 /* kvk_save(), with the file's rows, state and metadata. Unlike an import, it may have no name, may
  * diverge from its session, and takes stored rows for the same tokens in place of the file's.
- * `prompt` is a copy of the file's own, with your session, scope or model. `also` may be NULL. Its
+ * `prompt` is from kvk_file_describe(), with your session, scope or model. `also` may be NULL. Its
  * flags, expectations, checkpoint_label, max_checkpoints, progress and drops apply. With no name it
  * verifies all of the file, since only a prefix may be kept. */
 KVK_API kvk_status kvk_file_save(kvk_store *store, kvk_file *file, const kvk_prompt *prompt,

@@ -23,7 +23,9 @@ static kvk_status describe(kvk_file *file, kvk_prompt *prompt)
         TRY(kvf_file_fetch(file, NULL, KVK_PART_IDS, 0, (kvk_range){0, cache->position}, ids));
         file->ids = ids;
     }
-    *prompt = kvk_prompt_init(&cache->model, file->ids, cache->position);
+    prompt->model = &cache->model;
+    prompt->ids = file->ids;
+    prompt->count = cache->position;
     prompt->layout = &cache->layout;
     prompt->scope = cache->scope;
     prompt->spans = cache->spans;
@@ -31,18 +33,18 @@ static kvk_status describe(kvk_file *file, kvk_prompt *prompt)
     return KVK_OK;
 }
 
-kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store, const kvk_prompt **prompt)
+kvk_status kvk_file_describe(kvk_file *file, const kvk_store *store, kvk_prompt *prompt)
 {
     REQUIRE(prompt);
-    *prompt = NULL;
     REQUIRE(file);
     REQUIRE(store);
-    kvk_prompt *described = NULL;
+    kvk_prompt taken = kvk_prompt_init(NULL, NULL, 0);
+    TRY(options_take(&taken, prompt, "kvk_prompt"));
     TRY(check_whole(&file->cache));
     TRY(kvf_file_prepare(file, store));
-    ALLOC(&file->memory, described, 1);
-    TRY(describe(file, described));
-    *prompt = described;
+    TRY(describe(file, &taken));
+    taken.size = prompt->size;
+    memcpy(prompt, &taken, taken.size);
     return KVK_OK;
 }
 
@@ -151,8 +153,7 @@ static kvk_status check_own(const kvk_file *file, const kvk_prompt *prompt, int6
         prompt->count > cache->position || prompt->layout != &cache->layout ||
         prompt->spans != cache->spans ||
         prompt->span_count != spans_before(cache->spans, cache->span_count, prompt->count))
-        return FAIL(KVK_INVALID,
-                    "the prompt is not the file's; copy the one from kvk_file_describe()");
+        return FAIL(KVK_INVALID, "the prompt is not the file's; fill it with kvk_file_describe()");
     return check_front(cache, prompt->count);
 }
 
@@ -244,7 +245,7 @@ kvk_status kvf_append_shared(kvk_store *store, kvk_file *file, const kvk_update 
     const kvf_cache *cache = &file->cache;
     bool has_its_state =
         kvf_state_count(&cache->layout) == 0 || cache->state_position == cache->position;
-    kvk_prompt prompt;
+    kvk_prompt prompt = kvk_prompt_init(NULL, NULL, 0);
     kvk_base base = {0};
     if (update->model->name[0] != '\0' && cache->position > 0 && cache->checkpoint_count == 0 &&
         has_its_state && check_whole(cache) == KVK_OK) {

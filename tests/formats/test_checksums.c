@@ -164,10 +164,10 @@ END_TEST
 static kvk_status save_with_no_name(const char *path, kvk_change *change)
 {
     kvk_file *file = NULL;
-    const kvk_prompt *prompt = NULL;
+    kvk_prompt prompt = kvk_prompt_init(NULL, NULL, 0);
     assert_ok(kvk_file_open(path, &file));
     assert_ok(kvk_file_describe(file, store, &prompt));
-    kvk_status status = kvk_file_save(store, file, prompt, NULL, change);
+    kvk_status status = kvk_file_save(store, file, &prompt, NULL, change);
     kvk_file_close(file);
     return status;
 }

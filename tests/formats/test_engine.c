@@ -21,7 +21,7 @@ static slot_plan kind;
 
 static void start_engine(slot_plan plan, const char *gguf)
 {
-    const kvk_prompt *described = NULL;
+    kvk_prompt described = kvk_prompt_init(NULL, NULL, 0);
     kind = plan;
     kind.finite = true;
     plan = kind;
@@ -51,14 +51,13 @@ static slot_plan of(int32_t tokens, int32_t window_cells)
 
 static kvk_status open_written(int64_t window)
 {
-    const kvk_prompt *described = NULL;
     kvk_file_close(file);
     assert_ok(kvk_file_open("slot", &file));
     kvk_status status = kvk_file_use_engine(file, example, window);
     if (status != KVK_OK)
         return status;
-    assert_ok(kvk_file_describe(file, store, &described));
-    prompt = *described;
+    prompt = kvk_prompt_init(NULL, NULL, 0);
+    assert_ok(kvk_file_describe(file, store, &prompt));
     return KVK_OK;
 }
 

@@ -34,10 +34,9 @@ static void import(const char *name, slot_plan plan, const char *gguf)
 static void save(const char *name, slot_plan plan)
 {
     kvk_file *file = open_slot(plan, NULL);
-    const kvk_prompt *described = NULL;
-    assert_ok(kvk_file_describe(file, store, &described));
-    assert_equal(described->count, plan.tokens);
-    kvk_prompt prompt = *described;
+    kvk_prompt prompt = kvk_prompt_init(NULL, NULL, 0);
+    assert_ok(kvk_file_describe(file, store, &prompt));
+    assert_equal(prompt.count, plan.tokens);
     kvk_model model = *prompt.model;
     model.name = "model";
     prompt.model = &model;
@@ -133,6 +132,22 @@ START_TEST(window_is_the_models_whatever_the_file_holds)
 }
 END_TEST
 
+START_TEST(describing_keeps_the_size_and_the_names_of_a_prompt)
+{
+    kvk_file *file = open_slot((slot_plan){5, .full = 1}, NULL);
+    kvk_prompt prompt = {0};
+    assert_fails(kvk_file_describe(file, store, &prompt), KVK_INVALID, "kvk_prompt_init");
+    size_t older = offsetof(kvk_prompt, public_session);
+    prompt = (kvk_prompt){.size = older, .session = "chat", .public_session = "past its end"};
+    assert_ok(kvk_file_describe(file, store, &prompt));
+    assert_equal(prompt.size, older);
+    assert_equal(prompt.count, 5);
+    ck_assert_str_eq(prompt.session, "chat");
+    ck_assert_str_eq(prompt.public_session, "past its end");
+    kvk_file_close(file);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("sharing");
@@ -140,6 +155,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, imports_share_the_tokens_that_they_have_in_common, 0, 2);
     tcase_add_test(tests, import_keeps_its_own_bytes_and_a_save_takes_the_stored_ones);
     tcase_add_test(tests, saves_with_no_name_continue_one_session);
+    tcase_add_test(tests, describing_keeps_the_size_and_the_names_of_a_prompt);
     tcase_add_loop_test(tests, window_is_the_models_whatever_the_file_holds, 0, 4);
     return suite;
 }

@@ -262,13 +262,12 @@ static kvk_status save(errand *job, const char *path, const cache_entry *entry, 
                        int64_t *added)
 {
     const identity *server = &job->kept->server;
-    const kvk_prompt *described = NULL;
+    kvk_prompt prompt = kvk_prompt_init(NULL, NULL, 0);
     const kvk_slot *slot = NULL;
     TRY(kvk_file_open(path, &job->file));
     TRY(kvk_file_use_engine(job->file, server->probe, job->kept->window));
-    TRY(kvk_file_describe(job->file, server->store, &described));
+    TRY(kvk_file_describe(job->file, server->store, &prompt));
     TRY(kvk_file_slot(job->file, &slot));
-    kvk_prompt prompt = *described;
     if (!(all->at = calloc((size_t)prompt.count, sizeof *all->at)))
         return FAIL_MEMORY();
     memcpy(all->at, prompt.ids, (size_t)prompt.count * sizeof *all->at);

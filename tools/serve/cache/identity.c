@@ -38,7 +38,7 @@ static kvk_status watch(identity *server, const char *path, bool digested)
 static kvk_status read_probe(identity *server, const server_facts *facts)
 {
     const char *path = text_at(facts->props, "model_path");
-    const kvk_prompt *described = NULL;
+    kvk_prompt described = kvk_prompt_init(NULL, NULL, 0);
     if (path[0] == '\0')
         return FAIL(KVK_UNSUPPORTED, "the server's /props does not name the model's file");
     TRY(kvg_model_read(path, &server->memory, &server->gguf));
@@ -47,8 +47,8 @@ static kvk_status read_probe(identity *server, const server_facts *facts)
     TRY(kvk_file_open(facts->probe, &server->probe));
     TRY(kvk_file_use_gguf(server->probe, path));
     TRY(kvk_file_describe(server->probe, server->store, &described));
-    server->model = *described->model;
-    server->layout = described->layout;
+    server->model = *described.model;
+    server->layout = described.layout;
     return kvk_file_slot(server->probe, &server->slot);
 }
 
