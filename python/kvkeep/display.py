@@ -82,9 +82,13 @@ def stats(found: "Stats") -> str:
             f"{_count(found.nan_count, 'NaN')} and {_count(found.inf_count, 'infinite number')}"
         )
         lines.append(f"{counts}; the first is at {_place(found.first_bad)}.")
-        lines.append(f"rewind({found.rewind_to}) goes back to before it.")
+        is_near = found.rewind_to == found.first_bad.position
+        loss = "" if is_near else "; no later position is both kept and finite"
+        lines.append(f"rewind({found.rewind_to}) goes back to before it{loss}.")
+    elif checked := sum(x.count for x in found):
+        lines.append(f"No NaN or infinity in {_count(checked, 'number')}.")
     else:
-        lines.append(f"No NaN or infinity in {_count(sum(x.count for x in found), 'number')}.")
+        lines.append("No numbers were checked.")
     if found.outliers:
         first = min(found.outliers, key=lambda x: x.position)
         heads = _count(len(found.outliers), "head")

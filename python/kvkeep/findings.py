@@ -1,28 +1,13 @@
 """What `stats`, `diff` and `report` return. All of it pickles, and shows itself in Jupyter."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 from . import display
+from .records import Record
 
 
 @dataclass(frozen=True, eq=False)
-class _Record(Mapping[str, Any]):
-    """Read it as `row.layer` or as `row["layer"]`."""
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return (item.name for item in fields(self))
-
-    def __len__(self) -> int:
-        return len(fields(self))
-
-
-@dataclass(frozen=True, eq=False)
-class Place(_Record):
+class Place(Record):
     """Where one number is. In state it has no head, and the last position that went into it."""
 
     position: int
@@ -49,7 +34,7 @@ class Outlier(Place):
 
 
 @dataclass(frozen=True, eq=False)
-class TensorStats(_Record):
+class TensorStats(Record):
     """One tensor of a layer, or one `head` of it.
 
     `min`, `max`, `mean` and `rms` are of its finite numbers, and NaN if it has none.
@@ -96,7 +81,7 @@ class Difference(Place):
 
 
 @dataclass(frozen=True, eq=False)
-class TensorDiff(_Record):
+class TensorDiff(Record):
     """How far apart one tensor of a layer is, or with a `tensor` of None, the whole layer.
 
     `max_error` is infinite where only one side is finite. What cannot be measured is NaN.
@@ -112,7 +97,7 @@ class TensorDiff(_Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Divergence(_Record):
+class Divergence(Record):
     """The text of some tokens before the first that differs, and of each side's from there on."""
 
     position: int
@@ -122,7 +107,7 @@ class Divergence(_Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Diff(_Record):
+class Diff(Record):
     """How session A differs from B; see diff in the manual page. It is true if they differ."""
 
     equal: bool

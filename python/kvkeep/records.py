@@ -76,7 +76,21 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Change(Mapping[str, Any]):
+class Record(Mapping[str, Any]):
+    """Read it as `row.layer` or as `row["layer"]`."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return (item.name for item in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Change(Record):
     """What a change did. Read it as `change.seq_len` or as `change["seq_len"]`."""
 
     seq_len: int
@@ -89,15 +103,6 @@ class Change(Mapping[str, Any]):
     """The sessions that were deleted for the budget or the margin, and the bytes each freed."""
     unsaved_count: int = 0
     """The prompt's last tokens, for which a save with no name had no room."""
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return (item.name for item in fields(self))
-
-    def __len__(self) -> int:
-        return len(fields(self))
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -222,3 +222,13 @@ def test_what_is_missing_or_closed_still_displays(store):
         assert "0 sessions" in snapshot._repr_html_()
     store.close()
     assert (store._repr_html_(), snapshot._repr_html_()) == (None, None)
+
+
+def test_display_of_stats_promises_no_more_than_was_found(store):
+    session = fill(store, keys=changed(((0, 3), np.nan)))
+    assert "rewind(3) goes back to before it." in session.stats()._repr_html_()
+    assert "No NaN or infinity in 96 numbers" in session.stats(range(3))._repr_html_()
+    assert "No numbers were checked" in session.stats(range(50, 60))._repr_html_()
+    session.extend({n: {"keys": ROWS * np.nan, "values": ROWS} for n in (2, 5)}, ids=range(6))
+    session.trim(keep=2)
+    assert "rewind(0) goes back to before it; no later" in session.stats()._repr_html_()
