@@ -12,7 +12,7 @@ uint64_t vector_hash(const void *bytes, size_t size)
 }
 
 #ifdef __x86_64__
-#include <immintrin.h>
+#include "core/numeric/vector_avx2.h"
 
 /* xxHash cannot be interleaved with a copy finely enough, so this follows its specification for
  * long inputs: stripes of 64 bytes go into eight sums, which are scrambled after every 16. */
@@ -27,30 +27,9 @@ enum {
 
 /* What changes with each stripe, in a form that stays in registers. */
 typedef struct sums {
-    __m256i low, high;
+    wide low, high;
     size_t stripe;
 } sums;
-
-static inline __m256i load(const void *from)
-{
-    return _mm256_loadu_si256(from);
-}
-
-static inline __m256i absorb(__m256i sum, const uint8_t *bytes, const uint8_t *key)
-{
-    __m256i words = load(bytes), keyed = _mm256_xor_si256(words, load(key));
-    __m256i products = _mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32));
-    __m256i swapped = _mm256_shuffle_epi32(words, _MM_SHUFFLE(1, 0, 3, 2));
-    return _mm256_add_epi64(sum, _mm256_add_epi64(products, swapped));
-}
-
-static inline __m256i scramble(__m256i sum, const uint8_t *key)
-{
-    const __m256i prime = _mm256_set1_epi64x(XXH_PRIME32_1);
-    sum = _mm256_xor_si256(_mm256_xor_si256(sum, _mm256_srli_epi64(sum, 47)), load(key));
-    __m256i high = _mm256_mul_epu32(_mm256_srli_epi64(sum, 32), prime);
-    return _mm256_add_epi64(_mm256_mul_epu32(sum, prime), _mm256_slli_epi64(high, 32));
-}
 
 static inline void take_stripe(sums *state, const uint8_t *bytes, const uint8_t *key)
 {
@@ -62,8 +41,8 @@ static inline void take_next(sums *state, const uint8_t *stripe)
 {
     take_stripe(state, stripe, XXH3_kSecret + state->stripe % BLOCK_STRIPES * 8);
     if (++state->stripe % BLOCK_STRIPES == 0) {
-        state->low = scramble(state->low, XXH3_kSecret + SCRAMBLE_KEY);
-        state->high = scramble(state->high, XXH3_kSecret + SCRAMBLE_KEY + 32);
+        state->low = scramble(state->low, XXH3_kSecret + SCRAMBLE_KEY, XXH_PRIME32_1);
+        state->high = scramble(state->high, XXH3_kSecret + SCRAMBLE_KEY + 32, XXH_PRIME32_1);
     }
 }
 
@@ -74,8 +53,8 @@ static inline sums sums_of(const vector_sum *sum)
 
 static inline void keep_sums(vector_sum *sum, const sums *now)
 {
-    _mm256_storeu_si256((void *)sum->words, now->low);
-    _mm256_storeu_si256((void *)(sum->words + 4), now->high);
+    store(sum->words, now->low);
+    store(sum->words + 4, now->high);
     sum->stripe = now->stripe;
 }
 
@@ -94,9 +73,9 @@ void vector_sum_write(vector_sum *sum, uint8_t *to, const uint8_t *from, size_t 
     size_t stripes = sum->stripes;
     for (size_t at = 0; at < size; at += STRIPE) {
         /* The caller's memory is read once, so what is stored is what was summed. */
-        __m256i words[] = {load(from + at), load(from + at + 32)};
-        _mm256_storeu_si256((void *)(to + at), words[0]);
-        _mm256_storeu_si256((void *)(to + at + 32), words[1]);
+        wide words[] = {load(from + at), load(from + at + 32)};
+        store(to + at, words[0]);
+        store(to + at + 32, words[1]);
         if (now.stripe < stripes)
             take_next(&now, (const uint8_t *)words);
     }
@@ -109,8 +88,8 @@ uint64_t vector_sum_end(vector_sum *sum)
     while (now.stripe < sum->stripes)
         take_next(&now, sum->bytes + now.stripe * STRIPE);
     take_stripe(&now, sum->bytes + sum->size - STRIPE, XXH3_kSecret + LAST_STRIPE_KEY);
-    now.low = _mm256_xor_si256(now.low, load(XXH3_kSecret + MERGE_KEY));
-    now.high = _mm256_xor_si256(now.high, load(XXH3_kSecret + MERGE_KEY + 32));
+    now.low = with_key(now.low, XXH3_kSecret + MERGE_KEY);
+    now.high = with_key(now.high, XXH3_kSecret + MERGE_KEY + 32);
     keep_sums(sum, &now);
     uint64_t hash = sum->size * XXH_PRIME64_1;
     for (size_t i = 0; i < 8; i += 2) {
@@ -121,18 +100,13 @@ uint64_t vector_sum_end(vector_sum *sum)
     return hash ^ hash >> 32U;
 }
 
-static inline void stream_unit(uint8_t *to, const uint8_t *from)
-{
-    _mm_stream_si128((__m128i *)to, _mm_loadu_si128((const __m128i *)from));
-}
-
 static inline void sum_group(sums *now, const vector_sum *sum, size_t stripes)
 {
     const uint8_t *bytes = sum->bytes;
     uintptr_t upcoming = sum->upcoming;
     size_t end = now->stripe + stripes < sum->stripes ? now->stripe + stripes : sum->stripes;
     while (now->stripe < end) {
-        _mm_prefetch((const char *)(upcoming + now->stripe * STRIPE), _MM_HINT_T0);
+        __builtin_prefetch((const void *)(upcoming + now->stripe * STRIPE));
         take_next(now, bytes + now->stripe * STRIPE);
     }
 }
@@ -188,13 +162,12 @@ enum {
 
 /* Transposes 2 * side arrays. Interleaving the first half of a square's rows with the second, once
  * for each halving of its side, transposes it, and each lane of the vectors holds one square. */
-SPECIALISED void transpose_half(const uint8_t *const *arrays, size_t at, size_t side, __m256i *out)
+SPECIALISED void transpose_half(const uint8_t *const *arrays, size_t at, size_t side, wide *out)
 {
-    __m256i rows[MOST_SIDE];
+    wide rows[MOST_SIDE];
 #pragma GCC unroll 8
     for (size_t i = 0; i < side; i++)
-        out[i] = _mm256_loadu2_m128i((const void *)(arrays[side + i] + at),
-                                     (const void *)(arrays[i] + at));
+        out[i] = load_lanes(arrays[i] + at, arrays[side + i] + at);
 #pragma GCC unroll 3
     for (size_t left = side; left > 1; left /= 2) {
 #pragma GCC unroll 8
@@ -202,27 +175,26 @@ SPECIALISED void transpose_half(const uint8_t *const *arrays, size_t at, size_t 
             rows[i] = out[i];
 #pragma GCC unroll 4
         for (size_t i = 0; i < side / 2; i++) {
-            __m256i a = rows[i], b = rows[side / 2 + i];
-            bool narrow = side == MOST_SIDE;
-            out[2 * i] = narrow ? _mm256_unpacklo_epi16(a, b) : _mm256_unpacklo_epi32(a, b);
-            out[2 * i + 1] = narrow ? _mm256_unpackhi_epi16(a, b) : _mm256_unpackhi_epi32(a, b);
+            wide a = rows[i], b = rows[side / 2 + i];
+            out[2 * i] = zip_low(a, b, LANE / side);
+            out[2 * i + 1] = zip_high(a, b, LANE / side);
         }
     }
 }
 
 /* Writes the first `bytes` of two vectors. */
-SPECIALISED void put(uint8_t *to, __m256i low, __m256i high, size_t bytes, bool streams)
+SPECIALISED void put(uint8_t *to, wide low, wide high, size_t bytes, bool streams)
 {
     if (bytes != sizeof low && bytes != 2 * sizeof low) {
-        memcpy(to, (const __m256i[]){low, high}, bytes);
+        memcpy(to, (const wide[]){low, high}, bytes);
     } else if (streams) {
-        _mm256_stream_si256((void *)to, low);
+        stream(to, low);
         if (bytes > sizeof low)
-            _mm256_stream_si256((void *)(to + sizeof low), high);
+            stream(to + sizeof low, high);
     } else {
-        _mm256_storeu_si256((void *)to, low);
+        store(to, low);
         if (bytes > sizeof low)
-            _mm256_storeu_si256((void *)(to + sizeof low), high);
+            store(to + sizeof low, high);
     }
 }
 
@@ -231,15 +203,14 @@ SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const band *fro
                                  size_t lines, size_t bytes, vector_sum *sum)
 {
     /* Half lines will do if they follow one another. */
-    bool whole = bytes == VECTOR_CACHE_LINE
-                     ? spacing % VECTOR_CACHE_LINE == 0
-                     : bytes == sizeof(__m256i) && spacing == (ptrdiff_t)bytes;
+    bool whole = bytes == VECTOR_CACHE_LINE ? spacing % VECTOR_CACHE_LINE == 0
+                                            : bytes == sizeof(wide) && spacing == (ptrdiff_t)bytes;
     bool streams = sum && whole && (uintptr_t)to % VECTOR_CACHE_LINE == 0;
     sums now = sum ? sums_of(sum) : (sums){0};
     size_t end = from->within + from->items / side * LANE;
     for (size_t at = from->within; at < end; at += LANE, to += (ptrdiff_t)side * spacing)
         for (size_t i = 0; i < lines; i++) {
-            __m256i low[MOST_SIDE], high[MOST_SIDE] = {0};
+            wide low[MOST_SIDE], high[MOST_SIDE] = {0};
             transpose_half(from->arrays + i * 4 * side, at, side, low);
             if (bytes > sizeof *low)
                 transpose_half(from->arrays + (i * 4 + 2) * side, at, side, high);
@@ -284,7 +255,7 @@ void vector_transpose(uint8_t *to, ptrdiff_t spacing, band *from, vector_sum *su
 
 void vector_fence(void)
 {
-    _mm_sfence();
+    finish_streams();
 }
 
 #else
