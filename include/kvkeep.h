@@ -994,6 +994,8 @@ typedef struct kvk_reuse {
     kvk_reason reason;
     const char *why; /* the reason, as a sentence with its details */
     kvk_base base;
+    int64_t agreed; /* with KVK_CANNOT_GO_BACK, how many tokens agree, and so where a checkpoint
+                     * would help; otherwise `tokens`. It counts only what the scope may reuse. */
 } kvk_reuse;
 
 /* Finds the longest reusable prefix of a prompt, exact to the token, through an

@@ -436,6 +436,9 @@ class Reuse:
     snapshot: Snapshot = field(repr=False)
     transfer: Transfer | None = None
     """What the remote gave, or why it gave nothing; None if none was asked."""
+    agreed: int = 0
+    """With "cannot_go_back", how many tokens agree, and so where a checkpoint would help.
+    Otherwise `tokens`. It counts only what the prompt's scope may reuse."""
 
     def __enter__(self) -> Self:
         return self
@@ -445,6 +448,6 @@ class Reuse:
 
 
 def reuse_from_wire(snapshot: Snapshot, wire: tuple[Any, ...]) -> Reuse:
-    tokens, handle, reason, why, base = wire
+    tokens, handle, reason, why, base, agreed = wire
     session = None if handle is None else FrozenSession(handle)
-    return Reuse(tokens, session, _REASONS[reason], why, Base(*base), snapshot)
+    return Reuse(tokens, session, _REASONS[reason], why, Base(*base), snapshot, agreed=agreed)

@@ -21,8 +21,9 @@ static PyObject *reuse_to_python(PyObject *snapshot, const kvk_reuse *reuse)
 {
     PyObject *session =
         reuse->session ? session_wrap(snapshot, reuse->session) : Py_NewRef(Py_None);
-    return Py_BuildValue("LNiNN", (long long)reuse->tokens, session, (int)reuse->reason,
-                         text_to_python(reuse->why), base_to_python(&reuse->base));
+    return Py_BuildValue("LNiNNL", (long long)reuse->tokens, session, (int)reuse->reason,
+                         text_to_python(reuse->why), base_to_python(&reuse->base),
+                         (long long)reuse->agreed);
 }
 
 FUNCTION(snapshot)

@@ -131,6 +131,19 @@ def test_resume_and_save_with_a_window_a_state_and_checkpoints(store):
     second = Prompt(np.arange(12)[None], MODEL, HYBRID, session="chat")
     assert store.save(second, base, rows(range(8, 12)), state=[[12]]).change.position == 12
 
+    for scope, public, agreed in [("anna", None, 0), ("anna", "chat", 10), ("", None, 10)]:
+        asked = Prompt([*range(10), 99], MODEL, HYBRID, scope=scope, public=public)
+        with store.resume(asked) as reuse:
+            assert reuse.agreed == agreed
+    store.save(
+        Prompt(range(8), MODEL, HYBRID, scope="ben", session="his"),
+        None,
+        [full, full[:, -3:]],
+        state=[[8]],
+    )
+    for names in ({"session": "his"}, {"public": "his"}):
+        with store.resume(Prompt(range(6), MODEL, HYBRID, scope="anna", **names)) as reuse:
+            assert reuse.agreed == 0
     with store.resume(Prompt([*range(10), 99], MODEL, HYBRID)) as reuse:
         assert (reuse.tokens, reuse.reason, reuse.base.position) == (8, "cannot_go_back", 8)
         assert (reuse.session.row_counts(), reuse.session.held(2)) == ([8, 3], (range(5, 8),))

@@ -37,6 +37,7 @@ class Prefix(NamedTuple):
     base: Base
     reason: str
     why: str
+    agreed: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Origin:
         prompt = self.prompt(self.ids)
         with self.store.resume(prompt, load=load, finite_only=True, threads=threads) as reuse:
             if tokens == reuse.tokens:
-                return Prefix(tokens, reuse.base, reuse.reason, reuse.why)
+                return Prefix(tokens, reuse.base, reuse.reason, reuse.why, reuse.agreed)
         return Prefix(tokens, Base(), "evicted", _INEXACT.format(self.session))
 
     def __deepcopy__(self, memo: object) -> "Origin":

@@ -45,7 +45,7 @@ def resume(
     cache, regime = StoredCache(origin), origin.regime
     if remote and session:
         cache.transfer = remote.fetch(store, session)
-    cache.reused, cache._base, cache.reason, cache.why = origin.restore(cache.layers)
+    cache.reused, cache._base, cache.reason, cache.why, _ = origin.restore(cache.layers)
     if not regime.lengths:
         return cache
     cache._ids = ids[: cache.reused]

@@ -1,6 +1,5 @@
 """Resumes, reads and saves the rows of a batch, each in a cache of its own."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -99,7 +98,7 @@ class Rows(list[Row]):
             if self.profile.anatomy.can_go_back:
                 self.read(row, max(row.prompt.images_end, for_later if is_awaited else 0))
             else:
-                for stop in self._stops(row, [*shared, _agreed(prefix)]):
+                for stop in self._stops(row, [*shared, prefix.agreed]):
                     self.read(row, stop)
                     with ordinary_tensors():
                         row.checkpoints.append(self.moment(row.cache, stop).copy())
@@ -161,7 +160,7 @@ class Rows(list[Row]):
         if not self._gave_up:
             with self.faults(row, "resumed"):
                 prefix = origin.restore(row.cache.layers)
-        if not (all_have(self.model, prefix.tokens) and all_have(self.model, _agreed(prefix))):
+        if not (all_have(self.model, prefix.tokens) and all_have(self.model, prefix.agreed)):
             prefix = Prefix(
                 0, Base(), "new_tokens", "the model's processes hold different prefixes"
             )
@@ -207,9 +206,3 @@ class Rows(list[Row]):
         if row.origin.session is not None:
             return f"session {row.origin.session!r}"
         return "the prompt" if len(self) == 1 else f"row {self.index(row)}"
-
-
-def _agreed(prefix: Prefix) -> int:
-    """How many tokens a stored prompt has in common with this one. Only the sentence tells."""
-    found = re.search(r"(\d+) tokens agree", prefix.why)
-    return int(found[1]) if found and prefix.reason == "cannot_go_back" else 0

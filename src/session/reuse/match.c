@@ -81,6 +81,7 @@ explain(match *found, kvk_reason reason, arena *memory, const char *format, ...)
 
 static kvk_status explain_length(match *found, int64_t agreed, int64_t limit, arena *memory)
 {
+    found->agreed = agreed;
     if (found->position == limit)
         return explain(found, KVK_ALL_REUSED, memory, "everything that may be reused was reused");
     if (agreed > found->position)

@@ -10,6 +10,7 @@ typedef struct match {
     const char *name;
     kvk_reason reason;
     const char *why;
+    int64_t agreed; /* if the reason is KVK_CANNOT_GO_BACK */
 } match;
 
 /* The sessions that a search is to pass over. Once it is full, a search finds nothing, which

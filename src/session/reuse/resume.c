@@ -48,6 +48,7 @@ static kvk_status match_up_to(kvk_snapshot *snapshot, const kvk_prompt *given, i
     assert(found.position == 0 ||
            (found.position <= prompt.count - spared && shown && shown->position == found.position));
     *result = (kvk_reuse){.tokens = found.position, .reason = found.reason, .why = found.why};
+    result->agreed = found.reason == KVK_CANNOT_GO_BACK ? found.agreed : found.position;
     if (found.position > 0) {
         result->session = shown;
         result->base = base_of(&((const found_session *)shown)->stored, found.name);
