@@ -5,6 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import kvkeep
+from comparing import logged
 from kvkeep.transformers import resume
 from processes import in_new_processes
 from tiny import given
@@ -78,8 +79,10 @@ def test_the_example_in_the_readme_on_an_old_store(old_store, monkeypatch, capsy
     (example,) = (block for block in blocks if "kvkeep.transformers" in block)
     monkeypatch.chdir(old_store.parent)
     first, second = {}, {}
-    exec(example, first)
-    exec(example, second)
-    assert (first["cache"].reused, first["cache"].reason) == (0, "other_model")
-    assert second["cache"].reused == second["inputs"].input_ids.shape[1] - 1
+    with logged() as records:
+        exec(example, first)
+        exec(example, second)
+    length = second["inputs"].input_ids.shape[1]
+    expected = [(0, "other_model"), (length - 1, "all_reused")]
+    assert [(x.reused, x.reason) for x in records] == expected
     assert capsys.readouterr().out.count("Paris") >= 2
