@@ -1,10 +1,12 @@
 """Every call is compared, logits and random state too, with the model's own `generate`."""
 
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import torch
-from transformers import GenerationConfig, StaticCache, pipeline
+from transformers import CompileConfig, GenerationConfig, StaticCache, pipeline
 
 import kvkeep
 from comparing import compare, logged, padded, reused_in, warnings_in
@@ -110,6 +112,22 @@ def test_a_static_cache(store, kind):
     model.generation_config.cache_implementation = "static"
     turns = [next_turn(first.sequences, inputs, row) for row in range(3)]
     assert compare(store, model, padded(*turns)).reused == [25, 27, 5]
+
+
+def test_the_first_compiled_call_is_saved(store):
+    model, compiling = make_model("llama"), CompileConfig(backend="eager", mode=None)
+    compiling._compile_all_devices = True
+    options = {"cache_implementation": "static", "compile_config": compiling}
+    compare(store, model, DOCUMENT, "chat", **options)
+    assert (hasattr(model, "_compiled_call"), len(store["chat"].ids())) == (True, 23)
+
+
+def test_arrays_of_ids(store):
+    model, ids = make_model("llama"), DOCUMENT[0].tolist()
+    expected = model.generate(DOCUMENT, max_new_tokens=2)
+    for given in (array("I", ids), numpy.array([ids], ">u2"), numpy.array(ids[::-1])[::-1]):
+        assert generate(store, model, given, max_new_tokens=2).equal(expected)
+        assert resume(store, model, given).reused == 19
 
 
 def test_a_static_cache_of_the_callers(store):

@@ -43,7 +43,8 @@ def alterations_of(model: Any, volatile: Volatile, ignored: Collection[str]) -> 
 
 def _pristine_modules(model: Any) -> dict[str, Any]:
     # A model that cannot be built again is described in full.
-    with suppress(Exception):
+    # Building may draw random numbers even on the meta device, which would change a seeded answer.
+    with suppress(Exception), torch.random.fork_rng([]):
         with torch.device("meta"):
             twin = type(model)(copy.deepcopy(model.config))
         _compute_buffers(twin, twin)

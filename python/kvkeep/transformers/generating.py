@@ -25,6 +25,7 @@ from .answers import Answers
 from .batch import Part, fill_static, join
 from .calling import Calling, ordinary_tensors
 from .hooks import watching
+from .inputs import tensor_of
 from .origin import check_store, log
 from .profile import Profile, profile_of, unwrap
 from .prompts import Prompts
@@ -98,7 +99,7 @@ def prefill(
     check_store(store)
     keeping = Keeping(store, weights, list(checkpoints), remote, replace)
     model = unwrap(model)
-    profile = _profile(model, weights)
+    profile = profile_of(model, weights, thorough=True)
     given = {name: x for name, x in _as_options(model, inputs).items() if x is not None}
     if "inputs" in given:
         given["input_ids"] = given.pop("inputs")
@@ -168,8 +169,7 @@ def _as_options(model: Any, inputs: Any) -> dict[str, Any]:
     options = dict(inputs) if isinstance(inputs, Mapping) else {"input_ids": inputs}
     for name, x in options.items():
         if name.endswith(("input_ids", "attention_mask", "token_type_ids")) and x is not None:
-            device = None if torch.is_tensor(x) else model.device
-            options[name] = torch.atleast_2d(torch.as_tensor(x, device=device))
+            options[name] = torch.atleast_2d(tensor_of(x, model.device))
     return options
 
 
@@ -211,7 +211,7 @@ def _prepare(
     """Also gives the cache of the batch's first columns, and how many those are."""
     check_supported(model)
     request = Request.of(model, Calling.of(model), options)
-    profile = _profile(model, keeping.weights)
+    profile = profile_of(model, keeping.weights, thorough=True)
     _check_servable(model, profile, request)
     prompts, chunk = request.prompts, request.config.prefill_chunk_size
     rows = Rows(keeping, model, profile, prompts.rows, names, forgives=True, chunk=chunk)
@@ -225,19 +225,6 @@ def _prepare(
     for row in rows:
         row.cache = None
     return request, rows, joined, held
-
-
-def _profile(model: Any, weights: str | None) -> Profile:
-    """A new profile builds the model again, which may draw random numbers.
-
-    Only then is the generator put back, since another thread may have sampled meanwhile.
-    """
-    state = torch.get_rng_state()
-    profile = profile_of(model, weights, thorough=True)
-    if "met" not in profile.anatomy.verdicts:
-        profile.anatomy.verdicts["met"] = True
-        torch.set_rng_state(state)
-    return profile
 
 
 def _check_servable(model: Any, profile: Profile, request: Request) -> None:

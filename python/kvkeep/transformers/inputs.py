@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+import numpy
 import torch
 
 from ..errors import InvalidError, UnsupportedError
@@ -45,10 +46,10 @@ def sequence_of(ids: Any) -> Ids:
         ids = ids["input_ids"]
     if isinstance(ids, str):
         raise TypeError("give the prompt's token ids, not its text")
-    if isinstance(ids, list | array) and ids:
+    if isinstance(ids, list) and ids:
         with suppress(TypeError):
             return array("q", ids)
-    tensor = torch.as_tensor(ids)
+    tensor = tensor_of(ids)
     if tensor.dim() == 2 and len(tensor) != 1:
         raise UnsupportedError(
             f"a stored cache holds one sequence, but here is a batch of {len(tensor)}; "
@@ -59,6 +60,15 @@ def sequence_of(ids: Any) -> Ids:
             f"token ids are one or more integers, not {tensor.dtype} of shape {list(tensor.shape)}"
         )
     return array("q", tensor.to("cpu", torch.long).numpy().tobytes())
+
+
+def tensor_of(ids: Any, device: Any = None) -> torch.Tensor:
+    """PyTorch would read an `array` number by number, and its models take no unsigned ids."""
+    if not isinstance(ids, array | memoryview | numpy.ndarray):
+        return torch.as_tensor(ids, device=None if torch.is_tensor(ids) else device)
+    packed = numpy.asarray(ids)
+    kind = numpy.int64 if packed.dtype.kind in "iu" else packed.dtype
+    return torch.as_tensor(packed.astype(kind), device=device)
 
 
 def admit_prompt(

@@ -20,8 +20,11 @@ _Attributes = dict[str, list[Any]]
 SCALARS = (bool, int, float, str, type(None))
 # Every module has most of these. transformers sets the rest at any time, to no effect on a cache.
 BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"} | {
+    "_compiled_call",
     "_is_hf_initialized",
+    "_last_compile_config",
     "_output_capturing_hooks_installed",
+    "_previous_max_cache_length",
     "config",
     "generation_config",
     "rope_deltas",
