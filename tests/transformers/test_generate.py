@@ -4,6 +4,7 @@ from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
+import peft
 import pytest
 import torch
 from transformers import CompileConfig, GenerationConfig, StaticCache, pipeline
@@ -176,6 +177,13 @@ def test_an_adapter_in_inference_mode(store):
         assert [compare(store, model, DOCUMENT).reused for _ in range(2)] == [[0], [19]]
     with model.disable_adapter():
         assert compare(store, model, DOCUMENT).reused == [0]
+
+
+def test_the_generation_config_of_an_adapters_wrapper(store):
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["k_proj"])
+    model = peft.get_peft_model(make_model("llama"), config).eval()
+    model.generation_config = GenerationConfig(num_beams=2)
+    assert [compare(store, model, DOCUMENT).reused for _ in range(2)] == [[0], [19]]
 
 
 @pytest.mark.parametrize("kind", ["llama", "phi3"])

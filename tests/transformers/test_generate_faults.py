@@ -209,3 +209,8 @@ def test_mistakes_in_kvkeeps_own_arguments(store, model):
         generate(store, model, "Hello")
     with pytest.raises(kvkeep.InvalidError, match="session has 2 entries for 1 rows"):
         generate(store, model, PROMPT, ["a", "b"])
+    for name, value in [("session", 7), ("scope", [7]), ("public", b"a"), ("remote", "s3://a")]:
+        with pytest.raises(TypeError, match=f"{name} must be a"):
+            generate(store, model, PROMPT, **{name: value})
+    with pytest.raises(TypeError, match="integer"):
+        generate(store, model, PROMPT, checkpoints=[0.5])

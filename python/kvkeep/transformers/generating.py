@@ -12,6 +12,7 @@ arguments. So it runs once, and the errors that the caller sees are its own.
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import index
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ from .batch import Part, fill_static, join
 from .calling import Calling, ordinary_tensors
 from .hooks import watching
 from .inputs import tensor_of
-from .origin import check_store, log
+from .origin import log
 from .profile import Profile, profile_of, unwrap
 from .prompts import Prompts
 from .request import Request
@@ -64,8 +65,7 @@ def generate(
     A fault of the store's, or a call that cannot be cached, costs a warning from the logger
     "kvkeep.transformers", and never the answer. At INFO, it says how much each row reused.
     """
-    check_store(store)
-    keeping = Keeping(store, weights, list(checkpoints), remote, replace)
+    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace)
     names = _Naming(session, scope, public)
     if not isinstance(model, torch.nn.Module) and hasattr(model, "postprocess"):
         pipeline = copy.copy(model)
@@ -96,8 +96,7 @@ def prefill(
     batch, the result is the sum over its rows. It raises if it cannot store the prompt, except
     that one with no session and no pin may be cut to what the budget has room for.
     """
-    check_store(store)
-    keeping = Keeping(store, weights, list(checkpoints), remote, replace)
+    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace)
     model = unwrap(model)
     profile = profile_of(model, weights, thorough=True)
     given = {name: x for name, x in _as_options(model, inputs).items() if x is not None}
@@ -124,7 +123,14 @@ class _Naming:
     """Deals out the names of a call's rows. A pipeline brings them in several batches."""
 
     def __init__(self, *given: Any) -> None:
-        self._given: list[Any] = [x if x is None or isinstance(x, str) else list(x) for x in given]
+        self._given: list[Any] = [
+            list(x) if isinstance(x, Iterable) and not isinstance(x, str | bytes) else x
+            for x in given
+        ]
+        for name, x in zip(Names._fields, self._given, strict=True):
+            for each in x if isinstance(x, list) else [x]:
+                if not isinstance(each, str | None):
+                    raise TypeError(f"{name} must be a string, not {type(each).__name__}")
         self._dealt = 0
 
     def next(self, count: int) -> list[Names]:
@@ -181,6 +187,9 @@ def _generate(
     # transformers' models differ in what they call their first argument.
     first = [options["inputs"]] if options.get("inputs") is not None else []
     try:
+        # PEFT's wrapper of a causal model hands its settings on only once `generate` is called.
+        if hasattr(model, "base_model_prepare_inputs_for_generation"):
+            unwrap(model).generation_config = model.generation_config
         with watching():
             request, rows, joined, held = _prepare(keeping, unwrap(model), names, options)
             cache = joined if request.static is None else request.static

@@ -12,7 +12,7 @@ from ..store import Store
 from ..update import Update
 from .calling import ordinary_tensors
 from .inputs import Ids
-from .origin import Origin, Prefix, log, stops_of
+from .origin import Origin, Prefix, check_store, log, stops_of
 from .parallel import all_have
 from .profile import Profile
 from .prompts import RowPrompt
@@ -41,6 +41,12 @@ class Keeping:
     checkpoints: Sequence[int]
     remote: Remote | None
     replace: bool
+
+    def __post_init__(self) -> None:
+        """Later on, a caller's mistake would be forgiven as a fault of the store's."""
+        check_store(self.store)
+        if not isinstance(self.remote, Remote | None):
+            raise TypeError(f"remote must be a kvkeep.Remote, not {type(self.remote).__name__}")
 
 
 @dataclass(eq=False)
