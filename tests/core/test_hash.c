@@ -16,7 +16,7 @@ static uint64_t hash_while_copying(rng *random, const uint8_t *bytes, size_t siz
     vector_sum sum = {0};
     vector_sum_begin(&sum, bytes, size);
     for (int64_t copies = rng_between(random, 1, 3); copies > 0; copies--)
-        vector_stream(copy, &rows, 1, (line){piece, 0, piece}, &sum);
+        vector_stream(copy, &rows, 1, (line){piece, 0, piece, (ptrdiff_t)piece}, &sum);
     vector_fence();
     ck_assert_mem_eq(copy, bytes, rows.rows * piece);
     free(copy);
