@@ -12,6 +12,8 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 add_compile_options(
   -Wall -Wextra -Wconversion -Wformat-security -Wmissing-prototypes -Wshadow -Wstrict-prototypes
   -Wundef)
+# A fused multiply and add rounds once, so Arm would quantise to other bytes than x86-64.
+add_compile_options(-ffp-contract=off)
 if(KVKEEP_WERROR)
   add_compile_options(-Werror)
 endif()

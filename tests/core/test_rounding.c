@@ -144,7 +144,7 @@ static void quantise(kvk_dtype dtype, const double *group, double *expected)
     float scale = dtype == KVK_Q8_0 ? fabsf(peak) / 127 : peak / -8;
     float inverse = fabsf(scale) >= FLT_MIN ? 1 / scale : 0;
     for (size_t i = 0; i < GROUP; i++) {
-        float scaled = (float)group[i] * inverse;
+        volatile float scaled = (float)group[i] * inverse; /* never fused with the sum below */
         float level = dtype == KVK_Q8_0 ? roundf(scaled) : fminf(15, truncf(scaled + 8.5F)) - 8;
         expected[i] = nearest(&formats[0], scale) * level;
     }
