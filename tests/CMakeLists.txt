@@ -74,6 +74,15 @@ if(TARGET kvkeep::llama)
   target_link_libraries(kvkeep_test_resume_llama PRIVATE kvkeep::llama)
 endif()
 
+# Built when it is run, so that only this test fails where there is no cross compiler.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  add_test(NAME arm COMMAND ${CMAKE_CTEST_COMMAND}
+    --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/arm ${CMAKE_CURRENT_BINARY_DIR}/arm
+    --build-generator ${CMAKE_GENERATOR} --build-noclean
+    --build-options -DKVKEEP_WERROR=${KVKEEP_WERROR}
+    --test-command ${CMAKE_CTEST_COMMAND} --output-on-failure --no-tests=error)
+endif()
+
 # Apple's linker has no --wrap.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/inject.c)

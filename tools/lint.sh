@@ -15,8 +15,8 @@ c_sources=({python,src,tests,tools}/**/*.c)
 c_headers=({include,python,src,tests,tools}/**/*.h)
 failed=()
 
-llama=ON untidied='^$'
-[[ -d .deps/llama ]] || llama=OFF untidied='llama|^tools/chat/'
+llama=ON untidied='^tests/arm/'
+[[ -d .deps/llama ]] || llama=OFF untidied+='|llama|^tools/chat/'
 
 # Every linter runs, so that one pass shows all there is to fix.
 lint() {
@@ -32,6 +32,11 @@ tidy() {
         xargs -0 .venv/bin/python tools/tidy.py build/lint
 }
 
+tidy_arm() {
+    cmake -S tests/arm -B build/lint-arm -G Ninja --log-level=WARNING >/dev/null &&
+        .venv/bin/python tools/tidy.py build/lint-arm src/core/numeric/vector.c tests/arm/*.c
+}
+
 if (($#)); then
     clang-format -i "${c_sources[@]}" "${c_headers[@]}"
     .venv/bin/ruff check --quiet --select I --fix .
@@ -44,6 +49,7 @@ lint ruff .venv/bin/ruff check --quiet .
 lint mypy .venv/bin/mypy --no-error-summary python/kvkeep tools/**/*.py
 lint shellcheck shellcheck .ci/run tools/**/*.sh tools/**/*.bash
 lint clang-tidy tidy
+lint "clang-tidy for Arm" tidy_arm
 [[ $llama == ON ]] ||
     echo "Left out: clang-tidy on the C that uses llama.cpp, which needs micromamba, mamba or conda."
 

@@ -93,6 +93,9 @@ need_for_test() {
     need zsh command -v zsh
     need groff-base command -v groff
     need chromium command -v chromium
+    need qemu-user command -v qemu-aarch64
+    need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+    need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/lib/libc.a
 }
 
 need_for_lint() {

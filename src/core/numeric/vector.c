@@ -11,8 +11,8 @@ uint64_t vector_hash(const void *bytes, size_t size)
     return XXH3_64bits(bytes, size);
 }
 
-#ifdef __x86_64__
-#include "core/numeric/vector_avx2.h"
+#ifdef VECTOR_PRIMITIVES
+#include VECTOR_PRIMITIVES
 
 /* xxHash cannot be interleaved with a copy finely enough, so this follows its specification for
  * long inputs: stripes of 64 bytes go into eight sums, which are scrambled after every 16. */

@@ -1,10 +1,16 @@
-/* The only code that is particular to a processor: AVX2 on x86-64. */
+/* The only code that is particular to a processor: AVX2 on x86-64, NEON on 64-bit Arm. */
 #ifndef KVK_CORE_NUMERIC_VECTOR_H
 #define KVK_CORE_NUMERIC_VECTOR_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __x86_64__
+#define VECTOR_PRIMITIVES "core/numeric/vector_avx2.h"
+#elif defined(__AARCH64EL__) && defined(__ARM_NEON)
+#define VECTOR_PRIMITIVES "core/numeric/vector_neon.h"
+#endif
 
 /* Tests set this, to hold the portable code against the vector code. */
 extern bool vector_disabled;
@@ -14,6 +20,8 @@ static inline bool vector_available(void)
 {
 #ifdef __x86_64__
     return __builtin_cpu_supports("avx2") && !vector_disabled;
+#elif defined(VECTOR_PRIMITIVES)
+    return !vector_disabled;
 #else
     return false;
 #endif
