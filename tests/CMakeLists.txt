@@ -109,6 +109,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   kvkeep_add_suites(disk kvkeep_objects kvkeep_test_system)
   kvkeep_add_suites(sharing kvkeep_objects kvkeep_test_system)
   target_link_options(test_sharing_map PRIVATE LINKER:--wrap=mdb_env_set_mapsize)
+  target_link_options(test_sharing_write_behind PRIVATE LINKER:--wrap=sync_file_range)
   target_link_options(test_sharing_read_pool PRIVATE LINKER:--wrap=pthread_create,--wrap=mincore)
 
   set_property(TEST disk.erasing disk.full disk.margin disk.network disk.shedding
@@ -116,7 +117,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 
   # All that the tsan preset builds and runs.
   add_custom_target(threaded_tests)
-  foreach(name background handles mixed opening read_pool staging wait writers)
+  foreach(name background handles mixed opening read_pool staging wait write_behind writers)
     add_dependencies(threaded_tests test_sharing_${name})
     set_property(TEST sharing.${name} APPEND PROPERTY LABELS threaded)
   endforeach()

@@ -293,3 +293,13 @@ bool platform_read_run(const void *address, size_t size)
     return false;
 #endif
 }
+
+bool platform_start_writing(int fd)
+{
+#ifdef __linux__
+    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE) == 0;
+#else
+    (void)fd;
+    return false;
+#endif
+}

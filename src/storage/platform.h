@@ -31,6 +31,9 @@ void platform_will_read(const void *address, size_t size);
  * on reading behind it. False if that cannot be done. */
 bool platform_read_run(const void *address, size_t size);
 
+/* Has the disk start on what has been written to a file, and does not wait. False if it cannot. */
+bool platform_start_writing(int fd);
+
 /* The limit on this process's address space, or SIZE_MAX. */
 size_t platform_address_limit(void);
 

@@ -50,11 +50,10 @@ void workload_write(void)
     figure found[MOST_RIVALS];
     race_writes(job, (const keeper *[]){&KVKEEP, &FLAT_FILE}, 2, parameter("write.rounds", 5, 3, 1),
                 found);
-    results_add(found[0], found[1], AT_LEAST, 0.7, "Write of %zu MiB, durable", bytes / MIB);
+    results_add(found[0], found[1], AT_LEAST, 0.8, "Write of %zu MiB, durable", bytes / MIB);
     race_writes(job, peers, COUNT(peers), parameter("write.peer_rounds", 3, 3, 1), found);
     for (size_t i = 1; i < COUNT(peers); i++)
-        results_add(found[0], found[i], FASTER, NO_TARGET, "Write of %zu MiB, durable",
-                    bytes / MIB);
+        results_add(found[0], found[i], FASTER, 1, "Write of %zu MiB, durable", bytes / MIB);
     free(job.cache);
     free(tokens);
 }
@@ -95,8 +94,9 @@ static void race_turns(const keeper *const *keepers, size_t count, size_t rounds
         instance_close(&speakers[i].session.kept);
     }
     for (size_t i = 0; i + 1 < count; i++)
-        results_add(found[count - 1], found[i], keepers[i] == &FLAT_FILE ? AT_MOST : FASTER, target,
-                    "Turn of %d tokens onto %zu, durable", TURN_TOKENS, bulk_tokens());
+        results_add(found[count - 1], found[i], keepers[i] == &FLAT_FILE ? AT_MOST : FASTER,
+                    keepers[i] == &FLAT_FILE ? 1.3 : target, "Turn of %d tokens onto %zu, durable",
+                    TURN_TOKENS, bulk_tokens());
     free(tokens);
 }
 
@@ -105,6 +105,6 @@ void workload_turn(void)
 {
     size_t rounds = parameter("turn.rounds", 5, 3, 1);
     race_turns((const keeper *[]){&WHOLE_FILE, &KVKEEP}, 2, rounds, 30);
-    race_turns((const keeper *[]){&SQLITE_FOR_BULK, &ROCKSDB, &KVKEEP}, 3, rounds, NO_TARGET);
-    race_turns((const keeper *[]){&CHUNK_FILES, &FLAT_FILE, &KVKEEP}, 3, rounds, NO_TARGET);
+    race_turns((const keeper *[]){&SQLITE_FOR_BULK, &ROCKSDB, &KVKEEP}, 3, rounds, 1);
+    race_turns((const keeper *[]){&CHUNK_FILES, &FLAT_FILE, &KVKEEP}, 3, rounds, 1);
 }

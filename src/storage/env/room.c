@@ -115,7 +115,7 @@ void room_begin(txn *in)
                                    platform_now() < state->until};
 }
 
-static uint64_t written_bytes(const txn *in)
+uint64_t room_written_bytes(const txn *in)
 {
     return excess(in->totals.counters.bytes_written, in->room.written_before);
 }
@@ -123,8 +123,8 @@ static uint64_t written_bytes(const txn *in)
 /* More than a commit can write, even if it changes small records on as many pages. */
 static uint64_t worst_cost(const txn *in)
 {
-    uint64_t deleted = excess(in->room.live_before + written_bytes(in), in->totals.live_bytes);
-    return 2 * COMMIT_BYTES + 32 * (written_bytes(in) + deleted);
+    uint64_t deleted = excess(in->room.live_before + room_written_bytes(in), in->totals.live_bytes);
+    return 2 * COMMIT_BYTES + 32 * (room_written_bytes(in) + deleted);
 }
 
 static bool needs_no_look(const txn *in, uint64_t incoming)
@@ -279,7 +279,7 @@ kvk_status room_before_commit(txn *in)
     if (stages && seen->in_use > margin_ceiling(seen))
         return room_fail(in, 0, (shortage){.margin = seen->in_use - margin_ceiling(seen)});
     bounds within = bounds_of(in, seen->in_use);
-    uint64_t writing = as_pages(written_bytes(in)) + COMMIT_BYTES;
+    uint64_t writing = as_pages(room_written_bytes(in)) + COMMIT_BYTES;
     if (seen->file + writing <= within.ceiling)
         return KVK_OK;
     page_survey pages;

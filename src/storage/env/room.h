@@ -58,6 +58,9 @@ kvk_status room_fail(struct txn *in, uint64_t incoming, shortage lacking);
  * not fit, whatever is deleted. */
 kvk_status room_check_snapshots(struct txn *in, uint64_t incoming);
 
+/* The bytes of records that a write transaction has written. */
+uint64_t room_written_bytes(const struct txn *in);
+
 /* The margin that is in force. */
 uint64_t room_margin(const struct txn *in);
 

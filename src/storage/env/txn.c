@@ -5,6 +5,7 @@
 #include "storage/env/datafile.h"
 #include "storage/env/scrub.h"
 #include "storage/env/table.h"
+#include "storage/env/write_behind.h"
 #include "storage/platform.h"
 
 #include <errno.h>
@@ -151,7 +152,11 @@ static kvk_status commit(txn *in, bool shows)
     TRY(room_before_commit(in));
     size_signal signal;
     platform_hold_size_signal(&signal);
+    write_behind behind;
+    bool syncs = in->env->durability != KVK_NO_SYNC;
+    write_behind_begin(&behind, in->env->file, syncs ? room_written_bytes(in) : 0);
     error = mdb_txn_commit(in->lmdb);
+    write_behind_end(&behind);
     platform_drop_size_signal(&signal);
     in->lmdb = NULL;
     if (error != 0)
