@@ -1,4 +1,5 @@
 /* The disk is started early on a large commit, and nothing depends on that. */
+#include "sharing/roles.h"
 #include "support/fixture.h"
 
 #include <errno.h>
@@ -8,7 +9,6 @@
 static atomic_int starts;
 static bool refuses;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 int __real_sync_file_range(int fd, off_t offset, off_t count, unsigned flags);
 int __wrap_sync_file_range(int fd, off_t offset, off_t count, unsigned flags);
 
@@ -18,7 +18,6 @@ int __wrap_sync_file_range(int fd, off_t offset, off_t count, unsigned flags)
     errno = EIO;
     return refuses ? -1 : __real_sync_file_range(fd, offset, count, flags);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static const struct {
     kvk_durability durability;
