@@ -100,56 +100,92 @@ uint64_t vector_sum_end(vector_sum *sum)
     return hash ^ hash >> 32U;
 }
 
-static inline void sum_group(sums *now, const vector_sum *sum, size_t stripes)
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* A sum that goes along with a copy. For all that the compiler knows, any store might change a
+ * vector_sum, so the loops work on this. */
+typedef struct escort {
+    sums now;
+    size_t stripes;
+    const uint8_t *bytes;
+    uintptr_t upcoming;
+} escort;
+
+SPECIALISED escort escort_of(const vector_sum *sum)
 {
-    const uint8_t *bytes = sum->bytes;
-    uintptr_t upcoming = sum->upcoming;
-    size_t end = now->stripe + stripes < sum->stripes ? now->stripe + stripes : sum->stripes;
-    while (now->stripe < end) {
-        __builtin_prefetch((const void *)(upcoming + now->stripe * STRIPE));
-        take_next(now, bytes + now->stripe * STRIPE);
-    }
+    return (escort){sums_of(sum), sum->stripes, sum->bytes, sum->upcoming};
 }
 
-static inline void stream_group(uint8_t *to, const uint8_t *from, size_t size, sums *now,
-                                const vector_sum *sum)
+/* Takes the next GROUP of bytes, or else asks for more. */
+SPECIALISED void sum_group(escort *along, vector_sum *sum)
 {
-    sum_group(now, sum, (size + STRIPE - 1) / STRIPE);
-#pragma GCC unroll 16
-    for (size_t at = 0; at < size; at += VECTOR_STREAM_UNIT)
-        stream_unit(to + at, from + at);
-}
-
-static inline void stream_piece(uint8_t *to, const uint8_t *from, size_t size, sums *now,
-                                const vector_sum *sum)
-{
-    size_t at = 0;
-    for (; at + GROUP <= size; at += GROUP)
-        stream_group(to + at, from + at, GROUP, now, sum);
-    if (at < size)
-        stream_group(to + at, from + at, size - at, now, sum);
-}
-
-static inline void refill(sums *now, vector_sum *sum)
-{
-    if (now->stripe == sum->stripes && sum->runs_dry) {
+    sums *now = &along->now;
+    size_t at = now->stripe * STRIPE;
+    bool has_group = __builtin_expect(now->stripe + GROUP / STRIPE <= along->stripes, true);
+    if (!has_group && !sum->runs_dry)
+        return;
+    __builtin_prefetch((const void *)(along->upcoming + at));
+    __builtin_prefetch((const void *)(along->upcoming + at + STRIPE));
+    if (has_group) {
+        /* A group begins at an even stripe, so no scramble falls within it. */
+        take_stripe(now, along->bytes + at, XXH3_kSecret + now->stripe % BLOCK_STRIPES * 8);
+        now->stripe++;
+        take_next(now, along->bytes + at + STRIPE);
+    } else {
         keep_sums(sum, now);
         sum->runs_dry(sum);
-        *now = sums_of(sum);
+        *along = escort_of(sum);
     }
+}
+
+SPECIALISED void stream_bytes(uint8_t *to, const uint8_t *from, size_t size, size_t unit)
+{
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += unit)
+        if (unit == sizeof(wide))
+            stream(to + at, load(from + at));
+        else
+            stream_unit(to + at, from + at);
+}
+
+/* `size` is the piece's. */
+SPECIALISED void stream_line(uint8_t *to, const packed_rows *runs, size_t count, line piece,
+                             size_t size, size_t unit, vector_sum *sum)
+{
+    escort along = escort_of(sum);
+    size_t whole = size - size % GROUP, unsummed = 0;
+    for (const packed_rows *run = runs; run < runs + count; run++) {
+        const uint8_t *rows = run->data + piece.within;
+        for (size_t row = 0, end = run->rows; row < end; row++, to += piece.spacing) {
+            const uint8_t *from = rows + row * piece.row_bytes;
+#pragma GCC unroll 2
+            for (size_t at = 0; at < whole; at += GROUP) {
+                sum_group(&along, sum);
+                stream_bytes(to + at, from + at, GROUP, unit);
+            }
+            if (whole == size)
+                continue;
+            stream_bytes(to + whole, from + whole, size - whole, unit);
+            unsummed = unsummed % GROUP + size - whole;
+            if (unsummed >= GROUP)
+                sum_group(&along, sum);
+        }
+    }
+    keep_sums(sum, &along.now);
 }
 
 void vector_stream(uint8_t *to, const packed_rows *runs, size_t count, line piece, vector_sum *sum)
 {
-    sums now = sums_of(sum);
-    for (const packed_rows *run = runs; run < runs + count; run++) {
-        const uint8_t *rows = run->data + piece.within;
-        for (size_t row = 0, end = run->rows; row < end; row++, to += piece.spacing) {
-            stream_piece(to, rows + row * piece.row_bytes, piece.size, &now, sum);
-            refill(&now, sum);
-        }
-    }
-    keep_sums(sum, &now);
+    /* Most heads have one of two sizes, and a loop that knows its size is a tenth faster. */
+    const size_t small = GROUP, large = 2 * small;
+    if (((uintptr_t)to | piece.size | (size_t)piece.spacing) % sizeof(wide) != 0)
+        stream_line(to, runs, count, piece, piece.size, VECTOR_STREAM_UNIT, sum);
+    else if (piece.size == small)
+        stream_line(to, runs, count, piece, small, sizeof(wide), sum);
+    else if (piece.size == large)
+        stream_line(to, runs, count, piece, large, sizeof(wide), sum);
+    else
+        stream_line(to, runs, count, piece, piece.size, sizeof(wide), sum);
 }
 
 /* A tile is LANE bytes of each array of a band. `side` is the items in those, which has to be a
@@ -158,7 +194,6 @@ enum {
     LANE = 16,
     MOST_SIDE = LANE / 2
 };
-#define SPECIALISED static inline __attribute__((always_inline))
 
 /* Transposes 2 * side arrays. Interleaving the first half of a square's rows with the second, once
  * for each halving of its side, transposes it, and each lane of the vectors holds one square. */
@@ -206,7 +241,7 @@ SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const band *fro
     bool whole = bytes == VECTOR_CACHE_LINE ? spacing % VECTOR_CACHE_LINE == 0
                                             : bytes == sizeof(wide) && spacing == (ptrdiff_t)bytes;
     bool streams = sum && whole && (uintptr_t)to % VECTOR_CACHE_LINE == 0;
-    sums now = sum ? sums_of(sum) : (sums){0};
+    escort along = sum ? escort_of(sum) : (escort){0};
     size_t end = from->within + from->items / side * LANE;
     for (size_t at = from->within; at < end; at += LANE, to += (ptrdiff_t)side * spacing)
         for (size_t i = 0; i < lines; i++) {
@@ -218,13 +253,11 @@ SPECIALISED void transpose_tiles(uint8_t *to, ptrdiff_t spacing, const band *fro
 #pragma GCC unroll 8
             for (size_t item = 0; item < side; item++)
                 put(place + (ptrdiff_t)item * spacing, low[item], high[item], bytes, streams);
-            if (sum) {
-                sum_group(&now, sum, (side * bytes + STRIPE - 1) / STRIPE);
-                refill(&now, sum);
-            }
+            for (size_t summed = 0; sum && summed < side * bytes; summed += GROUP)
+                sum_group(&along, sum);
         }
     if (sum)
-        keep_sums(sum, &now);
+        keep_sums(sum, &along.now);
 }
 
 SPECIALISED void transpose_sized(uint8_t *to, ptrdiff_t spacing, band *from, size_t size,
