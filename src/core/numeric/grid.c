@@ -158,6 +158,20 @@ void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uin
     }
 }
 
+void grid_approach(const grid *layout, const uint8_t *to, size_t rows)
+{
+    const ptrdiff_t page = 4096;
+    bool across = transposes(layout);
+    ptrdiff_t stride = across ? layout->element : layout->token;
+    size_t pieces = across ? layout->head_bytes / layout->element_bytes : rows;
+    size_t piece_bytes = layout->element_bytes * (across ? rows : 1);
+    ptrdiff_t last = stride * (ptrdiff_t)(pieces - 1) + (ptrdiff_t)piece_bytes - 1;
+    ptrdiff_t together = layout->head > 0 && layout->head < page ? page / layout->head : 1;
+    for (ptrdiff_t h = (ptrdiff_t)layout->heads - 1; h >= 0; h -= together)
+        for (ptrdiff_t at = last; at >= 0; at -= stride > page ? stride : page)
+            __builtin_prefetch(to + h * layout->head + at);
+}
+
 void grid_finish(void)
 {
     if (vector_available())

@@ -29,4 +29,8 @@ void grid_scatter(const grid *layout, const packed_rows *runs, size_t count, uin
                   vector_sum *sum);
 void grid_finish(void);
 
+/* Has the processor look up the memory pages that `rows` rows, at least one, are about to go to.
+ * It does that for many at once, where a store would wait for each in turn. */
+void grid_approach(const grid *layout, const uint8_t *to, size_t rows);
+
 #endif

@@ -11,7 +11,7 @@
 /* Below this, what was read is likely to be used while it is still in the cache. */
 #define STREAM_THRESHOLD ((uint64_t)16 << 20U)
 /* How far ahead of the checksum memory is fetched: within a long section, and among short ones. */
-#define AHEAD_WITHIN 1024
+#define AHEAD_WITHIN 2048
 #define AHEAD_AMONG ((size_t)4 << 10U)
 /* So many tokens of a transposed tensor make whole cache lines. */
 #define WHOLE_LINES 32
@@ -171,14 +171,47 @@ static size_t take_rows(packed_rows **rest, size_t rows, uint64_t row_bytes, pac
     return count;
 }
 
-/* Uses up one tensor's runs, a page at a time. `rows` are positions if there are pages. */
+static grid output_grid(const lane_layer *member, size_t t, const kvk_output *to)
+{
+    return grid_of(&member->layer->tensors[t], member->row_bytes[t], to->token_stride,
+                   to->head_stride, to->element_stride);
+}
+
+/* Where a run goes: rows of the outputs, or positions if there are pages. */
+static kvk_range output_rows(const copy_out *job, const layer_run *run)
+{
+    kvk_range positions = {run->first->seen.positions.begin, run->end[-1].seen.positions.end};
+    return job->pages ? positions : range_shift(positions, run->first->to_row - positions.begin);
+}
+
+/* Asks at once for what the copy of a run would stop for. Memory delivers the start of the next
+ * run while the outputs' pages are looked up. */
+static void approach(const copy_out *job, const layer_run *run, const layer_run *next)
+{
+    for (uintptr_t at = 0; next && at < AHEAD_WITHIN; at += VECTOR_CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)next->sections[0] + at));
+    const lane_layer *member = layer_of(run);
+    for (size_t t = 0; t < member->layer->tensor_count; t++) {
+        const kvk_output *to = copy_output(job, member, t);
+        if (!to || recast_needed(&member->layer->tensors[t], to))
+            continue;
+        grid layout = output_grid(member, t, to);
+        for (kvk_range rows = output_rows(job, run); rows.begin < rows.end;) {
+            page_run page = paging_cut(job->pages, member->first_tensor + t, rows);
+            grid_approach(&layout, (uint8_t *)to->data + page.offset + page.slot * layout.token,
+                          (size_t)page.rows);
+            rows.begin += page.rows;
+        }
+    }
+}
+
+/* Uses up one tensor's runs, a page at a time. */
 static void scatter(const copy_out *job, const lane_layer *member, size_t t, kvk_range rows,
                     packed_rows *runs, vector_sum *sum)
 {
     const kvk_tensor *tensor = &member->layer->tensors[t];
     const kvk_output *to = copy_output(job, member, t);
-    grid layout = grid_of(tensor, member->row_bytes[t], to->token_stride, to->head_stride,
-                          to->element_stride);
+    grid layout = output_grid(member, t, to);
     while (rows.begin < rows.end) {
         page_run run = paging_cut(job->pages, member->first_tensor + t, rows);
         packed_rows taken[1 + BATCH_RECORDS];
@@ -216,10 +249,11 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
     const lane_layer *member = layer_of(from);
     size_t count = (size_t)(from->end - from->first);
     packed_rows runs[1 + BATCH_RECORDS] = {0};
-    int64_t rows = from->end[-1].seen.positions.end - from->first->seen.positions.begin;
-    int64_t first = job->pages ? from->first->seen.positions.begin : from->first->to_row;
+    kvk_range rows = output_rows(job, from);
     int64_t before = left->rows;
     left->rows = rows_to_leave(job, from, next);
+    if (streams(job))
+        approach(job, from, next);
     for (size_t t = 0; t < member->layer->tensor_count; t++) {
         for (size_t i = 0; i < count; i++) {
             const record_ref *seen = &from->first[i].seen;
@@ -230,7 +264,7 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
         const kvk_output *to = copy_output(job, member, t);
         if (!to && !job->checks_only)
             continue;
-        *copied += (uint64_t)rows * member->row_bytes[t];
+        *copied += (uint64_t)range_size(rows) * member->row_bytes[t];
         if (job->finite_only)
             TRY(finite_check(from, t, runs + 1));
         if (!to)
@@ -238,7 +272,7 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
         runs[0] = (packed_rows){left->data[t], (size_t)before};
         left->data[t] =
             runs[count].data + (runs[count].rows - (size_t)left->rows) * member->row_bytes[t];
-        scatter(job, member, t, (kvk_range){first - before, first + rows - left->rows},
+        scatter(job, member, t, (kvk_range){rows.begin - before, rows.end - left->rows},
                 runs + (before == 0), streams(job) ? sum : NULL);
     }
     return KVK_OK;
