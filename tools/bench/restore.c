@@ -115,13 +115,13 @@ void workload_restore(void)
     contest_close(&in);
 
     in = contest_open(&LLAMA3, rounds);
-    against_memcpy(&in, 0.7);
+    against_memcpy(&in, 0.85);
     stored flat = store_in_bulk(&FLAT_FILE, &LLAMA3, in.tokens, in.count);
     on_two_threads(&in, &flat, FASTER, 1);
     after_opening(&in, &flat, REOPENED, AT_LEAST, NO_TARGET);
     first_layer(&in, WARM);
     if (page_cache_can_drop()) {
-        after_opening(&in, &flat, COLD, AT_LEAST, 0.8);
+        after_opening(&in, &flat, COLD, AT_LEAST, 0.95);
         first_layer(&in, COLD);
     }
     instance_close(&flat.kept);

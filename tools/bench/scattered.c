@@ -50,7 +50,7 @@ void workload_scattered(void)
     uint8_t *tokens = tokens_make(&LLAMA3, count);
     stored two[] = {store_among_others(count), store_in_bulk(&KVKEEP, &LLAMA3, tokens, count)};
     free(tokens);
-    compare(two, cold, 2, "");
+    compare(two, cold, 1.5, "");
     instance_suspend(&two[0].kept);
     must(kvk_compact(two[0].kept.directory.text, NULL, NULL));
     instance_resume(&two[0].kept);
