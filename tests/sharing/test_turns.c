@@ -136,6 +136,41 @@ START_TEST(waiting_writer_is_told_whom_it_waits_for)
 }
 END_TEST
 
+static void write_and_idle(peer parent, int64_t unused)
+{
+    append_to_other(parent, unused);
+    ask(parent, 0);
+}
+
+enum {
+    IDLES,
+    HAS_ENDED
+};
+
+/* The first process to write has a cheaper way to say who it is. */
+START_TEST(holder_is_named_and_not_the_one_that_wrote_first)
+{
+    peer first = start_process(write_and_idle, 0);
+    hear(first);
+    if (_i == HAS_ENDED) {
+        tell(first, 0);
+        finish(first);
+    }
+    peer holder = start_process(pause_in_commit, 0);
+    hear(holder);
+    kvk_store *own = open_with(BRIEFLY_MS, (kvk_waiting){0});
+    assert_fails(step(own, "last", NULL), KVK_BUSY, naming(holder.pid));
+    tell(holder, 0);
+    finish(holder);
+    assert_ok(step(own, "last", NULL));
+    kvk_close(own);
+    if (_i == IDLES) {
+        tell(first, 0);
+        finish(first);
+    }
+}
+END_TEST
+
 /* As a signal handler of Python's may. */
 static bool write_meanwhile(void *holder, const char *message, int64_t waited_ms)
 {
@@ -191,6 +226,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, writer_with_a_time_out_alternates_with_a_greedy_one, 0, 2);
     tcase_add_test(tests, stopped_waiter_holds_the_others_up_only_once);
     tcase_add_loop_test(tests, waiting_writer_is_told_whom_it_waits_for, 0, 4);
+    tcase_add_loop_test(tests, holder_is_named_and_not_the_one_that_wrote_first, IDLES,
+                        HAS_ENDED + 1);
     tcase_add_test(tests, waiting_writer_holds_nothing_while_it_is_told);
     tcase_add_test(tests, options_of_the_last_release_have_no_callback);
     return suite;

@@ -50,9 +50,9 @@ static kvk_status reattach(env *shared, patience *wait, const char *purpose)
     return attach(shared, wait);
 }
 
-static kvk_status lock_for_writing(const env *shared, bool only_reads, patience *wait)
+static kvk_status keep_writers_out(const env *shared, patience *wait)
 {
-    TRY(lock_take(shared->file, LOCK_WRITING, only_reads, wait, "writing to it", shared->path));
+    TRY(lock_take(shared->file, LOCK_WRITING, true, wait, "writing to it", shared->path));
     lock_sign(shared->file, LOCK_WRITING, shared->id);
     return KVK_OK;
 }
@@ -67,7 +67,7 @@ static kvk_status prepare(env *shared, patience *wait)
     if (shared->transactions > 0)
         return KVK_OK;
     if (!shared->registered)
-        return lock_for_writing(shared, true, wait);
+        return keep_writers_out(shared, wait);
     /* Growing early spares a later wait for snapshots. If it fails, there is still room. */
     if (attach_used_bytes(shared) > shared->map_size / 10 * 9 && attach_grow(shared) != KVK_OK &&
         shared->broken)
@@ -170,7 +170,7 @@ static kvk_status try_to_enter_writer(env *shared, patience *wait)
     TRY(take_turn(shared, wait));
     kvk_status status = try_to_enter(shared, wait);
     if (status == KVK_OK) {
-        status = lock_for_writing(shared, false, wait);
+        status = lock_take_writing(shared->file, shared->id, &shared->writer, wait, shared->path);
         if (status != KVK_OK)
             admission_leave(shared);
     }
@@ -196,7 +196,7 @@ kvk_status admission_enter_writer(const kvk_store *store)
 
 void admission_leave_writer(env *shared)
 {
-    lock_release_signed(shared->file, LOCK_WRITING, shared->id);
+    lock_release_writing(shared->file, shared->id, &shared->writer);
     admission_leave(shared);
     end_turn(shared);
 }

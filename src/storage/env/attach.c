@@ -327,4 +327,5 @@ void detach(env *shared)
     /* The next opener must find lock.mdb as this one has left it. */
     lock_close(&shared->lock_file);
     lock_close(&shared->file);
+    shared->writer = (writer_lock){0};
 }

@@ -3,6 +3,7 @@
 #ifndef KVK_STORAGE_ENV_ENV_H
 #define KVK_STORAGE_ENV_ENV_H
 
+#include "storage/env/lock.h"
 #include "storage/env/pages.h"
 #include "storage/env/patience.h"
 #include "storage/env/pending.h"
@@ -50,6 +51,7 @@ typedef struct env {
     bool broken;   /* LMDB must be opened again */
 
     /* The writer's. */
+    writer_lock writer;
     kvk_durability durability;
     size_t checked_at; /* the bytes in use when dead readers were last cleared */
     room_state room;

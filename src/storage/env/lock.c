@@ -14,6 +14,10 @@
 #define ROW ((int64_t)1 << 32U)
 #define NAMESPACE_ROWS (1U << 20U)
 
+/* The resident holds as many bytes from here as its id says, and two from LOCK_WRITING. */
+#define RESIDENCE ((int64_t)1 << 50U)
+#define RESIDENT_WRITING 2
+
 /* A waiter marks its place in line anew in each round, and a mark counts for two. So one that is
  * stopped holds the others up only once, and briefly. */
 #define ROUND_MS 32
@@ -127,9 +131,9 @@ void lock_release_signed(int fd, int64_t byte, int64_t id)
     lock_release(fd, byte);
 }
 
-static void read_signature(int fd, lock_holder *holder)
+static void read_signature(int fd, int64_t byte, lock_holder *holder)
 {
-    int64_t first = signature_of(holder->byte, holder->id);
+    int64_t first = signature_of(byte, holder->id);
     struct flock signature = find_range(fd, F_WRLCK, first, holder->id ? 1 : ROW);
     if (was_found(signature)) {
         holder->pid = max64(signature.l_pid, 0);
@@ -149,8 +153,14 @@ bool lock_find(int fd, int64_t first, int64_t count, lock_holder *found)
     bool of_process = held.l_start >= LOCK_PROCESSES && held.l_start < LOCK_PROCESSES_END;
     *found = (lock_holder){held.l_start, max64(held.l_pid, 0),
                            of_process ? lock_id_of(held.l_start) : 0, held.l_type == F_RDLCK};
+    if (held.l_start == LOCK_WRITING && held.l_len == RESIDENT_WRITING) {
+        struct flock residence = find_range(fd, F_WRLCK, RESIDENCE, 1);
+        if (!was_found(residence))
+            return true;
+        found->id = residence.l_len;
+    }
     if (found->pid == 0)
-        read_signature(fd, found);
+        read_signature(fd, found->id ? LOCK_PROCESSES : found->byte, found);
     return true;
 }
 
@@ -241,4 +251,37 @@ kvk_status lock_take(int fd, int64_t byte, bool shared, patience *wait, const ch
     if (error == EAGAIN)
         return lock_fail_busy(fd, byte, doing, path);
     return error == 0 ? KVK_OK : error_system(error, "lock", path);
+}
+
+/* Whoever has joined the line since it was found empty at this arrival has come no earlier. */
+static bool take_as_resident(int fd, int64_t id, writer_lock *own)
+{
+    int64_t arrival = patience_arrival();
+    if (own->line_empty_at != arrival) {
+        if (lock_is_held(fd, LOCK_WAITING))
+            return false;
+        own->line_empty_at = arrival;
+        if (!own->resident)
+            own->resident = set_range(fd, PLATFORM_SET_LOCK, F_WRLCK, RESIDENCE, id) == 0;
+    }
+    return own->resident &&
+           set_range(fd, PLATFORM_SET_LOCK, F_WRLCK, LOCK_WRITING, RESIDENT_WRITING) == 0;
+}
+
+kvk_status lock_take_writing(int fd, int64_t id, writer_lock *own, patience *wait, const char *path)
+{
+    own->as_resident = take_as_resident(fd, id, own);
+    if (own->as_resident)
+        return KVK_OK;
+    TRY(lock_take(fd, LOCK_WRITING, false, wait, "writing to it", path));
+    lock_sign(fd, LOCK_WRITING, id);
+    return KVK_OK;
+}
+
+void lock_release_writing(int fd, int64_t id, const writer_lock *own)
+{
+    if (own->as_resident)
+        set_range(fd, PLATFORM_SET_LOCK, F_UNLCK, LOCK_WRITING, RESIDENT_WRITING);
+    else
+        lock_release_signed(fd, LOCK_WRITING, id);
 }

@@ -85,6 +85,19 @@ kvk_status lock_take(int fd, int64_t byte, bool shared, patience *wait, const ch
                      const char *path);
 kvk_status lock_fail_busy(int fd, int64_t byte, const char *doing, const char *path);
 
+/* Signing each write would double what its lock costs. So one writer, the resident, says once who
+ * it is, and then locks a byte more instead. Start from zeros for each descriptor. */
+typedef struct writer_lock {
+    bool resident;
+    bool as_resident;      /* LOCK_WRITING is held, and with that byte */
+    int64_t line_empty_at; /* by patience_arrival() */
+} writer_lock;
+
+/* Takes LOCK_WRITING alone, as lock_take() does, so that others can name the process `id`. */
+kvk_status lock_take_writing(int fd, int64_t id, writer_lock *own, patience *wait,
+                             const char *path);
+void lock_release_writing(int fd, int64_t id, const writer_lock *own);
+
 /* Whether another process holds the byte, or that cannot be told. */
 bool lock_is_held(int fd, int64_t byte);
 

@@ -17,13 +17,18 @@ static bool begin_try(patience *wait)
     return left > 0;
 }
 
+int64_t patience_arrival(void)
+{
+    return platform_date() / TIE_MS * TIE_MS;
+}
+
 void patience_begin(patience *wait)
 {
     if (wait->begun)
         return;
     wait->begun = true;
     wait->began = platform_now();
-    wait->arrival = platform_date() / TIE_MS * TIE_MS;
+    wait->arrival = patience_arrival();
     begin_try(wait);
 }
 

@@ -20,6 +20,9 @@ typedef struct patience {
     struct patience *next; /* among an env's waiting threads */
 } patience;
 
+/* The place in line of one who comes now. */
+int64_t patience_arrival(void);
+
 /* Starts the clock, unless it runs. */
 void patience_begin(patience *wait);
 
