@@ -169,7 +169,7 @@ static kvk_status group_prune(txn *in, const index_entry *user, uint16_t group_n
         if (!ranges_cover(kept, (kvk_range){end - 1, end})) {
             kvk_range rows = record_rows_of(at.value, (int64_t)last + 1);
             if (!ranges_touch(kept, range_shift(rows, user->origin)))
-                TRY(table_delete(in, &at.key));
+                TRY(scan_delete(in, &at));
         }
         if (end >= gone.end)
             break;

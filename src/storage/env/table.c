@@ -215,6 +215,12 @@ kvk_status scan_next(txn *in, scan *at)
     return scan_move(in, at);
 }
 
+kvk_status scan_delete(txn *in, const scan *at)
+{
+    discount(in, &at->key, at->value.size);
+    return remove_record(in, &at->key, at->value.size);
+}
+
 /* The leaves of rows lie among the rows, so they too are better read than faulted in. */
 static kvk_status read_leaves(const env *shared, const key *prefix, arena *memory)
 {
@@ -260,8 +266,7 @@ kvk_status table_delete_prefix(txn *in, const key *prefix)
         TRY(prepare_to_delete(in, prefix));
     TRY(scan_begin(in, &at, prefix));
     while (at.value.data) {
-        discount(in, &at.key, at.value.size);
-        TRY(remove_record(in, &at.key, at.value.size));
+        TRY(scan_delete(in, &at));
         TRY(scan_next(in, &at));
     }
     return KVK_OK;

@@ -33,6 +33,9 @@ static inline kvk_status scan_begin(txn *in, scan *at, const key *prefix)
     return scan_seek(in, at, prefix, prefix->size);
 }
 
+/* Deletes the record that a walk has just come to, without asking the disk for it first. */
+kvk_status scan_delete(txn *in, const scan *at);
+
 kvk_status table_delete_prefix(txn *in, const key *prefix);
 
 /* A sealed value ends in a checksum of the rest and of its key. */
