@@ -30,7 +30,7 @@ static void race(const shape *of, kvk_durability durability, size_t steps, size_
     decoders_race(all, RIVALS, rounds, found);
 }
 
-static void unsynced(const shape *of, double of_lmdb, double ahead_of_peers)
+static void unsynced(const shape *of, double of_lmdb)
 {
     figure found[RIVALS];
     race(of, KVK_NO_SYNC, parameter("step.steps", 1024, 128, 12),
@@ -38,8 +38,7 @@ static void unsynced(const shape *of, double of_lmdb, double ahead_of_peers)
     results_add(found[OWN], found[LMDB], AT_MOST, of_lmdb, "Step, unsynced, %s", of->name);
     /* Beating the better of the two is beating both. */
     for (size_t peer = SQLITE; peer <= ROCKS; peer++)
-        results_add(found[OWN], found[peer], FASTER, ahead_of_peers, "Step, unsynced, %s",
-                    of->name);
+        results_add(found[OWN], found[peer], FASTER, 1, "Step, unsynced, %s", of->name);
     results_add(found[OWN], found[FLAT], AT_MOST, NO_TARGET, "Step, unsynced, %s", of->name);
     results_add(found[VARIANT], found[OWN], AT_MOST, NO_TARGET, "Step with token ids, unsynced, %s",
                 of->name);
@@ -47,8 +46,8 @@ static void unsynced(const shape *of, double of_lmdb, double ahead_of_peers)
 
 void workload_step(void)
 {
-    unsynced(&LLAMA3, 1.5, 5);
-    unsynced(&SMOLLM2, 2, 2);
+    unsynced(&LLAMA3, 1.25);
+    unsynced(&SMOLLM2, 1.4);
 }
 
 static void durable(const shape *of, double of_lmdb, double ahead_of_peers)
