@@ -145,6 +145,7 @@ KVK_API kvk_status kvk_pull(kvk_remote *remote, kvk_store *store, const char *se
 
 #define KVK_FETCH_ANSWER_MS 2000
 #define KVK_FETCH_TOTAL_MS 30000
+#define KVK_FETCH_PAUSE_MS 60000
 
 /* A pull that an engine can do without, for use before any way of resuming. Whatever keeps it
  * from pulling is an outcome in `transfer`, and no error. With wait_ms unset, the server has
@@ -153,8 +154,25 @@ KVK_API kvk_status kvk_pull(kvk_remote *remote, kvk_store *store, const char *se
 KVK_API kvk_status kvk_remote_fetch(kvk_remote *remote, kvk_store *store, const char *session,
                                     const kvk_sync_options *options, kvk_transfer *transfer);
 
-/* kvk_remote_fetch() of the prompt's session, then kvk_resume(). A prompt that names no
- * session is resumed from the store alone. Either kind of options may be NULL. */
+/* Brings into the store, as an unnamed session, what it lacks of the longest prefix that any
+ * machine has pushed under the prompt's model and scope. Outcomes, errors and time limits are those
+ * of kvk_remote_fetch(). After a bucket has failed or been too slow, it returns at once, until some
+ * request to the bucket succeeds or KVK_FETCH_PAUSE_MS have passed. */
+KVK_API kvk_status kvk_remote_fetch_prefix(kvk_remote *remote, kvk_store *store,
+                                           const kvk_prompt *prompt,
+                                           const kvk_sync_options *options, kvk_transfer *transfer);
+
+/* Publishes what the store has of a prompt, so that others find it by its tokens. `options` and
+ * `transfer` may be NULL. Errors: those of kvk_push(). */
+KVK_API kvk_status kvk_push_prefix(kvk_remote *remote, kvk_store *store, const kvk_prompt *prompt,
+                                   const kvk_sync_options *options, kvk_transfer *transfer);
+
+/* One small request, for a server's background thread while the bucket is down. Success ends the
+ * pause of kvk_remote_fetch_prefix(), and failure renews it. It waits for KVK_FETCH_ANSWER_MS. */
+KVK_API kvk_status kvk_remote_ping(kvk_remote *remote);
+
+/* kvk_remote_fetch() of the prompt's session, or kvk_remote_fetch_prefix() if it names none, and
+ * then kvk_resume(). Either kind of options may be NULL. */
 KVK_API kvk_status kvk_remote_resume(kvk_remote *remote, kvk_store *store, const kvk_prompt *prompt,
                                      const kvk_sync_options *options,
                                      const kvk_read_options *read_options, kvk_transfer *transfer,
