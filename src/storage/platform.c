@@ -274,23 +274,27 @@ void platform_will_read(const void *address, size_t size)
     (void)madvise(page, size, MADV_WILLNEED);
 }
 
-bool platform_read_run(const void *address, size_t size)
+void platform_read_run(const void *address, size_t size)
 {
 #if defined(__linux__) && defined(MADV_POPULATE_READ)
     /* The advice goes to a second map of the same pages, so that it ends with this call. */
+    const size_t huge = (size_t)2 << 20U;
     void *page = page_of(address, &size);
-    void *twin = mremap(page, 0, size, MREMAP_MAYMOVE);
+    uint8_t *twin = mremap(page, 0, size, MREMAP_MAYMOVE);
     if (twin == MAP_FAILED)
-        return false;
-    bool read = madvise(twin, size, MADV_HUGEPAGE) == 0 &&
-                madvise(twin, size, MADV_SEQUENTIAL) == 0 &&
-                madvise(twin, size, MADV_POPULATE_READ) == 0;
+        return;
+    /* Each fault then reads one huge page. The system's own read-ahead would keep to small
+     * requests from wherever it had met the pages around an earlier fault. */
+    bool reads = madvise(twin, size, MADV_HUGEPAGE) == 0 && madvise(twin, size, MADV_RANDOM) == 0;
+    for (size_t at = 0; reads && at < size + huge; at += huge) {
+        size_t one = 1;
+        page = page_of(twin + (at < size ? at : size - 1), &one);
+        reads = madvise(page, one, MADV_POPULATE_READ) == 0;
+    }
     munmap(twin, size);
-    return read;
 #else
     (void)address;
     (void)size;
-    return false;
 #endif
 }
 

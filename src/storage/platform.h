@@ -27,9 +27,9 @@ bool platform_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t de
 bool platform_in_memory(const void *address);
 void platform_will_read(const void *address, size_t size);
 
-/* Reads a long run in large pages, which costs far less than asking for it, and has the system go
- * on reading behind it. False if that cannot be done. */
-bool platform_read_run(const void *address, size_t size);
+/* Reads what it can of a long run in huge pages, which costs far less than asking for it. That may
+ * be nothing, so ask for it afterwards. */
+void platform_read_run(const void *address, size_t size);
 
 /* Has the disk start on what has been written to a file, and does not wait. False if it cannot. */
 bool platform_start_writing(int fd);

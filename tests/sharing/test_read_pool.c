@@ -218,7 +218,7 @@ START_TEST(cold_read_gives_the_same_bytes)
     assert_reads_all(2, _i == IN_BULK);
     pages = ALL_MISSING;
     assert_reads_all(1, false);
-    assert_equal(threads_started, 1);
+    assert_equal(threads_started, 2);
     assert_reads_all(3, true);
     threads_allowed = 0;
     assert_reads_all(1, false);

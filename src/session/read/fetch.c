@@ -6,7 +6,7 @@
 #define LEAST_BYTES ((uint64_t)256 << 10U)
 #define LEAST_RUN_BYTES ((uint64_t)2 << 20U)
 
-static bool is_missing(const read_batch *records)
+bool fetch_needed(const read_batch *records)
 {
     const slice *last = &records->at[records->count - 1].seen.value;
     const slice *middle = &records->at[records->count / 2].seen.value;
@@ -27,13 +27,11 @@ static bool is_run(const read_batch *records, slice *run)
     return records->bytes >= LEAST_RUN_BYTES && run->size <= records->bytes / 2 * 3;
 }
 
-bool fetch_batch(const read_batch *records)
+void fetch_batch(const read_batch *records)
 {
     slice run;
-    if (!is_missing(records))
-        return false;
-    if (!is_run(records, &run) || !platform_read_run(run.data, run.size))
-        for (const read_item *in = records->at; in < records->at + records->count; in++)
-            platform_will_read(in->seen.value.data, in->seen.value.size);
-    return true;
+    if (is_run(records, &run))
+        platform_read_run(run.data, run.size);
+    for (const read_item *in = records->at; in < records->at + records->count; in++)
+        platform_will_read(in->seen.value.data, in->seen.value.size);
 }

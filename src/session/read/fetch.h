@@ -4,7 +4,10 @@
 
 #include "session/read/walk.h"
 
-/* True if any were missing. It may wait for them. */
-bool fetch_batch(const read_batch *records);
+/* Whether some seem to be missing from memory. */
+bool fetch_needed(const read_batch *records);
+
+/* It may wait for them. */
+void fetch_batch(const read_batch *records);
 
 #endif

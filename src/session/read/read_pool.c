@@ -8,6 +8,8 @@
 /* A thread is not worth starting for less. */
 #define BYTES_PER_THREAD ((uint64_t)4 << 20U)
 #define AHEAD_BYTES ((uint64_t)32 << 20U)
+/* While one waits for the disk, the other's request is already in its queue. */
+#define AHEAD_THREADS 2
 #define NO_PASS SIZE_MAX
 
 typedef struct read_pool {
@@ -16,10 +18,12 @@ typedef struct read_pool {
     pthread_cond_t changed;
     walk records;
     walk read_ahead; /* ahead of that; it has no job until a page was found missing */
-    pthread_t ahead_thread;
-    bool ahead_started, reading_ahead;
+    pthread_t ahead_threads[AHEAD_THREADS];
+    size_t ahead_started;
+    bool reading_ahead;
     pthread_cond_t caught_up, arrived;
-    uint64_t taken, fetched; /* bytes of records that each walk has passed */
+    uint64_t taken, asked; /* bytes of records that each walk has passed */
+    uint64_t fetched;      /* of those asked for, with none left out */
     uint64_t copied;
     size_t busy_with[KVK_MAX_THREADS]; /* each member's pass */
     size_t members;
@@ -35,28 +39,35 @@ static void keep_failure(read_pool *all, kvk_status status)
     }
 }
 
-/* Taking pages from the disk costs the system as much time as copying them costs us, so a thread of
- * its own asks for them. What it cannot find, the walk behind it will report. */
+/* Taking pages from the disk costs the system as much time as copying them costs us, so other
+ * threads ask for them. What they cannot find, the walk behind them will report. */
 static void *read_ahead(void *context)
 {
     read_pool *all = context;
     read_batch ahead;
     pthread_mutex_lock(&all->mutex);
     while (all->reading_ahead) {
-        if (all->fetched >= all->taken + AHEAD_BYTES) {
+        if (all->asked >= all->taken + AHEAD_BYTES) {
             pthread_cond_wait(&all->caught_up, &all->mutex);
             continue;
         }
-        if (walk_next(&all->read_ahead, &ahead) != KVK_OK || ahead.count == 0)
-            break;
-        pthread_mutex_unlock(&all->mutex);
-        fetch_batch(&ahead);
-        pthread_mutex_lock(&all->mutex);
-        all->fetched += ahead.bytes;
+        bool found = walk_next(&all->read_ahead, &ahead) == KVK_OK && ahead.count > 0;
+        uint64_t begin = all->asked;
+        if (found) {
+            all->asked += ahead.bytes;
+            pthread_mutex_unlock(&all->mutex);
+            if (fetch_needed(&ahead))
+                fetch_batch(&ahead);
+            pthread_mutex_lock(&all->mutex);
+        }
+        while (all->fetched < begin)
+            pthread_cond_wait(&all->arrived, &all->mutex);
+        if (found)
+            all->fetched += ahead.bytes;
+        else
+            all->reading_ahead = false;
         pthread_cond_broadcast(&all->arrived);
     }
-    all->reading_ahead = false;
-    pthread_cond_broadcast(&all->arrived);
     pthread_mutex_unlock(&all->mutex);
     return NULL;
 }
@@ -66,19 +77,21 @@ static void start_read_ahead(read_pool *all)
     if (all->read_ahead.job || all->records.pass == all->job->pass_count)
         return;
     all->read_ahead = all->records;
-    all->fetched = all->taken;
-    all->reading_ahead = all->ahead_started =
-        thread_start(&all->ahead_thread, read_ahead, all) == 0;
+    all->fetched = all->asked = all->taken;
+    while (all->ahead_started < AHEAD_THREADS &&
+           thread_start(&all->ahead_threads[all->ahead_started], read_ahead, all) == 0)
+        all->ahead_started++;
+    all->reading_ahead = all->ahead_started > 0;
 }
 
 static void end_read_ahead(read_pool *all)
 {
     pthread_mutex_lock(&all->mutex);
     all->reading_ahead = false;
-    pthread_cond_signal(&all->caught_up);
+    pthread_cond_broadcast(&all->caught_up);
     pthread_mutex_unlock(&all->mutex);
-    if (all->ahead_started)
-        pthread_join(all->ahead_thread, NULL);
+    while (all->ahead_started > 0)
+        pthread_join(all->ahead_threads[--all->ahead_started], NULL);
 }
 
 /* Called with the mutex held. False when nothing is left to take. */
@@ -101,14 +114,17 @@ static bool copy_batch(read_pool *all, size_t member)
     bool prefetched = all->fetched >= end;
     pthread_mutex_unlock(&all->mutex);
 
-    bool from_disk = !prefetched && fetch_batch(&next);
+    if (!prefetched && fetch_needed(&next)) {
+        pthread_mutex_lock(&all->mutex);
+        start_read_ahead(all);
+        pthread_mutex_unlock(&all->mutex);
+        fetch_batch(&next);
+    }
     uint64_t copied = 0;
     kvk_status status = unpack(all->job, &next, &copied);
 
     pthread_mutex_lock(&all->mutex);
     keep_failure(all, status);
-    if (from_disk)
-        start_read_ahead(all);
     all->copied += copied;
     all->busy_with[member] = NO_PASS;
     pthread_cond_signal(&all->changed);
