@@ -46,7 +46,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT KVKEEP_SANITIZE)
 endif()
 
 if(KVKEEP_PYTHON_PACKAGE)
-  kvkeep_add_pytest(python --ignore=tests/python/test_torch.py) # that is in TorchTests.cmake
+  kvkeep_add_pytest(python --ignore-glob=*/test_torch*.py) # those are in TorchTests.cmake
   set_property(TEST pytest.python APPEND PROPERTY ENVIRONMENT
     PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()

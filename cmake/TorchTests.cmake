@@ -19,7 +19,9 @@ endfunction()
 
 set(oldest ${PROJECT_BINARY_DIR}/python)
 set(newest ${KVKEEP_NEWEST_TRANSFORMERS}:${oldest})
-kvkeep_add_torch_pytest(torch "python/test_torch.py;--noconftest" PYTHONPATH=${oldest})
+kvkeep_add_torch_pytest(torch
+  "python/test_torch.py;${PROJECT_SOURCE_DIR}/tests/python/test_torch_gpu.py;--noconftest"
+  PYTHONPATH=${oldest})
 kvkeep_add_torch_pytest(transformers transformers
   KVKEEP_TRANSFORMERS=OLDEST PYTHONPATH=${oldest} KVKEEP_OTHER_PYTHONPATH=${newest})
 kvkeep_add_torch_pytest(transformers_newest transformers

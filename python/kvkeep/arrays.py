@@ -17,7 +17,6 @@ from .layout import State, Tensor
 Kind = Literal["list", "numpy", "torch"]
 Order = Literal["heads", "tokens"]
 Place = tuple[int, Tensor | State]
-Staged = list[tuple[Any, Any]]
 
 _FAMILIES = dict.fromkeys("efd", "f") | dict.fromkeys("bhilq", "i") | dict.fromkeys("BHILQ", "u")
 _INTEGERS = {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
@@ -107,13 +106,13 @@ def _integers(value: Any) -> tuple[str, Any]:
     return dtype, memory if dtype in _INTEGERS and memory.ndim else None
 
 
-def target(value: Any, place: Place, packed: bool, staged: Staged) -> Any:
-    """Memory to read into. What must go through a copy is added to `staged`, for `deliver`."""
+def target(value: Any, place: Place, packed: bool) -> Any:
+    """Memory to read into, or None for a tensor that must go through staging.py."""
     if value is None:
         return None
     if _is(value, "torch", "Tensor"):
         _check(torch_tensors.dtype_name(value.dtype), place)
-        return torch_tensors.target(value, packed, staged)
+        return torch_tensors.target(value, packed)
     if _is(value, "numpy", "ndarray"):
         _check(numpy_arrays.dtype_name(value.dtype), place)
         return numpy_arrays.target(value)
@@ -129,29 +128,24 @@ def pool(value: Any, place: Place) -> Any:
             f"the pool for {place[1].name!r} of layer {place[0]} is not plain memory on the CPU; "
             "copy the pages that you need through a pool that is"
         )
-    return target(value, place, False, [])
+    return target(value, place, False)
 
 
-def deliver(staged: Staged) -> None:
-    for destination, copy in staged:
-        destination.copy_(copy)
-
-
-def empty(kind: Kind, dtype: str, shape: tuple[int, ...]) -> Any:
+def empty(kind: Kind, dtype: str, shape: tuple[int, ...], device: Any) -> Any:
     """Uninitialised memory to read into, which `finish` makes the result of."""
     choose("the kind", kind, ("list", "numpy", "torch"))
+    if kind != "torch" and device is not None:
+        raise InvalidError('only the kind "torch" has a device')
     if kind == "list":
         return lists.Pending(dtype, shape)
-    library = numpy_arrays if kind == "numpy" else torch_tensors
-    return library.empty(carrier(dtype), lists.stored_shape(dtype, shape))
+    stored = carrier(dtype), lists.stored_shape(dtype, shape)
+    if kind == "numpy":
+        return numpy_arrays.empty(*stored)
+    return torch_tensors.empty(*stored, "cpu" if device is None else device)
 
 
-def finish(value: Any, device: Any) -> Any:
-    if device is None:
-        return value.unpack() if isinstance(value, lists.Pending) else value
-    if not _is(value, "torch", "Tensor"):
-        raise InvalidError('only the kind "torch" has a device')
-    return value.to(device)
+def finish(value: Any) -> Any:
+    return value.unpack() if isinstance(value, lists.Pending) else value
 
 
 def view(kind: str, memory: Any, dtype: str, shape: tuple[int, ...]) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from . import _native, arrays, display
+from . import _native, arrays, display, staging
 from .arrays import Kind, Order
 from .errors import (
     DamagedError,
@@ -141,16 +141,27 @@ class FrozenSession(SessionInfo):
         With `dtype`, all have that one instead, and each number is rounded to it.
         `on_layer` is told the number of each layer that is complete, while the rest loads.
         With `pages`, each is a whole pool, and each position goes to its own slot in that.
+
+        A GPU's tensors are filled through pinned memory, on its current stream.
         """
         wanted = self._tensors_as(dtype)
-        staged: arrays.Staged = []
-        pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
-        targets = [arrays.pool(*x) if pages else arrays.target(*x, False, staged) for x in pairs]
-        if staged and on_layer:
-            raise InvalidError("on_layer needs tensors on the CPU; copy each layer from those")
+        pairs = list(zip(in_layout_order(out, wanted, partial=True), wanted, strict=True))
+        targets = [arrays.pool(*x) if pages else arrays.target(*x, False) for x in pairs]
         token_major, paging = arrays.is_token_major(order), pages_to_wire(pages)
-        _native.read(self._handle, positions, targets, token_major, on_layer, dtype, paging)
-        arrays.deliver(staged)
+        sinks: list[staging.Sink | None] = [None] * len(pairs)
+        late = set()
+        for index, (value, (number, tensor)) in enumerate(pairs):
+            if value is not None and targets[index] is None:
+                runs = self.held(number)
+                count = sum(map(len, runs)) if positions is None else self._count(positions)
+                sinks[index] = staging.sink_into(value, number, tensor, count, token_major)
+                late.add(number)
+        told = on_layer
+        if late and on_layer:
+            told = lambda number: number in late or on_layer(number)  # noqa: E731
+        _native.read(self._handle, positions, targets, token_major, told, dtype, paging)
+        if late:
+            staging.read_rows(self, sinks, positions, dtype, on_layer)
 
     def read(
         self,
@@ -170,28 +181,29 @@ class FrozenSession(SessionInfo):
         for number in layers or ():
             self.held(number)
         out = [
-            arrays.empty(kind, tensor.dtype, arrays.shape_of(tensor, count, token_major))
+            arrays.empty(kind, tensor.dtype, arrays.shape_of(tensor, count, token_major), device)
             if layers is None or number in layers
             else None
             for (number, tensor), count in zip(self._tensors_as(dtype), counts, strict=True)
         ]
         self.read_into(out, positions, order=order, dtype=dtype)
-        return _by_layer(self.layout.tensors, out, device)
+        return _by_layer(self.layout.tensors, out)
 
     def read_state_into(self, out: Tensors) -> None:
         """Copies the state into contiguous arrays or tensors. None leaves one out."""
         wanted = self.layout.states
-        staged: arrays.Staged = []
-        pairs = zip(in_layout_order(out, wanted, partial=True), wanted, strict=True)
-        targets = [arrays.target(value, place, True, staged) for value, place in pairs]
+        values = in_layout_order(out, wanted, partial=True)
+        targets = [arrays.target(*x, True) for x in zip(values, wanted, strict=True)]
         _native.read_state(self._handle, targets)
-        arrays.deliver(staged)
+        late = [x if direct is None else None for x, direct in zip(values, targets, strict=True)]
+        if any(x is not None for x in late):
+            staging.read_state(self, late)
 
     def read_state(self, kind: Kind = "list", *, device: Any = None) -> dict[int, dict[str, Any]]:
         """Copies the state out, as {layer number: {name: tensor}}."""
-        out = [arrays.empty(kind, state.dtype, state.shape) for _, state in self.layout.states]
+        out = [arrays.empty(kind, x.dtype, x.shape, device) for _, x in self.layout.states]
         self.read_state_into(out)
-        return _by_layer(self.layout.states, out, device)
+        return _by_layer(self.layout.states, out)
 
     def views(
         self,
@@ -327,12 +339,12 @@ class FrozenSession(SessionInfo):
 
 
 def _by_layer(
-    places: Sequence[tuple[int, Tensor | State]], values: Sequence[Any], device: Any
+    places: Sequence[tuple[int, Tensor | State]], values: Sequence[Any]
 ) -> dict[int, dict[str, Any]]:
     layers: dict[int, dict[str, Any]] = {}
     for (number, tensor), value in zip(places, values, strict=True):
         if value is not None:
-            layers.setdefault(number, {})[tensor.name] = arrays.finish(value, device)
+            layers.setdefault(number, {})[tensor.name] = arrays.finish(value)
     return layers
 
 

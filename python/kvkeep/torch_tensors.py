@@ -23,19 +23,23 @@ def source(value: Any, packed: bool) -> tuple[Any, ...]:
     return _memory(value)
 
 
-def target(value: Any, packed: bool, staged: list[tuple[Any, Any]]) -> tuple[Any, ...]:
+def target(value: Any, packed: bool) -> tuple[Any, ...] | None:
+    """None if the library cannot write to it."""
     _check_dense(value)
     if value.requires_grad:
         raise InvalidError("cannot read into a tensor that requires grad; detach it first")
     if not value.is_cpu or value.is_neg() or (packed and not value.is_contiguous()):
-        staged.append((value, empty(dtype_name(value.dtype), value.shape)))
-        value = staged[-1][1]
+        return None
     return _memory(value)
 
 
-def empty(dtype: str, shape: tuple[int, ...]) -> Any:
+def dtype_named(dtype: str) -> Any:
+    return getattr(import_module("torch"), LONG_NAMES[dtype])
+
+
+def empty(dtype: str, shape: tuple[int, ...], device: Any = "cpu", pinned: bool = False) -> Any:
     torch = import_module("torch")
-    return torch.empty(shape, dtype=getattr(torch, LONG_NAMES[dtype]), device="cpu")
+    return torch.empty(shape, dtype=dtype_named(dtype), device=device, pin_memory=pinned)
 
 
 def _check_dense(value: Any) -> None:

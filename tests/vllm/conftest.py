@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from pathlib import Path
 
 # Before vLLM is imported, so that it reports nothing and does not look for its address.
 os.environ.update(
@@ -16,6 +18,7 @@ os.environ.update(
 
 import pytest
 
+sys.path.append(str(Path(__file__).parents[1] / "python"))
 pytest.register_assert_rewrite("engines")
 
 

@@ -1,148 +1,19 @@
-"""The copier's path for accelerators, on a simulated one that does no work until it must."""
+"""The copier's path for accelerators, on a simulated one."""
 
 import math
-import weakref
-from collections import Counter, deque
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 import kvkeep
+from kvkeep import staging
 from kvkeep.vllm import copies, pools
 from kvkeep.vllm.messages import Transfer
+from simulated_gpu import GARBAGE, simulated_gpu  # noqa: F401
 
 BLOCKS, TOKENS, KEY_SIZE = 16, 70, 8
 SOURCE, TARGET = [7, 2, 5, 1, 4], [9, 3, 12, 8, 10]
-GARBAGE = 0x55
-
-
-class Stream:
-    def __init__(self):
-        self.queue, self.done = deque(), 0
-
-    def run(self, until=math.inf):
-        with torch.inference_mode(), torch._C.DisableTorchFunction():
-            while self.queue and self.done < until:
-                self.queue.popleft()()
-                self.done += 1
-
-
-class Event:
-    def __init__(self, device, blocking):
-        self.device, self.blocking = device, blocking
-
-    def record(self):
-        self.stream = self.device.current
-        self.place = self.stream.done + len(self.stream.queue)
-
-    def wait(self):
-        self.device.current.queue.append(lambda: self.stream.run(self.place))
-
-    def synchronize(self):
-        assert self.blocking, "the thread would spin"
-        self.stream.run(self.place)
-
-
-def address(tensor):
-    return tensor.untyped_storage().data_ptr()
-
-
-class Device(TorchFunctionMode):
-    """Stands for `torch.cuda`, and queues each operation on memory that it calls its own."""
-
-    def __init__(self):
-        self.streams = []
-        self.current = self.main = self.Stream()
-        self.owners, self.pinned = {}, set()
-        self.spare, self.pinned_bytes = Counter(), 0
-        self.borrowed, self.recorded = set(), set()
-        self.on_transfer = lambda: None
-
-    def Stream(self):  # noqa: N802
-        self.streams.append(Stream())
-        return self.streams[-1]
-
-    def Event(self, blocking=False):  # noqa: N802
-        return Event(self, blocking)
-
-    @contextmanager
-    def stream(self, stream):
-        before, self.current = self.current, stream
-        try:
-            yield
-        finally:
-            self.current = before
-
-    def allocate(self, tensor, stream=None):
-        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(GARBAGE)
-        self.owners[address(tensor)] = stream, object()
-        weakref.finalize(tensor.untyped_storage(), self.owners.pop, address(tensor))
-        return tensor
-
-    def pin(self, tensor):
-        """As PyTorch does: in powers of two, reused once no copy is queued, and never freed."""
-        size, where = 1 << (tensor.nbytes - 1).bit_length(), address(tensor)
-        if self.spare[size]:
-            self.spare[size] -= 1
-        else:
-            self.pinned_bytes += size
-        self.pinned.add(where)
-        weakref.finalize(tensor.untyped_storage(), self.pinned.remove, where)
-        weakref.finalize(tensor.untyped_storage(), self.spare.update, [size])
-        return tensor
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), function.__name__
-        if kwargs.pop("pin_memory", False):
-            return self.pin(function(*args, **kwargs))
-        if name == "to":
-            args = self.allocate(torch.empty_like(args[0]), self.current), args[0]
-            function, name = torch.Tensor.copy_, "copy_"
-        tensors = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
-        if not (ours := [self.owners[address(x)] for x in tensors if address(x) in self.owners]):
-            return function(*args, **kwargs)
-        if function == torch.Tensor.is_cpu.__get__:
-            return False
-        for x in tensors:
-            if address(x) not in self.owners:
-                assert name == "copy_", "an operand is on the host"
-                assert kwargs.get("non_blocking"), "the copy would stop the thread"
-                assert address(x) in self.pinned, "the copy is not from or to pinned memory"
-                assert x.is_contiguous(), "the copy would go through pageable memory"
-                self.on_transfer()
-        if name in ("__setitem__", "copy_", "fill_", "zero_"):
-            result = args[0]
-            self.current.queue.append(lambda: function(*args, **kwargs))
-        else:
-            # This run gives a view, or only the shape: an index may not have arrived yet.
-            indexes = [torch.zeros_like(x) if torch.is_tensor(x) else x for x in args[1:]]
-            result = function(args[0], *indexes, **kwargs)
-            if not isinstance(result, torch.Tensor) or address(result) in self.owners:
-                return result
-            self.allocate(result, self.current)
-            self.current.queue.append(lambda: result.copy_(function(*args, **kwargs)))
-        self.borrowed |= {(x, self.current) for x in ours if x[0] not in (None, self.current)}
-        return result
-
-    def record_stream(self, tensor, stream):
-        self.recorded.add((self.owners[address(tensor)], stream))
-
-    def assert_only_the_model_has_work(self):
-        assert not any(x.queue for x in self.streams if x is not self.main)
-
-
-@pytest.fixture
-def device(monkeypatch):
-    device = Device()
-    monkeypatch.setattr(torch, "get_device_module", lambda _: device)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: device.record_stream(*args))
-    monkeypatch.setattr(copies, "_PINNED_BYTES", 1 << 13)
-    yield device
-    assert device.borrowed <= device.recorded, "memory may be reused under another stream's copy"
 
 
 class Cache:
@@ -204,11 +75,16 @@ class Cache:
         state = {"state": copy.state, "checkpoint": True} if copy.state else {}
         return store.save(prompt, base, rows, pages=pages, **state).base
 
-    def load(self, store, positions, wrap=lambda session: session, **options):
+    def load(self, store, positions, **options):
         with store.snapshot(**options) as snapshot, self.device:
             (name,) = snapshot
             load = Transfer("", None, positions, [TARGET] * 3)
-            self.copier.copy_in(wrap(snapshot[name]), load, self.copier.mark())
+            self.copier.copy_in(snapshot[name], load, self.copier.mark())
+
+
+@pytest.fixture
+def device(gpu):
+    return gpu
 
 
 @pytest.fixture
@@ -265,31 +141,16 @@ def test_what_a_step_wrote_comes_back_while_the_model_runs(device, opened, shape
         assert (untouched.view(torch.uint8) == GARBAGE).all()
 
 
-def test_each_layer_is_sent_before_the_next_is_read(device, opened):
-    cache, filled = Cache(device), []
-    cache.save(opened, cache.copy_out(range(TOKENS)))
-
-    def watch(session):
-        def read_into(staged, *args, **options):
-            keys = [layer["keys"].zero_() for layer in staged.values()]
-            device.on_transfer = lambda: filled.append(sum(bool(x.any()) for x in keys))
-            session.read_into(staged, *args, **options)
-
-        return SimpleNamespace(read_into=read_into)
-
-    cache.load(opened, range(16), watch)
-    assert filled == [1, 1, 2, 2, 3, 3]
-
-
-def test_loads_of_any_length_share_one_stream_and_one_pinned_buffer(device, opened):
+def test_loads_of_any_length_share_one_stream_and_two_pinned_buffers(device, opened):
     cache = Cache(device)
     cache.save(opened, cache.copy_out(range(TOKENS)))
     device.spare.clear()
     device.pinned_bytes, streams = 0, len(device.streams)
     for end in (TOKENS, 5, 9, 17, 33):
         cache.load(opened, range(end))
-    for_indexes = 2 << 10
-    assert device.pinned_bytes <= copies._PINNED_BYTES + for_indexes
+    # Two of each power of two, up to the one that holds a number for each token.
+    for_indexes = 2 * 2048
+    assert device.pinned_bytes <= 2 * staging.BUFFER_BYTES + for_indexes
     assert len(device.streams) == streams + 1
 
 

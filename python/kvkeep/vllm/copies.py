@@ -5,19 +5,18 @@ On an accelerator each direction has a stream of its own, so that no copy holds 
 
 import math
 import threading
-from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
 
+from .. import staging
 from ..records import Pages
 from ..snapshot import FrozenSession
 from .messages import NULL_BLOCK, Transfer
 from .pools import Pools, Rows
 
-_PINNED_BYTES = 256 << 20
 _Tensors = dict[int, dict[str, torch.Tensor]]
 
 
@@ -63,11 +62,7 @@ class Copier:
 
     def mark(self) -> Any:
         """An event that follows all the work that vLLM has given the device so far."""
-        # Or else a thread that waits for it spins on a core for the rest of the step.
-        options = {"blocking": True} if self._pools.device.type == "cuda" else {}
-        event = self._device.Event(**options)
-        event.record()
-        return event
+        return staging.mark(self._pools.device)
 
     def size_of(self, save: Transfer) -> int:
         """The memory that `copy_out` takes."""
@@ -106,7 +101,7 @@ class Copier:
                 if self._pools.states:
                     end = load.positions.stop
                     targets = {x.number: x.at(load.tables, end) for x in self._pools.states}
-                    self._load_state(session.at(end), targets)
+                    session.at(end).read_state_into(targets)
                     size += sum(x.nbytes for layer in targets.values() for x in layer.values())
             # After a failure too, or a late copy could land in a block's next owner.
             finally:
@@ -132,60 +127,28 @@ class Copier:
         if self._is_host:
             session.read_into(views, positions, pages=pages)
         else:
-            for part in _parts(positions, max(_PINNED_BYTES // row_bytes, 1)):
-                self._load_staged(session, views, part, pages, like.page_size)
+            offsets = [position - pages.first for position in positions]
+            page = self._index([table[x // like.page_size] for x in offsets])
+            slot = self._index([x % like.page_size for x in offsets])
+            sinks = [
+                staging.Sink(self._pools.device, partial(_scatter, views[n][x.name], page, slot))
+                if n in views
+                else None
+                for n, x in session.layout.tensors
+            ]
+            staging.read_rows(session, sinks, positions)
         return row_bytes * len(positions)
-
-    def _load_staged(
-        self, session: FrozenSession, views: _Tensors, part: range, pages: Pages, page_size: int
-    ) -> None:
-        """Each layer travels to the device while the next is read from the store."""
-        offsets = [position - pages.first for position in part]
-        page = self._index([pages.table[x // page_size] for x in offsets])
-        slot = self._index([x % page_size for x in offsets])
-        # Always one size: PyTorch rounds up to a power of two, and keeps each size for good.
-        free = self._pinned(_PINNED_BYTES, torch.uint8)
-        staged: _Tensors = {number: {} for number in views}
-        for number, tensors in views.items():
-            for name, x in tensors.items():
-                shape = len(part), x.shape[1], x.shape[3]
-                taken, free = free.tensor_split([math.prod(shape) * x.itemsize])
-                staged[number][name] = taken.view(x.dtype).view(shape)
-
-        def send(number: int) -> None:
-            for name, rows in staged[number].items():
-                sent = _indexable(rows.to(self._pools.device, non_blocking=True))
-                _indexable(views[number][name]).transpose(1, 2)[page, slot] = sent
-
-        session.read_into(staged, part, order="tokens", on_layer=send)
-        # The next part can then have the same pinned memory.
-        self.mark().synchronize()
-
-    def _load_state(self, session: FrozenSession, targets: _Tensors) -> None:
-        if self._is_host:
-            session.read_state_into(targets)
-            return
-        staged = {
-            number: {name: self._pinned(x.shape, x.dtype) for name, x in tensors.items()}
-            for number, tensors in targets.items()
-        }
-        session.read_state_into(staged)
-        for number, tensors in targets.items():
-            for name, x in tensors.items():
-                x.copy_(staged[number][name], non_blocking=True)
 
     def _hosted(self, taken: torch.Tensor) -> torch.Tensor:
         if self._is_host:
             return taken
-        hosted, ready = self._pinned(taken.shape, taken.dtype), self.mark()
+        hosted = torch.empty(taken.shape, dtype=taken.dtype, device="cpu", pin_memory=True)
+        ready = self.mark()
         with self._device.stream(self._to_host):
             ready.wait()
             hosted.copy_(taken, non_blocking=True)
         taken.record_stream(self._to_host)
         return hosted
-
-    def _pinned(self, shape: Any, dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=not self._is_host)
 
     def _index(self, numbers: list[int]) -> torch.Tensor:
         index = torch.tensor(numbers, device="cpu", pin_memory=not self._is_host)
@@ -198,10 +161,13 @@ def _stream_of(device: Any, thread: int) -> Any:
     return device.Stream()
 
 
+def _scatter(
+    pool: torch.Tensor, page: torch.Tensor, slot: torch.Tensor, part: slice, rows: torch.Tensor
+) -> None:
+    sent = _indexable(rows.to(pool.device, non_blocking=True)).view(len(rows), pool.shape[1], -1)
+    _indexable(pool).transpose(1, 2)[page[part], slot[part]] = sent
+
+
 def _indexable(tensor: torch.Tensor) -> torch.Tensor:
     """PyTorch cannot scatter 8-bit floats."""
     return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
-
-
-def _parts(positions: range, size: int) -> Iterator[range]:
-    return (positions[i : i + size] for i in range(0, len(positions), size))
