@@ -4,8 +4,14 @@
 #include "module.h"
 #include "to_python.h"
 
+/* Weights come from main memory, where xxHash's own distance is a fifth slower. GCC takes a
+ * prefetch beyond the state's buffer for a read. */
+#define XXH_PREFETCH_DIST 2048
 #define XXH_INLINE_ALL
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
 #include <xxhash.h>
+#pragma GCC diagnostic pop
 
 FUNCTION(digest)
 {

@@ -1,6 +1,7 @@
 import gc
 import logging
 import lzma
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from transformers import GenerationMixin
 
 import kvkeep
 
+sys.path.append(str(Path(__file__).parents[1] / "python"))
 torch.set_num_threads(1)
 # No test has imported kvkeep.transformers yet.
 EARLY_GENERATE = GenerationMixin.generate

@@ -234,7 +234,7 @@ def test_a_fine_tune_does_not_take_over_a_session_unasked(store):
 
 def test_the_weights_are_digested_once(store, monkeypatch):
     calls, digest = [], profile.digest_weights
-    monkeypatch.setattr(profile, "digest_weights", lambda x: calls.append(1) or digest(x))
+    monkeypatch.setattr(profile, "digest_weights", lambda *x: calls.append(1) or digest(*x))
     model = make_model("llama")
     for _ in range(3):
         answer(model, PROMPT, resume(store, model, PROMPT))

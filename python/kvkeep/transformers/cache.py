@@ -15,8 +15,10 @@ from .hooks import watch
 from .inputs import Ids, admit, admit_prompt, check_agree, sequence_of
 from .origin import Origin, log
 from .profile import profile_of
+from .room import append_in_room, give_up_room
 from .saving import Moment, Saver
 from .seal import Seal, check_intact
+from .stamp import look_at
 from .versions import DynamicCache
 from .watching import Watcher, watch_passes
 
@@ -78,6 +80,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     def layers(self) -> Any:
         # Only a cache whose tensors the caller has seen can be edited without PyTorch counting it.
         if not self._in_pass and not self._exposed and _may_edit(sys._getframe(1)):
+            self._give_up_room()
             self._exposed = True
             self._sealed.cover_contents()
         return self._layers
@@ -151,9 +154,13 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     def reset(self) -> None:
         raise UnsupportedError("a stored cache cannot be reset; call resume for a new one")
 
-    def update(self, *args: Any, **kwargs: Any) -> Any:
+    def update(
+        self, key_states: Any, value_states: Any, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> Any:
         self._check_watched()
-        return super().update(*args, **kwargs)
+        if append_in_room(layer := self._layers[layer_idx], key_states, value_states):
+            return layer.keys, layer.values
+        return super().update(key_states, value_states, layer_idx, *args, **kwargs)
 
     def update_conv_state(self, *args: Any, **kwargs: Any) -> Any:
         self._check_watched()
@@ -174,6 +181,7 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_whole()
+        self._give_up_room()
         return vars(self) | {"_sealed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -195,6 +203,13 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
         self._sealed = Seal(self._layers)
         if self._exposed:
             self._sealed.cover_contents()
+
+    def _give_up_room(self) -> None:
+        # A new seal must not cover up what broke the old one.
+        if not self._exposed and self._sealed.holds(self._layers):
+            with ordinary_tensors():
+                give_up_room(self._layers)
+            self._seal()
 
     def _now(self) -> Moment:
         return Moment.of(self._layers, self._layout, len(self._ids))
@@ -283,13 +298,14 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
             self._spoilt |= not profile.describes(model)
             return
         try:
-            if profile.is_fickle or not profile.describes(model):
+            look = None if profile.is_fickle else look_at(model, profile.volatile)
+            if look is None or look[0] != profile.stamp:
                 now = profile_of(model, profile.label)
                 is_same = now.fingerprint == profile.fingerprint
                 if not (is_same and profile.computes_like(now.fingerprint)):
                     raise InvalidError(_OTHER_MODEL)
-                self._origin = replace(self._origin, profile=now)
-            if self._origin.profile.misses_an_edit(model):
+                self._origin, look = replace(self._origin, profile=now), None
+            if self._origin.profile.misses_an_edit(model, look):
                 self._start_over()
         except BaseException as error:
             self._interrupted |= not isinstance(error, Error)

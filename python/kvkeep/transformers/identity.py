@@ -14,7 +14,7 @@ from .adapters import Parts, is_adapted, split_parts, switches_in_use
 from .alterations import alterations_of
 from .parallel import shard_of
 from .stamp import Stamp, Volatile, autocast_of, frequencies_name, modules_of
-from .tensors import digest_of, is_readable
+from .tensors import Digests, digest_of, is_readable
 
 # Raised whenever stored sessions may be caches that their fields do not tell apart.
 _FINGERPRINT = "2"
@@ -65,9 +65,9 @@ def fields_of(
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def digest_weights(model: Any) -> str:
+def digest_weights(model: Any, known: Digests) -> str:
     """The base model's, whichever adapters are loaded."""
-    total = hashlib.sha256(_digests(split_parts(model, model.state_dict().items())[0]))
+    total = hashlib.sha256(_digests(split_parts(model, model.state_dict().items())[0], known))
     # RoPE's frequencies are in no checkpoint, but `model.to(dtype)` rounds them.
     for module in modules_of(model):
         for name, x in module._buffers.items():
@@ -86,11 +86,11 @@ def _adapters(model: Any, is_label: bool) -> str | None:
     return _hash([switches, _digests(weights)])
 
 
-def _digests(weights: Parts) -> bytes:
+def _digests(weights: Parts, known: Digests | None = None) -> bytes:
     found = []
     for name, value in sorted(weights, key=itemgetter(0)):
         if isinstance(value, torch.Tensor) and is_readable(value):
-            found.append(name.encode() + digest_of(value))
+            found.append(name.encode() + digest_of(value, known))
         elif isinstance(value, int | float | str | torch.dtype):
             found.append(repr((name, value)).encode())
         elif value is not None:

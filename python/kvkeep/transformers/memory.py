@@ -19,10 +19,7 @@ _spare: deque[mmap.mmap] = deque(maxlen=1)
 
 
 def allocate(wanted: Sequence[tuple[torch.dtype, tuple[int, ...]]]) -> list[torch.Tensor]:
-    """Uninitialised tensors in one mapping, which is free again when the last of them is.
-
-    The model's next step replaces them all.
-    """
+    """Uninitialised tensors in one mapping, which is free again when the last of them is."""
     sizes = [_round_up(math.prod(shape) * dtype.itemsize, _ALIGNMENT) for dtype, shape in wanted]
     mapping = _take(sum(sizes))
     lease = memoryview(mapping)

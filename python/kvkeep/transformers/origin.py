@@ -22,6 +22,8 @@ from .rope import Regime, regime_of
 log = logging.getLogger("kvkeep.transformers")
 
 _MAX_THREADS = 4
+# A GPU takes rows several times as fast as one thread checks them.
+_MAX_THREADS_FOR_A_GPU = 8
 _INEXACT = "session {!r} has evicted or inexact tokens, which transformers cannot use"
 _STEERED = Regime(
     range(0),
@@ -74,8 +76,8 @@ class Origin:
             public=self.public,
         )
 
-    def restore(self, layers: Sequence[Any]) -> Prefix:
-        """Fills empty layers with the longest stored prefix."""
+    def restore(self, layers: Sequence[Any], room_until: int = 0) -> Prefix:
+        """Fills empty layers with the longest stored prefix, and leaves room up to a position."""
         if not self.regime.lengths:
             return Prefix(
                 0, Base(), "hooks" if self.regime is _STEERED else "rope", self.regime.why_empty
@@ -85,10 +87,11 @@ class Origin:
         def load(found: FrozenSession) -> None:
             nonlocal tokens
             usable = _usable_part(found)
-            restore(usable, self.profile.anatomy, layers)
+            restore(usable, self.profile.anatomy, layers, max(room_until - usable.position, 0))
             tokens = usable.position
 
-        threads = min(torch.get_num_threads(), _MAX_THREADS)
+        most = _MAX_THREADS if self.model.device.type == "cpu" else _MAX_THREADS_FOR_A_GPU
+        threads = min(torch.get_num_threads(), most)
         prompt = self.prompt(self.ids)
         with self.store.resume(prompt, load=load, finite_only=True, threads=threads) as reuse:
             if tokens == reuse.tokens:

@@ -17,8 +17,8 @@ from .calling import Calling
 from .hooks import watching
 from .identity import digest_weights, fields_of
 from .net import take_probe, trial_run
-from .stamp import Stamp, Volatile, attributes_of, has_foreign_code, look_at, volatile_since
-from .tensors import contents_of
+from .stamp import Look, Stamp, Volatile, attributes_of, has_foreign_code, look_at, volatile_since
+from .tensors import Digests, contents_of
 from .versions import INSTALLED, PreTrainedModel, blaming_the_release
 
 # A server may switch between this many adapters or hooks without a new trial each time.
@@ -36,8 +36,9 @@ class Weights:
 
     @classmethod
     def of(cls, model: Any, stamp: Stamp, tensors: list[torch.Tensor]) -> "Weights":
-        samples, contents = contents_of(tensors, sampled=True), contents_of(tensors)
-        return cls(digest_weights(model), stamp.places, samples, contents)
+        known: Digests = {}
+        samples, contents = contents_of(tensors, sampled=True), contents_of(tensors, into=known)
+        return cls(digest_weights(model, known), stamp.places, samples, contents)
 
     def match(self, stamp: Stamp, tensors: list[torch.Tensor], thorough: bool) -> bool:
         expected = self.contents if thorough else self.samples
@@ -64,11 +65,11 @@ class Profile:
     def describes(self, model: Any) -> bool:
         return self.stamp == look_at(model, self.volatile)[0]
 
-    def misses_an_edit(self, model: Any) -> bool:
+    def misses_an_edit(self, model: Any, look: Look | None = None) -> bool:
         """Whether weights changed in a way that PyTorch does not count. It reads them all."""
         if self.weights is None:
             return False
-        stamp, tensors = look_at(model, self.volatile)
+        stamp, tensors = look or look_at(model, self.volatile)
         return stamp.places == self.weights.places and not self.weights.match(stamp, tensors, True)
 
     def computes_like(self, other: Model) -> bool:

@@ -11,6 +11,9 @@ from .origin import Origin, check_store, stops_of
 from .parallel import all_have
 from .profile import profile_of, unwrap
 
+# After so many, each step copies the cache, as it does without kvkeep.
+_ANSWER_TOKENS = 256
+
 
 def resume(
     store: Store,
@@ -45,7 +48,10 @@ def resume(
     cache, regime = StoredCache(origin), origin.regime
     if remote and session:
         cache.transfer = remote.fetch(store, session)
-    cache.reused, cache._base, cache.reason, cache.why, _ = origin.restore(cache.layers)
+    # Other code than transformers' own may count on contiguous keys.
+    is_stock = type(model).__module__.startswith("transformers.") and not profile.is_fickle
+    end = len(ids) + _ANSWER_TOKENS if is_stock else 0
+    cache.reused, cache._base, cache.reason, cache.why, _ = origin.restore(cache.layers, end)
     if not regime.lengths:
         return cache
     cache._ids = ids[: cache.reused]

@@ -23,9 +23,12 @@ class Seal:
         if self._contents is None:
             self._contents = contents_of(self._tensors)
 
-    def check(self, layers: Sequence[Any]) -> None:
+    def holds(self, layers: Sequence[Any]) -> bool:
         edited = self._contents is not None and self._contents != contents_of(self._tensors)
-        if edited or Seal(layers)._places != self._places:
+        return not edited and Seal(layers)._places == self._places
+
+    def check(self, layers: Sequence[Any]) -> None:
+        if not self.holds(layers):
             raise InvalidError(
                 "a tensor of the cache was replaced or changed, so it may no longer be what the "
                 "model made of its tokens; call resume for a new cache"

@@ -45,7 +45,10 @@ class Stamp(NamedTuple):
         return any(meddles for _, meddles in self.hooks)
 
 
-def look_at(model: Any, volatile: Volatile) -> tuple[Stamp, list[torch.Tensor]]:
+Look = tuple[Stamp, list[torch.Tensor]]
+
+
+def look_at(model: Any, volatile: Volatile) -> Look:
     """The stamp, and every tensor that the model computes with."""
     settings: list[object] = [autocast_of(model), json.dumps(model.config, default=_settings)]
     kinds: dict[type, None] = {}

@@ -1,18 +1,24 @@
 """Digests of tensors, and cheaper ways to see that one has changed."""
 
 import ctypes
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from operator import itemgetter
 
 import torch
 
 from .._native import digest
+from .cores import free_cores
 
 _SAMPLE_BYTES = 16 << 10
 # A prime, so that the words which are added up lie in different rows and columns.
 _FOLDS = 61
 _WORTH_THREADS = 32 << 20
+
+Digests = dict[tuple[int, int], bytes]
+"""By address and size, so they hold only while the tensors live and stay as they are."""
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
@@ -20,10 +26,11 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return not (tensor.is_meta or tensor.is_quantized or hasattr(tensor, "__tensor_flatten__"))
 
 
-def digest_of(tensor: torch.Tensor) -> bytes:
+def digest_of(tensor: torch.Tensor, known: Digests | None = None) -> bytes:
     """The same on every device."""
-    content = _bytes(tensor.detach().cpu()).numpy()
-    return f"{tensor.dtype}{list(tensor.shape)}".encode() + digest(content)
+    found = known.get((tensor.data_ptr(), tensor.nbytes)) if known and _is_run(tensor) else None
+    found = found or digest(_bytes(tensor.detach().cpu()).numpy())
+    return f"{tensor.dtype}{list(tensor.shape)}".encode() + found
 
 
 def place_of(tensor: torch.Tensor) -> object:
@@ -37,26 +44,57 @@ def place_of(tensor: torch.Tensor) -> object:
     return address, tensor.is_inference() or tensor._version
 
 
-def contents_of(tensors: Sequence[torch.Tensor], *, sampled: bool = False) -> list[object]:
-    """Changes with any byte, or if `sampled`, with any in the middle of a tensor."""
+def contents_of(
+    tensors: Sequence[torch.Tensor], *, sampled: bool = False, into: Digests | None = None
+) -> list[object]:
+    """Changes with any byte, or if `sampled`, with any in the middle of a tensor.
+
+    What it reads on the CPU is noted in `into`, for `digest_of`.
+    """
     runs, sums = [], defaultdict(list)
     for tensor in tensors:
         if not is_readable(tensor) or not (size := tensor.nbytes):
             continue
         count = min(size, _SAMPLE_BYTES) if sampled else size
         start = (size - count) // 16 * 8
-        if tensor.is_cpu and tensor.is_contiguous():
+        if _is_run(tensor):
             # Slicing would take longer than digesting a sample does.
-            runs.append((ctypes.c_char * count).from_address(tensor.data_ptr() + start))
+            runs.append((tensor.data_ptr() + start, count))
         else:
             sums[tensor.device].append(_checksum(_bytes(tensor)[start : start + count], sampled))
     # Each device is waited for once.
     found: list[object] = [digest_of(torch.cat(group)) for group in sums.values()]
+    digests = _digest_runs(runs)
+    if into is not None:
+        into |= digests
+    return found + [digests[run] for run in runs]
+
+
+def _is_run(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_cpu and tensor.is_contiguous())
+
+
+def _digest_runs(runs: Sequence[tuple[int, int]]) -> Digests:
+    """The largest go first, so that the threads end together."""
+    pending = deque(sorted(set(runs), key=itemgetter(1)))
+    digests: Digests = {}
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                address, size = run = pending.pop()
+                digests[run] = digest((ctypes.c_char * size).from_address(address))
+
+    if sum(size for _, size in pending) < _WORTH_THREADS:
+        work()
+        return digests
+    free_cores()
     threads = torch.get_num_threads()
-    if threads == 1 or sum(map(len, runs)) < _WORTH_THREADS:
-        return found + [digest(run) for run in runs]
     with ThreadPoolExecutor(threads) as pool:
-        return found + list(pool.map(digest, runs))
+        for _ in range(threads - 1):
+            pool.submit(work)
+        work()
+    return digests
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

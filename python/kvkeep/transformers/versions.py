@@ -28,8 +28,14 @@ def _number(version: str) -> list[int]:
 if _number(INSTALLED) < _number(OLDEST):
     raise ImportError(f"transformers is too old: {VERSIONS}")
 try:
-    from transformers import DynamicCache, GenerationMixin, PreTrainedModel, StaticCache
+    from transformers import (
+        DynamicCache,
+        DynamicLayer,
+        GenerationMixin,
+        PreTrainedModel,
+        StaticCache,
+    )
 except ImportError as error:
     raise ImportError(f"{error}; {VERSIONS}") from error
 
-__all__ = ["DynamicCache", "GenerationMixin", "PreTrainedModel", "StaticCache"]
+__all__ = ["DynamicCache", "DynamicLayer", "GenerationMixin", "PreTrainedModel", "StaticCache"]

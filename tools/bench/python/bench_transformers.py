@@ -5,23 +5,32 @@ import mmap
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from measure import Result, Rival, race, write_json
+from measure import Figure, Result, Rival, figure, race, write_json
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, DynamicCache
 
 import kvkeep
-from kvkeep.transformers import StoredCache, resume
+from kvkeep.transformers import StoredCache, forget, identity, memory, profile, resume
 from kvkeep.transformers.calling import Calling
 
 Tensors = dict[str, torch.Tensor]
 
 TURN = 32
+FIRST_RESUME = Figure("the limit", 0.05, 0.05, 0.05)
+# What a process's first resume does to check the model, besides digesting its weights.
+CHECKS = {
+    profile: ["attributes_of", "examine", "take_probe", "volatile_since"],
+    identity: ["alterations_of"],
+}
 
 
 def tensors_of(cache: Any) -> Tensors:
@@ -125,7 +134,42 @@ class Bench:
         expected = tensors_of(step(mapped()))
         rivals = {"kvkeep": stepping(self.resumed), "safetensors, mapped": stepping(mapped)}
         measured, against = race(rivals, rounds)
-        return [Result("Resume and one token", measured, against, None)]
+        return [Result("Resume and one token", measured, against, 1)]
+
+    def first_resume(self, rounds: int) -> list[Result]:
+        """Each round starts as a process does, with no digest, no profile and no spare memory."""
+        totals: list[float] = []
+        checks: list[float] = []
+
+        def timed(check: Callable[..., Any], *args: Any) -> Any:
+            start = time.perf_counter()
+            result = check(*args)
+            checks[-1] += time.perf_counter() - start
+            return result
+
+        with ExitStack() as stack:
+            for module, names in CHECKS.items():
+                for name in names:
+                    timer = {name: partial(timed, getattr(module, name))}
+                    stack.enter_context(patch.dict(vars(module), timer))
+            for _ in range(rounds):
+                forget(self.model)
+                memory._spare.clear()
+                checks.append(0.0)
+                start = time.perf_counter()
+                cache = self.resumed()
+                totals.append(time.perf_counter() - start)
+                check_same(cache, self.tensors)
+        rest = figure("kvkeep", [x - y for x, y in zip(totals, checks, strict=True)])
+        return [
+            Result("First resume", rest, FIRST_RESUME, 1),
+            Result(
+                "The model's check",
+                figure("kvkeep", checks),
+                figure("the whole first resume", totals),
+                None,
+            ),
+        ]
 
     def saving(self, rounds: int, decodes: bool = False) -> list[Result]:
         """Each round saves another turn on top of the same prompt.
@@ -203,6 +247,7 @@ def main() -> None:
             (bench.against_recomputing, few),
             (bench.against_loading, many),
             (bench.to_first_token, many),
+            (bench.first_resume, few + 2),
             (bench.saving, many),
             (partial(bench.saving, decodes=True), many),
         ]

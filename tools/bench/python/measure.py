@@ -65,7 +65,7 @@ def race(rivals: Mapping[str, Rival], rounds: int) -> list[Figure]:
         shift = round_ % len(names)
         for name in names[shift:] + names[:shift]:
             seconds[name].append(_time(rivals[name]))
-    return [_figure(name, seconds[name][1:]) for name in names]
+    return [figure(name, seconds[name][1:]) for name in names]
 
 
 def write_json(path: Path, results: Sequence[Result]) -> None:
@@ -82,6 +82,6 @@ def _time(rival: Rival) -> float:
     return elapsed
 
 
-def _figure(name: str, seconds: Sequence[float]) -> Figure:
+def figure(name: str, seconds: Sequence[float]) -> Figure:
     low, median, high = statistics.quantiles(seconds, method="inclusive")
     return Figure(name, median, low, high)
