@@ -64,6 +64,7 @@ if(KVKEEP_TESTS AND PROJECT_IS_TOP_LEVEL)
   set(KVKEEP_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH
     "A Python with tools/requirements.txt installed; tools/setup.sh makes the default one")
   enable_testing()
+  set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${PROJECT_SOURCE_DIR}/cmake/NoCloud.cmake)
   include(cmake/Models.cmake)
   add_subdirectory(tests)
   if(KVKEEP_TOOL)

@@ -3,6 +3,9 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
+# Again, for a CTest that is started in this directory.
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${PROJECT_SOURCE_DIR}/cmake/NoCloud.cmake)
+
 # It uses the public API alone, and each test chooses the library behind that.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(kvkeep_test_support STATIC ${support_sources})

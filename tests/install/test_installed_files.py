@@ -1,5 +1,6 @@
 """What an installed prefix holds, and what its libraries show to a linker."""
 
+import os
 import re
 import subprocess
 
@@ -61,7 +62,8 @@ def test_manual_and_completions_are_in_the_standard_places(prefix, path, words):
 
 def test_tool_finds_its_companion_through_a_link(prefix, tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin/kvkeep")
-    done = subprocess.run([tmp_path / "link", "remote-ls", "s3://"], env={}, capture_output=True)
+    bare = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    done = subprocess.run([tmp_path / "link", "remote-ls", "s3://"], env=bare, capture_output=True)
     assert b"a bucket's name" in done.stderr
     words = [tmp_path / "link", "serve", "s", "--", "server", "--port", "x"]
-    assert b"not a port" in subprocess.run(words, env={}, capture_output=True).stderr
+    assert b"not a port" in subprocess.run(words, env=bare, capture_output=True).stderr

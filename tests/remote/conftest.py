@@ -22,8 +22,6 @@ def pytest_configure(config):
     for name, program in (("KVKEEP", "kvkeep"), ("KVKEEP_WEED", "SeaweedFS's weed")):
         if name not in os.environ:
             raise pytest.UsageError(f"set {name} to the path of {program}")
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
 
 
 def pytest_collection_modifyitems(items):

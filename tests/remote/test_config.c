@@ -11,6 +11,9 @@ static kvr_config config;
 static void set_up(void)
 {
     clearenv();
+    setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
+    setenv("AWS_CONFIG_FILE", "/dev/null", 1);
+    setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1);
     options = kvk_remote_options_init();
     options.access_key_id = "KEY";
     options.secret_access_key = "a secret";

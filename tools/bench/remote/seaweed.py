@@ -3,6 +3,7 @@
 import ctypes
 import http.client
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -41,6 +42,9 @@ def settings(endpoint: str) -> dict[str, str]:
         "AWS_REGION": REGION,
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "no_proxy": "*",
     }
 
