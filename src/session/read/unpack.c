@@ -11,7 +11,7 @@
 /* Below this, what was read is likely to be used while it is still in the cache. */
 #define STREAM_THRESHOLD ((uint64_t)16 << 20U)
 /* How far ahead of the checksum memory is fetched: within a long section, and among short ones. */
-#define AHEAD_WITHIN 2048
+#define AHEAD_WITHIN 1280
 #define AHEAD_AMONG ((size_t)4 << 10U)
 /* So many tokens of a transposed tensor make whole cache lines. */
 #define WHOLE_LINES 32
@@ -184,12 +184,9 @@ static kvk_range output_rows(const copy_out *job, const layer_run *run)
     return job->pages ? positions : range_shift(positions, run->first->to_row - positions.begin);
 }
 
-/* Asks at once for what the copy of a run would stop for. Memory delivers the start of the next
- * run while the outputs' pages are looked up. */
-static void approach(const copy_out *job, const layer_run *run, const layer_run *next)
+/* All of a run's tensors at once: the more pages are looked up together, the less each costs. */
+static void approach(const copy_out *job, const layer_run *run)
 {
-    for (uintptr_t at = 0; next && at < AHEAD_WITHIN; at += VECTOR_CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)next->sections[0] + at));
     const lane_layer *member = layer_of(run);
     for (size_t t = 0; t < member->layer->tensor_count; t++) {
         const kvk_output *to = copy_output(job, member, t);
@@ -253,7 +250,7 @@ static kvk_status copy_layer_run(const copy_out *job, const layer_run *from, con
     int64_t before = left->rows;
     left->rows = rows_to_leave(job, from, next);
     if (streams(job))
-        approach(job, from, next);
+        approach(job, from);
     for (size_t t = 0; t < member->layer->tensor_count; t++) {
         for (size_t i = 0; i < count; i++) {
             const record_ref *seen = &from->first[i].seen;
