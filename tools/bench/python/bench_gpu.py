@@ -18,6 +18,7 @@ import kvkeep
 from kvkeep import staging, torch_tensors
 from kvkeep.transformers import resume
 from kvkeep.transformers.calling import Calling
+from kvkeep.transformers.cores import free_cores
 
 LAYERS, HEADS, HEAD_SIZE = 32, 8, 128
 TIMES_FASTER = 5
@@ -38,6 +39,7 @@ def filling(store: kvkeep.Store, tokens: int, rounds: int) -> Iterator[Result]:
         return buffers[0] if pinned else empty(*args)
 
     def fill(threads: int) -> list[Any]:
+        free_cores()
         sent: list[Any] = []
         sink = staging.Sink(torch.device("cpu"), lambda *piece: sent.append(piece))
         with store.snapshot(threads=threads, finite_only=True) as snapshot:
