@@ -17,7 +17,8 @@
  * - You may call llama_decode() yourself, and remove tokens from a sequence. Of a long run that you
  *   decoded, a save computes only samples again: a few wrong ids or embeddings between them go
  *   unnoticed. To take back tokens that were saved, resume.
- * - A context has one adapter, for one thread at a time.
+ * - A context has one adapter, for one thread at a time. If its n_threads_batch is above 1, a large
+ *   resume starts a second thread for as long as it lasts. That may call llama.cpp, and so its log.
  */
 #ifndef KVKEEP_LLAMA_H
 #define KVKEEP_LLAMA_H
@@ -88,7 +89,8 @@ typedef struct kvk_llama_options {
     size_t field_count;
 
     /* A sequence that you never use, or -1. With one, and kv_unified, a save takes only the
-     * new tokens out of llama.cpp. Otherwise it takes all, and stores only the new. */
+     * new tokens out of llama.cpp. Otherwise it takes all, and stores only the new. A resume is
+     * faster with one too. */
     llama_seq_id scratch;
 
     int64_t state_interval;   /* see KVK_LLAMA_TOKEN; 256 by default */

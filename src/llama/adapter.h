@@ -121,6 +121,12 @@ static inline bool kvl_is_unified(const kvk_llama *llama)
     return llama->form.sections[0].streams == 1;
 }
 
+/* The context's own threads are idle during a load. */
+static inline bool kvl_has_spare_core(const kvk_llama *llama)
+{
+    return llama_n_threads_batch(llama->context) > 1;
+}
+
 /* To any token. */
 static inline bool kvl_goes_back(const kvk_llama *llama)
 {

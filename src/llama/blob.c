@@ -16,17 +16,28 @@ void kvl_blob_free(kvl_blob *blob)
     *blob = (kvl_blob){0};
 }
 
-/* Faulting a large buffer in page by page takes longer than filling it. */
-static kvk_status allocate(kvl_blob *blob, size_t size)
+/* Faulting a large buffer in page by page takes longer than filling it, even just its end. */
+static kvk_status make_room(kvl_blob *blob, size_t size)
 {
+    size_t unit = size < HUGE_PAGE / 2 ? sizeof(void *) : HUGE_PAGE;
+    size_t room = (size + unit - 1) / unit * unit;
     void *bytes = NULL;
-    if (posix_memalign(&bytes, size < HUGE_PAGE ? sizeof(void *) : HUGE_PAGE, size) != 0)
+    if (posix_memalign(&bytes, unit, room) != 0)
         return FAIL(KVK_NO_MEMORY, "out of memory for %zu bytes of llama.cpp's state", size);
 #ifdef MADV_HUGEPAGE
-    if (size >= HUGE_PAGE)
-        (void)madvise(bytes, size, MADV_HUGEPAGE);
+    if (unit == HUGE_PAGE)
+        (void)madvise(bytes, room, MADV_HUGEPAGE);
 #endif
+    free(blob->bytes);
     blob->bytes = bytes;
+    blob->room = room;
+    return KVK_OK;
+}
+
+static kvk_status allocate(kvl_blob *blob, size_t size)
+{
+    if (size > blob->room)
+        TRY(make_room(blob, size));
     blob->size = size;
     return KVK_OK;
 }
@@ -104,14 +115,32 @@ kvk_status kvl_blob_lay_out(kvl_blob *blob)
     return kvg_state_write(&blob->state, &bytes);
 }
 
+kvk_status kvl_fail_no_room(llama_seq_id id, int64_t cells)
+{
+    return FAIL(KVK_NO_SPACE,
+                "llama.cpp found no room for the %" PRId64
+                " cells of sequence %d; remove other sequences, or use a larger context",
+                cells, id);
+}
+
+static bool set_data(const kvk_llama *llama, llama_seq_id id, const kvl_blob *blob)
+{
+    return llama_state_seq_set_data(llama->context, blob->bytes, blob->size, id) == blob->size;
+}
+
 kvk_status kvl_blob_give(const kvk_llama *llama, llama_seq_id id, const kvl_blob *blob)
 {
-    if (llama_state_seq_set_data(llama->context, blob->bytes, blob->size, id) == blob->size)
-        return KVK_OK;
-    return FAIL(KVK_NO_SPACE,
-                "llama.cpp found no room for the %" PRIu32
-                " cells of sequence %d; remove other sequences, or use a larger context",
-                blob->state.sections[0].cell_count, id);
+    return set_data(llama, id, blob) ? KVK_OK
+                                     : kvl_fail_no_room(id, blob->state.sections[0].cell_count);
+}
+
+bool kvl_blob_add(const kvk_llama *llama, llama_seq_id id, const kvl_blob *blob)
+{
+    bool fits = set_data(llama, llama->scratch, blob);
+    if (fits)
+        llama_memory_seq_cp(llama->cache, llama->scratch, id, -1, -1);
+    llama_memory_seq_rm(llama->cache, llama->scratch, -1, -1);
+    return fits;
 }
 
 bool kvl_has_cells(const kvk_llama *llama, llama_seq_id id, int64_t count)

@@ -7,7 +7,7 @@
 /* A zeroed one is empty. Free it after a failure too. */
 typedef struct kvl_blob {
     uint8_t *bytes;
-    size_t size;
+    size_t size, room;
     kvg_state state;
     arena memory;
 } kvl_blob;
@@ -18,10 +18,16 @@ void kvl_blob_free(kvl_blob *blob);
  * While the adapter has no form yet, any is accepted. */
 kvk_status kvl_blob_take(const kvk_llama *llama, llama_seq_id id, llama_pos begin, kvl_blob *blob);
 
-/* Makes the bytes for blob->state, all but the rows. */
+/* Makes the bytes for blob->state, all but the rows. It uses those that it has if it can. */
 kvk_status kvl_blob_lay_out(kvl_blob *blob);
 
 kvk_status kvl_blob_give(const kvk_llama *llama, llama_seq_id id, const kvl_blob *blob);
+
+/* Adds the cells to those that a sequence has, through the scratch sequence. False if they do not
+ * fit. */
+bool kvl_blob_add(const kvk_llama *llama, llama_seq_id id, const kvl_blob *blob);
+
+kvk_status kvl_fail_no_room(llama_seq_id id, int64_t cells);
 
 /* Whether a sequence has so many cells in its first section, without copying them. */
 bool kvl_has_cells(const kvk_llama *llama, llama_seq_id id, int64_t count);

@@ -1,5 +1,7 @@
 #include "llama/load.h"
 
+#include "llama/pieces.h"
+
 static kvk_status take_gap(kvl_sequence *sequence, const kvk_session *from)
 {
     const kvk_ranges *kept = &from->history.kept;
@@ -42,6 +44,8 @@ static kvk_status take_shift(kvl_sequence *sequence, const kvk_session *from, ar
 static kvk_ranges rows_to_load(const kvk_llama *llama, const kvl_sequence *sequence,
                                const kvk_session *from, size_t section)
 {
+    if (llama->form.sections[section].recurrent)
+        return (kvk_ranges){1, {{sequence->position - 1, sequence->position}}};
     bool has_oldest = from->inexact_from == KVK_UNSET;
     for (size_t i = 0; i < from->layout.layer_count; i++)
         has_oldest &= !from->layout.layers[i].sliding ||
@@ -50,62 +54,18 @@ static kvk_ranges rows_to_load(const kvk_llama *llama, const kvl_sequence *seque
     return kvl_section_needs(llama, sequence, section, begin);
 }
 
-static kvk_status plan_section(const kvk_llama *llama, const kvl_sequence *sequence,
-                               const kvk_session *from, size_t index, kvl_blob *blob)
+static kvk_status give(const kvl_source *source, bool whole, kvl_blob *blob)
 {
-    kvg_section *section = &blob->state.sections[index];
-    size_t width = blob->state.coords;
-    kvk_ranges needs = section->recurrent
-                           ? (kvk_ranges){1, {{sequence->position - 1, sequence->position}}}
-                           : rows_to_load(llama, sequence, from, index);
-    section->cell_count = (uint32_t)kvk_ranges_size(&needs);
-    section->cells = arena_alloc(&blob->memory, section->cell_count, width * sizeof(int32_t));
-    section->tensors = arena_alloc(&blob->memory, section->tensor_count, sizeof(kvg_tensor));
-    if (!section->cells || !section->tensors)
-        return FAIL_MEMORY();
-    memcpy(section->tensors, llama->form.sections[index].tensors,
-           section->tensor_count * sizeof(kvg_tensor));
-    int32_t *cell = section->cells;
-    for (size_t i = 0; i < needs.count; i++) {
-        kvl_fill_coords(sequence, needs.at[i], width, cell);
-        cell += range_size(needs.at[i]) * (int64_t)width;
+    const kvk_llama *llama = source->llama;
+    kvk_ranges needs[KVG_MAX_SECTIONS] = {0};
+    for (size_t i = 0; i < llama->form.section_count; i++)
+        needs[i] = rows_to_load(llama, source->sequence, source->session, i);
+    if (whole || !kvl_takes_pieces(llama)) {
+        TRY(kvl_blob_read(source, needs, blob));
+        return kvl_blob_give(llama, source->sequence->id, blob);
     }
-    return KVK_OK;
-}
-
-static kvk_status read_section(const kvk_llama *llama, const kvl_sequence *sequence,
-                               const kvk_session *from, size_t section, kvl_blob *blob)
-{
-    const kvg_mapping *mapping = &llama->mapping;
-    kvk_output *outputs = arena_alloc(&blob->memory, mapping->tensor_count, sizeof *outputs);
-    if (!outputs)
-        return FAIL_MEMORY();
-    kvk_ranges needs = rows_to_load(llama, sequence, from, section);
-    int64_t cell = 0;
-    for (size_t i = 0; i < needs.count; cell += range_size(needs.at[i++])) {
-        for (size_t t = 0; t < mapping->tensor_count; t++)
-            if (mapping->tensors[t].section == section)
-                outputs[t] = kvl_blob_rows(llama, blob, t, cell);
-        TRY(kvk_read(from, &needs.at[i], outputs, mapping->tensor_count));
-    }
-    return KVK_OK;
-}
-
-static kvk_status read_state(const kvk_llama *llama, const kvl_sequence *sequence,
-                             const kvk_session *from, const llama_token *ids, kvl_blob *blob)
-{
-    blob->state = llama->form;
-    blob->state.ids = ids;
-    blob->state.sequence = sequence->id;
-    for (size_t i = 0; i < blob->state.section_count; i++)
-        TRY(plan_section(llama, sequence, from, i, blob));
-    TRY(kvl_blob_lay_out(blob));
-    for (size_t i = 0; i < blob->state.section_count; i++)
-        if (!blob->state.sections[i].recurrent)
-            TRY(read_section(llama, sequence, from, i, blob));
-    for (size_t i = 0; i < llama->mapping.state_count; i++)
-        TRY(kvk_read_state(from, i, NULL,
-                           blob->bytes + kvl_tensor_at(blob, &llama->mapping.states[i])->offset));
+    for (size_t i = 0; i < needs->count; i++)
+        TRY(kvl_give_pieces(source, needs->at[i]));
     return KVK_OK;
 }
 
@@ -130,17 +90,27 @@ static kvk_status check_layout(const kvk_llama *llama, const kvk_session *from, 
                                                    : FAIL(KVK_UNSUPPORTED, "%s", kvk_error());
 }
 
-kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *sequence, const kvk_session *from,
-                    const llama_token *ids, kvl_blob *blob)
+static kvk_status place(const kvk_llama *llama, kvl_sequence *sequence, const kvk_session *from,
+                        arena *memory)
 {
     kvl_sequence_empty(llama, sequence);
-    TRY(check_layout(llama, from, &blob->memory));
+    TRY(check_layout(llama, from, memory));
     sequence->position = from->position;
     sequence->inexact_from = from->inexact_from;
     TRY(take_gap(sequence, from));
-    TRY(take_shift(sequence, from, &blob->memory));
+    TRY(take_shift(sequence, from, memory));
     if (kvl_room(llama, sequence) < 0)
         return FAIL(KVK_UNSUPPORTED, "what is stored needs a larger context");
-    TRY(read_state(llama, sequence, from, ids, blob));
-    return kvl_blob_give(llama, sequence->id, blob);
+    return KVK_OK;
+}
+
+kvk_status kvl_load(const kvk_llama *llama, kvl_sequence *sequence, const kvk_session *from,
+                    const llama_token *ids, kvl_blob *kept)
+{
+    kvl_blob own = {0}, *blob = kept ? kept : &own;
+    kvk_status status = place(llama, sequence, from, &blob->memory);
+    if (status == KVK_OK)
+        status = give(&(kvl_source){llama, sequence, from, ids}, kept != NULL, blob);
+    kvl_blob_free(&own);
+    return status;
 }

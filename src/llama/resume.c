@@ -2,6 +2,7 @@
 #include "base/fields.h"
 #include "llama/audit.h"
 #include "llama/load.h"
+#include "llama/pieces.h"
 #include "llama/probe.h"
 
 #include <stdio.h>
@@ -54,12 +55,8 @@ static kvk_status load_earlier(void *context, int64_t position)
 {
     resumption *work = context;
     const kvk_session *earlier = NULL;
-    kvl_blob blob = {0};
-    kvk_status status = kvk_find_at(work->candidate, position, &earlier);
-    if (status == KVK_OK)
-        status = kvl_load(work->llama, work->sequence, earlier, work->prompt->ids, &blob);
-    kvl_blob_free(&blob);
-    return status;
+    TRY(kvk_find_at(work->candidate, position, &earlier));
+    return kvl_load(work->llama, work->sequence, earlier, work->prompt->ids, NULL);
 }
 
 static bool has_gap(const kvk_session *session)
@@ -117,7 +114,7 @@ static kvk_status load_checked(resumption *work, kvl_blob *blob)
         return FAIL(KVK_WRONG_MODEL, "%s", verdict->why);
     bool audits = !vouched && !verdict;
     TRY(check_context(work, audits));
-    TRY(kvl_load(llama, work->sequence, from, work->prompt->ids, blob));
+    TRY(kvl_load(llama, work->sequence, from, work->prompt->ids, audits ? blob : NULL));
     kvk_status status = audits ? audit(work, blob) : KVK_OK;
     if (audits && (status == KVK_OK || status == KVK_WRONG_MODEL))
         keep_verdict(llama, from, status == KVK_OK ? "" : kvk_error());
@@ -189,6 +186,8 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
     resumption work = {.llama = llama, .sequence = tracked, .prompt = &taken};
     kvk_read_options options = kvk_read_options_init();
     options.finite_only = true;
+    if (!kvl_takes_pieces(llama) && kvl_has_spare_core(llama))
+        options.threads = 2;
     kvk_snapshot *snapshot = NULL;
     TRY(kvk_snapshot_begin(llama->store, &options, &snapshot));
     kvk_status status = restore(&work, snapshot);

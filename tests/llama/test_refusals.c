@@ -57,6 +57,52 @@ START_TEST(damage_is_a_miss_that_saving_heals)
 }
 END_TEST
 
+/* LONG tokens of its cache are loaded in two pieces. */
+static engine *start_for_pieces(architecture which, int32_t threads)
+{
+    engine *planned =
+        engine_plan((setup){which, .cells = 2048, .keys = GGML_TYPE_F32, .values = GGML_TYPE_F32});
+    planned->params.n_threads_batch = threads;
+    return engine_join(engine_load(planned));
+}
+
+enum {
+    LONG = 1500
+};
+
+START_TEST(damage_in_a_later_piece_is_a_miss)
+{
+    engine *first = start_for_pieces(LLAMA, 1);
+    chat talk = chat_saved(first, "chat", LONG);
+    kvk_llama_close(first->adapter);
+    first->adapter = NULL;
+    damage("chat");
+    engine *running = start_for_pieces(LLAMA, 1 + _i);
+    /* Either thread may come to the damage. */
+    for (int i = 0; i < 8; i++) {
+        assert_misses(running, &talk, KVK_UNSOUND, "layer 1");
+        assert_that(cells_are_empty(running, running->options.scratch), "a piece was left");
+    }
+    assert_ok(kvk_delete(store, (const char *[]){"chat"}, 1));
+}
+END_TEST
+
+START_TEST(pieces_are_joined_once_all_of_them_fit)
+{
+    architecture which = _i / 2 ? QWEN2VL : LLAMA;
+    engine *first = start_for_pieces(which, 1), *running = start_for_pieces(which, 1 + _i % 2);
+    chat talk = chat_saved(first, "chat", LONG);
+    chat other = {.sequence = 1, .salt = 1};
+    decode(running, &other, 600);
+    assert_fails(kvk_llama_resume(running->adapter, 0, prompt_of(&talk), NULL), KVK_NO_SPACE,
+                 "1499 cells");
+    assert_that(cells_are_empty(running, 0) && cells_are_empty(running, running->options.scratch),
+                "a piece was left");
+    llama_memory_seq_rm(running->memory, 1, -1, -1);
+    assert_resumes(running, first, &talk, ROUNDING);
+}
+END_TEST
+
 START_TEST(prefix_too_long_for_the_context_is_not_loaded)
 {
     chat talk = chat_saved(engine_start((setup){.architecture = _i}), "chat", 270);
@@ -327,6 +373,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("refusals");
     TCase *tests = add_engine_case(suite, "refusals");
     tcase_add_loop_test(tests, damage_is_a_miss_that_saving_heals, 0, 2 * ARCHITECTURES);
+    tcase_add_loop_test(tests, damage_in_a_later_piece_is_a_miss, 0, 2);
+    tcase_add_loop_test(tests, pieces_are_joined_once_all_of_them_fit, 0, 4);
     tcase_add_loop_test(tests, prefix_too_long_for_the_context_is_not_loaded, 0, LFM2);
     tcase_add_loop_test(tests, cache_filled_by_another_sequence_has_no_space, 0, LFM2);
     tcase_add_loop_test(tests, cancelled_decode_goes_on_later, 0, ARCHITECTURES);
