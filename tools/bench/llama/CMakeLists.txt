@@ -5,6 +5,6 @@ target_link_libraries(kvkeep_bench_borrowed PUBLIC kvkeep::kvkeep PkgConfig::JAN
 # The chat has a function of that name too.
 target_compile_definitions(kvkeep_bench_borrowed PUBLIC must=bench_must)
 
-add_executable(kvkeep_bench_llama first_token.c generation.c main.c)
+add_executable(kvkeep_bench_llama first_token.c generation.c load.c main.c)
 set_target_properties(kvkeep_bench_llama PROPERTIES OUTPUT_NAME kvkeep-bench-llama)
 target_link_libraries(kvkeep_bench_llama PRIVATE kvkeep_bench_borrowed kvkeep_chat_core)

@@ -95,6 +95,7 @@ void bench_first_token(bench *run)
         work.ids[i] = (llama_token)(random_next(&random) % words);
     work.prompt = kvk_llama_prompt_init("first token", work.ids, run->prompt_tokens);
     store_prompt(&work);
+    bench_load(run, &work.prompt);
 
     const rival rivals[] = {
         {"recompute", recompute, &work}, {"resume", resume, &work}, {"load", its_loading, &work}};

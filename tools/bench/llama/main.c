@@ -10,9 +10,10 @@ static int usage(FILE *to, int status)
 {
     (void)fputs("Usage: kvkeep-bench-llama MODEL.gguf [--quick] [--rounds N] [--threads N]\n"
                 "                          [--dir DIR] [--json FILE]\n\n"
-                "Measures the time to the first token after resuming, and what the chat's saving\n"
-                "costs. A durable store is made under DIR (the current directory by default) and\n"
-                "removed. --quick has short prompts and answers, so it misses the targets.\n",
+                "Measures a load, the time to the first token after it, and what the chat's\n"
+                "saving costs. A durable store is made under DIR (the current directory by\n"
+                "default) and removed. --quick has short prompts and answers, so it misses the\n"
+                "targets.\n",
                 to);
     return status;
 }
@@ -64,7 +65,8 @@ int main(int argc, char **argv)
     if (optind != argc - 1 || rounds > 1000 || settings.threads > GGML_MAX_N_THREADS)
         return usage(stderr, 2);
     settings.model_path = argv[optind];
-    bench run = {.rounds = (size_t)rounds,
+    bench run = {.model_path = settings.model_path,
+                 .rounds = (size_t)rounds,
                  .prompt_tokens = quick ? 128 : 2048,
                  .answer_tokens = quick ? 32 : 256};
     run_all(&run, &settings, directory);

@@ -6,6 +6,7 @@
 
 typedef struct bench {
     kvk_store *store;
+    const char *model_path;
     engine engine;
     struct llama_context *plain; /* like the engine's, with no adapter */
     size_t rounds;
@@ -17,6 +18,8 @@ typedef struct bench {
 void decode_plainly(struct llama_context *context, llama_token *ids, int32_t count);
 
 void bench_first_token(bench *run);
+/* The store has all of the prompt but its last token. */
+void bench_load(bench *run, const kvk_llama_prompt *prompt);
 void bench_generation(bench *run);
 
 #endif
