@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for building, testing or linting, on Debian or Ubuntu.
-# Usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|vllm|seaweedfs|bench-remote|bench-serve|bench-vllm
+# Usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|vllm|seaweedfs|minio|bench-remote|bench-serve|bench-vllm
 #   bench   SQLite and RocksDB, which only the benchmark uses
 #   python  what `pip install .` needs
 #   llama   conda-forge's llama.cpp, in .deps/llama
@@ -10,7 +10,8 @@
 #           and the newest transformers, in .deps/transformers
 #   vllm    a CPU build of vLLM, in .deps/vllm
 #   seaweedfs   conda-forge's SeaweedFS, an S3 server, in .deps/seaweedfs
-#   bench-remote   that, and what else the benchmark of a pull uses
+#   minio   conda-forge's MinIO, another, in .deps/minio; and a libcurl that signs wrongly
+#   bench-remote   SeaweedFS, and what else the benchmark of a pull uses
 #   bench-serve    what the benchmark of the proxy uses
 #   bench-vllm     what the benchmark of vLLM uses, with LMCache in .deps/lmcache
 set -euo pipefail
@@ -19,6 +20,7 @@ cd "$(dirname "$0")/.."
 llama_version=9222
 newest_llama=.deps/llama-1.0.0
 seaweedfs_version=4.18
+minio_version=2025.01.20.14.49.07
 mlx_lm_versions=(0.31.3 0.32.2) # one for each layout of its files
 model=.deps/models/smollm2-135m-instruct.gguf
 conda=$(type -P micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}" | sed -n 1p) || true
@@ -176,6 +178,12 @@ install_seaweedfs() {
     touch ".deps/seaweedfs/installed-$seaweedfs_version"
 }
 
+install_minio() {
+    [[ -e .deps/minio/installed-$minio_version ]] && return 0
+    from_conda minio MinIO "minio-server==$minio_version" libcurl==8.14.1
+    touch ".deps/minio/installed-$minio_version"
+}
+
 # PyPI's PyTorch for Linux is the CUDA build, which is several times the size.
 install_torch() {
     if ! cmp -s tools/requirements-torch.txt .deps/torch/installed; then
@@ -257,6 +265,7 @@ test | lint)
         [[ $1 == lint ]] || install_torch
         [[ $1 == lint ]] || install_vllm
         [[ $1 == lint ]] || install_seaweedfs
+        [[ $1 == lint ]] || install_minio
     fi
     ;;
 llama)
@@ -278,6 +287,9 @@ vllm)
     ;;
 seaweedfs)
     install_seaweedfs
+    ;;
+minio)
+    install_minio
     ;;
 bench-remote)
     need_for_build
@@ -308,7 +320,7 @@ model)
     install_model
     ;;
 *)
-    echo "usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|vllm|seaweedfs|bench-remote|bench-serve|bench-vllm" >&2
+    echo "usage: tools/setup.sh build|bench|python|quick|test|lint|llama|llama-newest|model|torch|vllm|seaweedfs|minio|bench-remote|bench-serve|bench-vllm" >&2
     exit 2
     ;;
 esac
