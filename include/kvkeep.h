@@ -25,7 +25,7 @@
  *   room may have. After a failed read, ignore what is in the destination.
  * - The library never prints, exits or aborts, and keeps no pointer that it was
  *   given, except a snapshot's or a writer's callback. It starts threads only when asked to, and
- *   for as long as a large read waits for the disk.
+ *   for as long as a large read or commit waits for the disk.
  * - Threads may share a store. A snapshot, with all that came from it, is for
  *   one thread at a time.
  * - A position is a token's index since the session began; eviction never
