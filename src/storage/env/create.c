@@ -115,13 +115,20 @@ static kvk_status fill_new_file(int directory, int fd, const char *path, mode_t 
     return KVK_OK;
 }
 
+kvk_status create_fail(int error, const char *action, const char *path)
+{
+    if (error == ENOENT)
+        return FAIL(KVK_NOT_FOUND, "cannot %s %s: it has just been removed", action, path);
+    return error_system(error, action, path);
+}
+
 static kvk_status create_files(int directory, const char *path, mode_t mode)
 {
     unlinkat(directory, NEW_FILE, 0);
     unlinkat(directory, LOCK_FILE, 0);
     int fd = openat(directory, NEW_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
-        return error_system(errno, "create a store in", path);
+        return create_fail(errno, "create a store in", path);
     size_signal signal;
     platform_hold_size_signal(&signal);
     kvk_status status = fill_new_file(directory, fd, path, mode);
@@ -134,11 +141,12 @@ static kvk_status create_files(int directory, const char *path, mode_t mode)
     return status;
 }
 
-/* A creation that was cut short leaves some of these; a volume's root has the last. */
+/* A creation or a first pull that was cut short leaves some of these; a volume's root has the
+ * last. */
 static bool may_be_in_empty_store(const char *name)
 {
     static const char *const names[] = {
-        ".", "..", DATA_FILE, NEW_FILE, LOCK_FILE, REWRITE_DIRECTORY, "lost+found"};
+        ".", "..", DATA_FILE, NEW_FILE, LOCK_FILE, REWRITE_DIRECTORY, "remote", "lost+found"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;

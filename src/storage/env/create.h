@@ -23,4 +23,7 @@ kvk_status create_check_unused(const char *path);
 /* Makes a directory's own name durable. Returns 0 or an errno value. */
 int create_sync_parent(int directory);
 
+/* error_system(), but KVK_NOT_FOUND if the store has gone since it was found. */
+kvk_status create_fail(int error, const char *action, const char *path);
+
 #endif

@@ -128,7 +128,7 @@ static kvk_status hold_directory(env *fresh, const char *path, patience *wait)
     if (fresh->path)
         fresh->directory = open(fresh->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fresh->directory < 0)
-        return error_system(errno, "open", path);
+        return create_fail(errno, "open", path);
     size_t size = strlen(fresh->path) + sizeof "/" DATA_FILE;
     fresh->data_path = malloc(size);
     if (!fresh->data_path)
@@ -144,7 +144,7 @@ static kvk_status hold_directory(env *fresh, const char *path, patience *wait)
     }
     struct stat file;
     if (fstatat(fresh->directory, DATA_FILE, &file, 0) != 0)
-        return error_system(errno, "open", path);
+        return create_fail(errno, "open", path);
     fresh->device = file.st_dev;
     fresh->inode = file.st_ino;
     return KVK_OK;
@@ -217,9 +217,12 @@ kvk_status env_open(const char *path, kvk_store *store)
     patience wait = {.options = &store->options};
     kvk_status status = KVK_OK;
     store->env = NULL;
-    do
+    do {
         status = try_to_open(path, &wait, &store->env);
-    while (patience_again(&wait, &status));
+        /* A pull that fails removes the store that it made. */
+        if (status == KVK_NOT_FOUND && store->options.access == KVK_CREATE)
+            status = try_to_open(path, &wait, &store->env);
+    } while (patience_again(&wait, &status));
     if (!store->env)
         return surely_failed(status);
     if (!options_write(&store->options))
