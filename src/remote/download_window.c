@@ -7,6 +7,7 @@ enum {
     /* The store fills a block layer by layer, so it goes to and fro among that block's objects. */
     BLOCK_BYTES = 16 * MIB,
     MAX_BEHIND = 16,
+    AHEAD_BYTES = 4 * MIB, /* for each connection */
     HUGE_PAGE = 2 * MIB
 };
 
@@ -26,10 +27,6 @@ static kvk_status download(void *context, size_t index, const kvr_call *call, vo
 
 static kvk_status make_slots(kvr_download_window *window, size_t count, size_t lead)
 {
-    window->slot_bytes = 1;
-    for (size_t i = 0; i < count; i++)
-        if (size_of(window->pieces[i]) > window->slot_bytes)
-            window->slot_bytes = size_of(window->pieces[i]);
     size_t behind = (size_t)min64(MAX_BEHIND, (int64_t)(BLOCK_BYTES / window->slot_bytes) + 1);
     window->slot_count = lead + behind;
     size_t size = (count < window->slot_count ? count : window->slot_count) * window->slot_bytes;
@@ -47,8 +44,13 @@ static kvk_status make_slots(kvr_download_window *window, size_t count, size_t l
 kvk_status kvr_window_start(kvr_download_window *window, const kvr_call *call,
                             const kvr_spool *spool, kvr_piece *const *pieces, size_t count)
 {
-    size_t lead = call->remote->connections + call->remote->connections / 2;
-    *window = (kvr_download_window){.spool = spool, .pieces = pieces};
+    *window = (kvr_download_window){.spool = spool, .pieces = pieces, .slot_bytes = 1};
+    for (size_t i = 0; i < count; i++)
+        if (size_of(pieces[i]) > window->slot_bytes)
+            window->slot_bytes = size_of(pieces[i]);
+    int64_t connections = call->remote->connections;
+    int64_t fitting = connections * AHEAD_BYTES / (int64_t)window->slot_bytes;
+    size_t lead = (size_t)max64(1, min64(fitting, 2 * connections));
     TRY(make_slots(window, count, lead));
     return kvr_pool_start(&window->pool, call, count, lead, download, window);
 }

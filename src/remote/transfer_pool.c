@@ -5,6 +5,10 @@
 #include <time.h>
 
 enum {
+    /* On a slow link, many transfers at once might all be unfinished at a deadline, and be lost. So
+     * a few begin, and each that ends lets several more begin. */
+    FIRST_TASKS = 8,
+    GROWTH = 4,
     REPORT_NS = 50 * 1000 * 1000,
     SECOND_NS = 1000 * 1000 * 1000
 };
@@ -17,6 +21,8 @@ static void finish(kvr_transfer_pool *pool, size_t index, kvk_status status)
         (void)snprintf(pool->message, sizeof pool->message, "%s", kvk_error());
         pool->stop = true;
     }
+    if (pool->finished++ * (GROWTH - 1) < pool->thread_count)
+        pthread_cond_broadcast(&pool->room);
     pthread_cond_signal(&pool->changed);
 }
 
@@ -28,7 +34,7 @@ static void *work(void *context)
     uint8_t *buffer = malloc(KVR_MAX_OBJECT);
     pthread_mutex_lock(&pool->mutex);
     while (pool->next < pool->count && !pool->stop) {
-        if (pool->next == pool->reach) {
+        if (pool->next == pool->reach || pool->next == FIRST_TASKS + GROWTH * pool->finished) {
             pthread_cond_wait(&pool->room, &pool->mutex);
             continue;
         }

@@ -21,6 +21,7 @@ typedef struct kvr_transfer_pool {
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed, room;
     size_t next, reach; /* tasks from `reach` on have to wait */
+    size_t finished;
     bool *done;
     kvk_status status; /* of the first failure, which stops the others */
     char message[1024];

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import statistics
@@ -16,6 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from delay import Delay
 from seaweed import ACCESS_KEY, BUCKET, REGION, SECRET_KEY, Seaweed, connect, settings
 
 MIB = 1 << 20
@@ -24,7 +26,12 @@ URL = f"s3://{BUCKET}/bench"
 TARGET = 0.8
 DISCARDED, WRITTEN, SYNCED = "curl, discarded", "curl to files", "curl to files, synced"
 UNSYNCED, DURABLE = "pull --durability none", "pull"
+DELAY = 0.1  # seconds to the first byte
+FAR_DISCARDED, FAR_UNSYNCED, FAR_DURABLE = (
+    f"{n}, at 100 ms" for n in (DISCARDED, UNSYNCED, DURABLE)
+)
 RATIOS = [(DURABLE, SYNCED), (UNSYNCED, WRITTEN), (DURABLE, DISCARDED), (UNSYNCED, DISCARDED)]
+RATIOS += [(FAR_DURABLE, DURABLE), (FAR_UNSYNCED, UNSYNCED)]
 
 
 @dataclass
@@ -34,6 +41,7 @@ class Rival:
     command: list[str]
     check: Callable[[bytes], None]
     finish: Callable[[], None] = lambda: None
+    endpoint: str | None = None
     seconds: list[float] = field(default_factory=list)
     peak_kib: dict[str, int] = field(default_factory=dict)
 
@@ -108,7 +116,7 @@ class Bench:
         command = [self.tool, *words]
         subprocess.run(command, env=self.environment, stdout=subprocess.DEVNULL, check=True)
 
-    def curl(self, keep: bool) -> list[str]:
+    def curl(self, keep: bool, endpoint: str) -> list[str]:
         lines = [
             f'user = "{ACCESS_KEY}:{SECRET_KEY}"',
             f'aws-sigv4 = "aws:amz:{REGION}:s3"',
@@ -117,9 +125,9 @@ class Bench:
         ]
         for key in self.objects:
             output = self.into / Path(key).name if keep else Path(os.devnull)
-            lines.append(f'url = "{self.endpoint}/{BUCKET}/{key}"')
+            lines.append(f'url = "{endpoint}/{BUCKET}/{key}"')
             lines.append(f"output = {json.dumps(str(output), ensure_ascii=False)}")
-        config = self.scratch / f"curl-{keep}"
+        config = self.scratch / f"curl-{keep}-{endpoint == self.endpoint}"
         config.write_text("\n".join(lines))
         flags = ["--parallel", "--parallel-immediate", "--parallel-max", self.connections]
         return ["curl", "--disable", "--fail", "--no-progress-meter", *flags, "-K", str(config)]
@@ -147,24 +155,34 @@ class Bench:
         insist(tensor_digests(exported) == self.digests, "the session that was pulled differs")
         exported.unlink()
 
-    def rivals(self) -> list[Rival]:
-        files = self.curl(keep=True)
+    def rivals(self, far: str) -> list[Rival]:
+        """`far` is the server behind a delay. curl shows what that lets through."""
+        files = self.curl(True, self.endpoint)
         committed = "checked, and committed to a new store"
-        return [
-            Rival(DISCARDED, "received", self.curl(keep=False), self.check_count),
+        near = [
+            Rival(DISCARDED, "received", self.curl(False, self.endpoint), self.check_count),
             Rival(WRITTEN, "in the page cache", files, self.check_files),
             Rival(SYNCED, "on the disk", files, self.check_files, self.sync_files),
             Rival(UNSYNCED, f"{committed} in the page cache", self.pull("none"), self.check_store),
             Rival(DURABLE, f"{committed} on the disk", self.pull("durable"), self.check_store),
+        ]
+        return [
+            *near,
+            Rival(FAR_DISCARDED, "received", self.curl(False, far), self.check_count),
+            *(
+                Rival(name, pull.done, pull.command, pull.check, endpoint=far)
+                for name, pull in zip((FAR_UNSYNCED, FAR_DURABLE), near[-2:], strict=True)
+            ),
         ]
 
     def run(self, rival: Rival, timed: bool) -> None:
         """Watching memory takes CPU, so it is done in the round that warms up."""
         self.into.mkdir()
         self.sync_files()
+        environment = self.environment | settings(rival.endpoint or self.endpoint)
         with tempfile.TemporaryFile(dir=self.scratch) as output:
             start = time.perf_counter()
-            with subprocess.Popen(rival.command, env=self.environment, stdout=output) as process:
+            with subprocess.Popen(rival.command, env=environment, stdout=output) as process:
                 if not timed:
                     watch_memory(process, rival.peak_kib)
             rival.finish()
@@ -196,6 +214,8 @@ def report(bench: Bench, rivals: list[Rival]) -> None:
     print("|---|---|---|---|")
     seconds = {rival.name: rival.seconds for rival in rivals}
     for ours, theirs in RATIOS:
+        if ours not in seconds or theirs not in seconds:
+            continue
         ratios = [b / a for a, b in zip(seconds[ours], seconds[theirs], strict=True)]
         verdict = "met" if statistics.median(ratios) >= TARGET else "missed"
         print(f"| {ours} | {theirs} | {spread(ratios, 2)} | {verdict} |")
@@ -208,7 +228,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dir", type=Path, required=True, help="for scratch of 3 times the size")
     parser.add_argument("--mib", type=int, default=1024, help="the session's size (default 1024)")
     parser.add_argument("--rounds", type=int, default=5, help="after one to warm up (default 5)")
-    parser.add_argument("--connections", type=int, default=8, help="of each side (default 8)")
+    parser.add_argument("--connections", type=int, default=32, help="of each side (default 32)")
+    parser.add_argument("--only", default="", help="a pattern for the names of the sides to run")
     arguments = parser.parse_args()
     if not 1 <= arguments.mib <= 4096 or min(arguments.rounds, arguments.connections) < 1:
         parser.error("--mib must be from 1 to 4096, and --rounds and --connections 1 or more")
@@ -222,10 +243,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="bench-pull-", dir=arguments.dir) as scratch:
         Path(scratch, "server").mkdir()
-        with Seaweed(arguments.weed, Path(scratch, "server")) as server:
+        with (
+            Seaweed(arguments.weed, Path(scratch, "server")) as server,
+            Delay(server.port, DELAY) as far,
+        ):
             server.await_writes()
             bench = Bench(arguments, Path(scratch), server.endpoint)
-            rivals = bench.rivals()
+            rivals = [r for r in bench.rivals(far.endpoint) if re.search(arguments.only, r.name)]
+            insist(bool(rivals), "--only matches no side")
             for turn in range(arguments.rounds + 1):
                 print(f"round {turn} of {arguments.rounds}", file=sys.stderr)
                 first = turn % len(rivals)

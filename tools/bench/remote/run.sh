@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds the tool, starts SeaweedFS on loopback and times a pull.
-# Usage: tools/bench/remote/run.sh [--mib N] [--rounds N] [--connections N] [--dir DIR]
+# Usage: tools/bench/remote/run.sh [--mib N] [--rounds N] [--connections N] [--only SIDES] [--dir DIR]
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../../.." && pwd)
 build=$root/build/bench-remote
