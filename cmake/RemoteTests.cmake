@@ -10,7 +10,8 @@ if(KVKEEP_SANITIZE)
   list(APPEND left_out -m sanitized)
 endif()
 if(KVKEEP_SANITIZE OR NOT KVKEEP_PYTHON_PACKAGE)
-  list(APPEND left_out --ignore=tests/remote/test_sync.py --ignore=tests/remote/test_erasure.py)
+  list(APPEND left_out --ignore=tests/remote/test_sync.py --ignore=tests/remote/test_erasure.py
+    --ignore=tests/remote/test_collecting.py --ignore=tests/remote/test_pulling.py)
 endif()
 if(KVKEEP_SANITIZE OR NOT TARGET kvkeep_chat)
   list(APPEND left_out --ignore=tests/remote/test_conversation.py)
@@ -21,6 +22,9 @@ add_executable(remote_resume tests/remote/programs/resume.c)
 target_link_libraries(remote_resume PRIVATE kvkeep::remote)
 set_property(TEST pytest.remote APPEND PROPERTY ENVIRONMENT
   KVKEEP_RESUME=$<TARGET_FILE:remote_resume> PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+add_library(remote_late_clock MODULE tests/remote/programs/late_clock.c)
+set_property(TEST pytest.remote APPEND PROPERTY ENVIRONMENT
+  KVKEEP_LATE_CLOCK=$<TARGET_FILE:remote_late_clock>)
 if(TARGET kvkeep_chat AND NOT KVKEEP_SANITIZE)
   kvkeep_use_models(pytest.remote)
   set_property(TEST pytest.remote APPEND PROPERTY ENVIRONMENT

@@ -47,7 +47,7 @@ typedef struct kvk_remote_options {
     const char *ca_bundle;         /* AWS_CA_BUNDLE; a file to trust in place of the system's */
     int64_t timeout_ms;   /* for a connection to open, or to move again; 30,000 by default */
     uint32_t retries;     /* of a request, after a 5xx, throttling or a break; 5 by default */
-    uint32_t connections; /* that one call uses at a time; 8 by default */
+    uint32_t connections; /* that one call uses at a time, with 4 MiB each; 32 by default */
 } kvk_remote_options;
 
 static inline kvk_remote_options kvk_remote_options_init(void)
@@ -57,7 +57,7 @@ static inline kvk_remote_options kvk_remote_options_init(void)
     options.size = sizeof options;
     options.timeout_ms = 30000;
     options.retries = 5;
-    options.connections = 8;
+    options.connections = 32;
     return options;
 }
 
@@ -124,7 +124,8 @@ typedef struct kvk_transfer {
  * the objects that went up. With wait_ms unset it takes as long as it needs. `options` and
  * `transfer` may be NULL.
  * Errors: KVK_NOT_FOUND, KVK_CONFLICT, KVK_DAMAGED and KVK_UNSUPPORTED (of the manifest that
- * is there), KVK_LIMIT, KVK_UNKNOWN_OUTCOME (the manifest got no answer: push again). */
+ * is there), KVK_LIMIT, KVK_UNKNOWN_OUTCOME (the manifest got no answer: push again), KVK_BUSY
+ * (a collection has been deleting what it needs for a minute, or was killed at that). */
 KVK_API kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *session,
                             const kvk_sync_options *options, kvk_transfer *transfer);
 
@@ -206,9 +207,13 @@ KVK_API kvk_status kvk_remote_delete(kvk_remote *remote, const char *session);
 
 typedef struct kvk_remote_gc_options {
     size_t size;
-    int64_t grace_ms; /* younger objects stay; a day by default */
+    int64_t grace_ms; /* younger objects stay, if max_bytes has room; a day by default */
     bool dry_run;
     kvk_progress progress; /* counts the bytes that are removed */
+    int64_t max_bytes;     /* of all objects; or KVK_UNSET */
+    int64_t
+        older_than_ms; /* delete the sessions that nobody has pushed for so long; or KVK_UNSET */
+    kvk_drops drops;   /* told of each session that is deleted, on the calling thread */
 } kvk_remote_gc_options;
 
 static inline kvk_remote_gc_options kvk_remote_gc_options_init(void)
@@ -217,20 +222,25 @@ static inline kvk_remote_gc_options kvk_remote_gc_options_init(void)
     memset(&options, 0, sizeof options);
     options.size = sizeof options;
     options.grace_ms = INT64_C(24) * 60 * 60 * 1000;
+    options.max_bytes = options.older_than_ms = KVK_UNSET;
     return options;
 }
 
 typedef struct kvk_collection {
-    uint64_t sessions;
+    uint64_t sessions;                 /* that are left */
     uint64_t kept_objects, kept_bytes; /* in use, or too young to go */
     uint64_t removed_objects, removed_bytes;
     uint64_t reserved[3];
 } kvk_collection;
 
 /* Removes the objects that no manifest names and that are older than the grace period, by the
- * server's clock. Others may push and pull meanwhile if the period is ten minutes longer than
- * a push and the collection together can take. If any manifest cannot be read, it removes
- * nothing. `options` and `collection` may be NULL. Errors: KVK_DAMAGED, KVK_UNSUPPORTED. */
+ * server's clock. Only max_bytes and older_than_ms make it delete sessions, and their objects with
+ * them. For the size, unnamed ones go first, and of each kind the least recently pushed. Sessions
+ * that are pinned or being pushed stay, so kept_bytes can be above max_bytes.
+ *
+ * Others may push, pull and collect meanwhile, whatever the grace period. If any manifest cannot be
+ * read, it removes nothing. `options` and `collection` may be NULL.
+ * Errors: KVK_DAMAGED, KVK_UNSUPPORTED. */
 KVK_API kvk_status kvk_remote_gc(kvk_remote *remote, const kvk_remote_gc_options *options,
                                  kvk_collection *collection);
 

@@ -26,14 +26,21 @@ class RemoteSession(NamedTuple):
     problem: str | None
 
 
-class RemoteCollected(NamedTuple):
-    """What a collection found and removed."""
-
+class _Counts(NamedTuple):
     sessions: int
     kept_objects: int
     kept_bytes: int
     removed_objects: int
     removed_bytes: int
+
+
+class RemoteCollected(_Counts):
+    """What a collection left and removed.
+
+    `dropped` is no part of the tuple. It has the bytes that each deleted session freed, by name.
+    """
+
+    dropped: dict[str, int]
 
 
 class Remote:
@@ -138,11 +145,30 @@ class Remote:
         _native.remote_delete(self._own_handle(), session)
 
     def gc(
-        self, *, grace: float | None = None, dry_run: bool = False, progress: Progress | None = None
+        self,
+        *,
+        max_bytes: int | None = None,
+        older_than: float | None = None,
+        grace: float | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> RemoteCollected:
-        """Removes the objects that no session names, if older than `grace` seconds, or a day."""
-        options = {"grace_ms": milliseconds("the grace period", grace), "dry_run": dry_run}
-        return RemoteCollected(**_native.remote_gc(self._own_handle(), options, progress))
+        """Removes the objects that no session names, if older than `grace` seconds, or a day.
+
+        First it deletes the sessions that nobody has pushed for `older_than` seconds, and more
+        until the objects fit in `max_bytes`: unnamed ones first, and the oldest first. Pinned
+        sessions stay. Others may push meanwhile.
+        """
+        options = {
+            "max_bytes": max_bytes,
+            "older_than_ms": milliseconds("older_than", older_than),
+            "grace_ms": milliseconds("the grace period", grace),
+            "dry_run": dry_run,
+        }
+        counts, dropped = _native.remote_gc(self._own_handle(), options, progress)
+        collected = RemoteCollected(**counts)
+        collected.dropped = dropped
+        return collected
 
     def close(self) -> None:
         """Closes the connections, once running calls end."""

@@ -125,23 +125,25 @@ FUNCTION(remote_delete)
 FUNCTION(remote_gc)
 {
     static const member table[] = {MEMBER(kvk_remote_gc_options, grace_ms, I64),
+                                   MEMBER(kvk_remote_gc_options, max_bytes, I64),
+                                   MEMBER(kvk_remote_gc_options, older_than_ms, I64),
                                    MEMBER(kvk_remote_gc_options, dry_run, BOOL),
                                    {0}};
     static const member counts[] = {
         MEMBER(kvk_collection, sessions, U64),      MEMBER(kvk_collection, kept_objects, U64),
         MEMBER(kvk_collection, kept_bytes, U64),    MEMBER(kvk_collection, removed_objects, U64),
         MEMBER(kvk_collection, removed_bytes, U64), {0}};
-    PyObject *capsule, *given, *callable;
+    PyObject *capsule, *given, *callable, *dropped;
     kvk_remote *remote;
     kvk_remote_gc_options options = kvk_remote_gc_options_init();
     kvk_collection collection;
     if (!PyArg_ParseTuple(args, "OOO", &capsule, &given, &callable) ||
         !(remote = PyCapsule_GetPointer(capsule, CAPSULE)) ||
-        !members_from(c, given, table, &options))
+        !members_from(c, given, table, &options) || !(dropped = collect_drops(c, &options.drops)))
         return NULL;
     options.progress = progress_to(c, callable);
     return RUN(c, kvk_remote_gc(remote, &options, &collection))
-               ? members_to_python(counts, &collection)
+               ? Py_BuildValue("NO", members_to_python(counts, &collection), dropped)
                : NULL;
 }
 

@@ -3,7 +3,8 @@
  * 1. It gets the remote's manifest (bucket.c), and sees the local session as streams (local/).
  * 2. compare.c finds which of the manifest's pieces the session has too, and relation.c whether one
  *    side extends the other. admit() refuses what would lose tokens.
- * 3. cut.c cuts the rest into pieces, and upload.c sends those that the bucket lacks.
+ * 3. cut.c cuts the rest into pieces, and upload.c claims them against collections and sends
+ *    those that the bucket lacks.
  * 4. publish() writes the new manifest, on condition that the old one is still there. If another
  *    push came first, it starts again. */
 #include "remote/sync.h"
@@ -13,6 +14,7 @@
 
 typedef struct push {
     kvr_sync sync;
+    kvr_claim claim;
     char *text; /* of the new manifest */
     size_t size;
     bool unsure; /* a manifest may have landed unanswered */
@@ -79,10 +81,11 @@ static bool would_revert(const kvr_sync *job)
            !job->options.force;
 }
 
-static kvk_status publish(push *work)
+/* One that is the same is written too, so that a collection sees when it was last pushed. */
+static kvk_status publish(push *work, bool same)
 {
     kvr_sync *job = &work->sync;
-    if (would_revert(job))
+    if (!same && would_revert(job))
         return FAIL(KVK_CONFLICT, "only the remote's has changed since this store last had it; "
                                   "pull it with follow, or push with force to replace it");
     kvr_key key = kvr_session_key(job->session);
@@ -96,7 +99,10 @@ static kvk_status publish(push *work)
                            .if_match = absent ? NULL : job->remote.response.etag,
                            .if_absent = absent};
     kvr_response response;
-    kvk_status status = kvr_send(&job->call, request, &response);
+    kvk_status status = kvr_claim_send(&job->call, &work->claim, request, &response);
+    /* While the manifest may still land, the claim has to stay. */
+    if (response.unsure)
+        work->claim = (kvr_claim){0};
     work->unsure |= response.unsure;
     work->again = status == KVK_OK && response.refused;
     return status;
@@ -109,10 +115,10 @@ static kvk_status upload(push *work)
     kvr_scrutiny scrutiny = job->options.force ? KVR_LOOK : KVR_TRUST;
     scrutiny = job->options.repair ? KVR_DOWNLOAD : scrutiny;
     TRY(kvr_cut(job));
-    TRY(kvr_upload(job, scrutiny, &work->again));
+    TRY(kvr_upload(job, scrutiny, &work->claim, &work->again));
     TRY(kvr_manifest_write(&job->local.manifest, &work->text, &work->size));
     if (scrutiny == KVR_TRUST && kvr_published_is(&job->remote, work->text, work->size))
-        TRY(kvr_upload(job, KVR_LOOK, &work->again));
+        TRY(kvr_upload(job, KVR_LOOK, &work->claim, &work->again));
     job->options.repair |= work->again;
     return KVK_OK;
 }
@@ -144,8 +150,8 @@ static kvk_status attempt(push *work)
     TRY(status);
     TRY(upload(work));
     bool same = kvr_published_is(&job->remote, work->text, work->size);
-    if (!same && !work->again)
-        TRY(publish(work));
+    if (!work->again)
+        TRY(publish(work, same));
     if (work->again)
         return KVK_OK;
     kvr_sync_state_keep(job->call.remote, job->store, &job->local, work->text, work->size);
@@ -162,6 +168,9 @@ static kvk_status attempt_until_settled(push *work)
     for (int i = 0; i < KVR_ATTEMPTS; i++) {
         work->again = work->ahead = false;
         kvk_status status = attempt(work);
+        /* These leave no time for it, and the claim keeps what went up for the next try. */
+        if (status != KVK_IO && status != KVK_CANCELLED)
+            status = kvr_claim_drop(&work->sync.call, &work->claim, status);
         free(work->text);
         work->text = NULL;
         if (status != KVK_OK || !work->again)

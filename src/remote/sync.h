@@ -2,6 +2,7 @@
 #ifndef KVR_SYNC_H
 #define KVR_SYNC_H
 
+#include "remote/claims.h"
 #include "remote/local/spool.h"
 #include "remote/local/sync_state.h"
 #include "remote/transfer_pool.h"
@@ -74,8 +75,9 @@ typedef enum kvr_scrutiny {
     KVR_DOWNLOAD /* and check every object */
 } kvr_scrutiny;
 
-/* *lost says that an object is gone which the session can no longer make. */
-kvk_status kvr_upload(kvr_sync *job, kvr_scrutiny scrutiny, bool *lost);
+/* It first claims them, unless `claim` has that from an earlier call. *lost says that an object is
+ * gone which the session can no longer make. */
+kvk_status kvr_upload(kvr_sync *job, kvr_scrutiny scrutiny, kvr_claim *claim, bool *lost);
 
 /* pull_plan.c: how the local session becomes the remote one. */
 typedef struct kvr_pull_plan {

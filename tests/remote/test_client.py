@@ -226,8 +226,8 @@ def test_amazons_kind_of_listing_is_followed(proxy, remote):
     tokens = [None, "1ueGcxLPRx1Tr/XYExHnhbYLg+Ds2J==", "a b&c"]
 
     def hook(request):
-        if request.method == "HEAD":
-            return Reply(headers={"Last-Modified": "Sat, 03 Feb 2001 04:05:06 GMT"})
+        if request.method != "GET":
+            return Reply()
         if not request.query["prefix"].endswith(OBJECTS):
             return page()
         at = tokens.index(request.query.get("continuation-token"))
@@ -240,9 +240,9 @@ def test_amazons_kind_of_listing_is_followed(proxy, remote):
         return page(f"{inside}<EncodingType>url</EncodingType>", "true" if at < 2 else "false")
 
     proxy.hook = hook
-    found = json.loads(ok("remote-gc", f"{remote.url}/a b+c", "--dry-run", "--json"))
+    found = json.loads(ok("remote-gc", f"{remote.url}/a b+c", "--json"))
     assert (found["removed_objects"], found["removed_bytes"]) == (2, 2)
-    asked = {request.path for request in proxy.seen if request.method == "HEAD"}
+    asked = {r.path for r in proxy.seen if r.method == "DELETE" and OBJECTS in r.path}
     assert asked == {f"/{BUCKET}/{remote.prefix}a b+c/{OBJECTS}{at:064x}" for at in (0, 2)}
 
 
@@ -259,7 +259,7 @@ def test_amazons_kind_of_listing_is_followed(proxy, remote):
         page(truncated="true"),
         page("<NextContinuationToken>same</NextContinuationToken>", "true"),
         page(f"<Contents><Key>elsewhere</Key>{OLD}</Contents>"),
-        page(f"<Contents><Key>p/{MANIFESTS}a</Key><Size>1</Size></Contents>"),
+        page(f"<Contents><Key>p/{OBJECTS}a</Key><Size>1</Size></Contents>"),
     ],
     ids=map(str, itertools.count()),
 )

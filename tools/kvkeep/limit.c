@@ -54,10 +54,15 @@ static kvk_status would_empty(kvk_snapshot *snapshot, uint64_t bytes, bool *empt
     return bytes * parts < usage->live_bytes ? has_unpinned(snapshot, empties) : KVK_OK;
 }
 
-kvk_status limit_check(const limit *given, kvk_store *store)
+bool limit_is_doubtful(const limit *given)
 {
     /* Zero is the same in every unit. */
-    if (!given->lacks_unit || given->bytes <= 0 || given->bytes >= SURELY_BYTES)
+    return given->lacks_unit && given->bytes > 0 && given->bytes < SURELY_BYTES;
+}
+
+kvk_status limit_check(const limit *given, kvk_store *store)
+{
+    if (!limit_is_doubtful(given))
         return KVK_OK;
     kvk_snapshot *snapshot = NULL;
     bool empties = false;

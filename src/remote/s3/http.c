@@ -34,7 +34,11 @@ typedef struct exchange {
 int64_t kvr_now_ms(void)
 {
     struct timespec now;
+#ifdef CLOCK_BOOTTIME
+    clock_gettime(CLOCK_BOOTTIME, &now);
+#else
     clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
@@ -150,28 +154,14 @@ static kvk_status add_digest(exchange *state)
     return add_header(state, "x-amz-content-sha256", hex);
 }
 
-/* A copy onto itself is refused unless it replaces the metadata. */
-static kvk_status add_copy_source(exchange *state)
-{
-    char *source = NULL;
-    TRY(kvr_s3_format(&source, "/%s/%s%s", state->config->bucket, state->config->encoded_prefix,
-                      state->request->key));
-    kvk_status status = add_header(state, "x-amz-copy-source", source);
-    free(source);
-    TRY(status);
-    return add_header(state, "x-amz-metadata-directive", "REPLACE");
-}
-
 static kvk_status add_headers(exchange *state)
 {
     const kvr_request *request = state->request;
     TRY(add_digest(state));
     if (state->config->session_token)
         TRY(add_header(state, "x-amz-security-token", state->config->session_token));
-    if (request->method == KVR_PUT || request->method == KVR_TOUCH)
+    if (request->method == KVR_PUT)
         TRY(add_header(state, "Content-Type", "application/octet-stream"));
-    if (request->method == KVR_TOUCH)
-        TRY(add_copy_source(state));
     if (request->if_match)
         TRY(add_header(state, "If-Match", request->if_match));
     return request->if_absent ? add_header(state, "If-None-Match", "*") : KVK_OK;
@@ -222,9 +212,9 @@ static kvk_status set_method(exchange *state)
         SET(CURLOPT_NOBODY, 1L);
     if (request->method == KVR_DELETE)
         SET(CURLOPT_CUSTOMREQUEST, "DELETE");
-    if (request->method != KVR_PUT && request->method != KVR_TOUCH)
+    if (request->method != KVR_PUT)
         return KVK_OK;
-    size_t size = request->method == KVR_PUT ? request->body_size : 0;
+    size_t size = request->body_size;
     SET(CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
     SET(CURLOPT_POSTFIELDS, size ? request->body : "");
     SET(CURLOPT_CUSTOMREQUEST, "PUT");
@@ -277,7 +267,6 @@ static kvk_status drive(CURLM *multi, exchange *state, const kvr_limits *limits)
             tried->result = done->data.result;
             return KVK_OK;
         }
-        TRY(kvr_limits_check(limits, state->config));
         if (activity(state) != seen) {
             seen = activity(state);
             moved_ms = kvr_now_ms();
@@ -288,6 +277,8 @@ static kvk_status drive(CURLM *multi, exchange *state, const kvr_limits *limits)
             return KVK_OK;
         }
         TRY(stepped(curl_multi_poll(multi, NULL, 0, KVR_POLL_MS, NULL)));
+        /* After the wait, so that a process that was stopped in it sends nothing late. */
+        TRY(kvr_limits_check(limits, state->config));
     }
 }
 

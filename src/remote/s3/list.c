@@ -33,6 +33,7 @@ typedef struct page {
     int64_t date_ms;
     /* The entry that is being read. */
     char key[MAX_KEY + 1];
+    char etag[KVR_MAX_ETAG + 1];
     int64_t size, modified_ms;
 } page;
 
@@ -93,11 +94,12 @@ static bool end_entry(page *read)
         strncmp(read->key, objects->prefix, strlen(objects->prefix)) != 0)
         return false;
     kvr_listed listed = {.key = read->key + strlen(kvr_s3_config(objects->s3)->prefix),
+                         .etag = read->etag,
                          .size = (uint64_t)read->size,
                          .modified_ms = read->modified_ms,
                          .date_ms = read->date_ms};
     read->status = objects->visit(objects->context, &listed);
-    read->key[0] = '\0';
+    read->key[0] = read->etag[0] = '\0';
     read->size = read->modified_ms = KVK_UNSET;
     return read->status == KVK_OK;
 }
@@ -111,6 +113,8 @@ static bool on_entry_element(void *context, const char *path, const char *text)
         read->size = parse_size(text);
     else if (strcmp(path, ROOT "/Contents/LastModified") == 0)
         read->modified_ms = parse_date(text);
+    else if (strcmp(path, ROOT "/Contents/ETag") == 0)
+        (void)snprintf(read->etag, sizeof read->etag, "%s", text);
     else if (strcmp(path, ROOT "/Contents/Key") == 0)
         return (size_t)snprintf(read->key, sizeof read->key, "%s", text) < sizeof read->key;
     return true;

@@ -129,7 +129,8 @@ static kvk_status persist(kvr_link *link, const kvr_config *config, const char *
         TRY(kvr_limits_check(limits, config));
         kvr_try tried;
         kvk_status status = kvr_link_try(link, config, url, request, limits, &tried, response);
-        response->unsure |= request->method == KVR_PUT && may_have_landed(&tried);
+        response->unsure |= (request->method == KVR_PUT || request->method == KVR_DELETE) &&
+                            may_have_landed(&tried);
         TRY(status);
         kvr_verdict verdict = kvr_verdict_of(request, &tried);
         response->missing = verdict == KVR_VERDICT_MISSING;

@@ -17,7 +17,7 @@ void kvr_s3_close(kvr_s3 *s3);
 /* The endpoint, bucket and prefix as one text that holds no secret. */
 const char *kvr_s3_place(const kvr_s3 *s3);
 
-/* Of CLOCK_MONOTONIC. */
+/* Of a clock that is never set, and that runs on while the machine sleeps. */
 int64_t kvr_now_ms(void);
 
 /* What ends a request early, within about 100 ms, also between retries. Zeroed, nothing does. */
@@ -32,8 +32,7 @@ typedef enum kvr_method {
     KVR_GET,
     KVR_HEAD,
     KVR_PUT,
-    KVR_DELETE,
-    KVR_TOUCH /* renews an object's date by copying it onto itself */
+    KVR_DELETE
 } kvr_method;
 
 #define KVR_MAX_ETAG 127
@@ -57,7 +56,7 @@ typedef struct kvr_request {
 typedef struct kvr_response {
     bool missing;  /* no such key; a missing bucket is KVK_NOT_FOUND where the server says so */
     bool refused;  /* a PUT's condition does not hold; with if_match, also if the key is missing */
-    bool unsure;   /* some try of a PUT may have landed unanswered; set after a failure too */
+    bool unsure;   /* an unanswered try of a PUT or DELETE may land; set after a failure too */
     void *body;    /* of a GET without a buffer, for the caller to free */
     uint64_t size; /* of the object, after a GET or a HEAD */
     char etag[KVR_MAX_ETAG + 1];
@@ -70,7 +69,8 @@ kvk_status kvr_s3_send(kvr_s3 *s3, const kvr_request *request, const kvr_limits 
                        kvr_response *response);
 
 typedef struct kvr_listed {
-    const char *key; /* below the prefix */
+    const char *key;  /* below the prefix */
+    const char *etag; /* empty if the server tells none */
     uint64_t size;
     int64_t modified_ms;
     int64_t date_ms; /* the server's clock when it sent this page */

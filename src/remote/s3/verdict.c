@@ -61,7 +61,7 @@ kvr_verdict kvr_verdict_of(const kvr_request *request, const kvr_try *tried)
         return KVR_VERDICT_REFUSED;
     bool reads = request->method == KVR_GET || request->method == KVR_HEAD;
     bool succeeded = reads ? tried->status == 200 : tried->status / 100 == 2;
-    /* Amazon can answer a copy with 200 and an error. */
+    /* Amazon can answer with 200 and an error. */
     return succeeded && !tried->code[0] ? KVR_VERDICT_DONE : KVR_VERDICT_FAILED;
 }
 
@@ -105,8 +105,7 @@ kvk_status kvr_verdict_explain(const kvr_config *config, const kvr_request *requ
     static const char *const verbs[] = {[KVR_GET] = "read",
                                         [KVR_HEAD] = "read",
                                         [KVR_PUT] = "write to",
-                                        [KVR_DELETE] = "delete from",
-                                        [KVR_TOUCH] = "write to"};
+                                        [KVR_DELETE] = "delete from"};
     if (tried->too_long)
         return FAIL(request->key ? KVK_DAMAGED : KVK_IO,
                     "%s%s is longer than the %zu bytes expected", config->place,

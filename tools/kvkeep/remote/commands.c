@@ -8,7 +8,9 @@ remote_settings remote_flags = {.connections = KVK_UNSET,
                                 .retries = KVK_UNSET,
                                 .stall_ms = KVK_UNSET,
                                 .wait_ms = KVK_UNSET,
-                                .grace_ms = KVK_UNSET};
+                                .grace_ms = KVK_UNSET,
+                                .older_than_ms = KVK_UNSET,
+                                .max.bytes = KVK_UNSET};
 
 static const bool always = true;
 
@@ -33,13 +35,17 @@ static kvk_status check_transfer(const invocation *call)
 
 static kvk_status check_upkeep(const invocation *call)
 {
+    if (limit_is_doubtful(&remote_flags.max))
+        return kvk_fail(KVK_INVALID,
+                        "a size with no unit is in bytes, and this one would empty the "
+                        "bucket; give the unit, such as G, or B if you mean bytes");
     return check_url(call->operands[0]);
 }
 
 /* clang-format off */
 #define CONNECTION_FLAGS                                                                           \
     {"connections", "N", parse_positive, &remote_flags.connections,                                \
-     "requests at a time (default 8)"},                                                            \
+     "requests at a time (default 32)"},                                                           \
     {"retries", "N", parse_natural, &remote_flags.retries,                                         \
      "how often to retry a failed request (default 5)"},                                          \
     {"stall-timeout", "SECONDS", parse_seconds, &remote_flags.stall_ms,                            \
@@ -125,16 +131,21 @@ const command remote_rm_command = {
 const command remote_gc_command = {
     .name = "remote-gc",
     .operands = {"URL"},
-    .summary = "Remove the remote data that no session uses",
-    .details = "Others may push and pull meanwhile if the grace period is ten minutes longer\n"
-               "than a push and this command together can take.\n" SETTINGS,
-    .example = "kvkeep remote-gc s3://caches/team --grace 12h --dry-run",
+    .summary = "Remove unused remote data, and sessions to a size or an age",
+    .details = "Deletes sessions only for --max-size or --older-than. For the size, unnamed\n"
+               "ones go first, and the least recently pushed first. Pinned sessions stay.\n"
+               "Others may push, pull and collect meanwhile.\n" SETTINGS,
+    .example = "kvkeep remote-gc s3://caches/team --max-size 500G --older-than 30d --dry-run",
     .access = KVK_INSPECT,
     .changes_if = &always,
     .flags =
         {
+            {"max-size", "SIZE", limit_parse, &remote_flags.max,
+             "delete sessions until the data fits, such as 500G"},
+            {"older-than", "AGE", parse_age, &remote_flags.older_than_ms,
+             "delete all not pushed for this long, such as 30d"},
             {"grace", "AGE", parse_age, &remote_flags.grace_ms,
-             "keep what is younger, such as 12h (default 1d)"},
+             "keep unused data that is younger (default 1d)"},
             {"dry-run", NULL, parse_switch, &remote_flags.dry_run,
              "count what would be removed and change nothing"},
             CONNECTION_FLAGS,

@@ -3,11 +3,13 @@
 #define TOOL_REMOTE_H
 
 #include "common/command.h"
+#include "kvkeep/limit.h"
 
 /* Numbers are KVK_UNSET unless they were given. */
 typedef struct remote_settings {
     bool force, follow, repair, dry_run;
-    int64_t connections, retries, stall_ms, wait_ms, grace_ms;
+    int64_t connections, retries, stall_ms, wait_ms, grace_ms, older_than_ms;
+    limit max;
 } remote_settings;
 
 extern remote_settings remote_flags;

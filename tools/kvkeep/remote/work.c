@@ -5,6 +5,7 @@
 #include "common/table.h"
 #include "common/text.h"
 #include "kvkeep/progress.h"
+#include "kvkeep/remote/new_store.h"
 #include "kvkeep/remote/remote.h"
 
 #include <inttypes.h>
@@ -111,7 +112,7 @@ static kvk_status pull(const invocation *call)
 {
     keep_freed_memory();
     TRY(store_check_names(call->operands[1], NULL, NULL));
-    return store_use(call, pull_into);
+    return new_store_use(call, pull_into);
 }
 
 kvk_status remote_push(const invocation *call)
@@ -217,31 +218,59 @@ kvk_status remote_rm(const invocation *call)
     return with_remote(call->operands[0], call, remove_sessions);
 }
 
+static void note_dropped(void *dropped, const char *session, uint64_t bytes)
+{
+    json_array_append_new(
+        dropped, json_pack("{so sI}", "name", text_json(session), "bytes", (json_int_t)bytes));
+}
+
+static void print_collection(const kvk_collection *found, const json_t *dropped, bool finished)
+{
+    bool dry_run = remote_flags.dry_run;
+    for (size_t i = 0; i < json_array_size(dropped); i++) {
+        const json_t *entry = json_array_get(dropped, i);
+        json_int_t bytes = json_integer_value(json_object_get(entry, "bytes"));
+        output_text(dry_run ? "would drop " : "dropped ");
+        output_escaped(json_string_value(json_object_get(entry, "name")));
+        output_format(" (%s)\n", human_size((uint64_t)bytes).text);
+    }
+    output_format("%s %s (%s), leaving %s (%s) and %s%s\n", dry_run ? "would remove" : "removed",
+                  human_count((int64_t)found->removed_objects, "object").text,
+                  human_size(found->removed_bytes).text,
+                  human_count((int64_t)found->kept_objects, "object").text,
+                  human_size(found->kept_bytes).text,
+                  human_count((int64_t)found->sessions, "session").text,
+                  dry_run ? " (dry run: nothing changed)" : "");
+    int64_t max = remote_flags.max.bytes;
+    if (finished && max != KVK_UNSET && found->kept_bytes > (uint64_t)max)
+        output_text("that is above --max-size, but the rest is pinned or being pushed\n");
+}
+
+/* One that fails may have deleted sessions too. */
 static kvk_status collect(const invocation *call)
 {
-    kvk_collection found;
+    kvk_collection found = {0};
+    json_t *dropped = json_array();
     kvk_remote_gc_options options = kvk_remote_gc_options_init();
     if (remote_flags.grace_ms != KVK_UNSET)
         options.grace_ms = remote_flags.grace_ms;
+    options.max_bytes = remote_flags.max.bytes;
+    options.older_than_ms = remote_flags.older_than_ms;
     options.dry_run = remote_flags.dry_run;
+    options.drops = (kvk_drops){note_dropped, dropped};
     options.progress = progress_begin("collecting");
-    TRY(progress_end(kvk_remote_gc(remote, &options, &found)));
-    if (call->json) {
-        output_json(json_pack("{sI sI sI sI sI sb}", "sessions", (json_int_t)found.sessions,
-                              "removed_objects", (json_int_t)found.removed_objects, "removed_bytes",
-                              (json_int_t)found.removed_bytes, "kept_objects",
-                              (json_int_t)found.kept_objects, "kept_bytes",
-                              (json_int_t)found.kept_bytes, "dry_run", options.dry_run));
-        return KVK_OK;
-    }
-    output_format(
-        "%s %s (%s), leaving %s (%s) and %s%s\n", options.dry_run ? "would remove" : "removed",
-        human_count((int64_t)found.removed_objects, "object").text,
-        human_size(found.removed_bytes).text,
-        human_count((int64_t)found.kept_objects, "object").text, human_size(found.kept_bytes).text,
-        human_count((int64_t)found.sessions, "session").text,
-        options.dry_run ? " (dry run: nothing changed)" : "");
-    return KVK_OK;
+    kvk_status status = progress_end(kvk_remote_gc(remote, &options, &found));
+    bool has_result = status == KVK_OK || json_array_size(dropped) > 0;
+    if (has_result && call->json)
+        output_json(json_pack(
+            "{sI sO sI sI sI sI sb}", "sessions", (json_int_t)found.sessions, "dropped", dropped,
+            "removed_objects", (json_int_t)found.removed_objects, "removed_bytes",
+            (json_int_t)found.removed_bytes, "kept_objects", (json_int_t)found.kept_objects,
+            "kept_bytes", (json_int_t)found.kept_bytes, "dry_run", options.dry_run));
+    else if (has_result)
+        print_collection(&found, dropped, status == KVK_OK);
+    json_decref(dropped);
+    return status;
 }
 
 kvk_status remote_gc(const invocation *call)
