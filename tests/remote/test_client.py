@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pytest
 from seaweed import ACCESS_KEY, BUCKET, SECRET_KEY
 
-from caches import MANIFESTS, OBJECTS, fill, rows
+from caches import OBJECTS, fill, rows
 from harness import command_line, ok, refused
 from proxy import HANG_UP, SILENCE, Proxy, Reply, error, once_each
 

@@ -5,7 +5,6 @@ import random
 import shutil
 import subprocess
 import tarfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
