@@ -11,7 +11,8 @@ if(KVKEEP_SANITIZE)
 endif()
 if(KVKEEP_SANITIZE OR NOT KVKEEP_PYTHON_PACKAGE)
   list(APPEND left_out --ignore=tests/remote/test_sync.py --ignore=tests/remote/test_erasure.py
-    --ignore=tests/remote/test_collecting.py --ignore=tests/remote/test_pulling.py)
+    --ignore=tests/remote/test_collecting.py --ignore=tests/remote/test_pulling.py
+    --ignore=tests/remote/test_prefixes.py)
 endif()
 if(KVKEEP_SANITIZE OR NOT TARGET kvkeep_chat)
   list(APPEND left_out --ignore=tests/remote/test_conversation.py)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from . import _native
 from .errors import ClosedError, UnsupportedError
-from .records import Progress, Transfer
+from .records import Progress, Prompt, Transfer
 from .waiting import milliseconds
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Remote:
     def push(
         self,
         store: "Store",
-        session: str,
+        session: str | Prompt,
         *,
         force: bool = False,
         repair: bool = False,
@@ -98,7 +98,8 @@ class Remote:
         """Publishes a session. ConflictError if that would lose what another machine pushed.
 
         `force` overwrites that, and `repair` checks and mends every object. It gives up after
-        `wait` seconds in all.
+        `wait` seconds in all. Given a prompt, it publishes what the store has of that, for others
+        to find by its tokens.
         """
         return self._move(_native.push, store, session, wait, progress, force=force, repair=repair)
 
@@ -122,16 +123,24 @@ class Remote:
     def fetch(
         self,
         store: "Store",
-        session: str,
+        session: str | Prompt,
         *,
         force: bool = False,
         follow: bool = False,
         wait: float | None = None,
         progress: Progress | None = None,
     ) -> Transfer:
-        """A pull that reports its failure as an outcome, and waits only briefly by default."""
+        """A pull that reports its failure as an outcome, and waits only briefly by default.
+
+        Given a prompt, it brings the longest prefix that any machine has pushed. After a failure,
+        that returns at once for a minute, or until a request such as `ping` succeeds.
+        """
         function = _native.remote_fetch
         return self._move(function, store, session, wait, progress, force=force, follow=follow)
+
+    def ping(self) -> None:
+        """One small request, which raises if the bucket does not answer within two seconds."""
+        _native.remote_ping(self._own_handle())
 
     def sessions(self) -> list[RemoteSession]:
         """The remote's sessions, by name."""
@@ -195,10 +204,11 @@ class Remote:
         self,
         function: Callable[..., tuple[Any, ...]],
         store: "Store",
-        session: str,
+        session: str | Prompt,
         wait: float | None,
         progress: Progress | None,
         **flags: bool,
     ) -> Transfer:
         options = {**flags, "wait_ms": milliseconds("the wait", wait)}
-        return Transfer(*store._call(function, self._own_handle(), session, options, progress))
+        what = session._wire() if isinstance(session, Prompt) else session
+        return Transfer(*store._call(function, self._own_handle(), what, options, progress))

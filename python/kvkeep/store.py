@@ -127,14 +127,15 @@ class Store(Mapping[str, Session]):
     ) -> Reuse:
         """Finds the longest sound prefix, leaving the last token for the engine to compute.
 
-        Use the result in a `with`: read its `session`, and keep its `base` for `save`. A named
-        session is first fetched from `remote`, and the result's `transfer` says how that went.
+        Use the result in a `with`: read its `session`, and keep its `base` for `save`. The
+        prompt's session, or without one its longest prefix, is first fetched from `remote`, and
+        the result's `transfer` says how that went.
 
         Checking the rows is a pass over them, which `load` spares: it reads a candidate itself.
         If it raises DamagedError, WrongModelError, NotHeldError or UnsupportedError, it is given
         the next best.
         """
-        transfer = remote.fetch(self, prompt.session) if remote and prompt.session else None
+        transfer = remote.fetch(self, prompt.session or prompt) if remote else None
         snapshot = self.snapshot(
             skip_checksums=skip_checksums,
             finite_only=finite_only,

@@ -43,7 +43,9 @@ FUNCTION(remote_open)
     return capsule;
 }
 
-static PyObject *transfer(call *c, PyObject *args, __typeof__(kvk_push) *function)
+/* It takes a session's name, or a prompt if there is a function for that. */
+static PyObject *transfer(call *c, PyObject *args, __typeof__(kvk_push) *function,
+                          __typeof__(kvk_push_prefix) *by_prefix)
 {
     static const member table[] = {MEMBER(kvk_sync_options, force, BOOL),
                                    MEMBER(kvk_sync_options, follow, BOOL),
@@ -55,14 +57,17 @@ static PyObject *transfer(call *c, PyObject *args, __typeof__(kvk_push) *functio
     kvk_remote *remote;
     const char *name = NULL;
     kvk_sync_options options = kvk_sync_options_init();
+    kvk_prompt prompt;
     kvk_transfer done;
     if (!PyArg_ParseTuple(args, "OOOOO", &object, &capsule, &given_name, &given, &callable) ||
         !(store = store_of(c, object)) || !(remote = PyCapsule_GetPointer(capsule, CAPSULE)) ||
-        !name_from(c, given_name, &name) || !members_from(c, given, table, &options) ||
-        !(dropped = collect_drops(c, &options.drops)))
+        !(by_prefix && PyDict_Check(given_name) ? prompt_from(c, given_name, &prompt)
+                                                : name_from(c, given_name, &name)) ||
+        !members_from(c, given, table, &options) || !(dropped = collect_drops(c, &options.drops)))
         return NULL;
     options.progress = progress_to(c, callable);
-    if (!RUN(c, function(remote, store, name, &options, &done)))
+    if (!RUN(c, by_prefix && !name ? by_prefix(remote, store, &prompt, &options, &done)
+                                   : function(remote, store, name, &options, &done)))
         return NULL;
     return Py_BuildValue("sNKKLLO", kvk_outcome_name(done.outcome),
                          PyUnicode_DecodeUTF8(done.why, (Py_ssize_t)strlen(done.why), "replace"),
@@ -72,17 +77,27 @@ static PyObject *transfer(call *c, PyObject *args, __typeof__(kvk_push) *functio
 
 FUNCTION(push)
 {
-    return transfer(c, args, kvk_push);
+    return transfer(c, args, kvk_push, kvk_push_prefix);
 }
 
 FUNCTION(pull)
 {
-    return transfer(c, args, kvk_pull);
+    return transfer(c, args, kvk_pull, NULL);
 }
 
 FUNCTION(remote_fetch)
 {
-    return transfer(c, args, kvk_remote_fetch);
+    return transfer(c, args, kvk_remote_fetch, kvk_remote_fetch_prefix);
+}
+
+FUNCTION(remote_ping)
+{
+    PyObject *capsule;
+    kvk_remote *remote;
+    if (!PyArg_ParseTuple(args, "O", &capsule) ||
+        !(remote = PyCapsule_GetPointer(capsule, CAPSULE)))
+        return NULL;
+    return RUN(c, kvk_remote_ping(remote)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static bool add_session(void *list, const kvk_remote_session *session)
@@ -147,9 +162,9 @@ FUNCTION(remote_gc)
                : NULL;
 }
 
-PyMethodDef remote_functions[] = {
-    METHOD(remote_open), METHOD(push),          METHOD(pull),      METHOD(remote_fetch),
-    METHOD(remote_list), METHOD(remote_delete), METHOD(remote_gc), {0}};
+PyMethodDef remote_functions[] = {METHOD(remote_open),  METHOD(push),        METHOD(pull),
+                                  METHOD(remote_fetch), METHOD(remote_list), METHOD(remote_delete),
+                                  METHOD(remote_gc),    METHOD(remote_ping), {0}};
 #else
 PyMethodDef remote_functions[] = {{0}};
 #endif

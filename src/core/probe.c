@@ -5,6 +5,7 @@
 #include "core/probe.h"
 
 #include "base/arguments.h"
+#include "base/probes.h"
 #include "core/numeric/floats.h"
 
 #include <math.h>
@@ -16,7 +17,7 @@ enum {
     GROUP_WORDS = SUMS + 1,
     WORD_DIGITS = 4
 };
-#define SUM_UNIT 8192.0
+#define SUM_UNIT PROBE_SUM_UNIT
 #define SCALE_UNIT 512.0
 
 _Static_assert(sizeof(kvk_probe) > (size_t)(1 + GROUPS * GROUP_WORDS) * WORD_DIGITS, "too small");
@@ -122,8 +123,7 @@ kvk_status probes_compare(const char *held, const char *given)
     if (strcmp(held, given) == 0)
         return KVK_OK;
     double distance = kvk_probe_distance(held, given);
-    double tolerance =
-        isinf(distance) ? 0 : fmax(read_word(held, 0), read_word(given, 0)) / SUM_UNIT;
+    double tolerance = isinf(distance) ? 0 : probes_tolerance(held, given);
     if (distance <= tolerance)
         return KVK_OK;
     return FAIL(KVK_WRONG_MODEL,

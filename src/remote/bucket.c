@@ -21,7 +21,7 @@ kvk_status kvk_remote_open(const char *url, const kvk_remote_options *options, k
         kvr_s3_close(s3);
         return FAIL_MEMORY();
     }
-    **remote = (kvk_remote){s3, options->connections};
+    **remote = (kvk_remote){.s3 = s3, .connections = options->connections};
     return KVK_OK;
 }
 
@@ -39,7 +39,7 @@ static bool go_on(void *context)
            traffic->progress.report(traffic->progress.context, traffic->done, traffic->total);
 }
 
-kvr_call kvr_call_make(const kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms)
+kvr_call kvr_call_make(kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms)
 {
     int64_t deadline = wait_ms == KVK_UNSET ? 0 : kvr_now_ms() + min64(wait_ms, INT64_MAX / 2);
     return (kvr_call){
@@ -54,7 +54,9 @@ kvk_status kvr_report(const kvr_call *call)
 kvk_status kvr_send(const kvr_call *call, kvr_request request, kvr_response *response)
 {
     *response = (kvr_response){0};
-    return kvr_s3_send(call->remote->s3, &request, &call->limits, response);
+    TRY(kvr_s3_send(call->remote->s3, &request, &call->limits, response));
+    call->remote->paused_until_ms = 0;
+    return KVK_OK;
 }
 
 static kvk_status read_published(const char *session, kvr_published *published)
@@ -107,12 +109,11 @@ kvk_status kvr_object_get(const kvr_call *call, const kvr_piece *piece, uint8_t 
     kvk_status status = kvr_send(call, get, &response);
     if (status != KVK_DAMAGED)
         TRY(status);
-    if (status == KVK_OK && !response.missing && response.size == get.room) {
-        kvr_hash hash;
-        TRY(kvr_hash_of(buffer, get.room, &hash));
-        if (same_hash(&hash, &piece->hash))
-            return KVK_OK;
-    }
+    bool sound = false;
+    if (status == KVK_OK && !response.missing && response.size == get.room)
+        TRY(kvr_piece_is(piece, buffer, &sound));
+    if (sound)
+        return KVK_OK;
     return FAIL(KVK_DAMAGED,
                 "the remote's %s is %s; push with repair from a store that has the session",
                 key.text, response.missing ? "missing" : "damaged");

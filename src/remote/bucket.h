@@ -11,6 +11,7 @@
 struct kvk_remote {
     kvr_s3 *s3;
     uint32_t connections;
+    _Atomic int64_t paused_until_ms; /* fetches by prefix do not ask the server before then */
 };
 
 typedef struct kvr_traffic {
@@ -20,12 +21,12 @@ typedef struct kvr_traffic {
 } kvr_traffic;
 
 typedef struct kvr_call {
-    const kvk_remote *remote;
+    kvk_remote *remote;
     kvr_traffic *traffic;
     kvr_limits limits;
 } kvr_call;
 
-kvr_call kvr_call_make(const kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms);
+kvr_call kvr_call_make(kvk_remote *remote, kvr_traffic *traffic, int64_t wait_ms);
 
 /* Only for the calling thread. */
 kvk_status kvr_report(const kvr_call *call);

@@ -60,7 +60,9 @@ static kvk_status compare_piece(void *context, size_t index, const kvr_call *cal
         return compare_part(work->job, call, piece, buffer);
     kvr_hash hash;
     TRY(kvr_local_hash(&work->job->local, piece->stream->local, piece->range, buffer, &hash));
-    piece->likeness = same_hash(&hash, &piece->hash) ? KVR_SAME : KVR_DIFFERENT;
+    bool same = false;
+    TRY(kvr_piece_has_hash(piece, hash, &same));
+    piece->likeness = same ? KVR_SAME : KVR_DIFFERENT;
     return KVK_OK;
 }
 

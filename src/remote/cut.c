@@ -39,10 +39,16 @@ static bool still_serves(const cutter *by, const kvr_piece *old)
            old->range.end <= by->own->held[by->own->held_count - 1].end;
 }
 
+/* A push by prefix keeps windows that only the remote has, and could not send those again. */
+static bool can_resend(const kvr_stream *own)
+{
+    return !(own->keyed && own->columns->layer && own->columns->layer->sliding);
+}
+
 static void add_with_old(cutter *to, kvk_range chunk)
 {
     const kvr_stream *old = to->old;
-    bool whole = kvr_holds_all(to->own, chunk);
+    bool whole = can_resend(to->own) && kvr_holds_all(to->own, chunk);
     int64_t at = chunk.begin;
     for (size_t i = kvr_piece_after(old, at);
          i < old->piece_count && old->pieces[i].range.begin < chunk.end; i++) {
@@ -61,7 +67,7 @@ static void add_chunk(cutter *to, kvk_range chunk)
     cutter reusing = {to->own, to->old, NULL, 0}, afresh = reusing;
     add_with_old(&reusing, chunk);
     add_new(&afresh, chunk);
-    if (reusing.count < afresh.count + MAX_PIECES_PER_CHUNK)
+    if (!can_resend(to->own) || reusing.count < afresh.count + MAX_PIECES_PER_CHUNK)
         add_with_old(to, chunk);
     else
         add_new(to, chunk);

@@ -205,8 +205,7 @@ kvk_status kvk_remote_resume(kvk_remote *remote, kvk_store *store, const kvk_pro
                                  "three results");
     kvk_prompt taken = kvk_prompt_init(NULL, NULL, 0);
     TRY(options_take(&taken, prompt, "kvk_prompt"));
-    *transfer = (kvk_transfer){.outcome = KVK_NOT_ON_REMOTE, .why = "the prompt names no session"};
-    if (prompt->session)
-        TRY(kvk_remote_fetch(remote, store, prompt->session, options, transfer));
+    TRY(taken.session ? kvk_remote_fetch(remote, store, taken.session, options, transfer)
+                      : kvk_remote_fetch_prefix(remote, store, prompt, options, transfer));
     return kvk_resume(store, prompt, read_options, snapshot, reuse);
 }

@@ -1,7 +1,7 @@
 /* One update, fed from the downloads, and from the local session where that has the same bytes. */
 #include "remote/download_window.h"
 #include "remote/manifest/names.h"
-#include "remote/sync.h"
+#include "remote/prefix/prefix.h"
 
 typedef struct downloads {
     kvr_sync *job;
@@ -198,5 +198,44 @@ kvk_status kvr_apply_pull(kvr_sync *job, const kvr_pull_plan *plan, int64_t expe
     kvr_window_end(&list.window);
     if (status == KVK_OK)
         drop_surplus(job, plan, change);
+    return status;
+}
+
+static kvk_status want_prefix(downloads *list, kvk_range tokens, size_t view)
+{
+    kvr_manifest *theirs = &list->job->remote.manifest;
+    const kvk_ranges front = {1, {{0, tokens.end}}};
+    size_t room = 0;
+    TRY(kvr_all_pieces(theirs, &list->pieces, &room));
+    for (size_t i = KVR_COORDS; i < theirs->first_state; i++) {
+        const kvk_layer *layer = theirs->streams[i].columns->layer;
+        kvk_ranges held = layer ? kvk_layer_holds(layer, &front, tokens.end) : front;
+        for (size_t j = 0; j < held.count; j++)
+            TRY(want(list, &theirs->streams[i], range_overlap(held.at[j], tokens)));
+    }
+    return want(list, &theirs->streams[theirs->first_state + view], (kvk_range){0, INT64_MAX});
+}
+
+kvk_status kvr_apply_prefix(kvr_sync *job, const kvk_prompt *prompt, kvk_base *base,
+                            kvk_change *change)
+{
+    downloads list = {.job = job, .listed = KVR_NO_NAMES};
+    feed from = {&list,
+                 kvr_view_at(&job->remote.manifest, prompt->count),
+                 base->position,
+                 {fetch, &from, .has_state = kvf_state_count(prompt->layout) > 0}};
+    kvk_update update = kvk_update_init(NULL);
+    update.flags = kvr_goes_back(prompt->layout) ? 0U : KVK_CHECKPOINT;
+    update.tokens = prompt->count - base->position;
+    update.source = &from.source;
+    update.progress = (kvk_progress){report, &job->call};
+    update.drops = job->options.drops;
+    kvk_status status = want_prefix(&list, (kvk_range){base->position, prompt->count}, from.view);
+    kvr_names_free(&list.listed);
+    TRY(status);
+    status = kvr_window_start(&list.window, &job->call, job->spool, list.pieces, list.count);
+    if (status == KVK_OK)
+        status = kvk_save(job->store, prompt, base, &update, change);
+    kvr_window_end(&list.window);
     return status;
 }

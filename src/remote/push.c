@@ -6,10 +6,12 @@
  * 3. cut.c cuts the rest into pieces, and upload.c claims them against collections and sends
  *    those that the bucket lacks.
  * 4. publish() writes the new manifest, on condition that the old one is still there. If another
- *    push came first, it starts again. */
+ *    push came first, it starts again.
+ * 5. prefix/index.c lets others find the session by its tokens. */
+#include "remote/prefix/index.h"
 #include "remote/sync.h"
 
-#include <openssl/rand.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct push {
@@ -69,9 +71,7 @@ static kvk_status admit(push *work)
         if ((status != KVK_CONFLICT && status != KVK_DAMAGED) || !(unchanged || job->options.force))
             return status;
     }
-    if (RAND_bytes(lineage->bytes, sizeof lineage->bytes) != 1)
-        return FAIL(KVK_IO, "libcrypto has no random numbers; check its configuration");
-    return KVK_OK;
+    return kvr_hash_random(lineage);
 }
 
 /* Pushing would undo another's rewind, metadata, state or settings, and bring nothing new. */
@@ -88,21 +88,8 @@ static kvk_status publish(push *work, bool same)
     if (!same && would_revert(job))
         return FAIL(KVK_CONFLICT, "only the remote's has changed since this store last had it; "
                                   "pull it with follow, or push with force to replace it");
-    kvr_key key = kvr_session_key(job->session);
-    bool absent = job->remote.response.missing;
-    if (!absent && !job->remote.response.etag[0])
-        return FAIL(KVK_UNSUPPORTED, "the server gives no ETag, so a push cannot be made safe");
-    kvr_request request = {.method = KVR_PUT,
-                           .key = key.text,
-                           .body = work->text,
-                           .body_size = work->size,
-                           .if_match = absent ? NULL : job->remote.response.etag,
-                           .if_absent = absent};
-    kvr_response response;
-    kvk_status status = kvr_claim_send(&job->call, &work->claim, request, &response);
-    /* While the manifest may still land, the claim has to stay. */
-    if (response.unsure)
-        work->claim = (kvr_claim){0};
+    kvr_response response = {0};
+    kvk_status status = kvr_publish(job, &work->claim, work->text, work->size, &response);
     work->unsure |= response.unsure;
     work->again = status == KVK_OK && response.refused;
     return status;
@@ -133,6 +120,17 @@ static kvk_status compare(kvr_sync *job)
     return status;
 }
 
+/* The session is published, so a failure here does not fail the push. */
+static void add_to_index(kvr_sync *job)
+{
+    if (kvr_index_pushed(&job->call, &job->local, &job->remote.manifest) == KVK_OK)
+        return;
+    char why[2 * sizeof job->result.why];
+    (void)snprintf(why, sizeof why, "the remote has it, but only by name until the next push: %s",
+                   kvk_error());
+    kvr_sync_conclude(job, job->result.outcome, why);
+}
+
 static kvk_status attempt(push *work)
 {
     kvr_sync *job = &work->sync;
@@ -159,6 +157,7 @@ static kvk_status attempt(push *work)
         kvr_sync_conclude(job, KVK_UP_TO_DATE, "the remote has it already");
     else
         kvr_sync_conclude(job, KVK_TRANSFERRED, "the remote has it now");
+    add_to_index(job);
     return KVK_OK;
 }
 
@@ -186,6 +185,11 @@ kvk_status kvk_push(kvk_remote *remote, kvk_store *store, const char *session,
     kvr_traffic traffic;
     push work = {0};
     TRY(kvr_sync_begin(remote, store, session, options, &traffic, &work.sync));
+    if (kvr_is_prefix_name(session))
+        return FAIL(
+            KVK_INVALID,
+            "the name \"%s\" is kept for prefixes; rename the session, or push it by prefix",
+            session);
     kvk_status status = attempt_until_settled(&work);
     if (work.unsure && (status == KVK_IO || status == KVK_CANCELLED))
         status = FAIL(KVK_UNKNOWN_OUTCOME, "%s; the manifest may have arrived, so push again",

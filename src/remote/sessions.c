@@ -1,4 +1,5 @@
 /* Listing and deleting the remote's sessions. */
+#include "remote/prefix/index.h"
 #include "remote/transfer_pool.h"
 
 typedef struct entry {
@@ -91,5 +92,6 @@ kvk_status kvk_remote_delete(kvk_remote *remote, const char *session)
     if (response.missing)
         return FAIL(KVK_NOT_FOUND, "the remote has no session \"%s\"; list those that it has",
                     session);
-    return kvr_send(&call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response);
+    TRY(kvr_send(&call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response));
+    return kvr_index_mend(&call, session);
 }

@@ -46,7 +46,29 @@ kvk_status kvr_sync_end(kvr_sync *job, kvk_status status, const char *verb, kvk_
     job->result.objects = job->call.traffic->objects;
     if (transfer)
         *transfer = job->result;
+    if (status != KVK_OK && !job->session)
+        return FAIL(status, "cannot %s the prompt: %s", verb, kvk_error());
     if (status != KVK_OK)
         return FAIL(status, "cannot %s \"%s\": %s", verb, job->session, kvk_error());
     return KVK_OK;
+}
+
+kvk_status kvr_publish(const kvr_sync *job, kvr_claim *claim, const char *text, size_t size,
+                       kvr_response *response)
+{
+    kvr_key key = kvr_session_key(job->session);
+    bool absent = job->remote.response.missing;
+    if (!absent && !job->remote.response.etag[0])
+        return FAIL(KVK_UNSUPPORTED, "the server gives no ETag, so a push cannot be made safe");
+    kvr_request request = {.method = KVR_PUT,
+                           .key = key.text,
+                           .body = text,
+                           .body_size = size,
+                           .if_match = absent ? NULL : job->remote.response.etag,
+                           .if_absent = absent};
+    kvk_status status = kvr_claim_send(&job->call, claim, request, response);
+    /* While the manifest may still land, the claim has to stay. */
+    if (response->unsure)
+        *claim = (kvr_claim){0};
+    return status;
 }

@@ -34,6 +34,10 @@ void kvr_sync_reset(kvr_sync *job);
 /* Returns `status`, with the result or with a message that begins "cannot `verb`". */
 kvk_status kvr_sync_end(kvr_sync *job, kvk_status status, const char *verb, kvk_transfer *transfer);
 
+/* Writes the session's manifest, on condition that the remote still has what the job saw. */
+kvk_status kvr_publish(const kvr_sync *job, kvr_claim *claim, const char *text, size_t size,
+                       kvr_response *response);
+
 /* Sets the outcome, and why. */
 void kvr_sync_conclude(kvr_sync *job, kvk_outcome outcome, const char *why);
 

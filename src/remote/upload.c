@@ -9,14 +9,25 @@ typedef struct upload {
     atomic_bool lost;
 } upload;
 
-static kvk_status put(const kvr_call *call, const kvr_piece *piece, const uint8_t *object)
+/* A push by prefix borrows pieces, for whose tokens this store may have other bytes. */
+static kvk_status put(upload *work, const kvr_call *call, const kvr_piece *piece,
+                      const uint8_t *object)
 {
+    kvr_hash plain = piece->hash;
+    bool same = false;
+    if (piece->stream->keyed)
+        TRY(kvr_hash_of(object, size_of(piece), &plain));
+    TRY(kvr_piece_has_hash(piece, plain, &same));
+    if (!same) {
+        work->lost = true;
+        return KVK_OK;
+    }
     kvr_key key = kvr_object_key(&piece->hash);
     kvr_request request = {.method = KVR_PUT,
                            .key = key.text,
                            .body = object,
                            .body_size = size_of(piece),
-                           .sha256 = piece->hash.bytes};
+                           .sha256 = plain.bytes};
     kvr_response response;
     TRY(kvr_send(call, request, &response));
     call->traffic->bytes += size_of(piece);
@@ -45,7 +56,7 @@ static kvk_status ensure(upload *work, const kvr_call *call, const kvr_piece *pi
         return KVK_OK;
     }
     TRY(kvr_local_object(work->local, piece->stream, piece->range, buffer));
-    return put(call, piece, buffer);
+    return put(work, call, piece, buffer);
 }
 
 static kvk_status upload_piece(void *context, size_t index, const kvr_call *call, void *buffer)

@@ -143,7 +143,7 @@ def test_a_turn_does_not_read_the_whole_session(watched, proxy, a):
     grow(a, "chat", layout, range(3))
     proxy.mend()
     assert watched.push(a, "chat").objects == 2
-    assert len(proxy.seen) == 9
+    assert len(proxy.seen) == 9 + 4  # those for the index
     forget(a)
     with pytest.raises(kvkeep.DamagedError):
         watched.push(a, "chat")
@@ -358,8 +358,9 @@ def test_resume_from_c(watched, proxy, remote, a, b):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     grow(a, "chat", SMALL, range(10))
-    watched.push(a, "chat")
     assert resume() == "0 not_on_remote"
+    watched.push(a, "chat")
+    assert resume() == "10 transferred"
     assert resume("chat") == "10 transferred"
     proxy.hook = lambda _: error(403, "AccessDenied")
     assert resume("chat") == "10 remote_failed"

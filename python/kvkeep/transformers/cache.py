@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import Error, InvalidError, UnsupportedError
-from ..records import Base, Transfer
+from ..records import Base, Prompt, Transfer
 from ..update import Update
 from .calling import ordinary_tensors
 from .hooks import watch
@@ -75,6 +75,11 @@ class StoredCache(Watcher, DynamicCache):  # type: ignore[misc, unused-ignore]
     def ids(self) -> list[int]:
         """The tokens that the cache holds. The last one generated is not among them."""
         return self._ids.tolist()
+
+    @property
+    def prompt(self) -> Prompt:
+        """Those tokens as the store knows them. After `save`, give it to `Remote.push`."""
+        return self._origin.prompt(self._ids)
 
     @property
     def layers(self) -> Any:

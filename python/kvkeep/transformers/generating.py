@@ -52,6 +52,7 @@ def generate(
     weights: str | None = None,
     remote: Remote | None = None,
     replace: bool = False,
+    push: bool = False,
     **options: Any,
 ) -> Any:
     """What `model.generate(**inputs, **options)` returns, resumed from the store and saved to it.
@@ -61,11 +62,12 @@ def generate(
 
     `session`, `scope` and `public` may each be a list, with an entry for each row. They,
     `checkpoints`, `weights` and `remote` are as for `resume`, and `replace` is as for its `save`.
+    With `push`, what is saved also goes to `remote`: by name, or with no session by prefix.
 
     A fault of the store's, or a call that cannot be cached, costs a warning from the logger
     "kvkeep.transformers", and never the answer. At INFO, it says how much each row reused.
     """
-    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace)
+    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace, push)
     names = _Naming(session, scope, public)
     if not isinstance(model, torch.nn.Module) and hasattr(model, "postprocess"):
         pipeline = copy.copy(model)
@@ -89,6 +91,7 @@ def prefill(
     weights: str | None = None,
     remote: Remote | None = None,
     replace: bool = False,
+    push: bool = False,
 ) -> int:
     """Computes and stores the whole prompt, and returns how many tokens are stored.
 
@@ -96,7 +99,7 @@ def prefill(
     batch, the result is the sum over its rows. It raises if it cannot store the prompt, except
     that one with no session and no pin may be cut to what the budget has room for.
     """
-    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace)
+    keeping = Keeping(store, weights, [*map(index, checkpoints)], remote, replace, push)
     model = unwrap(model)
     profile = profile_of(model, weights, thorough=True)
     given = {name: x for name, x in _as_options(model, inputs).items() if x is not None}

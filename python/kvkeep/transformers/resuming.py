@@ -38,7 +38,8 @@ def resume(
     tokens, which count from the end if negative. `weights` names the weights, in place of
     their digest.
 
-    `session` is first fetched from `remote`, and the cache's `transfer` says how that went.
+    `session`, or without one the prompt's longest prefix, is first fetched from `remote`, and the
+    cache's `transfer` says how that went.
     """
     check_store(store)
     model, ids = unwrap(model), sequence_of(ids)
@@ -46,8 +47,8 @@ def resume(
     profile = profile_of(model, weights)
     origin = Origin(store, model, profile, ids, session, scope, public)
     cache, regime = StoredCache(origin), origin.regime
-    if remote and session:
-        cache.transfer = remote.fetch(store, session)
+    if remote and (session or regime.lengths):
+        cache.transfer = remote.fetch(store, session or origin.prompt(ids))
     # Other code than transformers' own may count on contiguous keys.
     is_stock = type(model).__module__.startswith("transformers.") and not profile.is_fickle
     end = len(ids) + _ANSWER_TOKENS if is_stock else 0

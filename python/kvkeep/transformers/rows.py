@@ -41,12 +41,15 @@ class Keeping:
     checkpoints: Sequence[int]
     remote: Remote | None
     replace: bool
+    push: bool
 
     def __post_init__(self) -> None:
         """Later on, a caller's mistake would be forgiven as a fault of the store's."""
         check_store(self.store)
         if not isinstance(self.remote, Remote | None):
             raise TypeError(f"remote must be a kvkeep.Remote, not {type(self.remote).__name__}")
+        if self.push and not self.remote:
+            raise InvalidError("push needs a remote")
 
 
 @dataclass(eq=False)
@@ -144,6 +147,10 @@ class Rows(list[Row]):
         if end and not self._gave_up and (end.position > row.base.position or update):
             base = self._store(row, cache, ids, end, update)
             row.base = row.base if is_branch else base
+        if self._keeping.push and self._keeping.remote and end and not self._gave_up:
+            origin = row.origin
+            with self.faults(row, "pushed"):
+                self._keeping.remote.push(origin.store, origin.session or origin.prompt(ids))
 
     @contextmanager
     def faults(self, row: Row, what: str) -> Iterator[None]:
@@ -158,9 +165,9 @@ class Rows(list[Row]):
     def _restore(self, row: Row) -> Prefix:
         origin, remote = row.origin, self._keeping.remote
         prefix = Prefix(0, Base(), "fault", "the store failed")
-        if remote and origin.session and not self._gave_up:
+        if remote and not self._gave_up:
             with self.faults(row, "fetched"):
-                transfer = remote.fetch(origin.store, origin.session)
+                transfer = remote.fetch(origin.store, origin.session or origin.prompt(origin.ids))
                 if transfer.outcome == "remote_failed":
                     log.warning("%s was not fetched: %s", self._name(row), transfer.why)
         if not self._gave_up:

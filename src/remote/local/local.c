@@ -1,8 +1,12 @@
 #include "remote/local/local.h"
 
-static kvk_status open_views(kvr_local *local)
+kvk_status kvr_local_open_views(kvr_local *local)
 {
     kvr_manifest *own = &local->manifest;
+    pthread_mutex_t *turn = arena_alloc(&own->memory, 1, sizeof(pthread_mutex_t));
+    if (!turn || pthread_mutex_init(turn, NULL) != 0)
+        return FAIL_MEMORY();
+    local->turn = turn;
     own->head = *local->session;
     local->views[0] = local->session;
     TRY(kvk_read_checkpoints(local->session, &own->checkpoints, &own->head.checkpoint_count));
@@ -11,11 +15,10 @@ static kvk_status open_views(kvr_local *local)
     return KVK_OK;
 }
 
-static kvk_status open_streams(kvr_local *local)
+kvk_status kvr_local_open_streams(kvr_local *local)
 {
     kvr_manifest *own = &local->manifest;
     kvr_blob *metadata = &local->blobs[KVR_METADATA], *spans = &local->blobs[KVR_SPANS];
-    TRY(kvk_read_metadata(local->session, &local->metadata, &local->metadata_count));
     TRY(kvk_read_spans(local->session, &local->spans, &local->span_count));
     TRY(kvr_encode_metadata(local->metadata, local->metadata_count, &own->memory, metadata));
     TRY(kvr_encode_spans(local->spans, local->span_count, &own->memory, spans));
@@ -26,16 +29,12 @@ static kvk_status open_streams(kvr_local *local)
 
 kvk_status kvr_local_open(kvk_store *store, const char *name, kvr_local *local)
 {
-    pthread_mutex_t *turn = NULL;
     *local = (kvr_local){0};
     TRY(kvk_snapshot_begin(store, NULL, &local->snapshot));
     TRY(kvk_find(local->snapshot, name, &local->session));
-    turn = arena_alloc(&local->manifest.memory, 1, sizeof(pthread_mutex_t));
-    if (!turn || pthread_mutex_init(turn, NULL) != 0)
-        return FAIL_MEMORY();
-    local->turn = turn;
-    TRY(open_views(local));
-    return open_streams(local);
+    TRY(kvr_local_open_views(local));
+    TRY(kvk_read_metadata(local->session, &local->metadata, &local->metadata_count));
+    return kvr_local_open_streams(local);
 }
 
 void kvr_local_close(kvr_local *local)
@@ -48,12 +47,12 @@ void kvr_local_close(kvr_local *local)
 }
 
 /* The view that holds `position`, and where its run ends. */
-static size_t view_at(const kvr_manifest *manifest, const kvr_stream *stream, int64_t position,
+static size_t view_at(const kvr_local *local, const kvr_stream *stream, int64_t position,
                       int64_t *end)
 {
-    for (size_t view = 0; view <= manifest->head.checkpoint_count; view++) {
-        kvk_ranges held = kvr_view_holds(manifest, stream, view);
-        for (size_t i = 0; i < held.count; i++) {
+    for (size_t view = 0; view <= local->manifest.head.checkpoint_count; view++) {
+        kvk_ranges held = kvr_view_holds(&local->manifest, stream, view);
+        for (size_t i = 0; local->views[view] && i < held.count; i++) {
             if (held.at[i].begin <= position && position < held.at[i].end) {
                 *end = min64(*end, held.at[i].end);
                 return view;
@@ -67,7 +66,7 @@ static kvk_status read_rows(const kvr_local *from, const kvr_column *column, kvk
                             uint8_t *out)
 {
     for (kvk_range run = range; run.begin < range.end; run = (kvk_range){run.end, range.end}) {
-        size_t view = view_at(&from->manifest, column->stream, run.begin, &run.end);
+        size_t view = view_at(from, column->stream, run.begin, &run.end);
         kvk_output outputs[KVK_MAX_TENSORS] = {{0}};
         outputs[column->tensor].data = out + (size_t)(run.begin - range.begin) * column->bytes;
         TRY(kvk_read_layer(from->views[view], column->layer->number, &run, outputs,
@@ -131,7 +130,7 @@ kvk_status kvr_local_hash(const kvr_local *from, const kvr_stream *stream, kvk_r
                           uint8_t *buffer, kvr_hash *hash)
 {
     TRY(kvr_local_object(from, stream, range, buffer));
-    return kvr_hash_of(buffer, (size_t)range_size(range) * stream->unit, hash);
+    return kvr_object_name(stream, buffer, (size_t)range_size(range) * stream->unit, hash);
 }
 
 const kvr_stream *kvr_local_counterpart(const kvr_local *local, const kvr_manifest *other,

@@ -22,6 +22,11 @@ typedef struct kvr_local {
 kvk_status kvr_local_open(kvk_store *store, const char *name, kvr_local *local);
 void kvr_local_close(kvr_local *local);
 
+/* The two halves of opening, for a caller that finds the session, and edits the manifest's head and
+ * checkpoints in between. A view that is NULL is never read. */
+kvk_status kvr_local_open_views(kvr_local *local);
+kvk_status kvr_local_open_streams(kvr_local *local);
+
 /* These take the session's own streams and columns, and what those hold. */
 kvk_status kvr_local_column(const kvr_local *from, const kvr_column *column, kvk_range range,
                             void *out);

@@ -82,12 +82,11 @@ kvk_status kvr_spool_fill(const kvr_spool *spool, const kvr_call *call, const kv
                           uint8_t *buffer)
 {
     kvr_hex name = kvr_hex_of(&piece->hash);
-    if (kvr_folder_read(&spool->own, name.text, 0, buffer, size_of(piece))) {
-        kvr_hash hash;
-        TRY(kvr_hash_of(buffer, size_of(piece), &hash));
-        if (same_hash(&hash, &piece->hash))
-            return KVK_OK;
-    }
+    bool kept = false;
+    if (kvr_folder_read(&spool->own, name.text, 0, buffer, size_of(piece)))
+        TRY(kvr_piece_is(piece, buffer, &kept));
+    if (kept)
+        return KVK_OK;
     TRY(kvr_object_get(call, piece, buffer));
     call->traffic->bytes += size_of(piece);
     call->traffic->objects++;

@@ -85,7 +85,7 @@ kvk_status kvr_cut_blob(kvr_blob blob, arena *memory, kvr_stream *stream)
         end = (int64_t)cut_after(blob.bytes, (size_t)begin, (size_t)end);
         kvr_piece *piece = &stream->pieces[stream->piece_count++];
         *piece = (kvr_piece){.range = {begin, end}, .stream = stream, .likeness = KVR_SAME};
-        TRY(kvr_hash_of(blob.bytes + begin, size_of(piece), &piece->hash));
+        TRY(kvr_object_name(stream, blob.bytes + begin, size_of(piece), &piece->hash));
     }
     return KVK_OK;
 }

@@ -1,5 +1,7 @@
 #include "remote/manifest/hash.h"
 
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +20,21 @@ static const char digits[] = "0123456789abcdef";
 kvk_status kvr_hash_of(const void *data, size_t size, kvr_hash *hash)
 {
     return SHA256(data, size, hash->bytes) ? KVK_OK : FAIL_MEMORY();
+}
+
+kvk_status kvr_hash_random(kvr_hash *hash)
+{
+    if (RAND_bytes(hash->bytes, sizeof hash->bytes) != 1)
+        return FAIL(KVK_IO, "libcrypto has no random numbers; check its configuration");
+    return KVK_OK;
+}
+
+kvk_status kvr_hash_with_key(const kvr_hash *key, kvr_hash *hash)
+{
+    const kvr_hash plain = *hash;
+    return HMAC(EVP_sha256(), key, sizeof *key, plain.bytes, sizeof plain, hash->bytes, NULL)
+               ? KVK_OK
+               : FAIL_MEMORY();
 }
 
 void kvr_hex_write(const void *bytes, size_t size, char *text)

@@ -16,6 +16,11 @@ typedef struct kvr_hex {
 
 kvk_status kvr_hash_of(const void *data, size_t size, kvr_hash *hash);
 
+kvk_status kvr_hash_random(kvr_hash *hash);
+
+/* Replaces a hash by its HMAC. */
+kvk_status kvr_hash_with_key(const kvr_hash *key, kvr_hash *hash);
+
 static inline bool same_hash(const kvr_hash *a, const kvr_hash *b)
 {
     return memcmp(a, b, sizeof *a) == 0;

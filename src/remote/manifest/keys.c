@@ -19,6 +19,13 @@ kvk_status kvr_check_name(const char *session)
     return KVK_OK;
 }
 
+bool kvr_is_prefix_name(const char *session)
+{
+    uint8_t number[KVR_PREFIX_DIGITS / 2];
+    return strncmp(session, KVR_PREFIX_NAME, strlen(KVR_PREFIX_NAME)) == 0 &&
+           kvr_hex_read(session + strlen(KVR_PREFIX_NAME), number, sizeof number);
+}
+
 kvr_key kvr_session_key(const char *session)
 {
     kvr_key key;

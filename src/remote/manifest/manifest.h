@@ -10,6 +10,12 @@
 #define KVR_MAX_OBJECT KVK_MAX_ROW_BYTES
 #define KVR_SPAN_BYTES (2 * 8 + KVK_DIGEST_BYTES)
 
+/* The name of a session that was pushed by prefix: this, and as many hexadecimal digits. */
+#define KVR_PREFIX_NAME "prefix:"
+#define KVR_PREFIX_DIGITS 24
+
+bool kvr_is_prefix_name(const char *session);
+
 /* Up to KVR_ROWS, a kind is also the index of its stream. */
 typedef enum kvr_kind {
     KVR_METADATA,
@@ -57,6 +63,8 @@ typedef struct kvr_stream {
     kvr_piece *pieces; /* ascending; they cover what is held, and perhaps more */
     size_t piece_count;
     const struct kvr_stream *local; /* of a remote one: its counterpart, or NULL */
+    bool keyed;                     /* its new objects are named by a hash with this key */
+    kvr_hash key;
 } kvr_stream;
 
 /* View 0 is the session itself, and view 1 + i is checkpoint i. A zeroed manifest can be freed. */
@@ -64,6 +72,7 @@ typedef struct kvr_manifest {
     kvk_session head; /* without what is a store's own, such as its revision */
     const kvk_checkpoint *checkpoints;
     kvr_hash lineage; /* random, and the same for as long as pushes only add to the session */
+    bool keyed;       /* it was pushed by prefix, and its lineage is the key of its hashes */
     kvr_stream *streams;
     size_t stream_count;
     size_t first_state;     /* the stream of view 0's state; the other views' follow */
@@ -85,6 +94,13 @@ bool kvr_holds_all(const kvr_stream *stream, kvk_range range);
 /* The index of the first piece that ends after `position`, or piece_count. */
 size_t kvr_piece_after(const kvr_stream *stream, int64_t position);
 
+/* The name of a new object of the stream's. */
+kvk_status kvr_object_name(const kvr_stream *stream, const void *data, size_t size, kvr_hash *name);
+
+/* Whether the piece has this content, or content with this SHA-256. */
+kvk_status kvr_piece_is(const kvr_piece *piece, const void *data, bool *same);
+kvk_status kvr_piece_has_hash(const kvr_piece *piece, kvr_hash plain, bool *same);
+
 /* Every piece of every stream. */
 kvk_status kvr_all_pieces(kvr_manifest *manifest, kvr_piece ***pieces, size_t *count);
 
@@ -104,6 +120,9 @@ static inline size_t blob_size(const kvr_stream *stream)
 {
     return stream->held_count > 0 ? (size_t)stream->held[0].end : 0;
 }
+
+/* NULL if memory runs out. */
+json_t *kvr_layout_json(const kvk_layout *layout);
 
 /* The caller frees *text. */
 kvk_status kvr_manifest_write(const kvr_manifest *manifest, char **text, size_t *size);

@@ -158,7 +158,34 @@ kvk_status kvr_streams_make(kvr_manifest *manifest, size_t metadata_bytes, size_
         manifest->streams[i].chunk = chunk_tokens(manifest->streams[i].unit);
         TRY(gather_held(manifest, &manifest->streams[i]));
     }
-    return add_states(manifest);
+    TRY(add_states(manifest));
+    for (size_t i = 0; i < manifest->stream_count; i++) {
+        manifest->streams[i].keyed = manifest->keyed;
+        manifest->streams[i].key = manifest->lineage;
+    }
+    return KVK_OK;
+}
+
+kvk_status kvr_object_name(const kvr_stream *stream, const void *data, size_t size, kvr_hash *name)
+{
+    TRY(kvr_hash_of(data, size, name));
+    return stream->keyed ? kvr_hash_with_key(&stream->key, name) : KVK_OK;
+}
+
+/* A keyed stream may also have objects of a session that was pushed by name. */
+kvk_status kvr_piece_has_hash(const kvr_piece *piece, kvr_hash plain, bool *same)
+{
+    if (piece->stream->keyed && !same_hash(&plain, &piece->hash))
+        TRY(kvr_hash_with_key(&piece->stream->key, &plain));
+    *same = same_hash(&plain, &piece->hash);
+    return KVK_OK;
+}
+
+kvk_status kvr_piece_is(const kvr_piece *piece, const void *data, bool *same)
+{
+    kvr_hash plain;
+    TRY(kvr_hash_of(data, size_of(piece), &plain));
+    return kvr_piece_has_hash(piece, plain, same);
 }
 
 kvk_range kvr_first_held(const kvr_stream *stream, kvk_range within)

@@ -33,7 +33,7 @@ static json_t *of_layer(const kvk_layer *layer)
                      (json_int_t)layer->sinks);
 }
 
-static json_t *of_layout(const kvk_layout *layout)
+json_t *kvr_layout_json(const kvk_layout *layout)
 {
     json_t *layers = json_array();
     for (size_t i = 0; i < layout->layer_count; i++)
@@ -100,9 +100,9 @@ kvk_status kvr_manifest_write(const kvr_manifest *manifest, char **text, size_t 
     TRY(kvr_seal(json_pack("{s:i, s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "version",
                            KVK_REMOTE_FORMAT_VERSION, "lineage",
                            kvr_hex_of(&manifest->lineage).text, "session", of_head(head), "model",
-                           of_model(&head->model), "layout", of_layout(&head->layout), "history",
-                           of_history(&head->history), "checkpoints", of_checkpoints(manifest),
-                           "streams", streams),
+                           of_model(&head->model), "layout", kvr_layout_json(&head->layout),
+                           "history", of_history(&head->history), "checkpoints",
+                           of_checkpoints(manifest), "streams", streams),
                  text, size));
     if (*size > KVK_MAX_MANIFEST)
         return FAIL(KVK_LIMIT, "its manifest is past the limit of %d bytes; trim it",

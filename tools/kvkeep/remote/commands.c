@@ -30,6 +30,8 @@ static kvk_status check_url(const char *url)
 
 static kvk_status check_transfer(const invocation *call)
 {
+    if (remote_flags.by_prefix && (remote_flags.force || remote_flags.repair))
+        return kvk_fail(KVK_INVALID, "--by-prefix takes neither --force nor --repair");
     return check_url(call->operands[2]);
 }
 
@@ -76,6 +78,8 @@ const command push_command = {
              "replace the remote session, whatever it holds"},
             {"repair", NULL, parse_switch, &remote_flags.repair,
              "check every object, and replace the bad ones"},
+            {"by-prefix", NULL, parse_switch, &remote_flags.by_prefix,
+             "publish only its tokens, not its name or metadata"},
             TRANSFER_FLAGS,
         },
     .check = check_transfer,

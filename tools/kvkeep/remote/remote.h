@@ -7,7 +7,7 @@
 
 /* Numbers are KVK_UNSET unless they were given. */
 typedef struct remote_settings {
-    bool force, follow, repair, dry_run;
+    bool force, follow, repair, by_prefix, dry_run;
     int64_t connections, retries, stall_ms, wait_ms, grace_ms, older_than_ms;
     limit max;
 } remote_settings;

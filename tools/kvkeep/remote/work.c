@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <kvkeep_remote.h>
+#include <stdlib.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -68,12 +69,53 @@ static void report(const invocation *call, const char *verb, const kvk_transfer 
     output_format(", position %" PRId64 "\n", transfer->position);
 }
 
+static kvk_status push_front(kvk_store *store, const kvk_session *session,
+                             const kvk_sync_options *options, kvk_transfer *transfer)
+{
+    kvk_range front = session->history.kept.at[0];
+    if (!session->has_ids || front.begin > 0 || front.end == 0)
+        return kvk_fail(
+            KVK_NOT_HELD,
+            "cannot push \"%s\" by prefix: it has no token ids from position 0; push it by name",
+            session->name);
+    kvk_prompt prompt = kvk_prompt_init(&session->model, NULL, front.end);
+    prompt.layout = &session->layout;
+    prompt.scope = session->scope;
+    TRY(kvk_read_spans(session, &prompt.spans, &prompt.span_count));
+    while (prompt.span_count > 0 && prompt.spans[prompt.span_count - 1].positions.end > front.end)
+        if (prompt.spans[--prompt.span_count].positions.begin < prompt.count)
+            prompt.count = prompt.spans[prompt.span_count].positions.begin;
+    int32_t *ids = calloc((size_t)front.end, sizeof *ids);
+    if (!ids)
+        return FAIL_MEMORY();
+    prompt.ids = ids;
+    kvk_status status = kvk_read_ids(session, &front, ids);
+    if (status == KVK_OK)
+        status = kvk_push_prefix(remote, store, &prompt, options, transfer);
+    free(ids);
+    return status;
+}
+
+static kvk_status push_by_prefix(kvk_store *store, const char *name,
+                                 const kvk_sync_options *options, kvk_transfer *transfer)
+{
+    kvk_snapshot *snapshot = NULL;
+    const kvk_session *session = NULL;
+    TRY(kvk_snapshot_begin(store, NULL, &snapshot));
+    kvk_status status = kvk_find(snapshot, name, &session);
+    if (status == KVK_OK)
+        status = push_front(store, session, options, transfer);
+    kvk_snapshot_end(snapshot);
+    return status;
+}
+
 static kvk_status push_from(const invocation *call, kvk_store *store)
 {
-    kvk_transfer transfer;
+    kvk_transfer transfer = {0};
     kvk_sync_options options = sync_options("pushing");
-    kvk_status status =
-        progress_end(kvk_push(remote, store, call->operands[1], &options, &transfer));
+    kvk_status status = progress_end(
+        remote_flags.by_prefix ? push_by_prefix(store, call->operands[1], &options, &transfer)
+                               : kvk_push(remote, store, call->operands[1], &options, &transfer));
     if (status == KVK_CANCELLED)
         return kvk_fail(status, "cancelled; push again to go on from here");
     TRY(store_explain(status, store, call->operands + 1, 1));
