@@ -163,8 +163,10 @@ KVK_API kvk_status kvk_remote_fetch_prefix(kvk_remote *remote, kvk_store *store,
                                            const kvk_prompt *prompt,
                                            const kvk_sync_options *options, kvk_transfer *transfer);
 
-/* Publishes what the store has of a prompt, so that others find it by its tokens. `options` and
- * `transfer` may be NULL. Errors: those of kvk_push(). */
+/* Publishes what the store has of a prompt, under the prompt's scope, so that others find it by its
+ * tokens. It sends only those that the remote lacks, and conflicts with no other push. `force` and
+ * `repair` do not apply. `options` and `transfer` may be NULL.
+ * Errors: KVK_NOT_FOUND (the store has nothing of it that others can reuse), KVK_LIMIT. */
 KVK_API kvk_status kvk_push_prefix(kvk_remote *remote, kvk_store *store, const kvk_prompt *prompt,
                                    const kvk_sync_options *options, kvk_transfer *transfer);
 
@@ -198,7 +200,8 @@ typedef struct kvk_remote_listener {
     void *context;
 } kvk_remote_listener;
 
-/* Reports every session, in the byte order of their names. */
+/* Reports every session, in the byte order of their names. Those that were pushed by prefix are
+ * called "prefix:" and 24 hexadecimal digits, which kvk_push() does not take for a name. */
 KVK_API kvk_status kvk_remote_list(kvk_remote *remote, const kvk_remote_listener *listener);
 
 /* Deletes a session's manifest, even a damaged one. Its objects stay until kvk_remote_gc().

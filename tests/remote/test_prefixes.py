@@ -91,9 +91,9 @@ def reused(s3, store, prompt):
             return 0
         ids, rows = prompt.ids[: reuse.tokens], session.read("numpy")
         for index, (layer, tensor) in enumerate(session.layout.tensors):
-            number = getattr(layer, "number", layer)
+            number = layer.number
             held = [p for run in session.held(number) for p in run]
-            found = rows[number][tensor.name].reshape(len(held), -1)
+            found = rows[number][tensor.name].swapaxes(-3, -2).reshape(len(held), -1)
             for position, row in zip(held, found, strict=True):
                 assert (row == computed(ids[: position + 1], index, row.size))[:-1].all()
         for named in session.read_state("numpy").values() if session.layout.states else ():

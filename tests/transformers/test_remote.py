@@ -7,7 +7,7 @@ import pytest
 
 import kvkeep
 from comparing import compare
-from kvkeep.transformers import resume
+from kvkeep.transformers import generate, prefill, resume
 from tiny import answer, make_model, tokens
 
 
@@ -21,7 +21,9 @@ class Objects(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def do_GET(self):
-        if self.path in self.server.objects:
+        if "list-type" in self.path:
+            self.reply(200, b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>")
+        elif self.path in self.server.objects:
             self.reply(200, self.server.objects[self.path])
         else:
             self.reply(404, b"<Error><Code>NoSuchKey</Code></Error>")
@@ -62,3 +64,18 @@ def test_another_store_resumes_through_the_remote(store, remote, tmp_path, kind)
         answer(model, ids, cache)
     with kvkeep.open(tmp_path / "third", durability="none") as third:
         assert compare(third, model, ids, "chat", own={"remote": remote}).reused == [11]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_a_prompt_with_no_session_travels_by_prefix(store, remote, tmp_path, kind):
+    model, ids = make_model(kind), tokens(30)
+    prefill(store, model, ids[..., :12], remote=remote, push=True)
+    with kvkeep.open(tmp_path / "other", durability="none") as other:
+        cache = resume(other, model, ids[..., :20], remote=remote)
+        assert (cache.reused, cache.transfer.outcome) == (12, "transferred")
+        cache.save()
+        pushed = remote.push(other, cache.prompt).position
+    with kvkeep.open(tmp_path / "third", durability="none") as third:
+        assert compare(third, model, ids, own={"remote": remote}).reused == [pushed]
+        generate(third, model, ids, remote=remote, push=True, max_new_tokens=2)
+    assert resume(store, model, ids, remote=remote).reused == 29
