@@ -90,8 +90,7 @@ def reused(s3, store, prompt):
         if not (session := reuse.session):
             return 0
         ids, rows = prompt.ids[: reuse.tokens], session.read("numpy")
-        for index, (layer, tensor) in enumerate(session.layout.tensors):
-            number = layer.number
+        for index, (number, tensor) in enumerate(session.layout.tensors):
             held = [p for run in session.held(number) for p in run]
             found = rows[number][tensor.name].swapaxes(-3, -2).reshape(len(held), -1)
             for position, row in zip(held, found, strict=True):

@@ -22,7 +22,9 @@ class Objects(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if "list-type" in self.path:
-            self.reply(200, b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>")
+            self.reply(
+                200, b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+            )
         elif self.path in self.server.objects:
             self.reply(200, self.server.objects[self.path])
         else:

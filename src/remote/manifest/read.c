@@ -137,7 +137,7 @@ static kvk_status read_content(json_t *json, kvr_manifest *into)
            "set of members");
     kvk_session *head = &into->head;
     TRY(read_head(session, &into->memory, head));
-    into->keyed = kvr_is_prefix_name(head->name);
+    into->keyed = head->unnamed = kvr_is_prefix_name(head->name);
     TRY(kvr_read_model(model, &into->memory, &head->model));
     TRY(kvr_read_layout(layout, &into->memory, &head->layout));
     TRY(read_history(history, head->position, &head->history));
