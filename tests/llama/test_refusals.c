@@ -1,6 +1,7 @@
 /* What cannot be done is an error, after which the context still works. */
 #include "llama/chat.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -60,8 +61,9 @@ END_TEST
 /* LONG tokens of its cache are loaded in two pieces. */
 static engine *start_for_pieces(architecture which, int32_t threads)
 {
-    engine *planned =
-        engine_plan((setup){which, .cells = 2048, .keys = GGML_TYPE_F32, .values = GGML_TYPE_F32});
+    engine *planned = engine_plan((setup){which, .cells = 2048});
+    /* A setup cannot ask for this type, whose number is 0. */
+    planned->params.type_k = planned->params.type_v = GGML_TYPE_F32;
     planned->params.n_threads_batch = threads;
     return engine_join(engine_load(planned));
 }
@@ -99,6 +101,39 @@ START_TEST(pieces_are_joined_once_all_of_them_fit)
     assert_that(cells_are_empty(running, 0) && cells_are_empty(running, running->options.scratch),
                 "a piece was left");
     llama_memory_seq_rm(running->memory, 1, -1, -1);
+    assert_resumes(running, first, &talk, ROUNDING);
+}
+END_TEST
+
+typedef struct resuming {
+    engine *running;
+    const kvk_llama_prompt *prompt;
+    kvk_status status;
+} resuming;
+
+static void *resume_while_cancelled(void *context)
+{
+    resuming *work = context;
+    pthread_cancel(pthread_self());
+    work->status = kvk_llama_resume(work->running->adapter, 0, work->prompt, NULL);
+    pthread_testcancel();
+    return NULL;
+}
+
+START_TEST(cancelled_thread_finishes_its_pieces_first)
+{
+    engine *first = start_for_pieces(LLAMA, 1), *running = start_for_pieces(LLAMA, 2);
+    chat talk = chat_saved(first, "chat", LONG);
+    /* Only a thread that has to wait for the other would be ended there. */
+    for (int i = 0; i < 16; i++) {
+        resuming work = {running, prompt_of(&talk), KVK_CANCELLED};
+        pthread_t thread;
+        void *result = NULL;
+        assert_equal(pthread_create(&thread, NULL, resume_while_cancelled, &work), 0);
+        pthread_join(thread, &result);
+        assert_equal(work.status, KVK_OK);
+        assert_that(result == PTHREAD_CANCELED, "the cancellation was lost");
+    }
     assert_resumes(running, first, &talk, ROUNDING);
 }
 END_TEST
@@ -373,8 +408,6 @@ Suite *test_suite(void)
     Suite *suite = suite_create("refusals");
     TCase *tests = add_engine_case(suite, "refusals");
     tcase_add_loop_test(tests, damage_is_a_miss_that_saving_heals, 0, 2 * ARCHITECTURES);
-    tcase_add_loop_test(tests, damage_in_a_later_piece_is_a_miss, 0, 2);
-    tcase_add_loop_test(tests, pieces_are_joined_once_all_of_them_fit, 0, 4);
     tcase_add_loop_test(tests, prefix_too_long_for_the_context_is_not_loaded, 0, LFM2);
     tcase_add_loop_test(tests, cache_filled_by_another_sequence_has_no_space, 0, LFM2);
     tcase_add_loop_test(tests, cancelled_decode_goes_on_later, 0, ARCHITECTURES);
@@ -388,5 +421,10 @@ Suite *test_suite(void)
     tcase_add_test(tests, file_replaced_since_it_was_loaded_is_refused);
     tcase_add_loop_test(tests, context_that_is_not_causal_is_refused, 0, 2);
     tcase_add_loop_test(tests, opening_leaves_sequences_in_use_alone, 0, SEQUENCE_KINDS);
+
+    TCase *pieces = add_engine_case(suite, "pieces");
+    tcase_add_loop_test(pieces, damage_in_a_later_piece_is_a_miss, 0, 2);
+    tcase_add_loop_test(pieces, pieces_are_joined_once_all_of_them_fit, 0, 4);
+    tcase_add_test(pieces, cancelled_thread_finishes_its_pieces_first);
     return suite;
 }
