@@ -5,8 +5,10 @@
  * manifest that is written last. Only what the other side lacks is moved.
  *
  * Caveats
- * - The server must honour If-Match and If-None-Match on PUT.
- * - A call runs its transfers on threads of its own, which end before it returns.
+ * - The server must honour If-Match and If-None-Match on PUT. A remote tests that before its
+ *   first write, which is KVK_UNSUPPORTED if not.
+ * - A call runs its transfers on threads of its own, which end before it returns. Temporary
+ *   credentials are renewed on one more, which ends by kvk_remote_close().
  * - Notes of what was last synced, and the objects of an unfinished pull, are kept
  *   in "remote" in the store's directory. They may be deleted between calls.
  * - Objects are checked against damage, not against somebody who may write to the bucket.
@@ -36,7 +38,8 @@ extern "C" {
 /* A place in a bucket. Threads may share one. */
 typedef struct kvk_remote kvk_remote;
 
-/* Text that is NULL is taken from the environment variable beside it. */
+/* Text that is NULL is taken from the environment variable beside it, or else as AWS's own tools
+ * find it: from the profile, a web identity, or the role of the container or instance. */
 typedef struct kvk_remote_options {
     size_t size;
     const char *endpoint;          /* AWS_ENDPOINT_URL; Amazon's for the region if there is none */
@@ -61,7 +64,9 @@ static inline kvk_remote_options kvk_remote_options_init(void)
     return options;
 }
 
-/* Prepares to use `url`, which is s3://bucket or s3://bucket/prefix. It does not connect.
+/* Prepares to use `url`, which is s3://bucket or s3://bucket/prefix. It does not connect to
+ * the server. If nothing else gives credentials, it asks the instance's metadata service, which
+ * takes about a second where there is none, unless AWS_EC2_METADATA_DISABLED is true.
  * TLS is always verified. `options` may be NULL. On failure *remote is NULL.
  * Errors: KVK_INVALID (also for missing credentials), KVK_LIMIT. */
 KVK_API kvk_status kvk_remote_open(const char *url, const kvk_remote_options *options,

@@ -49,10 +49,14 @@ vllm=
 weed=
 [[ ! -e .deps/seaweedfs/bin/weed ]] || weed=$PWD/.deps/seaweedfs/bin/weed
 
+minio=
+[[ ! -e .deps/minio/bin/minio ]] || minio=$PWD/.deps/minio/bin/minio
+
 for preset; do
     echo "== $preset"
     cmake --preset "$preset" -DKVKEEP_LLAMA="$llama" -DKVKEEP_TORCH_PYTHON="$torch" \
-        -DKVKEEP_VLLM_PYTHON="$vllm" -DKVKEEP_WEED="$weed" --log-level=WARNING >/dev/null
+        -DKVKEEP_VLLM_PYTHON="$vllm" -DKVKEEP_WEED="$weed" -DKVKEEP_MINIO="$minio" \
+        --log-level=WARNING >/dev/null
     cmake --build --preset "$preset" --parallel "$jobs"
     ctest --preset "$preset" --parallel "$jobs" "${leave_out[@]}"
 done
@@ -64,4 +68,4 @@ done
 [[ -n $vllm ]] ||
     echo "Left out: the suites labelled vllm, which need micromamba, mamba or conda for vLLM."
 [[ -n $weed ]] ||
-    echo "Left out: the suites labelled remote, which need micromamba, mamba or conda for SeaweedFS."
+    echo "Left out: the suites labelled remote, which need micromamba, mamba or conda for the S3 servers."

@@ -44,10 +44,10 @@ class RemoteCollected(_Counts):
 
 
 class Remote:
-    """A place in a bucket, such as "s3://bucket/prefix". Making one does not connect.
+    """A place in a bucket, such as "s3://bucket/prefix". Making one does not contact it.
 
-    What is None comes from AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,
-    AWS_SESSION_TOKEN and AWS_CA_BUNDLE. `timeout` is the seconds that a connection may stall.
+    What is None comes from AWS's variables, its profiles or the machine's role, and temporary keys
+    are renewed. `timeout` is the seconds that a connection may stall.
     Threads may share it, and it opens itself again after a fork. kvkeep_remote.h has the details.
     """
 

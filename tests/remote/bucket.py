@@ -4,7 +4,7 @@ from seaweed import BUCKET
 
 
 class Bucket:
-    """Keys are relative to the prefix."""
+    """Keys are relative to the prefix. The object for testing conditional writes is not listed."""
 
     def __init__(self, client, prefix):
         self.client = client
@@ -17,6 +17,7 @@ class Bucket:
             entry["Key"].removeprefix(self.prefix): entry["Size"]
             for page in pages.paginate(Bucket=BUCKET, Prefix=self.prefix + under)
             for entry in page.get("Contents", [])
+            if not entry["Key"].startswith(f"{self.prefix}conditions")
         }
 
     def get(self, key):

@@ -13,15 +13,19 @@ from seaweed import Seaweed, connect, settings  # noqa: E402
 
 from bucket import Bucket  # noqa: E402
 from harness import Store  # noqa: E402
+from minio import Minio  # noqa: E402
 from proxy import Proxy  # noqa: E402
+
+collect_ignore = [] if "KVKEEP_MINIO" in os.environ else ["test_minio.py"]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitized: also runs under the sanitizers")
     config.addinivalue_line("markers", "early: uploads nothing, so runs while the server warms up")
-    for name, program in (("KVKEEP", "kvkeep"), ("KVKEEP_WEED", "SeaweedFS's weed")):
-        if name not in os.environ:
-            raise pytest.UsageError(f"set {name} to the path of {program}")
+    if "KVKEEP" not in os.environ:
+        raise pytest.UsageError("set KVKEEP to the path of kvkeep")
+    if not {"KVKEEP_WEED", "KVKEEP_MINIO"} & set(os.environ):
+        raise pytest.UsageError("set KVKEEP_WEED to SeaweedFS's weed, or KVKEEP_MINIO to minio")
 
 
 def pytest_collection_modifyitems(items):
@@ -31,7 +35,10 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A test that calls kill() must call start() and await_writes() again."""
-    with Seaweed(Path(os.environ["KVKEEP_WEED"]), tmp_path_factory.mktemp("weed")) as running:
+    kind, name = (
+        (Minio, "KVKEEP_MINIO") if "KVKEEP_MINIO" in os.environ else (Seaweed, "KVKEEP_WEED")
+    )
+    with kind(Path(os.environ[name]), tmp_path_factory.mktemp("server")) as running:
         yield running
 
 

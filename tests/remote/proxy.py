@@ -5,7 +5,7 @@ import http.client
 import re
 import threading
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -17,7 +17,7 @@ from seaweed import ACCESS_KEY, REGION, SECRET_KEY
 from harness import PATIENCE
 
 AUTHORIZATION = re.compile(
-    r"AWS4-HMAC-SHA256 Credential=(.+?)/\d{8}/(.+?)/s3/aws4_request, "
+    r"AWS4-HMAC-SHA256 Credential=(.+?)/\d{8}/(.+?)/(\w+)/aws4_request, "
     r"SignedHeaders=(.+), Signature=(\w+)"
 )
 
@@ -58,6 +58,16 @@ class Request:
         return dict(parse_qsl(urlsplit(self.target).query, keep_blank_values=True))
 
     @property
+    def key(self):
+        """The id of the key that signed it."""
+        return AUTHORIZATION.fullmatch(self.headers["Authorization"])[1]
+
+    @property
+    def probes(self):
+        """It tests the server's conditional writes."""
+        return self.path.endswith(("/conditions", "/conditions-absent"))
+
+    @property
     def publishes(self):
         return self.method == "PUT" and any(
             name in self.headers for name in ("If-Match", "If-None-Match")
@@ -76,9 +86,20 @@ class Request:
         except (OSError, http.client.HTTPException):
             return HANG_UP
 
-    def objection(self):
+    def forward_changed(self, changes=(), target=None):
+        """Signed anew with the server's own keys. A header that is changed to None is left out."""
+        own = ("authorization", "host", "x-amz-", "expect")
+        headers = {name.lower(): value for name, value in self.headers.items()} | dict(changes)
+        kept = {k: v for k, v in headers.items() if v is not None and not k.startswith(own)}
+        target = target or self.target
+        url = f"http://127.0.0.1:{self.upstream_port}{target}"
+        again = AWSRequest(self.method, url, kept, self.body)
+        S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", REGION).add_auth(again)
+        return replace(self, target=target, headers=again.headers).forward()
+
+    def objection(self, secrets, scope):
         """Why Amazon would refuse it. botocore signs the decoded path and query anew."""
-        key, region, names, signature = AUTHORIZATION.fullmatch(
+        key, region, service, names, signature = AUTHORIZATION.fullmatch(
             self.headers["Authorization"]
         ).groups()
         signed = names.split(";")
@@ -96,9 +117,9 @@ class Request:
             params=self.query,
         )
         again.context["timestamp"] = self.headers["X-Amz-Date"]
-        signer = S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", REGION)
+        signer = S3SigV4Auth(Credentials(key, secrets.get(key, "")), service, region)
         text = signer.string_to_sign(again, signer.canonical_request(again))
-        if (key, region, signature) != (ACCESS_KEY, REGION, signer.signature(text, again)):
+        if ((region, service), signature) != (scope, signer.signature(text, again)):
             return "the signature is wrong"
         return None
 
@@ -122,9 +143,12 @@ class Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         ports = self.client_address[1], proxy.upstream_port
         request = Request(self.command, self.path, self.headers, body, *ports)
-        proxy.seen.append(request)
-        if objection := request.objection():
+        if objection := request.objection(proxy.secrets, proxy.scope):
             proxy.problems.append(f"{self.requestline}: {objection}")
+        if request.probes and not proxy.shows_probes:
+            self.send(request.forward_changed())
+            return
+        proxy.seen.append(request)
         self.send(proxy.hook(request) or request.forward())
 
     def send(self, reply):
@@ -149,6 +173,8 @@ class Proxy(ThreadingHTTPServer):
     """`hook` gets each Request, and returns a Reply, or None to pass it on."""
 
     request_queue_size = 128
+    shows_probes = False  # to the hook, and in `seen`
+    scope = (REGION, "s3")
 
     def __init__(self, upstream_port, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -156,6 +182,7 @@ class Proxy(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.upstream_port = upstream_port
+        self.secrets = {ACCESS_KEY: SECRET_KEY}
         self.problems = []
         self.closing = threading.Event()
         self.mend()

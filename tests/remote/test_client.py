@@ -212,8 +212,7 @@ def test_max_time_ends_a_silence(proxy, remote, here):
 
 def test_real_listing_of_more_than_one_page(proxy, server, remote):
     for number in range(1001):
-        path = f"/buckets/{BUCKET}/{remote.prefix}{OBJECTS}{number:064x}"
-        assert server.status("filer", "PUT", path, b"") == 201
+        server.put_empty(f"{remote.prefix}{OBJECTS}{number:064x}")
     found = json.loads(ok("remote-gc", remote.url, "--dry-run", "--json"))
     assert found["kept_objects"] == 1001
     assert any("continuation-token" in request.query for request in proxy.seen)

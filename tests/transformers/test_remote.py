@@ -47,6 +47,7 @@ def remote(monkeypatch):
         server.objects = {}
         Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("KVKEEP_S3_SINGLE_WRITER", "true")  # it knows no conditions
         try:
             yield kvkeep.Remote("s3://bucket", access_key_id="test", secret_access_key="test")
         finally:

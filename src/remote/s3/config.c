@@ -4,9 +4,6 @@
 
 #include <curl/curl.h>
 #include <errno.h>
-#include <jansson.h>
-#include <openssl/crypto.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -15,91 +12,25 @@
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define UPPER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
-#define BLANKS " \t\r\n"
 
 enum {
-    MAX_SETTING = 16384,
     MAX_BUCKET = 255,
-    MAX_REGION = 63,
-    SECRET_PIECE = 6
+    MAX_REGION = 63
 };
-
-kvk_status kvr_s3_format(char **text, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(text, format, arguments);
-    va_end(arguments);
-    if (length >= 0)
-        return KVK_OK;
-    *text = NULL;
-    return FAIL_MEMORY();
-}
 
 static bool made_of(const char *text, const char *allowed)
 {
     return text[strspn(text, allowed)] == '\0';
 }
 
-static bool has_control(const char *text)
-{
-    for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == '\x7f')
-            return true;
-    return false;
-}
-
 /* ---- Settings ----------------------------------------------------------- */
 
-/* Blanks at the ends go, as a file with CRLF leaves them. Empty text leaves *copy alone. */
-static kvk_status take(const char *text, const char *name, char **copy)
+static kvk_status read_region(const kvk_remote_options *options, const kvr_settings *settings,
+                              kvr_config *config)
 {
-    if (!text)
-        return KVK_OK;
-    text += strspn(text, BLANKS);
-    size_t length = strlen(text);
-    while (length > 0 && strchr(BLANKS, text[length - 1]))
-        length--;
-    if (length == 0)
-        return KVK_OK;
-    if (length > MAX_SETTING)
-        return FAIL(KVK_LIMIT, "%s is past the limit of %d bytes", name, MAX_SETTING);
-    TRY(kvr_s3_format(copy, "%.*s", (int)length, text));
-    if (has_control(*copy))
-        return FAIL(KVK_INVALID, "%s has a line break or another control character in it", name);
-    return KVK_OK;
-}
-
-/* `given`, or else the first of the variables that is set. `other` may be NULL. */
-static kvk_status setting(const char *given, const char *variable, const char *other, char **copy)
-{
-    TRY(take(given ? given : getenv(variable), variable, copy));
-    return *copy || given || !other ? KVK_OK : take(getenv(other), other, copy);
-}
-
-static kvk_status read_credentials(const kvk_remote_options *options, kvr_config *config)
-{
-    /* A key must never be paired with another identity's secret or token. */
-    const char *unset = options->access_key_id ? "" : NULL;
-    TRY(setting(options->access_key_id, "AWS_ACCESS_KEY_ID", NULL, &config->access_key_id));
-    TRY(setting(options->secret_access_key ? options->secret_access_key : unset,
-                "AWS_SECRET_ACCESS_KEY", NULL, &config->secret_access_key));
-    TRY(setting(options->session_token ? options->session_token : unset, "AWS_SESSION_TOKEN", NULL,
-                &config->session_token));
-    if (!config->access_key_id && !config->secret_access_key)
-        return FAIL(KVK_INVALID,
-                    "there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    if (!config->access_key_id || !config->secret_access_key)
-        return FAIL(KVK_INVALID, "half of the credentials are missing: set %s",
-                    config->access_key_id ? "AWS_SECRET_ACCESS_KEY" : "AWS_ACCESS_KEY_ID");
-    if (strpbrk(config->access_key_id, " ,/"))
-        return FAIL(KVK_INVALID, "AWS_ACCESS_KEY_ID cannot have a space, a comma or a slash in it");
-    return KVK_OK;
-}
-
-static kvk_status read_region(const kvk_remote_options *options, kvr_config *config)
-{
-    TRY(setting(options->region, "AWS_REGION", "AWS_DEFAULT_REGION", &config->region));
+    const char *region = options->region ? options->region : kvr_variable(settings, "AWS_REGION");
+    TRY(kvr_take(region ? region : kvr_setting(settings, "AWS_DEFAULT_REGION", "region"),
+                 "AWS_REGION", &config->region));
     if (!config->region)
         return kvr_s3_format(&config->region, "us-east-1");
     if (strlen(config->region) > MAX_REGION ||
@@ -108,13 +39,27 @@ static kvk_status read_region(const kvk_remote_options *options, kvr_config *con
     return KVK_OK;
 }
 
-static kvk_status read_ca_bundle(const kvk_remote_options *options, kvr_config *config)
+static kvk_status read_ca_bundle(const kvk_remote_options *options, const kvr_settings *settings,
+                                 kvr_config *config)
 {
-    TRY(setting(options->ca_bundle, "AWS_CA_BUNDLE", NULL, &config->ca_bundle));
+    const char *file = options->ca_bundle;
+    TRY(kvr_take(file ? file : kvr_setting(settings, "AWS_CA_BUNDLE", "ca_bundle"), "AWS_CA_BUNDLE",
+                 &config->ca_bundle));
     if (config->ca_bundle && access(config->ca_bundle, R_OK) != 0)
         return FAIL(KVK_INVALID, "cannot read %s, which AWS_CA_BUNDLE names: %s", config->ca_bundle,
                     strerror(errno));
     return KVK_OK;
+}
+
+static kvk_status read_writing(const kvr_settings *settings, kvr_config *config)
+{
+    config->single_writer = kvr_is_true(kvr_variable(settings, "KVKEEP_S3_SINGLE_WRITER"));
+    const char *kind = kvr_variable(settings, "KVKEEP_S3_ENCRYPTION");
+    const char *key = kvr_variable(settings, "KVKEEP_S3_KMS_KEY");
+    if ((kind && strchr(kind, ' ')) || (key && strchr(key, ' ')))
+        return FAIL(KVK_INVALID, "KVKEEP_S3_ENCRYPTION and KVKEEP_S3_KMS_KEY cannot have a space");
+    TRY(kvr_take(key, "KVKEEP_S3_KMS_KEY", &config->kms_key));
+    return kvr_take(key && !kind ? "aws:kms" : kind, "KVKEEP_S3_ENCRYPTION", &config->encryption);
 }
 
 static kvk_status read_limits(const kvk_remote_options *options, kvr_config *config)
@@ -135,7 +80,7 @@ static kvk_status read_limits(const kvk_remote_options *options, kvr_config *con
 static kvk_status check_prefix(const char *prefix)
 {
     json_t *unicode = json_string(prefix);
-    bool valid = unicode && !has_control(prefix);
+    bool valid = unicode && !kvr_has_control(prefix);
     json_decref(unicode);
     if (!valid)
         return FAIL(KVK_INVALID, "the URL's prefix must be UTF-8 without control characters");
@@ -190,19 +135,37 @@ static kvk_status read_url(const char *url, kvr_config *config)
 
 /* ---- The endpoint ------------------------------------------------------- */
 
-/* Amazon's certificate covers one label, so a name with dots goes in the path. */
-static kvk_status locate_at_amazon(kvr_config *config)
+/* A directory bucket is named NAME--ZONE--x-s3, and is served in that zone. */
+static const char *zone_of(const char *bucket, int *length)
 {
-    const char *domain =
-        strncmp(config->region, "cn-", 3) == 0 ? "amazonaws.com.cn" : "amazonaws.com";
-    if (made_of(config->bucket, LOWER_CASE DIGITS "-"))
+    static const char suffix[] = "--x-s3";
+    size_t size = strlen(bucket);
+    if (size < sizeof suffix || strcmp(bucket + size - strlen(suffix), suffix) != 0)
+        return NULL;
+    const char *end = bucket + size - strlen(suffix), *zone = end;
+    while (zone > bucket + 2 && strncmp(zone - 2, "--", 2) != 0)
+        zone--;
+    *length = (int)(end - zone);
+    return zone > bucket + 2 ? zone : NULL;
+}
+
+/* Amazon's certificate covers one label, so a name with dots goes in the path. */
+static kvk_status locate_at_amazon(const char *style, kvr_config *config)
+{
+    const char *domain = kvr_domain_of(config->region);
+    int length = 0;
+    const char *zone = zone_of(config->bucket, &length);
+    if (zone)
+        return kvr_s3_format(&config->bucket_url, "https://%s.s3express-%.*s.%s.%s", config->bucket,
+                             length, zone, config->region, domain);
+    if (made_of(config->bucket, LOWER_CASE DIGITS "-") && strcmp(style, "path") != 0)
         return kvr_s3_format(&config->bucket_url, "https://%s.s3.%s.%s", config->bucket,
                              config->region, domain);
     return kvr_s3_format(&config->bucket_url, "https://s3.%s.%s/%s", config->region, domain,
                          config->bucket);
 }
 
-static kvk_status locate_at(const char *endpoint, kvr_config *config)
+static kvk_status locate_at(const char *endpoint, const char *style, kvr_config *config)
 {
     if (strpbrk(endpoint, "@?#"))
         return FAIL(KVK_INVALID, "AWS_ENDPOINT_URL cannot have a user, a password or a query");
@@ -217,42 +180,54 @@ static kvk_status locate_at(const char *endpoint, kvr_config *config)
     curl_url_cleanup(parsed);
     if (!valid)
         return FAIL(KVK_INVALID, "AWS_ENDPOINT_URL must be a URL such as https://host:9000");
-    const char *slash = normal[strlen(normal) - 1] == '/' ? "" : "/";
-    kvk_status status = kvr_s3_format(&config->bucket_url, "%s%s%s", normal, slash, config->bucket);
+    size_t length = strlen(normal);
+    normal[length - (normal[length - 1] == '/')] = '\0';
+    const char *host = strstr(normal, "://") + 3;
+    bool address = host[0] == '[' || strspn(host, DIGITS ".") == strcspn(host, ":/");
+    kvk_status status = strcmp(style, "virtual") == 0 && !address
+                            ? kvr_s3_format(&config->bucket_url, "%.*s%s.%s", (int)(host - normal),
+                                            normal, config->bucket, host)
+                            : kvr_s3_format(&config->bucket_url, "%s/%s", normal, config->bucket);
     curl_free(normal);
     return status;
 }
 
-static kvk_status read_endpoint(const kvk_remote_options *options, kvr_config *config)
+static kvk_status read_endpoint(const kvk_remote_options *options, const kvr_settings *settings,
+                                kvr_config *config)
 {
+    const char *style = kvr_setting(settings, "KVKEEP_S3_ADDRESSING", "s3.addressing_style");
+    if (style && strcmp(style, "virtual") != 0 && strcmp(style, "path") != 0 &&
+        strcmp(style, "auto") != 0)
+        return FAIL(KVK_INVALID,
+                    "KVKEEP_S3_ADDRESSING or addressing_style must be virtual, path or auto");
+    bool express = zone_of(config->bucket, &(int){0}) != NULL;
+    config->service = express ? "s3express" : "s3";
+    if (!style || strcmp(style, "auto") == 0)
+        style = express ? "virtual" : "auto";
+    const char *given = options->endpoint;
+    given = given ? given : kvr_endpoint(settings, "s3", "AWS_ENDPOINT_URL_S3");
+    /* A misspelt profile must not send what was meant for its server to Amazon. */
+    if (!given)
+        TRY(kvr_profile_check(settings));
     char *endpoint = NULL;
-    kvk_status status =
-        setting(options->endpoint, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", &endpoint);
+    kvk_status status = kvr_take(given, "AWS_ENDPOINT_URL", &endpoint);
     if (status == KVK_OK)
-        status = endpoint ? locate_at(endpoint, config) : locate_at_amazon(config);
+        status = endpoint ? locate_at(endpoint, style, config) : locate_at_amazon(style, config);
     free(endpoint);
     return status;
 }
 
-kvk_status kvr_config_read(const char *url, const kvk_remote_options *options, kvr_config *config)
+kvk_status kvr_config_read(const char *url, const kvk_remote_options *options,
+                           const kvr_settings *settings, kvr_config *config)
 {
     *config = (kvr_config){0};
     TRY(read_url(url, config));
     TRY(read_limits(options, config));
-    TRY(read_credentials(options, config));
-    TRY(read_region(options, config));
-    TRY(read_ca_bundle(options, config));
-    TRY(read_endpoint(options, config));
+    TRY(read_region(options, settings, config));
+    TRY(read_ca_bundle(options, settings, config));
+    TRY(read_writing(settings, config));
+    TRY(read_endpoint(options, settings, config));
     return kvr_s3_format(&config->place, "%s/%s", config->bucket_url, config->prefix);
-}
-
-/* ---- Secrets ------------------------------------------------------------ */
-
-static void free_secret(char *secret)
-{
-    if (secret)
-        OPENSSL_cleanse(secret, strlen(secret));
-    free(secret);
 }
 
 void kvr_config_free(kvr_config *config)
@@ -264,28 +239,6 @@ void kvr_config_free(kvr_config *config)
     free(config->place);
     free(config->region);
     free(config->ca_bundle);
-    free_secret(config->access_key_id);
-    free_secret(config->secret_access_key);
-    free_secret(config->session_token);
-}
-
-/* By pieces, since an echo may be cut short or partly escaped. */
-static bool has_piece_of(const char *text, const char *secret)
-{
-    size_t length = secret ? strlen(secret) : 0;
-    size_t piece = length < SECRET_PIECE ? length : SECRET_PIECE;
-    for (size_t at = 0; piece > 0 && at + piece <= length; at++)
-        if (memmem(text, strlen(text), secret + at, piece))
-            return true;
-    return false;
-}
-
-bool kvr_config_may_quote(const kvr_config *config, const char *text)
-{
-    for (const char *at = text; *at; at++)
-        if (*at < ' ' || *at > '~')
-            return false;
-    return text[0] && !has_piece_of(text, config->access_key_id) &&
-           !has_piece_of(text, config->secret_access_key) &&
-           !has_piece_of(text, config->session_token);
+    free(config->encryption);
+    free(config->kms_key);
 }

@@ -4,6 +4,7 @@
 #include "remote/s3/xml.h"
 
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,6 +23,7 @@ typedef struct sink {
 
 typedef struct exchange {
     CURL *easy;
+    const kvr_sender *sender;
     const kvr_config *config;
     const kvr_request *request;
     kvr_try *tried;
@@ -127,19 +129,33 @@ static int on_socket(void *context, curl_socket_t socket, curlsocktype purpose)
 
 static kvk_status add_header(exchange *state, const char *name, const char *value)
 {
-    char *line = NULL;
-    TRY(kvr_s3_format(&line, "%s: %s", name, value));
-    struct curl_slist *longer = curl_slist_append(state->headers, line);
-    free(line);
-    if (!longer)
-        return FAIL_MEMORY();
-    state->headers = longer;
-    return KVK_OK;
+    return kvr_header_add(&state->headers, name, value);
 }
 
-/* Amazon requires this header, and checks the body against it. */
-static kvk_status add_digest(exchange *state)
+/* What some buckets demand of a write. */
+static kvk_status add_demanded(exchange *state)
 {
+    const kvr_request *request = state->request;
+    if (request->method != KVR_PUT)
+        return KVK_OK;
+    if (state->config->encryption)
+        TRY(add_header(state, "x-amz-server-side-encryption", state->config->encryption));
+    if (state->config->kms_key)
+        TRY(add_header(state, "x-amz-server-side-encryption-aws-kms-key-id",
+                       state->config->kms_key));
+    if (!state->sender->md5)
+        return KVK_OK;
+    uint8_t digest[16], text[25];
+    if (!EVP_Digest(request->body, request->body_size, digest, NULL, EVP_md5(), NULL))
+        return FAIL(KVK_UNSUPPORTED, "the bucket demands Content-MD5, but libcrypto has no MD5");
+    EVP_EncodeBlock(text, digest, sizeof digest);
+    return add_header(state, "content-md5", (const char *)text);
+}
+
+static kvk_status sign(exchange *state, const char *url)
+{
+    static const char *const methods[] = {
+        [KVR_GET] = "GET", [KVR_HEAD] = "HEAD", [KVR_PUT] = "PUT", [KVR_DELETE] = "DELETE"};
     const kvr_request *request = state->request;
     bool has_body = request->method == KVR_PUT && request->body_size > 0;
     uint8_t computed[SHA256_DIGEST_LENGTH];
@@ -148,28 +164,29 @@ static kvk_status add_digest(exchange *state)
         digest = SHA256(has_body ? request->body : "", has_body ? request->body_size : 0, computed);
     if (!digest)
         return FAIL_MEMORY();
-    char hex[2 * SHA256_DIGEST_LENGTH + 1];
-    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++)
-        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-    return add_header(state, "x-amz-content-sha256", hex);
+    kvr_signing signing = {&state->sender->keys,
+                           state->config->region,
+                           state->config->service,
+                           methods[request->method],
+                           url,
+                           digest};
+    return kvr_sign(&signing, &state->headers);
 }
 
 static kvk_status add_headers(exchange *state)
 {
     const kvr_request *request = state->request;
-    TRY(add_digest(state));
-    if (state->config->session_token)
-        TRY(add_header(state, "x-amz-security-token", state->config->session_token));
+    TRY(add_demanded(state));
     if (request->method == KVR_PUT)
-        TRY(add_header(state, "Content-Type", "application/octet-stream"));
+        TRY(add_header(state, "content-type", "application/octet-stream"));
     if (request->if_match)
-        TRY(add_header(state, "If-Match", request->if_match));
-    return request->if_absent ? add_header(state, "If-None-Match", "*") : KVK_OK;
+        TRY(add_header(state, "if-match", request->if_match));
+    return request->if_absent ? add_header(state, "if-none-match", "*") : KVK_OK;
 }
 
-#define SET(option, value) TRY(accepted(curl_easy_setopt(state->easy, option, value), #option))
+#define SET(option, value) KVR_CURL_SET(state->easy, option, value)
 
-static kvk_status accepted(CURLcode result, const char *option)
+kvk_status kvr_curl_accepted(CURLcode result, const char *option)
 {
     if (result == CURLE_OK)
         return KVK_OK;
@@ -178,30 +195,21 @@ static kvk_status accepted(CURLcode result, const char *option)
 }
 
 /* libcurl verifies TLS and follows no redirect unless it is told otherwise. */
-static kvk_status set_connection(exchange *state)
+kvk_status kvr_curl_prepare(CURL *easy, const char *ca_bundle, int64_t connect_ms)
 {
-    SET(CURLOPT_PROTOCOLS_STR, "http,https");
-    SET(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    SET(CURLOPT_NOSIGNAL, 1L);
-    SET(CURLOPT_QUICK_EXIT, 1L); /* or leaving a transfer would wait for a slow name server */
-    SET(CURLOPT_CONNECTTIMEOUT_MS, (long)state->config->timeout_ms);
-    SET(CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER);
-    SET(CURLOPT_SOCKOPTFUNCTION, on_socket);
-    if (state->config->ca_bundle) {
-        SET(CURLOPT_CAINFO, state->config->ca_bundle);
+    KVR_CURL_SET(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+    KVR_CURL_SET(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    KVR_CURL_SET(easy, CURLOPT_USERAGENT, "kvkeep/" KVK_VERSION);
+    KVR_CURL_SET(easy, CURLOPT_NOSIGNAL, 1L);
+    /* Or leaving a transfer would wait for a slow name server. */
+    KVR_CURL_SET(easy, CURLOPT_QUICK_EXIT, 1L);
+    KVR_CURL_SET(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)connect_ms);
+    KVR_CURL_SET(easy, CURLOPT_SOCKOPTFUNCTION, on_socket);
+    if (ca_bundle) {
+        KVR_CURL_SET(easy, CURLOPT_CAINFO, ca_bundle);
         /* It fails where the TLS library has no such directory to begin with. */
-        curl_easy_setopt(state->easy, CURLOPT_CAPATH, NULL);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     }
-    return KVK_OK;
-}
-
-static kvk_status set_signature(exchange *state)
-{
-    char scope[96];
-    snprintf(scope, sizeof scope, "aws:amz:%s:s3", state->config->region);
-    SET(CURLOPT_AWS_SIGV4, scope);
-    SET(CURLOPT_USERNAME, state->config->access_key_id);
-    SET(CURLOPT_PASSWORD, state->config->secret_access_key);
     return KVK_OK;
 }
 
@@ -224,16 +232,16 @@ static kvk_status set_method(exchange *state)
 static kvk_status prepare(exchange *state, const char *url)
 {
     TRY(add_headers(state));
+    TRY(sign(state, url));
     SET(CURLOPT_URL, url);
     SET(CURLOPT_HTTPHEADER, state->headers);
-    SET(CURLOPT_USERAGENT, "kvkeep/" KVK_VERSION);
     SET(CURLOPT_ERRORBUFFER, state->tried->trouble);
     SET(CURLOPT_WRITEFUNCTION, on_body);
     SET(CURLOPT_WRITEDATA, state);
     SET(CURLOPT_PREREQFUNCTION, on_send);
     SET(CURLOPT_PREREQDATA, state->tried);
-    TRY(set_connection(state));
-    TRY(set_signature(state));
+    SET(CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER);
+    TRY(kvr_curl_prepare(state->easy, state->config->ca_bundle, state->config->timeout_ms));
     return set_method(state);
 }
 
@@ -332,6 +340,8 @@ static void read_answer(const exchange *state, kvr_response *response)
     bool usable = strlen(etag) <= KVR_MAX_ETAG && !strpbrk(etag, "\r\n");
     snprintf(response->etag, sizeof response->etag, "%s", usable ? etag : "");
     response->modified_ms = date_header(state, "Last-Modified");
+    const char *version = header(state, "x-amz-version-id");
+    response->versioned = version[0] && strcmp(version, "null") != 0;
     response->date_ms = date_header(state, "Date");
 }
 
@@ -348,14 +358,15 @@ static kvk_status perform(CURLM *multi, exchange *state, const kvr_limits *limit
     return KVK_OK;
 }
 
-kvk_status kvr_link_try(kvr_link *link, const kvr_config *config, const char *url,
+kvk_status kvr_link_try(kvr_link *link, const kvr_sender *sender, const char *url,
                         const kvr_request *request, const kvr_limits *limits, kvr_try *tried,
                         kvr_response *response)
 {
     *tried = (kvr_try){0};
     exchange state = {
         .easy = link->easy,
-        .config = config,
+        .sender = sender,
+        .config = sender->config,
         .request = request,
         .tried = tried,
         .object = {request->buffer, 0, request->buffer ? request->room : 0, request->room},

@@ -1,13 +1,13 @@
 /* ListObjectsV2, page by page. Garbage collection trusts a listing to be complete, so a page
  * that leaves any doubt is an error. */
 #include "base/arguments.h"
+#include "remote/aws/sources.h"
 #include "remote/s3/client.h"
 #include "remote/s3/xml.h"
 
 #include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define ROOT "/ListBucketResult"
 
@@ -49,20 +49,6 @@ static bool on_page_element(void *context, const char *path, const char *text)
         read->status = kvr_s3_format(&read->next_token, "%s", text);
     }
     return read->status == KVK_OK;
-}
-
-/* 2009-10-12T17:50:30.000Z, with or without the fraction. */
-static int64_t parse_date(const char *text)
-{
-    struct tm parts = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
-    if (!rest)
-        return KVK_UNSET;
-    int64_t milliseconds = (int64_t)timegm(&parts) * 1000;
-    if (*rest == '.')
-        for (int64_t worth = 100; *++rest >= '0' && *rest <= '9'; worth /= 10)
-            milliseconds += (*rest - '0') * worth;
-    return strcmp(rest, "Z") == 0 || strcmp(rest, "+00:00") == 0 ? milliseconds : KVK_UNSET;
 }
 
 static int64_t parse_size(const char *text)
@@ -112,7 +98,7 @@ static bool on_entry_element(void *context, const char *path, const char *text)
     if (strcmp(path, ROOT "/Contents/Size") == 0)
         read->size = parse_size(text);
     else if (strcmp(path, ROOT "/Contents/LastModified") == 0)
-        read->modified_ms = parse_date(text);
+        read->modified_ms = kvr_parse_date(text);
     else if (strcmp(path, ROOT "/Contents/ETag") == 0)
         (void)snprintf(read->etag, sizeof read->etag, "%s", text);
     else if (strcmp(path, ROOT "/Contents/Key") == 0)
@@ -146,7 +132,7 @@ static kvk_status read_page(listing *state, const kvr_response *response)
     return KVK_OK;
 }
 
-/* libcurl 7.88 signs a query as it stands, so this one is sorted and fully escaped. */
+/* A query is signed as it stands, so this one is sorted and fully escaped. */
 static kvk_status page_url(const listing *state, char **url)
 {
     char *prefix = curl_easy_escape(NULL, state->prefix, 0);

@@ -1,4 +1,5 @@
 #include "base/arguments.h"
+#include "remote/aws/credentials.h"
 #include "remote/s3/client.h"
 #include "remote/s3/verdict.h"
 
@@ -10,11 +11,14 @@
 
 enum {
     FIRST_PAUSE_MS = 200,
-    MAX_DOUBLINGS = 5
+    MAX_DOUBLINGS = 5,
+    MAX_MENDINGS = 2
 };
 
 struct kvr_s3 {
     kvr_config config;
+    kvr_credentials *credentials;
+    kvr_quirks quirks;
     pid_t owner;
     pthread_mutex_t lock;
     kvr_link *idle;
@@ -38,7 +42,13 @@ kvk_status kvr_s3_open(const char *url, const kvk_remote_options *options, kvr_s
     if (!client)
         return FAIL_MEMORY();
     *client = (kvr_s3){.owner = getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    kvk_status status = kvr_config_read(url, options, &client->config);
+    kvr_settings settings;
+    kvk_status status = kvr_settings_read(&settings);
+    if (status == KVK_OK)
+        status = kvr_config_read(url, options, &settings, &client->config);
+    if (status == KVK_OK)
+        status = kvr_credentials_open(options, &settings, &client->config, &client->credentials);
+    kvr_settings_free(&settings);
     if (status == KVK_OK)
         *s3 = client;
     else
@@ -56,6 +66,8 @@ void kvr_s3_close(kvr_s3 *s3)
         s3->idle = link->next;
         kvr_link_close(link);
     }
+    if (s3->owner == getpid())
+        kvr_credentials_close(s3->credentials);
     kvr_config_free(&s3->config);
     free(s3);
 }
@@ -70,10 +82,21 @@ const kvr_config *kvr_s3_config(const kvr_s3 *s3)
     return &s3->config;
 }
 
-static kvk_status link_take(kvr_s3 *s3, kvr_link **link)
+kvr_quirks *kvr_s3_quirks(kvr_s3 *s3)
+{
+    return &s3->quirks;
+}
+
+kvk_status kvr_s3_check_owner(const kvr_s3 *s3)
 {
     if (s3->owner != getpid())
         return FAIL(KVK_FORKED, "this remote belongs to the parent process; open it again");
+    return KVK_OK;
+}
+
+static kvk_status link_take(kvr_s3 *s3, kvr_link **link)
+{
+    TRY(kvr_s3_check_owner(s3));
     pthread_mutex_lock(&s3->lock);
     *link = s3->idle;
     if (*link)
@@ -111,7 +134,8 @@ static kvk_status rest_until(int64_t end_ms, const kvr_limits *limits, const kvr
 
 static bool may_have_landed(const kvr_try *tried)
 {
-    bool answered = tried->result == CURLE_OK && tried->status > 0 && tried->status < 500;
+    bool answered = tried->result == CURLE_OK && tried->status > 0 &&
+                    (tried->status < 500 || tried->status == 501);
     return tried->sends > (answered ? 1U : 0U);
 }
 
@@ -121,27 +145,76 @@ static void drop_body(kvr_response *response)
     response->body = NULL;
 }
 
-static kvk_status persist(kvr_link *link, const kvr_config *config, const char *url,
+/* The answer to a HEAD has no body, so a GET asks what was wrong. */
+static kvk_status ask_why(kvr_s3 *s3, kvr_link *link, const kvr_sender *sender, const char *url,
+                          const kvr_limits *limits, kvr_try *tried)
+{
+    long status = tried->status;
+    if (status != 400 && status != 403 && (status != 404 || s3->quirks.bucket_checked))
+        return KVK_OK;
+    kvr_try again;
+    kvr_response nothing = {0};
+    TRY(kvr_link_try(link, sender, url, &(kvr_request){.method = KVR_GET}, limits, &again,
+                     &nothing));
+    if (again.result == CURLE_OK && again.status == status)
+        *tried = again;
+    return KVK_OK;
+}
+
+/* Sets *mended if the request is worth sending again at once, with other keys or a checksum. */
+static kvk_status mend(kvr_s3 *s3, kvr_sender *sender, const kvr_try *tried,
+                       const kvr_limits *limits, bool *mended)
+{
+    *mended = !sender->md5 && kvr_demands_checksum(tried);
+    if (*mended)
+        s3->quirks.wants_md5 = true;
+    if (*mended || !kvr_rejects_keys(tried))
+        return KVK_OK;
+    kvr_keys keys;
+    kvk_status status =
+        kvr_keys_make(sender->keys.id, sender->keys.secret, sender->keys.token, &keys);
+    if (status == KVK_OK)
+        status = kvr_credentials_get(s3->credentials, limits, true, &keys);
+    *mended = status == KVK_OK && !kvr_keys_same(&keys, &sender->keys);
+    kvr_keys_free(&keys);
+    return status;
+}
+
+static kvk_status persist(kvr_s3 *s3, kvr_link *link, kvr_sender *sender, const char *url,
                           const kvr_request *request, const kvr_limits *limits,
                           kvr_response *response)
 {
-    for (uint32_t tries = 1;; tries++) {
+    const kvr_config *config = sender->config;
+    for (uint32_t tries = 1, mendings = 0;;) {
+        TRY(kvr_credentials_get(s3->credentials, limits, false, &sender->keys));
+        sender->md5 = s3->quirks.wants_md5;
         TRY(kvr_limits_check(limits, config));
         kvr_try tried;
-        kvk_status status = kvr_link_try(link, config, url, request, limits, &tried, response);
+        kvk_status status = kvr_link_try(link, sender, url, request, limits, &tried, response);
         response->unsure |= (request->method == KVR_PUT || request->method == KVR_DELETE) &&
                             may_have_landed(&tried);
         TRY(status);
+        if (request->method == KVR_HEAD)
+            TRY(ask_why(s3, link, sender, url, limits, &tried));
         kvr_verdict verdict = kvr_verdict_of(request, &tried);
         response->missing = verdict == KVR_VERDICT_MISSING;
         response->refused = verdict == KVR_VERDICT_REFUSED;
-        if (verdict != KVR_VERDICT_AGAIN && verdict != KVR_VERDICT_FAILED)
+        response->unsupported = kvr_is_unsupported(&tried);
+        if (verdict != KVR_VERDICT_AGAIN && verdict != KVR_VERDICT_FAILED) {
+            s3->quirks.bucket_checked = true;
             return KVK_OK;
+        }
+        drop_body(response);
+        bool mended = false;
+        if (verdict == KVR_VERDICT_FAILED && mendings++ < MAX_MENDINGS)
+            TRY(mend(s3, sender, &tried, limits, &mended));
+        if (mended)
+            continue;
         int64_t next_ms = kvr_now_ms() + tried.wait_ms + pause_ms(tries);
         bool late = limits && limits->deadline_ms != 0 && next_ms >= limits->deadline_ms;
         if (verdict == KVR_VERDICT_FAILED || tries > config->retries || late)
-            return kvr_verdict_explain(config, request, &tried, tries);
-        drop_body(response);
+            return kvr_verdict_explain(sender, request, &tried, tries);
+        tries++;
         TRY(rest_until(next_ms, limits, config));
     }
 }
@@ -152,15 +225,17 @@ kvk_status kvr_s3_send_to(kvr_s3 *s3, const char *url, const kvr_request *reques
     *response = (kvr_response){0};
     kvr_link *link = NULL;
     TRY(link_take(s3, &link));
-    kvk_status status = persist(link, &s3->config, url, request, limits, response);
+    kvr_sender sender = {.config = &s3->config};
+    kvk_status status = persist(s3, link, &sender, url, request, limits, response);
+    kvr_keys_free(&sender.keys);
     link_return(s3, link);
     if (status != KVK_OK)
         drop_body(response);
     return status;
 }
 
-kvk_status kvr_s3_send(kvr_s3 *s3, const kvr_request *request, const kvr_limits *limits,
-                       kvr_response *response)
+kvk_status kvr_s3_send_plain(kvr_s3 *s3, const kvr_request *request, const kvr_limits *limits,
+                             kvr_response *response)
 {
     *response = (kvr_response){0};
     char *url = NULL;

@@ -9,8 +9,9 @@
 
 typedef struct kvr_s3 kvr_s3;
 
-/* Checks the URL and the options, which are not NULL and have a known size. It does not connect.
- * In a forked child, requests fail with KVK_FORKED, and closing leaves the connections alone. */
+/* Checks the URL and the options, which are not NULL and have a known size. It does not connect
+ * to the server. * In a forked child, requests fail with KVK_FORKED, and closing leaves the
+ * connections alone. */
 kvk_status kvr_s3_open(const char *url, const kvk_remote_options *options, kvr_s3 **s3);
 void kvr_s3_close(kvr_s3 *s3);
 
@@ -60,11 +61,14 @@ typedef struct kvr_response {
     void *body;    /* of a GET without a buffer, for the caller to free */
     uint64_t size; /* of the object, after a GET or a HEAD */
     char etag[KVR_MAX_ETAG + 1];
+    bool versioned;      /* the bucket keeps this object when it is deleted or replaced */
+    bool unsupported;    /* after a failure: the server does not implement the request */
     int64_t modified_ms; /* Last-Modified, since 1970; 0 if there is none */
     int64_t date_ms;     /* the server's clock, likewise */
 } kvr_response;
 
-/* `missing` and `refused` are no errors. `limits` may be NULL. */
+/* `missing` and `refused` are no errors. `limits` may be NULL. Before a client's first PUT, the
+ * server's conditional writes are tested, and it is KVK_UNSUPPORTED if they do not work. */
 kvk_status kvr_s3_send(kvr_s3 *s3, const kvr_request *request, const kvr_limits *limits,
                        kvr_response *response);
 

@@ -15,8 +15,12 @@ typedef enum kvr_verdict {
 /* A request without a key is a listing. */
 kvr_verdict kvr_verdict_of(const kvr_request *request, const kvr_try *tried);
 
+bool kvr_rejects_keys(const kvr_try *tried);
+bool kvr_demands_checksum(const kvr_try *tried); /* as a bucket with Object Lock does */
+bool kvr_is_unsupported(const kvr_try *tried);
+
 /* Fails with the cause of the last of `tries`. */
-kvk_status kvr_verdict_explain(const kvr_config *config, const kvr_request *request,
+kvk_status kvr_verdict_explain(const kvr_sender *sender, const kvr_request *request,
                                const kvr_try *tried, uint32_t tries);
 
 #endif

@@ -174,6 +174,11 @@ class Seaweed:
         except OSError:
             return 0
 
+    def put_empty(self, key: str) -> None:
+        """Quicker than through S3, and needs no master."""
+        if self.status("filer", "PUT", f"/buckets/{BUCKET}/{key}", b"") != 201:
+            raise RuntimeError(f"SeaweedFS refused {key}")
+
     def stores(self, data: bytes) -> bool:
         probe = f"/buckets/{BUCKET}/ready"
         written = self.status("filer", "PUT", probe, data) == 201

@@ -60,8 +60,8 @@ static kvk_status check_upkeep(const invocation *call)
 
 #define SETTINGS                                                                                   \
     "URL is s3://bucket/prefix. The server and the keys are those of\n"                            \
-    "AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,\n"                    \
-    "AWS_SESSION_TOKEN and AWS_CA_BUNDLE."
+    "AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY,\n"                 \
+    "or else of the AWS profile or the machine's role."
 
 const command push_command = {
     .name = "push",
