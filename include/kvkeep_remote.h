@@ -238,7 +238,8 @@ typedef struct kvk_collection {
     uint64_t sessions;                 /* that are left */
     uint64_t kept_objects, kept_bytes; /* in use, or too young to go */
     uint64_t removed_objects, removed_bytes;
-    uint64_t reserved[3];
+    uint64_t retained_bytes; /* of those, what the bucket keeps as old versions; 0 in a dry run */
+    uint64_t reserved[2];
 } kvk_collection;
 
 /* Removes the objects that no manifest names and that are older than the grace period, by the

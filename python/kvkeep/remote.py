@@ -37,10 +37,12 @@ class _Counts(NamedTuple):
 class RemoteCollected(_Counts):
     """What a collection left and removed.
 
-    `dropped` is no part of the tuple. It has the bytes that each deleted session freed, by name.
+    Two fields are no part of the tuple. `dropped` has the bytes that each deleted session freed, by
+    name. `retained_bytes` is what was removed but stays in the bucket as old versions.
     """
 
     dropped: dict[str, int]
+    retained_bytes: int
 
 
 class Remote:
@@ -175,8 +177,9 @@ class Remote:
             "dry_run": dry_run,
         }
         counts, dropped = _native.remote_gc(self._own_handle(), options, progress)
+        retained = counts.pop("retained_bytes")
         collected = RemoteCollected(**counts)
-        collected.dropped = dropped
+        collected.dropped, collected.retained_bytes = dropped, retained
         return collected
 
     def close(self) -> None:

@@ -144,10 +144,13 @@ FUNCTION(remote_gc)
                                    MEMBER(kvk_remote_gc_options, older_than_ms, I64),
                                    MEMBER(kvk_remote_gc_options, dry_run, BOOL),
                                    {0}};
-    static const member counts[] = {
-        MEMBER(kvk_collection, sessions, U64),      MEMBER(kvk_collection, kept_objects, U64),
-        MEMBER(kvk_collection, kept_bytes, U64),    MEMBER(kvk_collection, removed_objects, U64),
-        MEMBER(kvk_collection, removed_bytes, U64), {0}};
+    static const member counts[] = {MEMBER(kvk_collection, sessions, U64),
+                                    MEMBER(kvk_collection, kept_objects, U64),
+                                    MEMBER(kvk_collection, kept_bytes, U64),
+                                    MEMBER(kvk_collection, removed_objects, U64),
+                                    MEMBER(kvk_collection, removed_bytes, U64),
+                                    MEMBER(kvk_collection, retained_bytes, U64),
+                                    {0}};
     PyObject *capsule, *given, *callable, *dropped;
     kvk_remote *remote;
     kvk_remote_gc_options options = kvk_remote_gc_options_init();

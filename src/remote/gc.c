@@ -43,6 +43,7 @@ static kvk_status remove_one(void *context, size_t index, const kvr_call *call, 
     kvk_status status =
         job->options->dry_run ? KVK_OK : kvr_claim_send(call, &job->claim, request, &response);
     item->removed = status == KVK_OK;
+    item->retained = item->removed && response.versioned;
     item->unsure = response.unsure;
     return status;
 }
@@ -216,6 +217,7 @@ static kvk_collection tally(const kvr_inventory *bucket)
         const kvr_item *object = &bucket->objects.at[i];
         *(object->removed ? &result.removed_objects : &result.kept_objects) += 1;
         *(object->removed ? &result.removed_bytes : &result.kept_bytes) += object->size;
+        result.retained_bytes += object->retained ? object->size : 0;
     }
     return result;
 }

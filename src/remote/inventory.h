@@ -11,6 +11,7 @@ typedef struct kvr_item {
     int64_t modified_ms;
     int64_t age_ms; /* by the server's clock; 0 if it tells none */
     bool removed;
+    bool retained;                      /* as an old version */
     bool unsure;                        /* a DELETE may still land */
     _Atomic size_t users;               /* of an object */
     bool orphaned;                      /* the collection deleted its last user */

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from seaweed import ACCESS_KEY, SECRET_KEY
 
-from caches import fill, holds, rows
-from harness import run
+import kvkeep
+from caches import OBJECTS, fill, holds, rows
+from harness import ok, run
 
 
 def test_bucket_with_object_lock(client, here, there):
@@ -22,6 +23,23 @@ def test_bucket_with_object_lock(client, here, there):
         here.ok("push", "chat", "s3://locked")
     there.ok("pull", "chat", "s3://locked")
     assert holds(there, tensors)
+
+
+def test_collection_says_what_a_versioned_bucket_keeps(client, here, remote):
+    def garbage(url):
+        here.ok("push", "chat", url)
+        ok("remote-rm", url, "chat")
+        return url
+
+    client.create_bucket(Bucket="versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    fill(here, rows(4))
+    assert "is not freed" in ok("remote-gc", garbage("s3://versioned/a"), "--grace", "0s")
+    assert "is not freed" not in ok("remote-gc", garbage(remote.url), "--grace", "0s")
+    with kvkeep.Remote(garbage("s3://versioned/b")) as versioned:
+        found = versioned.gc(grace=0)
+    stored = client.list_object_versions(Bucket="versioned", Prefix=f"b/{OBJECTS}")["Versions"]
+    assert found.retained_bytes == sum(version["Size"] for version in stored) > 0
 
 
 def test_role_is_assumed_at_a_real_sts(here, there, remote, tmp_path, monkeypatch):

@@ -283,6 +283,10 @@ static void print_collection(const kvk_collection *found, const json_t *dropped,
                   human_size(found->kept_bytes).text,
                   human_count((int64_t)found->sessions, "session").text,
                   dry_run ? " (dry run: nothing changed)" : "");
+    if (found->retained_bytes > 0)
+        output_format("the bucket keeps versions, so %s of that is not freed; give it a lifecycle "
+                      "rule that expires noncurrent versions\n",
+                      human_size(found->retained_bytes).text);
     int64_t max = remote_flags.max.bytes;
     if (finished && max != KVK_UNSET && found->kept_bytes > (uint64_t)max)
         output_text("that is above --max-size, but the rest is pinned or being pushed\n");
@@ -305,10 +309,11 @@ static kvk_status collect(const invocation *call)
     bool has_result = status == KVK_OK || json_array_size(dropped) > 0;
     if (has_result && call->json)
         output_json(json_pack(
-            "{sI sO sI sI sI sI sb}", "sessions", (json_int_t)found.sessions, "dropped", dropped,
+            "{sI sO sI sI sI sI sI sb}", "sessions", (json_int_t)found.sessions, "dropped", dropped,
             "removed_objects", (json_int_t)found.removed_objects, "removed_bytes",
-            (json_int_t)found.removed_bytes, "kept_objects", (json_int_t)found.kept_objects,
-            "kept_bytes", (json_int_t)found.kept_bytes, "dry_run", options.dry_run));
+            (json_int_t)found.removed_bytes, "retained_bytes", (json_int_t)found.retained_bytes,
+            "kept_objects", (json_int_t)found.kept_objects, "kept_bytes",
+            (json_int_t)found.kept_bytes, "dry_run", options.dry_run));
     else if (has_result)
         print_collection(&found, dropped, status == KVK_OK);
     json_decref(dropped);
