@@ -11,7 +11,7 @@ def test_benchmark_times_every_side_and_checks_its_bytes(server, tmp_path, capsy
     arguments = Namespace(kvkeep=command_line()[0], mib=1, connections=2)
     bench = Bench(arguments, tmp_path, server.endpoint)
     with Delay(server.port, 0.01) as far:
-        rivals = bench.rivals(far.endpoint)
+        rivals = bench.rivals(server.endpoint, far.endpoint)
         for rival in rivals:
             bench.run(rival, timed=False)
             bench.run(rival, timed=True)

@@ -27,11 +27,9 @@ TARGET = 0.8
 DISCARDED, WRITTEN, SYNCED = "curl, discarded", "curl to files", "curl to files, synced"
 UNSYNCED, DURABLE = "pull --durability none", "pull"
 DELAY = 0.1  # seconds to the first byte
-FAR_DISCARDED, FAR_UNSYNCED, FAR_DURABLE = (
-    f"{n}, at 100 ms" for n in (DISCARDED, UNSYNCED, DURABLE)
-)
+RELAYED, DELAYED = ", relayed", ", at 100 ms"
 RATIOS = [(DURABLE, SYNCED), (UNSYNCED, WRITTEN), (DURABLE, DISCARDED), (UNSYNCED, DISCARDED)]
-RATIOS += [(FAR_DURABLE, DURABLE), (FAR_UNSYNCED, UNSYNCED)]
+RATIOS += [(pull + DELAYED, pull + way) for pull in (DURABLE, UNSYNCED) for way in (RELAYED, "")]
 
 
 @dataclass
@@ -155,8 +153,8 @@ class Bench:
         insist(tensor_digests(exported) == self.digests, "the session that was pulled differs")
         exported.unlink()
 
-    def rivals(self, far: str) -> list[Rival]:
-        """`far` is the server behind a delay. curl shows what that lets through."""
+    def rivals(self, relayed: str, far: str) -> list[Rival]:
+        """Both lead through a relay, and `far` has the delay. curl shows what that lets through."""
         files = self.curl(True, self.endpoint)
         committed = "checked, and committed to a new store"
         near = [
@@ -168,10 +166,11 @@ class Bench:
         ]
         return [
             *near,
-            Rival(FAR_DISCARDED, "received", self.curl(False, far), self.check_count),
+            Rival(DISCARDED + DELAYED, "received", self.curl(False, far), self.check_count),
             *(
-                Rival(name, pull.done, pull.command, pull.check, endpoint=far)
-                for name, pull in zip((FAR_UNSYNCED, FAR_DURABLE), near[-2:], strict=True)
+                Rival(pull.name + way, pull.done, pull.command, pull.check, endpoint=endpoint)
+                for pull in near[-2:]
+                for way, endpoint in ((RELAYED, relayed), (DELAYED, far))
             ),
         ]
 
@@ -245,11 +244,16 @@ def main() -> None:
         Path(scratch, "server").mkdir()
         with (
             Seaweed(arguments.weed, Path(scratch, "server")) as server,
+            Delay(server.port, 0) as relayed,
             Delay(server.port, DELAY) as far,
         ):
             server.await_writes()
             bench = Bench(arguments, Path(scratch), server.endpoint)
-            rivals = [r for r in bench.rivals(far.endpoint) if re.search(arguments.only, r.name)]
+            rivals = [
+                r
+                for r in bench.rivals(relayed.endpoint, far.endpoint)
+                if re.search(arguments.only, r.name)
+            ]
             insist(bool(rivals), "--only matches no side")
             for turn in range(arguments.rounds + 1):
                 print(f"round {turn} of {arguments.rounds}", file=sys.stderr)
