@@ -1,6 +1,5 @@
 #include "remote/claims.h"
 
-#include <openssl/rand.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,8 +28,7 @@ kvk_status kvr_claim_write(const kvr_call *call, kvr_side side, const kvr_hash *
                            kvr_claim *claim)
 {
     kvr_hash id;
-    if (RAND_bytes(id.bytes, sizeof id.bytes) != 1)
-        return FAIL(KVK_IO, "libcrypto has no random numbers; check its configuration");
+    TRY(kvr_hash_random(&id));
     (void)snprintf(claim->key, sizeof claim->key, "%s%s", sides[side].folder, kvr_hex_of(&id).text);
     claim->until_ms = kvr_now_ms() + sides[side].used_ms;
     kvr_request put = {

@@ -1,6 +1,7 @@
-/* A collection takes an inventory, deletes the sessions that are past its limits, and then the
- * objects that no session uses. It deletes in batches, each under a claim. */
-#include "remote/inventory.h"
+/* A collection takes an inventory, deletes the sessions that are past its limits, clears the
+ * index of them, and then deletes the objects that no session uses. It deletes sessions and objects
+ * in batches, each under a claim. */
+#include "remote/gc_index.h"
 #include "remote/transfer_pool.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ typedef struct collector {
     kvr_inventory bucket;
     arena memory;
     kvr_hash *names; /* room for a batch's */
-    kvr_item **batch;
+    kvr_item **chosen, **batch;
     kvr_claim claim;
 } collector;
 
@@ -69,7 +70,7 @@ static kvk_status remove_claimed(collector *job, size_t count)
         job->names[i] = job->batch[i]->name;
     if (!job->options->dry_run) {
         TRY(kvr_claim_write(job->call, KVR_COLLECTING, job->names, count, &job->claim));
-        TRY(kvr_inventory_renew(job->call, &job->bucket));
+        TRY(kvr_inventory_renew(job->call, &job->bucket, NULL));
     }
     return kvr_pool_run(job->call, count, remove_one, job);
 }
@@ -161,8 +162,7 @@ static size_t choose_sessions(collector *job, kvr_item **chosen)
 static kvk_status remove_sessions(collector *job)
 {
     const kvk_drops *drops = &job->options->drops;
-    kvr_item **chosen = NULL;
-    ALLOC(&job->memory, chosen, job->bucket.manifests.count + 1);
+    kvr_item **chosen = job->chosen;
     size_t count = choose_sessions(job, chosen);
     kvk_status status = remove_all(job, chosen, count);
     for (size_t i = 0; i < count; i++) {
@@ -176,8 +176,7 @@ static kvk_status remove_sessions(collector *job)
 /* The grace period keeps an object only as far as the size allows. */
 static kvk_status remove_objects(collector *job)
 {
-    kvr_item **chosen = NULL;
-    ALLOC(&job->memory, chosen, job->bucket.objects.count + 1);
+    kvr_item **chosen = job->chosen;
     uint64_t kept = used_bytes(job);
     size_t count = 0;
     for (size_t i = 0; i < job->bucket.objects.count; i++) {
@@ -201,7 +200,12 @@ static kvk_status collect(collector *job)
 {
     TRY(kvr_inventory_take(job->call, &job->bucket));
     ALLOC(&job->memory, job->names, BATCH);
+    size_t room = job->bucket.manifests.count + job->bucket.objects.count + 1;
+    if (!(job->chosen = arena_alloc(&job->memory, room, sizeof(kvr_item *))))
+        return FAIL_MEMORY();
     TRY(remove_sessions(job));
+    if (!job->options->dry_run)
+        TRY(kvr_collect_index(job->call, &job->bucket));
     TRY(remove_objects(job));
     return job->options->dry_run ? KVK_OK : kvr_claims_tidy(job->call);
 }

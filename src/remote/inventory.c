@@ -56,6 +56,7 @@ typedef struct survey {
     kvr_inventory *inventory;
     kvr_items found;
     bool first;
+    kvr_session_task *task;
 } survey;
 
 static bool is_as_it_was(const kvr_item *known, const kvr_listed *listed)
@@ -73,7 +74,8 @@ static kvk_status add_manifest(void *context, const kvr_listed *listed)
     kvr_key key = kvr_session_key(session.name);
     kvr_hash name;
     TRY(kvr_claim_name(&key, &name));
-    if (is_as_it_was(find(&pass->inventory->manifests, &name), listed))
+    if (is_as_it_was(find(&pass->inventory->manifests, &name), listed) &&
+        !kvr_names_have(&pass->inventory->wanted, &name))
         return KVK_OK;
     TRY(add(&pass->found, &name, listed));
     kvr_item *added = &pass->found.at[pass->found.count - 1];
@@ -127,7 +129,7 @@ static kvk_status read_manifest(void *context, size_t index, const kvr_call *cal
     if (status != KVK_OK)
         return FAIL(status, "nothing %swas removed, because of session \"%s\": %s",
                     pass->first ? "" : "more ", manifest->session->name, kvk_error());
-    return KVK_OK;
+    return pass->task ? pass->task(call, manifest->session->name) : KVK_OK;
 }
 
 /* Claims come first: a push drops its claim only once its manifest is there. */
@@ -150,9 +152,10 @@ kvk_status kvr_inventory_take(const kvr_call *call, kvr_inventory *inventory)
     return status;
 }
 
-kvk_status kvr_inventory_renew(const kvr_call *call, kvr_inventory *inventory)
+kvk_status kvr_inventory_renew(const kvr_call *call, kvr_inventory *inventory,
+                               kvr_session_task *task)
 {
-    survey pass = {.inventory = inventory};
+    survey pass = {.inventory = inventory, .task = task};
     kvk_status status = run(call, &pass);
     free_items(&pass.found);
     return status;

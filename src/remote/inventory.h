@@ -40,8 +40,11 @@ typedef struct kvr_inventory {
 /* Fails if any manifest cannot be read. Free it after a failure too. */
 kvk_status kvr_inventory_take(const kvr_call *call, kvr_inventory *inventory);
 
-/* Brings `wanted` up to date. */
-kvk_status kvr_inventory_renew(const kvr_call *call, kvr_inventory *inventory);
+typedef kvk_status kvr_session_task(const kvr_call *call, const char *session);
+
+/* Brings `wanted` up to date, and gives each session in it to `task`, unless that is NULL. */
+kvk_status kvr_inventory_renew(const kvr_call *call, kvr_inventory *inventory,
+                               kvr_session_task *task);
 
 void kvr_inventory_free(kvr_inventory *inventory);
 

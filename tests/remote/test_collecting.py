@@ -17,6 +17,7 @@ from bucket import Bucket
 from caches import MANIFESTS, OBJECTS, fill, holds, rows
 from harness import PATIENCE, Store, ok, refused, start
 from proxy import HANG_UP, Proxy
+from test_prefixes import ask, compute
 
 CLAIMS = "claims/"
 OLD, NEW = rows(4), rows(8)
@@ -286,3 +287,43 @@ def test_young_garbage_goes_before_any_session(buckets):
     assert gc(bucket, "--max-size", "1G")["removed_objects"] == 0
     found = gc(bucket, "--max-size", f"{4 * ROW}B")
     assert (found["dropped"], found["kept_bytes"]) == ([], 4 * ROW)
+
+
+def reused(s3, path, ids):
+    with kvkeep.open(path, durability="none") as store:
+        prompt = ask([*ids, 99])
+        s3.fetch(store, prompt)
+        with store.resume(prompt) as reuse:
+            return reuse.base.position
+
+
+def share(s3, store, ids):
+    compute(store, ask(ids))
+    s3.push(store, ask(ids))
+
+
+def test_prefixes_go_first_and_the_index_follows(here, there, remote, tmp_path):
+    fill(there, OLD)
+    there.ok("push", "chat", remote.url)
+    trunk, branch = [1, 2, 3, 4], [1, 2, 7, 8, 9]
+    with kvkeep.open(here.path, durability="none") as store, kvkeep.Remote(remote.url) as s3:
+        share(s3, store, trunk)
+        first = names(remote)[-1]
+        time.sleep(1)  # dates are whole seconds
+        share(s3, store, branch)
+        assert list(s3.gc(max_bytes=s3.gc().kept_bytes - 1).dropped) == [first]
+        assert reused(s3, tmp_path / "a", branch) == len(branch)
+        assert len(s3.gc(max_bytes=4 * ROW).dropped) == 1
+    assert names(remote) == ["chat"]
+    assert remote.sizes("index/") == {}
+
+
+def test_a_prefix_that_takes_over_a_stale_key_is_still_found(stepped, here, remote, tmp_path):
+    with kvkeep.open(here.path, durability="none") as store, kvkeep.Remote(remote.url) as s3:
+        share(s3, store, [1, 2, 3])
+        s3.delete(*names(remote))
+        with stepped("remote-gc", remote.url, *GARBAGE, stops_at=does("DELETE", "index/")) as sweep:
+            assert sweep.stopped
+            share(s3, store, [1, 2, 3])
+            assert sweep.end() == 0
+        assert reused(s3, tmp_path / "a", [1, 2, 3]) == 3

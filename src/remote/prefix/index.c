@@ -15,7 +15,7 @@ static const char *name_of(const kvr_visit *visit)
     return visit->session.manifest.head.name;
 }
 
-static kvk_status reindex(const kvr_call *call, const char *session)
+kvk_status kvr_index_renew(const kvr_call *call, const char *session)
 {
     kvr_published published;
     kvk_prompt front;
@@ -96,7 +96,7 @@ static kvk_status move_branches(addition *work)
     TRY(kvr_search_walk(search));
     for (size_t i = 0; i < search->depth; i++)
         if (strcmp(name_of(search->path[i]), work->name) != 0)
-            TRY(reindex(search->call, name_of(search->path[i])));
+            TRY(kvr_index_renew(search->call, name_of(search->path[i])));
     return KVK_OK;
 }
 
@@ -167,13 +167,18 @@ kvk_status kvr_index_add(const kvr_call *call, const kvr_manifest *manifest,
 }
 
 /* The entry goes first, since indexing may write it again. */
-static kvk_status mend_entry(void *call, const kvr_listed *listed)
+kvk_status kvr_index_mend_entry(const kvr_call *call, const char *key)
 {
     kvr_entry entry;
     kvr_response response;
-    TRY(kvr_entry_get(call, listed->key, &entry));
-    TRY(kvr_send(call, (kvr_request){.method = KVR_DELETE, .key = listed->key}, &response));
-    return entry.session[0] ? reindex(call, entry.session) : KVK_OK;
+    TRY(kvr_entry_get(call, key, &entry));
+    TRY(kvr_send(call, (kvr_request){.method = KVR_DELETE, .key = key}, &response));
+    return entry.session[0] ? kvr_index_renew(call, entry.session) : KVK_OK;
+}
+
+static kvk_status mend_entry(void *call, const kvr_listed *listed)
+{
+    return kvr_index_mend_entry(call, listed->key);
 }
 
 kvk_status kvr_index_mend(const kvr_call *call, const char *session)

@@ -17,7 +17,13 @@ kvk_status kvr_index_pushed(const kvr_call *call, kvr_local *local, const kvr_ma
 /* Call it once a session is deleted. It indexes anew those that were found through that one. */
 kvk_status kvr_index_mend(const kvr_call *call, const char *session);
 
-/* Whether a key under KVR_INDEX still leads to a session. Deleting one that does not is safe. */
+/* The same for one of the keys in that session's folder. */
+kvk_status kvr_index_mend_entry(const kvr_call *call, const char *key);
+
+/* Writes whatever keys a published session lacks. */
+kvk_status kvr_index_renew(const kvr_call *call, const char *session);
+
+/* Whether a key under KVR_INDEX still leads to a session. */
 kvk_status kvr_index_in_use(const kvr_call *call, const char *key, bool *used);
 
 #endif
