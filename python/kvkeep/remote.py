@@ -177,9 +177,8 @@ class Remote:
             "dry_run": dry_run,
         }
         counts, dropped = _native.remote_gc(self._own_handle(), options, progress)
-        retained = counts.pop("retained_bytes")
-        collected = RemoteCollected(**counts)
-        collected.dropped, collected.retained_bytes = dropped, retained
+        collected = RemoteCollected(*(counts[name] for name in RemoteCollected._fields))
+        collected.dropped, collected.retained_bytes = dropped, counts["retained_bytes"]
         return collected
 
     def close(self) -> None:
