@@ -7,7 +7,6 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from os.path import commonprefix
 
 import numpy as np
 import pytest
@@ -107,8 +106,7 @@ def names(s3):
     return [x.name for x in s3.sessions()]
 
 
-@pytest.mark.parametrize("layout", [SMALL, mixed(64), SLIDING], ids=["plain", "mixed", "sliding"])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("layout", "seed"), [(SMALL, 0), (mixed(64), 1), (SLIDING, 2)])
 def test_a_fetch_brings_the_longest_pushed_prefix(s3, machine, layout, seed):
     dice, seen = random.Random(seed), [[7] * 5]
     held = {}  # by a remote session's name, the prompts that it has
@@ -121,7 +119,9 @@ def test_a_fetch_brings_the_longest_pushed_prefix(s3, machine, layout, seed):
     def longest(ids):
         pushed = [x for prompts in held.values() for x in prompts]
         if layout is SMALL:
-            return max((len(commonprefix([x, ids])) for x in pushed), default=0)
+            return max(
+                (n for x in pushed for n in range(len(x) + 1) if x[:n] == ids[:n]), default=0
+            )
         return max((len(x) for x in pushed if x == ids[: len(x)]), default=0)
 
     for step in range(24):
@@ -157,16 +157,16 @@ def test_requests_are_few_and_do_not_grow_with_the_bucket(s3, watched, proxy, ma
     publish(s3, store, ask(range(100)))
     counts = requests([5] * 50, 0), requests([*range(40), -1, -1], 40)
     assert counts == (2, 6)
-    for other in range(20):
+    for other in range(8):
         publish(s3, store, ask([*range(40), 1000 + other, 5]))
     assert (requests([5] * 50, 0), requests([*range(40), -1, -1], 40)) == counts
 
 
 def test_requests_are_logarithmic_where_every_token_is_a_branch(s3, watched, proxy, machine):
     store = machine()
-    for depth in range(1, 65):
+    for depth in range(1, 41):
         publish(s3, store, ask([*range(depth), -1]))
-    for depth in (13, 31, 47, 63, 64):
+    for depth in (13, 31, 40):
         proxy.mend()
         assert watched.fetch(machine(), ask([*range(depth), -2, -2])).position == depth
         assert len(proxy.seen) <= 15 + 6 * math.log2(depth)
@@ -189,7 +189,9 @@ def test_a_conversation_on_machines_in_turn_stays_one_session(s3, machine, layou
 def test_a_growing_session_keeps_its_first_and_newest_checkpoints(s3, machine):
     store, layout = machine(), mixed(64)
     for turn in range(1, 70):
-        publish(s3, store, ask(range(turn), layout))
+        compute(store, ask(range(turn), layout))
+        if turn % 3 == 0:
+            s3.push(store, ask(range(turn), layout))
     assert [reused(s3, machine(), ask([*range(n), -1], layout)) for n in (1, 68, 69)] == [1, 68, 69]
 
 

@@ -15,6 +15,7 @@ static const char *name_of(const kvr_visit *visit)
     return visit->session.manifest.head.name;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): one level, since a session that is indexed anew has not grown */
 kvk_status kvr_index_renew(const kvr_call *call, const char *session)
 {
     kvr_published published;
@@ -165,6 +166,7 @@ kvk_status kvr_index_add(const kvr_call *call, const kvr_manifest *manifest,
     kvr_search_free(&work.search);
     return status;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 /* The entry goes first, since indexing may write it again. */
 kvk_status kvr_index_mend_entry(const kvr_call *call, const char *key)
