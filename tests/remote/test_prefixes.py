@@ -162,11 +162,11 @@ def test_requests_are_few_and_do_not_grow_with_the_bucket(s3, watched, proxy, ma
     assert (requests([5] * 50, 0), requests([*range(40), -1, -1], 40)) == counts
 
 
-def test_requests_are_logarithmic_where_every_token_is_a_branch(s3, watched, proxy, machine):
+def test_requests_are_logarithmic_in_a_long_chain_of_branches(s3, watched, proxy, machine):
     store = machine()
-    for depth in range(1, 41):
+    for depth in range(4, 161, 4):
         publish(s3, store, ask([*range(depth), -1]))
-    for depth in (13, 31, 40):
+    for depth in (52, 123, 160):
         proxy.mend()
         assert watched.fetch(machine(), ask([*range(depth), -2, -2])).position == depth
         assert len(proxy.seen) <= 15 + 6 * math.log2(depth)
