@@ -11,9 +11,13 @@
 
 #define CAPSULE "kvkeep.Remote"
 
+/* It may wait a second for a renewal of the keys to stop. */
 static void close_remote(PyObject *capsule)
 {
-    kvk_remote_close(PyCapsule_GetPointer(capsule, CAPSULE));
+    kvk_remote *remote = PyCapsule_GetPointer(capsule, CAPSULE);
+    PyThreadState *thread = PyEval_SaveThread();
+    kvk_remote_close(remote);
+    PyEval_RestoreThread(thread);
 }
 
 FUNCTION(remote_open)
@@ -32,10 +36,9 @@ FUNCTION(remote_open)
     const char *url = NULL;
     kvk_remote_options options = kvk_remote_options_init();
     kvk_remote *remote = NULL;
-    /* The GIL keeps other threads from changing the environment meanwhile. */
     if (!PyArg_ParseTuple(args, "OO", &given_url, &given) ||
         !text_from(c, given_url, "the URL", &url) || !members_from(c, given, table, &options) ||
-        !succeeded(kvk_remote_open(url, &options, &remote)))
+        !RUN(c, kvk_remote_open(url, &options, &remote)))
         return NULL;
     PyObject *capsule = PyCapsule_New(remote, CAPSULE, close_remote);
     if (!capsule)

@@ -138,6 +138,20 @@ def test_profile_gives_the_region_and_the_server(proxy, issuer, set_up, monkeypa
 
 
 @early
+@pytest.mark.sanitized
+def test_files_may_have_a_byte_order_mark_indents_and_comments(proxy, set_up, monkeypatch):
+    config = "[default] # mine\n  region = auto\t; R2\n  s3 = # nested\n    region = other\n"
+    credentials = "[default]\n" + keys("a").replace("\n", " # rotated\n")
+    set_up(*("\ufeff" + text.replace("\n", "\r\n") for text in (config, credentials)))
+    monkeypatch.delenv("AWS_REGION")
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    proxy.scope = ("auto", "s3")
+    assert signer(proxy) == "a"
+    set_up(f"[default]\nregion = auto\n{PROCESS.replace('cat', ': ; cat')}")
+    assert signer(proxy) == "process"
+
+
+@early
 def test_single_sign_on_goes_through_amazons_tool(proxy, set_up, tmp_path, monkeypatch):
     set_up("[profile w]\nsso_session = s\nsso_account_id = 1\n", "", {"AWS_PROFILE": "w"})
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -156,6 +170,7 @@ def test_single_sign_on_goes_through_amazons_tool(proxy, set_up, tmp_path, monke
     [
         ("there are no credentials", "", {}),
         ('AWS_PROFILE names "typo"', "", INSTANCE | {"AWS_PROFILE": "typo"}),
+        ("no [services typo]", "services = typo", INSTANCE),
         ("lacks aws_secret_access_key", "aws_access_key_id = hunter2", INSTANCE),
         ("status 3", "credential_process = echo hunter2; echo hunter2 >&2; exit 3", INSTANCE),
         ('"Version": 1', "credential_process = echo hunter2", INSTANCE),

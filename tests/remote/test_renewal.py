@@ -2,12 +2,13 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
 import kvkeep
 from proxy import Reply
-from test_credentials import CONTAINER, URL, issuer, set_up  # noqa: F401
+from test_credentials import CONTAINER, INSTANCE, PROCESS, URL, issuer, set_up  # noqa: F401
 
 pytestmark = pytest.mark.early
 
@@ -54,3 +55,21 @@ def test_forked_child_gets_and_renews_keys_of_its_own(proxy, issuer, set_up):  #
     parents, first, second, again = (request.key for request in proxy.seen)
     assert len({parents, first, second}) == 3
     assert again == parents
+
+
+def test_other_threads_run_while_the_instance_is_asked(proxy, set_up):  # noqa: F811
+    """The issuer is one of them."""
+    set_up(variables=INSTANCE | {"AWS_METADATA_SERVICE_TIMEOUT": "10"})
+    with kvkeep.Remote(URL) as remote:
+        remote.sessions()
+    assert proxy.seen[-1].key.startswith("instance.")
+
+
+@pytest.mark.parametrize("check", ["test ! -e /dev/fd/{}", "! sh -c 'kill -PIPE $$'"])
+def test_program_inherits_no_descriptor_or_ignored_signal(proxy, set_up, check):  # noqa: F811
+    with Path(os.devnull).open() as file:
+        os.set_inheritable(file.fileno(), True)
+        set_up("[default]\n" + PROCESS.replace("cat", f"{check.format(file.fileno())} && cat"))
+        with kvkeep.Remote(URL) as remote:
+            remote.sessions()
+    assert proxy.seen[-1].key.startswith("process.")

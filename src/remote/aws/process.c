@@ -20,12 +20,16 @@ static int spawn(const char *const *words, int output, pid_t *child)
 {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
-    sigset_t none;
+    sigset_t none, ignored;
     sigemptyset(&none);
+    ignored = none;
+    sigaddset(&ignored, SIGPIPE);
+    sigaddset(&ignored, SIGCHLD);
     posix_spawn_file_actions_init(&files);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigdefault(&attributes, &ignored);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
     union {
         const char *const *given;
         char *const *taken;
@@ -33,6 +37,10 @@ static int spawn(const char *const *words, int output, pid_t *child)
     bool ready = posix_spawn_file_actions_adddup2(&files, output, 1) == 0 &&
                  posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0) == 0 &&
                  posix_spawn_file_actions_addopen(&files, 2, "/dev/null", O_WRONLY, 0) == 0;
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
+    /* An agent that it starts would keep the program's files and ports open. */
+    ready = ready && posix_spawn_file_actions_addclosefrom_np(&files, 3) == 0;
+#endif
     int error = ready ? posix_spawnp(child, words[0], &files, &attributes, arguments.taken, environ)
                       : ENOMEM;
     posix_spawn_file_actions_destroy(&files);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define BLANKS " \t\r\n"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define FILED "=" /* no key can have this name */
 
 enum {
@@ -106,8 +107,17 @@ static kvk_status begin_section(reader *file, const char *title)
     return KVK_OK;
 }
 
+static void cut_comment(char *value)
+{
+    for (; *value; value++)
+        if (strchr(BLANKS, *value) && (value[1] == '#' || value[1] == ';'))
+            value[1] = '\0';
+}
+
 static kvk_status read_line(reader *file, char *line)
 {
+    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        line += strlen(BYTE_ORDER_MARK);
     size_t indent = strspn(line, BLANKS);
     line += indent;
     if (*line == '[')
@@ -118,6 +128,8 @@ static kvk_status read_line(reader *file, char *line)
     line[trimmed_length(line, (size_t)(value++ - line))] = '\0';
     for (char *at = line; *at; at++)
         *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    if (strcmp(line, "credential_process") != 0)
+        cut_comment(value);
     if (file->parent[0] && indent > file->parent_indent) {
         char key[2 * MAX_NAME];
         snprintf(key, sizeof key, "%s.%.*s", file->parent, MAX_NAME - 1, line);
@@ -235,7 +247,13 @@ const json_t *kvr_filed_keys(const json_t *profile)
 
 kvk_status kvr_profile_check(const kvr_settings *settings)
 {
-    if (kvr_profile(settings, settings->profile) || strcmp(settings->profile, "default") == 0)
+    const json_t *profile = kvr_profile(settings, settings->profile);
+    const char *services = kvr_value(profile, "services");
+    if (services && !section_of(settings, "services", services))
+        return FAIL(KVK_INVALID,
+                    "~/.aws/config has no [services %s], which the profile \"%s\" names; add it",
+                    services, settings->profile);
+    if (profile || strcmp(settings->profile, "default") == 0)
         return KVK_OK;
     return FAIL(KVK_INVALID,
                 "AWS_PROFILE names \"%s\", which is in neither ~/.aws/config nor "

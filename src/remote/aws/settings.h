@@ -26,7 +26,7 @@ const char *kvr_value(const json_t *section, const char *key);
 /* What the credentials file alone says of a profile, if it has keys; else NULL. */
 const json_t *kvr_filed_keys(const json_t *profile);
 
-/* Fails if AWS_PROFILE names one that does not exist. */
+/* Fails if AWS_PROFILE names no profile, or the profile's `services` no section. */
 kvk_status kvr_profile_check(const kvr_settings *settings);
 
 /* The variable, or else the chosen profile's key. */
