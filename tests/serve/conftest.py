@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from buckets import bucket, weed  # noqa: F401
+
 pytest.register_assert_rewrite("harness")
 
 

@@ -124,7 +124,8 @@ kvk_status child_start(const char *const *command_line, const char *private_fold
 bool child_has_ended(void)
 {
     int how = 0;
-    for (pid_t pid; !child.ended && (pid = waitpid(-1, &how, WNOHANG)) > 0;) {
+    /* Another thread's child is a credential_process, which that thread waits for. */
+    for (pid_t pid; !child.ended && (pid = waitpid(-1, &how, WNOHANG | __WNOTHREAD)) > 0;) {
         child.ended = pid == child.server;
         child.how = how;
     }

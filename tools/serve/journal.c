@@ -18,6 +18,14 @@ static struct {
     double seconds_saved, seconds_saving;
 } totals;
 
+static struct {
+    bool used, up;
+    json_t *fetches, *pushes; /* a count for each result */
+    int64_t fetched;
+    uint64_t bytes_fetched, bytes_pushed;
+    double seconds_fetching;
+} bucket;
+
 __attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
 {
     char line[2048];
@@ -44,14 +52,18 @@ void journal_fault(const char *format, ...)
     va_end(arguments);
 }
 
+static void count_as(json_t **counts, const char *word)
+{
+    if (!*counts)
+        *counts = json_object();
+    json_int_t before = json_integer_value(json_object_get(*counts, word));
+    json_object_set_new(*counts, word, json_integer(before + 1));
+}
+
 static void count_turn(const turn_record *record)
 {
-    const char *reason = record->reason ? record->reason : "unknown";
     pthread_mutex_lock(&lock);
-    if (!totals.requests)
-        totals.requests = json_object();
-    json_int_t before = json_integer_value(json_object_get(totals.requests, reason));
-    json_object_set_new(totals.requests, reason, json_integer(before + 1));
+    count_as(&totals.requests, record->reason ? record->reason : "unknown");
     totals.prompt_tokens += record->prompt_tokens;
     totals.reused += record->reused;
     totals.restored += record->restored;
@@ -66,6 +78,8 @@ void journal_turn(const turn_record *record)
     phrase slot = {0}, saved = {0};
     if (record->slot >= 0)
         phrase_add(&slot, " slot %d", record->slot);
+    if (record->fetched > 0)
+        phrase_add(&saved, ", %" PRId64 " fetched from the bucket", record->fetched);
     if (record->seconds_saved > 0)
         phrase_add(&saved, ", %.2f s saved", record->seconds_saved);
     bool explained = record->why && *record->why;
@@ -87,6 +101,35 @@ void journal_save(int slot, int64_t tokens, int64_t added, double seconds)
                 human_count(tokens, "token").text, added, seconds);
 }
 
+void journal_bucket_up(bool up)
+{
+    pthread_mutex_lock(&lock);
+    bucket.used = true;
+    bucket.up = up;
+    pthread_mutex_unlock(&lock);
+}
+
+void journal_fetch(const char *result, int64_t tokens, uint64_t bytes, double seconds)
+{
+    pthread_mutex_lock(&lock);
+    count_as(&bucket.fetches, result);
+    bucket.fetched += tokens;
+    bucket.bytes_fetched += bytes;
+    bucket.seconds_fetching += seconds;
+    pthread_mutex_unlock(&lock);
+}
+
+void journal_push(const char *result, int64_t tokens, uint64_t bytes, double seconds)
+{
+    pthread_mutex_lock(&lock);
+    count_as(&bucket.pushes, result);
+    bucket.bytes_pushed += bytes;
+    pthread_mutex_unlock(&lock);
+    if (tokens > 0)
+        journal_say("pushed %s: %s went up, in %.2f s", human_count(tokens, "token").text,
+                    human_size(bytes).text, seconds);
+}
+
 static void describe(FILE *page, const char *name, const char *help)
 {
     fprintf(page, "# HELP kvkeep_%s %s\n# TYPE kvkeep_%s %s\n", name, help, name,
@@ -99,13 +142,33 @@ static void metric(FILE *page, const char *name, double value, const char *help)
     fprintf(page, "kvkeep_%s %.15g\n", name, value);
 }
 
+static void labelled(FILE *page, const char *name, const char *label, json_t *counts,
+                     const char *help)
+{
+    describe(page, name, help);
+    const char *word;
+    json_t *count;
+    json_object_foreach(counts, word, count)
+        fprintf(page, "kvkeep_%s{%s=\"%s\"} %lld\n", name, label, word, json_integer_value(count));
+}
+
+static void print_bucket(FILE *page)
+{
+    metric(page, "bucket_up", bucket.up, "Whether the bucket is in use, or has failed.");
+    labelled(page, "fetches_total", "result", bucket.fetches, "Look-ups in the bucket.");
+    metric(page, "fetched_tokens_total", (double)bucket.fetched,
+           "Prompt tokens that the bucket added to the store.");
+    metric(page, "fetched_bytes_total", (double)bucket.bytes_fetched, "Bytes that came down.");
+    metric(page, "fetching_seconds_total", bucket.seconds_fetching,
+           "Time that requests waited for the bucket.");
+    labelled(page, "pushes_total", "result", bucket.pushes, "Stored slots due for the bucket.");
+    metric(page, "pushed_bytes_total", (double)bucket.bytes_pushed, "Bytes that went up.");
+}
+
 static void print_totals(FILE *page)
 {
-    describe(page, "requests_total", "Prompts, by the reason that no more was reused.");
-    const char *reason;
-    json_t *count;
-    json_object_foreach(totals.requests, reason, count) fprintf(
-        page, "kvkeep_requests_total{reason=\"%s\"} %lld\n", reason, json_integer_value(count));
+    labelled(page, "requests_total", "reason", totals.requests,
+             "Prompts, by the reason that no more was reused.");
     metric(page, "prompt_tokens_total", (double)totals.prompt_tokens, "Tokens in prompts.");
     metric(page, "reused_tokens_total", (double)totals.reused,
            "Prompt tokens that came from a slot or the store.");
@@ -141,6 +204,8 @@ char *journal_metrics(kvk_store *store)
     FILE *page = must(open_memstream(&text, &size));
     pthread_mutex_lock(&lock);
     print_totals(page);
+    if (bucket.used)
+        print_bucket(page);
     pthread_mutex_unlock(&lock);
     print_store(page, store);
     fclose(page);

@@ -16,6 +16,7 @@ typedef struct turn_record {
     int64_t prompt_tokens;
     int64_t reused;   /* from the slot or the store */
     int64_t restored; /* those of them that came from the store */
+    int64_t fetched;  /* what the bucket added to the store for it */
     int64_t computed; /* the proxy's own prefills too */
     double seconds_saved;
     const char *reason; /* a word for the metrics */
@@ -24,6 +25,12 @@ typedef struct turn_record {
 
 void journal_turn(const turn_record *record);
 void journal_save(int slot, int64_t tokens, int64_t added, double seconds);
+
+/* The metrics have the bucket's counts once this has been called. */
+void journal_bucket_up(bool up);
+/* `result` is a word for the metrics. */
+void journal_fetch(const char *result, int64_t tokens, uint64_t bytes, double seconds);
+void journal_push(const char *result, int64_t tokens, uint64_t bytes, double seconds);
 
 /* In Prometheus's text form, for free(). `store` may be NULL. */
 char *journal_metrics(kvk_store *store);

@@ -10,6 +10,7 @@
 #include "serve/http/transfer.h"
 #include "serve/journal.h"
 #include "serve/store.h"
+#include "serve/turn/sharing.h"
 #include "serve/turn/turn.h"
 
 #include <signal.h>
@@ -171,6 +172,8 @@ kvk_status serve_run(const invocation *call)
     TRY(settings_read(server_arguments(), &proxy.settings));
     TRY(listeners_resolve(proxy.settings));
     block_signals();
+    if (serve_flags.remote)
+        TRY(sharing_open(serve_flags.remote));
     TRY(folder_make(&proxy.folder));
     const char *added[] = {"--host", proxy.folder.socket, "--slot-save-path", proxy.folder.path,
                            NULL};

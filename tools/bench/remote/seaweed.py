@@ -13,9 +13,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import botocore.session
-from botocore.config import Config
-
 ACCESS_KEY = "KVKEEPLOCALACCESSKEY"
 SECRET_KEY = "only/for+a/server/on+loopback/0123456789"
 REGION = "us-east-1"
@@ -50,6 +47,10 @@ def settings(endpoint: str) -> dict[str, str]:
 
 
 def connect(endpoint: str) -> Any:
+    # vLLM's environment, whose tests need only the server, has no botocore.
+    import botocore.session
+    from botocore.config import Config
+
     return botocore.session.Session().create_client(
         "s3",
         endpoint_url=endpoint,

@@ -31,6 +31,8 @@ const command serve_command = {
              "the port (default 8080), or 0 for any free one"},
             {"budget", "SIZE|none", limit_parse_budget, &serve_flags.budget,
              "set the store's budget, such as 20G"},
+            {"remote", "URL", parse_text, &serve_flags.remote,
+             "share prompts with other servers, in s3://bucket/prefix"},
             {"share-keys", NULL, parse_switch, &serve_flags.share_keys,
              "let clients with different API keys share prompts"},
         },

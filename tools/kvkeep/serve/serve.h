@@ -6,8 +6,8 @@
 #include "kvkeep/limit.h"
 
 typedef struct serve_settings {
-    const char *host, *port; /* NULL unless they were given */
-    limit budget;            /* KVK_UNSET bytes unless it was given, and 0 for none */
+    const char *host, *port, *remote; /* NULL unless they were given */
+    limit budget;                     /* KVK_UNSET bytes unless it was given, and 0 for none */
     bool share_keys;
 } serve_settings;
 

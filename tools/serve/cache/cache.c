@@ -147,15 +147,21 @@ static bool goes_on(errand *job, const kvk_reuse *reuse, ids prompt)
            memcmp(stored, prompt.at + rest.begin, count * sizeof *stored) == 0;
 }
 
-static kvk_status find(errand *job, const owner *whose, ids asked, cache_offer *offer)
+static kvk_prompt prompt_of(const errand *job, const owner *whose, ids asked)
 {
     const identity *server = &job->kept->server;
-    const kvk_reuse *reuse = NULL;
-    TRY(begin(job, whose));
     kvk_prompt prompt = kvk_prompt_init(&job->model, asked.at, asked.count);
     prompt.scope = whose->scope;
     /* A probe is too short to show a window. */
     prompt.layout = server->slot->slides ? NULL : server->layout;
+    return prompt;
+}
+
+static kvk_status find(errand *job, const owner *whose, ids asked, cache_offer *offer)
+{
+    const kvk_reuse *reuse = NULL;
+    TRY(begin(job, whose));
+    kvk_prompt prompt = prompt_of(job, whose, asked);
     TRY(kvk_restore(job->snapshot, &prompt, &(kvk_loader){export_candidate, job}, &reuse));
     *offer = (cache_offer){reuse->tokens, reuse->session && reuse->tokens > job->held, false,
                            reuse->reason, ""};
@@ -175,6 +181,18 @@ kvk_status cache_find(cache *kept, const owner *whose, ids prompt, int64_t held,
     kvk_status status = KVK_OK;
     GUARD(status, end(&job, find(&job, whose, prompt, offer)));
     return status;
+}
+
+kvk_status cache_lend(cache *kept, const owner *whose, ids prompt,
+                      kvk_status (*use)(kvk_store *, const kvk_prompt *, void *), void *context)
+{
+    errand job = {kept, .fd = -1};
+    kvk_prompt known = prompt_of(&job, whose, prompt);
+    kvk_status status = KVK_OK;
+    GUARD(status, identity_model(&kept->server, whose->adapters, &job.memory, &job.model));
+    if (status == KVK_OK)
+        GUARD(status, use(kept->server.store, &known, context));
+    return end(&job, status);
 }
 
 /* Neither the ids nor the order of the cells can tell where a shift began: the tokens that moved

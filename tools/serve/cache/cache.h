@@ -73,6 +73,10 @@ typedef struct cache_offer {
 kvk_status cache_find(cache *kept, const owner *whose, ids prompt, int64_t held, int fd,
                       cache_offer *offer);
 
+/* Calls `use` with the store, and with the prompt as the store knows it. */
+kvk_status cache_lend(cache *kept, const owner *whose, ids prompt,
+                      kvk_status (*use)(kvk_store *, const kvk_prompt *, void *), void *context);
+
 typedef struct cache_entry {
     owner owner;
     ids prompt;     /* what the slot was given, if known; the file may differ from it */

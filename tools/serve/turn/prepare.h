@@ -7,7 +7,7 @@
 typedef struct preparation {
     int64_t held;     /* of the prompt's tokens, those that the slot now has */
     int64_t computed; /* of those, by the proxy's own prefills */
-    int64_t restored;
+    int64_t restored, fetched;
     double restore_seconds;
     bool has_chunks; /* the slot has other tokens after those, which the server may move */
     const char *reason;

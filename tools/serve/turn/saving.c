@@ -5,6 +5,7 @@
 #include "common/memory.h"
 #include "serve/journal.h"
 #include "serve/turn/prompt.h"
+#include "serve/turn/sharing.h"
 
 #include <errno.h>
 #include <math.h>
@@ -158,11 +159,14 @@ static void write_first(void)
     entry.prompt = made->predicted ? entry.prompt : (ids){0};
     ids all;
     int64_t added;
-    if (cache_save(made->served->kept, made->path, &entry, &all, &added) == KVK_OK)
+    bool saved = cache_save(made->served->kept, made->path, &entry, &all, &added) == KVK_OK;
+    if (saved)
         journal_save(made->index, all.count, added, made->seconds + seconds_now() - began);
     else
         journal_fault("slot %d was not saved: %s", made->index, kvk_error());
     models_lock();
+    if (saved)
+        sharing_push(made->served, &entry.owner, all);
     slot *from = &made->served->slots[made->index];
     if (all.at && from->used_in == made->used_in) {
         free(from->ids.at);
@@ -200,13 +204,14 @@ bool saving_is_overdue(const model *served, const slot *which)
            seconds_now() > which->unsaved_since + fmax(5, 50 * served->dump_seconds);
 }
 
-/* A dump would hold up the next step of a tool loop, and any slot that is at work. */
+/* A dump would hold up the next step of a tool loop, and any slot that is at work. But with a
+ * bucket, that step may be on its way to another server. */
 static double due_at(const model *served, const slot *which)
 {
-    double factor = 1;
+    double factor = sharing_is_on() ? 0 : 1;
     for (int i = 0; i < served->slot_count; i++)
         factor = served->slots[i].state == SLOT_TAKEN ? 10 : factor;
-    double idle = fmax(IDLE_SECONDS, factor * served->dump_seconds);
+    double idle = fmax(factor > 0 ? IDLE_SECONDS : 0, factor * served->dump_seconds);
     if (served->sleeps_after > 0 && idle > served->sleeps_after / 2)
         idle = served->sleeps_after / 2;
     return saving_is_overdue(served, which) ? 0 : which->used_at + idle;

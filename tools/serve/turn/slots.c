@@ -1,5 +1,7 @@
 #include "serve/turn/slots.h"
 
+#include "serve/turn/sharing.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,7 +75,8 @@ kinship slots_take_at_once(ticket *mine)
             each->exact != ALL_EXACT || (mine->request.slot >= 0 && mine->request.slot != i))
             continue;
         found = request_follows(&mine->request, &each->last);
-        if (found == EXTENDS && each->goes_on)
+        /* Another server may have had the turns in between. */
+        if (found == EXTENDS && (each->goes_on || sharing_is_on()))
             found = UNRELATED;
         if (found)
             take(mine, i);

@@ -1,6 +1,7 @@
 /* A turn's path: read the request (request.c), find its model (router.c), predict its ids
- * (prompt.c), wait for a slot (slots.c) and prepare it (prepare.c). The caller forwards the
- * request, and shows the answer (counts.c). The slot is then free, and is saved later (saving.c).
+ * (prompt.c), fetch (sharing.c), wait for a slot (slots.c) and prepare it (prepare.c). The caller
+ * forwards the request, and shows the answer (counts.c). The slot is then free, and is saved later
+ * (saving.c).
  */
 #include "serve/turn/turn.h"
 
@@ -11,6 +12,7 @@
 #include "serve/turn/prompt.h"
 #include "serve/turn/router.h"
 #include "serve/turn/saving.h"
+#include "serve/turn/sharing.h"
 
 #include <sha2.h>
 #include <stdio.h>
@@ -32,12 +34,15 @@ void turns_start(const turn_options *options)
         journal_fault("prompts will not be kept: %s", kvk_error());
         turn_settings.store = NULL;
     }
+    if (turn_settings.store)
+        sharing_start();
     router_start();
 }
 
 void turns_stop(void)
 {
     saving_stop();
+    sharing_stop();
     models_lock();
     while (models)
         model_unlist(models);
@@ -157,6 +162,8 @@ static bool take_and_prepare(turn *current)
     }
     if (!read->uncached && !predict(mine))
         return false;
+    if (!read->uncached) /* before it has a slot, so that no other request waits */
+        current->done.fetched = sharing_fetch(mine);
     read->spreads |= read->uncached && mine->steered;
     if (read->spreads)
         return take_all(mine);
@@ -255,6 +262,7 @@ static void report(turn *current, answer_counts counts, double seconds_per_token
     record.computed = record.prompt_tokens - cached + done->computed;
     record.reused = cached > done->computed ? cached - done->computed : 0;
     record.restored = done->restored < record.reused ? done->restored : record.reused;
+    record.fetched = done->fetched;
     double saved = (double)record.reused * seconds_per_token - done->restore_seconds;
     record.seconds_saved = saved > 0 ? saved : 0;
     record.reason = done->reason;
