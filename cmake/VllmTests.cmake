@@ -13,7 +13,8 @@ function(kvkeep_add_vllm_pytest name labels)
   set_property(TEST pytest.${name} APPEND PROPERTY LABELS ${labels})
 endfunction()
 
-kvkeep_add_vllm_pytest(vllm vllm -k "not full_disk")
+kvkeep_add_vllm_pytest(vllm vllm -k "not full_disk" ${without_replicas})
+set_property(TEST pytest.vllm APPEND PROPERTY ENVIRONMENT KVKEEP_WEED=${KVKEEP_WEED})
 kvkeep_add_vllm_pytest(vllm_full_disk "vllm;namespaces" -k full_disk)
 # The longest suite starts first, so that no core is left idle at the end.
 set_property(TEST pytest.vllm PROPERTY COST 200)

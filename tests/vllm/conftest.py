@@ -18,6 +18,8 @@ os.environ.update(
 
 import pytest
 
+from buckets import bucket, weed  # noqa: F401
+
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 pytest.register_assert_rewrite("engines")
 

@@ -6,6 +6,8 @@
 3. The workers load that in the background while other requests run (worker.py, copies.py). If one
    fails, vLLM computes the request instead.
 4. After a step, the workers copy the new pages, and save them in the background.
+
+With a bucket, step 2 first fetches from it, and each save of step 4 is then pushed (bucket.py).
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +21,8 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 from vllm.v1.metrics.cache_hit_source import CacheHitSource
 
 from ..errors import UnsupportedError
+from ..remote import Remote
+from .bucket import Bucket
 from .copies import Copier
 from .identity import Identity, check_supported
 from .messages import Rank, Step
@@ -43,12 +47,17 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         self._settings = settings_of(self._kv_transfer_config.kv_connector_extra_config)
         self._store = open_store(self._settings)
         self._counts = Counts()
+        self._bucket: Bucket | None = None
+        if self._settings.remote and self._store is not None:
+            self._bucket = Bucket(Remote(self._settings.remote), self._store, self._counts)
         self._scheduler: Scheduler | None = None
         self._worker: Worker | None = None
 
     def shutdown(self) -> None:
         if self._worker:
             self._worker.shutdown()
+        if self._bucket:
+            self._bucket.shutdown()
         if self._store is not None:
             self._store.close()
 
@@ -65,14 +74,16 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             log.error('kvkeep is off: %s. To vouch for the weights, name them in "weights"', error)
             return
         manager, ranks = self._kv_cache_manager, metadata.values()
-        self._scheduler = Scheduler(config, manager, store, identity, ranks, self._counts)
+        self._scheduler = Scheduler(
+            config, manager, store, identity, ranks, self._counts, self._bucket
+        )
         log.info("kvkeep keeps the cache in %s", store.path)
 
     def get_num_new_matched_tokens(
         self, request: Any, num_computed_tokens: int
-    ) -> tuple[int, bool]:
+    ) -> tuple[int | None, bool]:
         count = self._scheduler.match(request, num_computed_tokens) if self._scheduler else 0
-        return count, count > 0
+        return count, bool(count)
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
         if self._scheduler:
@@ -104,7 +115,9 @@ class KvkeepConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def register_kv_caches(self, kv_caches: Mapping[str, Any]) -> None:
         pools = Pools(self._vllm_config, self._kv_cache_config, kv_caches)
         copier = Copier(pools, self._kv_cache_config.needs_kv_cache_zeroing)
-        self._worker = Worker(pools, copier, self._store, self._settings.memory, self._counts)
+        self._worker = Worker(
+            pools, copier, self._store, self._settings.memory, self._counts, self._bucket
+        )
 
     def get_handshake_metadata(self) -> Rank | None:
         return self._worker.rank if self._worker else None

@@ -25,6 +25,15 @@ _COUNTERS = {
     "load_seconds": ("The time that those loads took.", ()),
     "saved_tokens": ("Tokens saved, on each rank.", ()),
     "saved_bytes": ("Bytes saved, of which the store may have had some.", ()),
+    "fetches": (
+        "Look-ups in the bucket, for each rank.",
+        ("fetched", "nothing_new", "skipped", "failed"),
+    ),
+    "fetched_tokens": ("Tokens that the bucket added to the store, for each rank.", ()),
+    "fetched_bytes": ("Bytes that came down.", ()),
+    "fetch_seconds": ("The time that those look-ups took.", ()),
+    "pushes": ("Saves due for the bucket, on each rank.", ("pushed", "dropped", "failed")),
+    "pushed_bytes": ("Bytes that went up.", ()),
 }
 _QUIET_SECONDS = 10
 

@@ -14,6 +14,7 @@ from typing import Any
 from ..errors import UnsupportedError
 from ..layout import Model
 from ..store import Store
+from .bucket import Bucket, Fetch
 from .identity import Identity, scope_of
 from .messages import NULL_BLOCK, Rank, Step, Tokens, Transfer
 from .metrics import Counts
@@ -36,6 +37,7 @@ class _Progress:
     in_vllm: int = 0
     """The tokens that vLLM's own prefix cache had."""
     has_run: bool = False
+    fetch: Fetch | None = None
 
 
 class Scheduler:
@@ -47,9 +49,11 @@ class Scheduler:
         identity: Identity,
         ranks: Iterable[Rank],
         counts: Counts,
+        bucket: Bucket | None,
     ) -> None:
         self.is_on = True
         self._store, self._identity, self._counts = store, identity, counts
+        self._bucket = bucket if config.kv_transfer_config.is_kv_consumer else None
         # Another machine's store is out of sight, but is given the same tokens.
         ranks = list(ranks)
         self._ranks = [x for x in ranks if x.host == socket.gethostname()] or ranks
@@ -63,8 +67,8 @@ class Scheduler:
         self._failed: set[str] = set()
         self._step = Step()
 
-    def match(self, request: Any, in_vllm: int) -> int:
-        """How many tokens to load, after those that vLLM has."""
+    def match(self, request: Any, in_vllm: int) -> int | None:
+        """How many tokens to load, after those that vLLM has. None while the bucket is asked."""
         name, last = request.request_id, request.num_tokens - 1
         progress = self._requests.pop(name, None)
         if not (model := self._model_of(request)):
@@ -75,7 +79,16 @@ class Scheduler:
             tokens = self._tokens_of(request, model)
             stored, result = (0, "") if name in self._failed else self._look_up(tokens.until(last))
             progress = _Progress(request, tokens, result, stored)
-        self._requests[name], progress.in_vllm, stored = progress, in_vllm, progress.stored
+            lacks = last - max(stored, in_vllm) >= _WORTH_LOADING
+            if self._bucket and lacks and result and not request.num_preemptions:
+                progress.fetch = self._bucket.start_fetch([x.prompt(tokens) for x in self._ranks])
+        self._requests[name], progress.in_vllm = progress, in_vllm
+        if progress.fetch:
+            if progress.fetch.is_awaited():
+                return None
+            progress.fetch = None
+            progress.stored, progress.result = self._look_up(progress.tokens.until(last))
+        stored = progress.stored
         gain = stored - in_vllm if self._roles.is_kv_consumer else 0
         return gain if gain >= _WORTH_LOADING or (gain > 0 and stored == last) else 0
 
@@ -119,6 +132,8 @@ class Scheduler:
         """Whether the request must keep its blocks for a last save."""
         self._failed.discard(request.request_id)
         progress = self._requests.pop(request.request_id, None)
+        if progress and progress.fetch:
+            progress.fetch.work.cancel()
         if not (progress and progress.has_run):
             return False
         end = min(request.num_computed_tokens, request.num_tokens)

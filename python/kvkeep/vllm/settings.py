@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     budget: int | None = None
     memory: int = 2 << 30
     weights: str | None = None
+    remote: str | None = None
 
 
 def settings_of(given: Mapping[str, Any]) -> Settings:

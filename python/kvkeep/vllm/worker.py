@@ -17,6 +17,7 @@ from ..errors import BaseGoneError, NotHeldError, UnsupportedError
 from ..records import Base, Prompt
 from ..snapshot import FrozenSession, Reuse
 from ..store import Store
+from .bucket import Bucket
 from .copies import Copier, Copy
 from .messages import Rank, Step, Transfer
 from .metrics import Counts
@@ -45,10 +46,17 @@ class _Chain:
 
 class Worker:
     def __init__(
-        self, pools: Pools, copier: Copier, store: Store | None, memory: int, counts: Counts
+        self,
+        pools: Pools,
+        copier: Copier,
+        store: Store | None,
+        memory: int,
+        counts: Counts,
+        bucket: Bucket | None,
     ) -> None:
         self.rank = Rank(socket.gethostname(), _fields_of(pools), pools.layout)
         self._copier, self._store, self._counts = copier, store, counts
+        self._bucket = bucket
         self._memory, self._memory_lock = memory, threading.Lock()
         self._chains: dict[str, _Chain] = {}
         self._loads: dict[Future[bool], str] = {}
@@ -126,6 +134,9 @@ class Worker:
 
         try:
             prompt = self.rank.prompt(load.tokens)
+            # The scheduler has fetched only into its own machine's store.
+            if self._bucket:
+                self._bucket.fetch(self.rank.prompt(load.tokens.until(end + 1)))
             options = {"finite_only": True, "threads": _READ_THREADS}
             with self._opened().resume(prompt, load=read, **options) as reuse:  # type: ignore[arg-type]
                 chain.start_from(reuse)
@@ -152,6 +163,8 @@ class Worker:
                 is_whole = self._extend(prompt, chain, copy)
             if is_whole:
                 self._counts.add("saves", "saved")
+                if self._bucket:
+                    self._bucket.push(prompt)
             else:
                 self._lose(save, chain)
         except Exception as error:
