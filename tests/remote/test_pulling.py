@@ -97,6 +97,7 @@ def test_an_interrupted_pull_leaves_its_downloads_and_no_store(proxy, here, ther
     refused("pull", there.path, "chat", remote.url, "--connections", 1)
     assert "there is no store" in refused("ls", there.path)
     proxy.mend()
+    refused("pull", there.path, "mistyped", remote.url)
     assert there.json("pull", "chat", remote.url)["bytes_transferred"] == 16 * MIB
     assert holds(there, tensors)
 

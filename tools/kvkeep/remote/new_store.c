@@ -89,6 +89,7 @@ kvk_status new_store_use(const invocation *call,
 {
     const char *path = call->operands[0];
     bool makes_directory = is_missing(path, "."), makes_store = is_missing(path, "data.mdb");
+    bool makes_downloads = is_missing(path, "remote/pulls");
     kvk_store *store = NULL;
     uint64_t margin = 0;
     TRY(kvk_open(path, &call->open, &store));
@@ -101,7 +102,8 @@ kvk_status new_store_use(const invocation *call,
     int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory >= 0 && lock_if_unused(call, directory, margin)) {
         /* The next pull goes on from what an interrupted one has downloaded. */
-        remove_store(path, directory, status == KVK_IO || status == KVK_CANCELLED);
+        remove_store(path, directory,
+                     !makes_downloads || status == KVK_IO || status == KVK_CANCELLED);
         if (makes_directory)
             (void)rmdir(path);
     }
