@@ -29,7 +29,9 @@ kvk_status kvr_claim_write(const kvr_call *call, kvr_side side, const kvr_hash *
 {
     kvr_hash id;
     TRY(kvr_hash_random(&id));
-    (void)snprintf(claim->key, sizeof claim->key, "%s%s", sides[side].folder, kvr_hex_of(&id).text);
+    if (!claim->key[0])
+        (void)snprintf(claim->key, sizeof claim->key, "%s%s", sides[side].folder,
+                       kvr_hex_of(&id).text);
     claim->until_ms = kvr_now_ms() + sides[side].used_ms;
     kvr_request put = {
         .method = KVR_PUT, .key = claim->key, .body = names, .body_size = count * sizeof *names};

@@ -21,6 +21,7 @@ typedef struct kvr_claim {
 /* What a claim calls a key that is not an object's. */
 kvk_status kvr_claim_name(const kvr_key *key, kvr_hash *name);
 
+/* One that has been written is replaced under the same key, so that no reader misses both. */
 kvk_status kvr_claim_write(const kvr_call *call, kvr_side side, const kvr_hash *names, size_t count,
                            kvr_claim *claim);
 

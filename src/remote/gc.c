@@ -59,9 +59,11 @@ static kvk_status end_claim(collector *job, size_t count, kvk_status status)
     for (size_t i = 0; i < count; i++)
         if (job->batch[i]->unsure)
             job->names[unsure++] = job->batch[i]->name;
-    if (unsure > 0)
-        TRY(kvr_claim_write(&parting, KVR_COLLECTING, job->names, unsure, &(kvr_claim){0}));
-    return kvr_claim_drop(&parting, &job->claim, status);
+    if (unsure == 0)
+        return kvr_claim_drop(&parting, &job->claim, status);
+    TRY(kvr_claim_write(&parting, KVR_COLLECTING, job->names, unsure, &job->claim));
+    job->claim = (kvr_claim){0};
+    return status;
 }
 
 static kvk_status remove_claimed(collector *job, size_t count)

@@ -93,5 +93,7 @@ kvk_status kvk_remote_delete(kvk_remote *remote, const char *session)
         return FAIL(KVK_NOT_FOUND, "the remote has no session \"%s\"; list those that it has",
                     session);
     TRY(kvr_send(&call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response));
-    return kvr_index_mend(&call, session);
+    /* It is gone, even if these keys may not write to the index. */
+    (void)kvr_index_mend(&call, session);
+    return KVK_OK;
 }

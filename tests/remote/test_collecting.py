@@ -225,6 +225,30 @@ def test_an_unanswered_delete_stays_claimed(buckets, proxy, here):
     assert "collection" in here.refused("push", "chat", bucket.url, "--max-time", 1)
 
 
+def test_a_push_sees_a_claim_that_shrinks_as_it_is_read(stepped, buckets, here):
+    bucket, tries = next(buckets), itertools.count()
+    deletes, reads = does("DELETE", OBJECTS), does("GET", f"{CLAIMS}gc/")
+    with stepped("remote-gc", bucket.url, *GARBAGE, stops_at=does("PUT", CLAIMS)) as sweep:
+        held, listed = threading.Event(), threading.Event()
+
+        def lose_first(request):
+            if deletes(request) and next(tries) == 0:
+                held.set()
+                listed.wait(PATIENCE)
+                return HANG_UP
+            return None
+
+        sweep.proxy.hook = lose_first
+        sweep.released.set()
+        assert held.wait(PATIENCE)
+        with stepped("push", here.path, "chat", bucket.url, stops_at=reads) as push:
+            assert push.stopped
+            listed.set()
+            assert sweep.end() == 0
+            push.release()
+            assert push.waits
+
+
 @pytest.mark.parametrize("command", ["push", "remote-gc"])
 def test_neither_side_acts_on_a_claim_that_has_run_out(stepped, buckets, here, tmp_path, command):
     bucket, alarm = next(buckets), tmp_path / "alarm"
@@ -325,5 +349,16 @@ def test_a_prefix_that_takes_over_a_stale_key_is_still_found(stepped, here, remo
         with stepped("remote-gc", remote.url, *GARBAGE, stops_at=does("DELETE", "index/")) as sweep:
             assert sweep.stopped
             share(s3, store, [1, 2, 3])
+            assert sweep.end() == 0
+        assert reused(s3, tmp_path / "a", [1, 2, 3]) == 3
+
+
+def test_a_prefix_that_is_pushed_again_outlives_a_collection(stepped, here, remote, tmp_path):
+    with kvkeep.open(here.path, durability="none") as store, kvkeep.Remote(remote.url) as s3:
+        share(s3, store, [1, 2, 3])
+        time.sleep(1)  # dates are whole seconds
+        with stepped("remote-gc", remote.url, *EVERYTHING, stops_at=does("PUT", CLAIMS)) as sweep:
+            assert sweep.stopped
+            assert s3.push(store, ask([1, 2, 3])).outcome == "up_to_date"
             assert sweep.end() == 0
         assert reused(s3, tmp_path / "a", [1, 2, 3]) == 3

@@ -168,13 +168,14 @@ kvk_status kvr_index_add(const kvr_call *call, const kvr_manifest *manifest,
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* The entry goes first, since indexing may write it again. */
+/* The entry goes first, since indexing may write it again. One that may not be deleted is only a
+ * stale hint. */
 kvk_status kvr_index_mend_entry(const kvr_call *call, const char *key)
 {
     kvr_entry entry;
     kvr_response response;
     TRY(kvr_entry_get(call, key, &entry));
-    TRY(kvr_send(call, (kvr_request){.method = KVR_DELETE, .key = key}, &response));
+    (void)kvr_send(call, (kvr_request){.method = KVR_DELETE, .key = key}, &response);
     return entry.session[0] ? kvr_index_renew(call, entry.session) : KVK_OK;
 }
 

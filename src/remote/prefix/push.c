@@ -147,9 +147,28 @@ static kvk_status publish(push *work, int64_t before)
     bool needless = false;
     TRY(kvr_index_add(&job->call, &job->local.manifest, &work->search.prompt, before,
                       before > 0 ? NULL : &needless));
+    /* Keys that may not delete leave it, where it merely takes room. */
     if (needless)
-        TRY(kvr_send(&job->call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response));
+        (void)kvr_send(&job->call, (kvr_request){.method = KVR_DELETE, .key = key.text}, &response);
     kvr_sync_conclude(job, KVK_TRANSFERRED, "the remote has it now");
+    return KVK_OK;
+}
+
+/* Writes the same manifest again, so that a collection counts the session as pushed. */
+static kvk_status renew(push *work)
+{
+    kvr_sync *job = &work->sync;
+    job->remote = work->search.best->session;
+    work->search.best->session = (kvr_published){0};
+    job->session = job->remote.manifest.head.name;
+    kvr_key key = kvr_session_key(job->session);
+    kvr_hash name;
+    kvr_response response;
+    TRY(kvr_claim_name(&key, &name));
+    TRY(kvr_claim_for_push(&job->call, &name, 1, &work->claim));
+    TRY(kvr_publish(job, &work->claim, job->remote.response.body, job->remote.response.size,
+                    &response));
+    work->again = response.refused;
     return KVK_OK;
 }
 
@@ -167,7 +186,10 @@ static kvk_status attempt(push *work, const kvk_prompt *prompt)
         TRY(kvr_search_choose(search, count));
     if (search->offered == count) {
         kvr_sync_conclude(job, KVK_UP_TO_DATE, "the remote has it already");
-        return KVK_OK;
+        /* A common front must not keep somebody's whole conversation from ever growing old. */
+        const kvr_manifest *holder = &search->best->session.manifest;
+        bool whole = holder->keyed && holder->head.position == count;
+        return whole && !work->alone ? renew(work) : KVK_OK;
     }
     kvr_visit *lender = search->depth > 0 && !work->alone ? search->path[search->depth - 1] : NULL;
     if (lender && lender->fits) {
@@ -200,7 +222,7 @@ kvk_status kvk_push_prefix(kvk_remote *remote, kvk_store *store, const kvk_promp
     TRY(kvr_sync_begin(remote, store, KVR_PREFIX_NAME, options, &traffic, &work.sync));
     kvk_status status = KVK_OK;
     for (int i = 1; status == KVK_OK && work.again; i++) {
-        /* A new session races with nobody, so the last attempt succeeds. */
+        /* A new session races with nobody, and nothing is renewed, so the last attempt ends it. */
         work.alone |= i == KVR_ATTEMPTS;
         work.again = false;
         status = attempt(&work, &taken);
