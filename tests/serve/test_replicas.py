@@ -35,11 +35,10 @@ def is_up(server: Server) -> bool:
 def replay(bucket: Gate, folder: Path, model: str, wait: bool) -> float:
     """The day's requests go to two replicas in turn. Tells what they reuse of all that can be."""
     bare = reference(model)
-    flags = [*FLAGS, "--parallel", 2]  # as the manual asks of a sliding-window model
     bucket.open()
     with (
-        replica(bucket, folder / "one", model, *flags) as one,
-        replica(bucket, folder / "other", model, *flags) as other,
+        replica(bucket, folder / "one", model, *FLAGS) as one,
+        replica(bucket, folder / "other", model, *FLAGS) as other,
         one.client() as to_one,
         other.client() as to_other,
     ):
@@ -158,3 +157,19 @@ def test_ctrl_c_gives_up_on_a_push_that_hangs(bucket: Gate, store: Path) -> None
 def test_a_wrong_url_stops_it_before_the_server_starts(store: Path) -> None:
     done = run("serve", store, "--port", 0, "--remote", "bucket", "--", "no-such-server")
     assert (done.returncode, "s3://" in done.stderr, store.exists()) == (1, True, False)
+
+
+def test_a_credential_process_that_fails_is_reported_and_costs_no_answer(
+    bucket: Gate, store: Path, tmp_path: Path
+) -> None:
+    """Its status is lost if the thread that watches the server reaps it."""
+    config = tmp_path / "config"
+    config.write_text("[default]\ncredential_process = sh -c 'sleep 0.1 & exit 3'\n")
+    no_keys = {
+        name: value for name, value in bucket.environment.items() if "ACCESS_KEY" not in name
+    }
+    bucket.environment = no_keys | {"AWS_CONFIG_FILE": str(config)}
+    with replica(bucket, store) as server:
+        assert "status 3" in server.lines("without the bucket", 1)[0]
+        server.complete(PROMPT)
+        assert server.interrupt() == 0

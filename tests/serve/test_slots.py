@@ -226,6 +226,21 @@ def test_slot_is_saved_while_another_works_and_at_ctrl_c(store: Path) -> None:
     assert max(session["position"] for session in kvkeep("ls", store)) == len(chat) - 11
 
 
+def test_unified_cache_keeps_a_whole_sliding_window(store: Path) -> None:
+    """With these lengths, a second micro-batch would be given the cells of the window's end."""
+    with Server("gemma3-narrow", *EXACT, "--ubatch-size", 128, store=store) as server:
+        server.complete(tokens(150), 1)
+        server.complete(tokens(140, 1), 1)
+        turn = assert_as_computed(server, tokens(150) + tokens(260, 2))
+        assert (turn.reused, turn.restored) == (150, 0)
+        assert not server.lines("give it --batch-size")
+
+
+def test_a_batch_that_can_spoil_a_sliding_window_gets_a_warning(store: Path) -> None:
+    with Server("gemma3-narrow", "--batch-size", 1024, store=store) as server:
+        assert server.lines("give it --batch-size 512")
+
+
 def test_unified_cache_makes_room_and_loses_no_idle_slot(store: Path) -> None:
     with Server("llama-narrow", *EXACT, "--ctx-size", "512", store=store) as server:
         chats = [continued(server, tokens(200, seed)) for seed in range(4)]

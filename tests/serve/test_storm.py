@@ -143,9 +143,7 @@ def stop_and_look(server: Server, stop: Callable[[Server], object]) -> None:
 def test_disconnects_and_kills_leave_right_answers_and_a_sound_store(
     model: str, store: Path
 ) -> None:
-    # In a unified cache, the bare server too answers inexactly when sliding slots work at once.
-    slots = ["--parallel", 4] if model == SLIDING else []
-    with Server(model, *FLAGS, *slots, store=store) as server:
+    with Server(model, *FLAGS, store=store) as server:
         storm = Storm(server)
         storm.blow()
         stop_and_look(server, interrupt)

@@ -62,8 +62,9 @@ static kvk_status suit_server(cache *kept, const server_facts *facts, cache_trai
     if (number > BUILD_BEFORE_MASKED_ROWS && number <= LAST_BUILD_WITH_MASKED_ROWS &&
         kept->window > 1)
         kept->export.masked_rows = 2;
-    kept->needs_boundaries = slot->recurs || (slot->slides && kept->window != KVK_NO_WINDOW);
-    *traits = (cache_traits){options->shifting, kept->needs_boundaries, 0};
+    bool slides = slot->slides && kept->window != KVK_NO_WINDOW;
+    kept->needs_boundaries = slot->recurs || slides;
+    *traits = (cache_traits){options->shifting, kept->needs_boundaries, 0, slides};
     if (slot->slides && !slot->recurs && slot->version == KVK_LAST_SLOT_VERSION)
         traits->fewest_held = max64(kept->server.gguf.window - 1, 0);
     return KVK_OK;

@@ -42,6 +42,7 @@ typedef struct cache_traits {
     /* The server continues a slot that has fewer tokens than this only from a checkpoint, which a
      * restore brings along. It must be allowed to keep one. */
     int64_t fewest_held;
+    bool slides; /* the server drops rows that have left a window */
 } cache_traits;
 
 /* Fails, and says why, if this server's caches cannot be kept safely. */

@@ -1,11 +1,16 @@
 /* What the turns need on the server's command line. */
 #include "serve/turn/turn.h"
 
+#include "ggml/gguf.h"
+#include "serve/settings.h"
+#include "serve/turn/model.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <regex.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,6 +58,21 @@ static bool is_release(char *program)
     return found;
 }
 
+/* Only for a model that is known to slide, since large batches keep several GPUs busy at once. As a
+ * variable, it is also what server_option() finds later. */
+static void protect_windows(char *const *arguments)
+{
+    const char *path = server_option(arguments, "--model", "-m", "LLAMA_ARG_MODEL");
+    const char *batch = model_batch_for_windows(arguments);
+    if (!path || !batch || server_option(arguments, "--batch-size", "-b", "LLAMA_ARG_BATCH"))
+        return;
+    arena memory = {0};
+    kvg_model gguf;
+    if (kvg_model_read(path, &memory, &gguf) == KVK_OK && gguf.window > 0)
+        setenv("LLAMA_ARG_BATCH", batch, 1);
+    arena_free(&memory);
+}
+
 /* The server's own cache in memory clears idle slots behind the proxy's back, and steering needs
  * the choice of slots by likeness. Build 9222 keeps one conversation's checkpoints when another is
  * restored, and then answers wrongly. Release 1.0.0 does not, and needs one to continue a slot that
@@ -62,5 +82,6 @@ const char *const *turn_server_arguments(char *const *arguments)
     static const char *needed[] = {"--ctx-checkpoints",        "0",   "--cache-ram", "0",
                                    "--slot-prompt-similarity", "0.1", NULL};
     needed[1] = is_release(arguments[0]) ? "1" : "0";
+    protect_windows(arguments);
     return needed;
 }

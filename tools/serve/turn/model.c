@@ -232,13 +232,26 @@ static double number(const char *value)
     return value ? strtod(value, NULL) : 0;
 }
 
+static bool is_unified(char *const *words)
+{
+    return number(server_option(words, "--parallel", "-np", "LLAMA_ARG_N_PARALLEL")) < 1 ||
+           is_on(words, " -kvu --kv-unified ", " -no-kvu --no-kv-unified ", "LLAMA_ARG_KV_UNIFIED",
+                 false);
+}
+
+const char *model_batch_for_windows(char *const *words)
+{
+    const char *batch = server_option(words, "--batch-size", "-b", "LLAMA_ARG_BATCH");
+    const char *micro = server_option(words, "--ubatch-size", "-ub", "LLAMA_ARG_UBATCH");
+    micro = micro ? micro : "512";
+    bool splits = number(micro) > 0 && number(batch ? batch : "2048") > number(micro);
+    return splits && is_unified(words) ? micro : NULL;
+}
+
 /* A mistake in any of these costs only time. */
 static void read_settings(model *served, char *const *words)
 {
-    served->unified =
-        number(server_option(words, "--parallel", "-np", "LLAMA_ARG_N_PARALLEL")) < 1 ||
-        is_on(words, " -kvu --kv-unified ", " -no-kvu --no-kv-unified ", "LLAMA_ARG_KV_UNIFIED",
-              false);
+    served->unified = is_unified(words);
     served->caches_prompts =
         is_on(words, " --cache-prompt ", " --no-cache-prompt ", "LLAMA_ARG_CACHE_PROMPT", true);
     served->sleeps_after = number(server_option(words, "--sleep-idle-seconds", NULL, NULL));
@@ -293,6 +306,11 @@ static void probe(model *served, char *const *words, const json_t *props)
         journal_fault("the prompts of %s will not be kept: %s",
                       served->name ? served->name : "this server", kvk_error());
     json_decref(adapters);
+    const char *batch = served->traits.slides ? model_batch_for_windows(words) : NULL;
+    if (batch && served->slot_count > 1)
+        journal_say("llama.cpp can lose a part of this model's sliding window, and its inexact "
+                    "numbers would be stored; give it --batch-size %s",
+                    batch);
     served->messages_probed = served->messages_obey = served->slot_count == 1;
     /* The probe, or in a router a request that went before them, may be in any slot. */
     for (int i = 0; i < served->slot_count; i++)

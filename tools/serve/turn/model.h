@@ -91,6 +91,11 @@ kvk_status model_transfer(const model *served, int index, const char *action, in
 bool model_messages_obey(model *served);
 void model_time_prefill(model *served, int64_t tokens, double seconds);
 
+/* llama.cpp finds cells for all of a batch's micro-batches before it computes the first. In a
+ * unified cache that can drop rows which are still in the first one's sliding window. This gives
+ * the --batch-size that prevents it, or NULL if the server's arguments already do. */
+const char *model_batch_for_windows(char *const *words);
+
 /* A file in memory, which no kill can leave behind. */
 kvk_status slot_file_open(int *fd, char path[64]);
 

@@ -12,7 +12,8 @@ typedef struct turn_options {
     bool share_keys;         /* clients with different API keys share their prompts */
 } turn_options;
 
-/* What the server's command line needs beside its address and slot folder. Ends with NULL. */
+/* What the server's command line needs beside its address and slot folder. Ends with NULL. It
+ * may set a variable for the server too, so it comes before any thread. */
 const char *const *turn_server_arguments(char *const *arguments);
 
 /* Once the server is healthy, and before any request. It cannot fail: what it cannot cache, it says
