@@ -13,7 +13,7 @@ import gguf
 import numpy
 import pytest
 
-from harness import EXACT, Server, kvkeep, model_path, text, tokens, until
+from harness import EXACT, Server, kvkeep, model_path, run, text, tokens, until
 from keeping import restart
 from turns import assert_as_computed, assert_same, empty_slots, endless, faults, last, turns
 
@@ -236,9 +236,18 @@ def test_unified_cache_keeps_a_whole_sliding_window(store: Path) -> None:
         assert not server.lines("give it --batch-size")
 
 
-def test_a_batch_that_can_spoil_a_sliding_window_gets_a_warning(store: Path) -> None:
+def test_a_batch_that_can_spoil_a_sliding_window_is_not_stored(store: Path) -> None:
     with Server("gemma3-narrow", "--batch-size", 1024, store=store) as server:
         assert server.lines("give it --batch-size 512")
+        server.complete(tokens(150), 1)
+        assert server.interrupt() == 0
+    assert kvkeep("ls", store) == []
+
+
+def test_a_model_that_is_yet_to_be_downloaded_may_slide(store: Path, tmp_path: Path) -> None:
+    (program := tmp_path / "server").write_text('#!/bin/sh\necho "batch $LLAMA_ARG_BATCH"\n')
+    program.chmod(0o700)
+    assert "batch 512" in run("serve", store, "--port", 0, "--", program, "-hf", "a/b").stdout
 
 
 def test_unified_cache_makes_room_and_loses_no_idle_slot(store: Path) -> None:

@@ -58,19 +58,28 @@ static bool is_release(char *program)
     return found;
 }
 
-/* Only for a model that is known to slide, since large batches keep several GPUs busy at once. As a
- * variable, it is also what server_option() finds later. */
-static void protect_windows(char *const *arguments)
+/* A model that the server has yet to download may slide too. */
+static bool may_slide(char *const *arguments)
 {
+    if (server_option(arguments, "--hf-repo", "-hf", "LLAMA_ARG_HF_REPO") ||
+        server_option(arguments, "--model-url", "-mu", "LLAMA_ARG_MODEL_URL"))
+        return true;
     const char *path = server_option(arguments, "--model", "-m", "LLAMA_ARG_MODEL");
-    const char *batch = model_batch_for_windows(arguments);
-    if (!path || !batch || server_option(arguments, "--batch-size", "-b", "LLAMA_ARG_BATCH"))
-        return;
     arena memory = {0};
     kvg_model gguf;
-    if (kvg_model_read(path, &memory, &gguf) == KVK_OK && gguf.window > 0)
-        setenv("LLAMA_ARG_BATCH", batch, 1);
+    bool slides = path && kvg_model_read(path, &memory, &gguf) == KVK_OK && gguf.window > 0;
     arena_free(&memory);
+    return slides;
+}
+
+/* Not for every model, since large batches keep several GPUs busy at once, and a router's presets
+ * may need them. As a variable, it is also what server_option() finds later. */
+static void protect_windows(char *const *arguments)
+{
+    const char *batch = model_batch_for_windows(arguments);
+    if (batch && !server_option(arguments, "--batch-size", "-b", "LLAMA_ARG_BATCH") &&
+        may_slide(arguments))
+        setenv("LLAMA_ARG_BATCH", batch, 1);
 }
 
 /* The server's own cache in memory clears idle slots behind the proxy's back, and steering needs

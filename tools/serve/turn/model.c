@@ -302,15 +302,19 @@ static void probe(model *served, char *const *words, const json_t *props)
     if (status == KVK_OK && turn_settings.store)
         status = open_cache(
             served, (server_facts){.arguments = words, .props = props, .adapters = adapters});
+    const char *batch = served->traits.slides ? model_batch_for_windows(words) : NULL;
+    if (status == KVK_OK && batch && served->slot_count > 1) {
+        cache_close(served->kept);
+        served->kept = NULL;
+        served->traits = (cache_traits){0};
+        status =
+            FAIL(KVK_UNSUPPORTED,
+                 "llama.cpp can lose a part of its sliding window; give it --batch-size %s", batch);
+    }
     if (status != KVK_OK)
         journal_fault("the prompts of %s will not be kept: %s",
                       served->name ? served->name : "this server", kvk_error());
     json_decref(adapters);
-    const char *batch = served->traits.slides ? model_batch_for_windows(words) : NULL;
-    if (batch && served->slot_count > 1)
-        journal_say("llama.cpp can lose a part of this model's sliding window, and its inexact "
-                    "numbers would be stored; give it --batch-size %s",
-                    batch);
     served->messages_probed = served->messages_obey = served->slot_count == 1;
     /* The probe, or in a router a request that went before them, may be in any slot. */
     for (int i = 0; i < served->slot_count; i++)
