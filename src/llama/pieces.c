@@ -103,11 +103,7 @@ kvk_status kvl_give_pieces(const kvl_source *source, kvk_range positions)
                     .reading = PTHREAD_MUTEX_INITIALIZER,
                     .unread = positions,
                     .giving = PTHREAD_MUTEX_INITIALIZER};
-    /* The helper uses this thread's stack until it is joined. */
-    int cancelling = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     kvk_status status = give_all(&work);
-    pthread_setcancelstate(cancelling, &cancelling);
     pthread_mutex_destroy(&work.reading);
     pthread_mutex_destroy(&work.giving);
     return status;

@@ -5,6 +5,7 @@
 #include "llama/pieces.h"
 #include "llama/probe.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 #define UNVOUCHED "it does not say what computed it, and cannot be checked: "
@@ -165,8 +166,8 @@ static kvk_status restore(resumption *work, kvk_snapshot *snapshot)
     return KVK_OK;
 }
 
-kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
-                            const kvk_llama_reuse **reused)
+static kvk_status resume(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
+                         const kvk_llama_reuse **reused)
 {
     if (reused)
         *reused = NULL;
@@ -196,5 +197,17 @@ kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_l
         kvl_sequence_empty(llama, tracked);
     else if (reused)
         *reused = &llama->reuse;
+    return status;
+}
+
+/* A thread that was cancelled in here would leave a snapshot, half a sequence, and a helper that
+ * uses its stack. */
+kvk_status kvk_llama_resume(kvk_llama *llama, llama_seq_id sequence, const kvk_llama_prompt *prompt,
+                            const kvk_llama_reuse **reused)
+{
+    int cancelling = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    kvk_status status = resume(llama, sequence, prompt, reused);
+    pthread_setcancelstate(cancelling, &cancelling);
     return status;
 }
