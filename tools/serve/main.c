@@ -18,6 +18,9 @@
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 enum {
     ECHO_MS = 250,
@@ -163,8 +166,18 @@ static kvk_status run_service(void)
     return asked ? KVK_OK : KVK_IO;
 }
 
+/* After one large request, glibc would keep up to 64 MiB for each thread that has another. */
+static void return_freed_memory(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
+}
+
 kvk_status serve_run(const invocation *call)
 {
+    return_freed_memory();
     proxy.call = call;
     if (server_arguments()[0][0] == '-')
         return FAIL(KVK_INVALID, "SERVER is \"%s\"; give STORE and then the program, as in '%s'",
