@@ -12,7 +12,7 @@ endif()
 if(KVKEEP_SANITIZE OR NOT KVKEEP_PYTHON_PACKAGE)
   list(APPEND left_out --ignore=tests/remote/test_sync.py --ignore=tests/remote/test_erasure.py
     --ignore=tests/remote/test_collecting.py --ignore=tests/remote/test_pulling.py
-    --ignore=tests/remote/test_prefixes.py
+    --ignore=tests/remote/test_prefixes.py --ignore=tests/remote/test_permissions.py
     --ignore=tests/remote/test_renewal.py)
 endif()
 if(KVKEEP_SANITIZE OR NOT TARGET kvkeep_chat)
